@@ -1,0 +1,1 @@
+"""Run multi-agent workflow scripts from any MCP client."""

@@ -1,0 +1,1 @@
+"""What answers an agent() call: routing, backends and tools."""

@@ -1,0 +1,46 @@
+"""The user's folders: platformdirs', or all under MCP_WORKFLOWS_HOME."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+APP_NAME = "mcp-workflows"
+
+
+@dataclass(frozen=True)
+class Home:
+    config_dir: Path
+    data_dir: Path
+
+    @classmethod
+    def locate(cls) -> "Home":
+        if override := os.environ.get("MCP_WORKFLOWS_HOME"):
+            folder = Path(override).expanduser().resolve()
+            return cls(folder, folder)
+        return cls(
+            platformdirs.user_config_path(APP_NAME, appauthor=False).resolve(),
+            platformdirs.user_data_path(APP_NAME, appauthor=False).resolve(),
+        )
+
+    @property
+    def config_file(self) -> Path:
+        return self.config_dir / "config.toml"
+
+    @property
+    def workflows(self) -> Path:
+        return self.config_dir / "workflows"
+
+    @property
+    def runs(self) -> Path:
+        return self.data_dir / "runs"
+
+    @property
+    def worktrees(self) -> Path:
+        return self.data_dir / "worktrees"
+
+    @property
+    def private(self) -> tuple[Path, ...]:
+        """What agents may neither read nor write."""
+        return (self.config_file, self.workflows, self.runs)

@@ -1,0 +1,133 @@
+"""The keys of config.toml."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.backend import Effort, Tier
+from mcp_workflows.domain.limits import MAX_AGENT_CALLS, MAX_CONCURRENCY
+
+Api = Literal["anthropic", "openai", "openai-chat", "google", "ollama", "openrouter"]
+Off = Literal["off"]
+Number = TypeVar("Number", int, float)
+
+_DEFAULT_UNPRICED_TOKENS = 5_000_000
+
+
+def read_tokens(value: Any) -> int | Off:
+    text = str(value).strip().lower()
+    if text == "off":
+        return "off"
+    if match := re.fullmatch(r"(\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?) ?([km]?)", text):
+        tokens = round(float(re.sub("[,_]", "", match[1])) * {"": 1, "k": 1e3, "m": 1e6}[match[2]])
+        if tokens > 0:
+            return tokens
+    raise ValueError('write a number of tokens above 0, such as 200000, "500k" or "1.5m", or "off"')
+
+
+def read_dollars(value: Any) -> float | Off:
+    text = str(value).strip().lower().removeprefix("$")
+    if text == "off":
+        return "off"
+    if re.fullmatch(r"\d*\.?\d+(e-\d+)?", text) and float(text) > 0:
+        return float(text)
+    raise ValueError('write an amount in USD above 0, such as 10 or 2.50, or "off"')
+
+
+def unless_off(limit: Number | Off | None) -> Number | None:
+    return None if isinstance(limit, str) else limit
+
+
+def _absolute(path: Path) -> Path:
+    path = path.expanduser()
+    if not path.is_absolute():
+        raise ValueError("write an absolute path, or one that starts with ~")
+    return path.resolve()
+
+
+def _as_choice(value: Any) -> Any:
+    return {"model": value} if isinstance(value, str) else value
+
+
+Tokens = Annotated[int | Off, BeforeValidator(read_tokens)]
+Dollars = Annotated[float | Off, BeforeValidator(read_dollars)]
+Folder = Annotated[Path, AfterValidator(_absolute)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1)]
+Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class ModelChoice(Section):
+    """What a tier or an alias stands for."""
+
+    model: str | None = None
+    effort: Effort | None = None
+
+
+class Provider(Section):
+    """`[providers.NAME]`, used as `NAME:model`, or with `command` as `acp:NAME`."""
+
+    # Defaults to NAME if that is an API's own name, else to openai-chat.
+    api: Api | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    api_key: str | None = Field(None, repr=False)
+    context_window: Count | None = None
+    max_output_tokens: Count | None = None
+    # The program of a coding agent, with its arguments.
+    command: tuple[str, ...] | None = None
+
+
+class Price(Section):
+    """USD per million tokens."""
+
+    input: Rate
+    output: Rate
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
+
+
+class Config(Section):
+    model: str | None = None
+    tiers: dict[Tier, Annotated[ModelChoice, BeforeValidator(_as_choice)]] = {}
+    aliases: dict[str, Annotated[ModelChoice, BeforeValidator(_as_choice)]] = {}
+    allowed_models: tuple[str, ...] = ()
+    providers: dict[str, Provider] = {}
+    # By model spec.
+    prices: dict[str, Price] = {}
+
+    max_access: Access = Access.WRITE
+    allow_web: bool = True
+    workspaces: tuple[Folder, ...] = ()
+    read_paths: tuple[Folder, ...] = ()
+    extra_dirs: tuple[Folder, ...] = ()
+
+    concurrency: Annotated[Count, Field(le=MAX_CONCURRENCY)] = 16
+    max_agent_calls: Annotated[Count, Field(le=MAX_AGENT_CALLS)] = 1000
+    budget_tokens: Tokens | None = None
+    budget_usd: Dollars = 25.0
+    max_unpriced_tokens: Tokens | None = None
+    max_turns: Count = 200
+    max_live_runs: Count = 8
+    max_wait_seconds: Seconds = 45
+    script_memory_mb: Count = 256
+    script_compute_seconds: Seconds = 10
+    command_timeout_seconds: Seconds = 600
+    sampling_timeout_seconds: Seconds = 300
+    throttle_timeout_seconds: Seconds = 600
+
+    @property
+    def unpriced_token_cap(self) -> int | None:
+        """Stands in for `budget_usd` where a price is unknown. It makes room for `budget_tokens`."""
+        if self.max_unpriced_tokens is not None:
+            return unless_off(self.max_unpriced_tokens)
+        if self.budget_tokens == "off":
+            return None
+        return max(_DEFAULT_UNPRICED_TOKENS, self.budget_tokens or 0)

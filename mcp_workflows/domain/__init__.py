@@ -1,0 +1,1 @@
+"""The concepts that every layer shares. No I/O."""

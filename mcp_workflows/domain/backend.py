@@ -1,0 +1,141 @@
+"""The line between the engine and whatever runs an agent.
+
+A backend runs one task, once. Retries, backoff, budgets, watchdogs, schema checks and repairs,
+gates and worktrees are the engine's, so they are the same for every backend.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from mcp_workflows.domain.access import Denial, Scope
+from mcp_workflows.domain.usage import Usage
+
+Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+Tier = Literal["fast", "standard", "deep"]
+ToolKind = Literal["read", "search", "edit", "shell", "web"]
+
+
+@dataclass(frozen=True)
+class Route:
+    """A model spec such as `anthropic:claude-haiku-4-5`, `codex` or `mock`, and its effort."""
+
+    model: str
+    effort: Effort | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    # None goes on from `conversation` with nothing added: the attempt before was cut off.
+    prompt: str | None
+    route: Route
+    scope: Scope
+    # A JSON Schema with any root. The backend asks for such a value; the engine checks it.
+    schema: dict[str, Any] | None = None
+    # The agent type's and the project's instructions, beyond the backend's own.
+    instructions: str = ""
+    # The kinds of tools that the agent type leaves; None for all that the scope allows.
+    tools: frozenset[ToolKind] | None = None
+    # What this backend last gave to `Link.checkpoint`. Many tasks may start from the same one.
+    conversation: str | None = None
+    # Others may go on from `conversation` too, so a backend with stateful sessions must copy it.
+    fork: bool = False
+
+
+@dataclass(frozen=True)
+class Reply:
+    """With a schema, `text` is the value as JSON text, or whatever the model said instead."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A tool call and a digest of its answer, so that a resume can check that it still holds."""
+
+    tool: str
+    arguments: dict[str, Any]
+    digest: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One step of an agent's transcript."""
+
+    role: Literal["user", "assistant", "tool_call", "tool_result", "note"]
+    text: str
+    tool: str | None = None
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """An option that a backend cannot honour is refused by name."""
+
+    # Gives signs of life while a model writes. Without them, it keeps a deadline of its own.
+    streams: bool = True
+    continues: bool = True
+    forks: bool = True
+    # Reports every tool call as an observation and can check them again.
+    verifies: bool = False
+    # Its answers are made up: they never replay into a real run.
+    placeholder: bool = False
+
+
+class Link(Protocol):
+    """A backend's line to its run."""
+
+    async def turn(self) -> None:
+        """Wait for leave to send the next model request. Raises `CallFailure` past a limit."""
+
+    def alive(self) -> None:
+        """The model sent something. Cheap enough to call for every chunk."""
+
+    def busy(self) -> AbstractContextManager[None]:
+        """Hold the watchdog during work that has its own deadline, such as a tool call."""
+
+    def spent(self, usage: Usage, model: str | None = None) -> None:
+        """Add what one request used, whether or not it succeeded, and the model that really ran."""
+
+    def record(self, entry: Entry) -> None:
+        """Add to the transcript. The engine records the task's prompt itself."""
+
+    def checkpoint(self, conversation: str) -> None:
+        """Save the conversation so far, this task's prompt included, in the backend's own format."""
+
+    def observed(self, observation: Observation) -> None: ...
+
+    def denied(self, denial: Denial) -> None: ...
+
+
+class Backend(Protocol):
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    async def run(self, task: Task, link: Link) -> Reply:
+        """Raises `CallFailure`. When cancelled, it ends at once and leaves no process behind."""
+
+    async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
+        """Whether each tool call, made again, gives the same answer."""
+
+    async def close(self) -> None: ...
+
+
+class SamplingChannel(Protocol):
+    """The MCP client's model. Requests and results are `sampling/createMessage` JSON."""
+
+    @property
+    def supports_tools(self) -> bool: ...
+
+    async def sample(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Raises `CallFailure` on a refusal, and on silence past the channel's deadline."""
+
+
+@dataclass(frozen=True)
+class AgentType:
+    name: str
+    instructions: str = ""
+    model: str | None = None
+    effort: Effort | None = None
+    tools: frozenset[ToolKind] | None = None
+    read_only: bool = False

@@ -1,0 +1,44 @@
+"""The two kinds of trouble: input that is refused, and a call that went wrong."""
+
+from enum import StrEnum
+
+
+class Refusal(Exception):
+    """Bad input. The message names the cause and the fix, and is shown as it is."""
+
+
+class Cause(StrEnum):
+    """Why a call failed. Reports count failures by these values, and journals store them."""
+
+    THROTTLED = "throttled"
+    OVERLOADED = "overloaded"
+    QUOTA = "quota_spent"
+    AUTH = "bad_key"
+    CONNECTION = "connection"  # unreachable, or a stream that broke midway
+    CONTEXT = "context_too_long"
+    REFUSED = "model_refused"
+    TRUNCATED = "output_cut_short"
+    EMPTY = "empty_answer"
+    PROVIDER = "provider_error"
+    SAMPLING = "sampling"
+    STALLED = "stalled"
+    TIMEOUT = "timeout"
+    SCHEMA = "schema"
+    TURNS = "turn_limit"
+    BUDGET = "budget"
+    GATE = "gate"
+    COMMAND = "command"
+    WORKTREE = "worktree"
+    PROTECTED = "protected_files"
+    UNANSWERED = "unanswered"
+    INTERNAL = "internal"
+
+
+class CallFailure(Exception):
+    """Ends one attempt at a call. The engine decides from the cause whether another follows."""
+
+    def __init__(self, cause: Cause, message: str, *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.message = message
+        self.retry_after = retry_after

@@ -1,0 +1,128 @@
+"""The options of `agent()`, `shell()` and `ask()`, read once for both languages."""
+
+import difflib
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+
+from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.backend import Effort, Tier
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.schemas import check_schema
+from mcp_workflows.domain.text import one_line
+
+Milliseconds = Annotated[float, Field(gt=0)]
+
+
+def _as_object_schema(schema: Any) -> Any:
+    return ({} if schema else {"not": {}}) if isinstance(schema, bool) else schema
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+
+class AgentOptions(Options):
+    label: str | None = None
+    phase: str | None = None
+    # pydantic keeps the name `schema` for itself.
+    output_schema: Annotated[dict[str, Any] | None, BeforeValidator(_as_object_schema)] = Field(
+        None, alias="schema"
+    )
+    tier: Tier | None = None
+    model: str | None = None
+    provider: str | None = None
+    effort: Effort | None = None
+    agent_type: str | None = None
+    access: Access | None = None
+    working_dir: str | None = None
+    isolation: Literal["worktree"] | None = None
+    gate: str | None = None
+    resume: str | None = None
+    operator: str | None = None
+    fork: str | None = None
+    inputs: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    stall_ms: Milliseconds | None = None
+    timeout_ms: Milliseconds | None = None
+    acceptance: Any = None
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.tier and (self.model or self.provider or self.effort):
+            raise Refusal("agent() takes tier, or model, provider and effort, but not both. Drop one.")
+        if sum(handle is not None for handle in (self.resume, self.operator, self.fork)) > 1:
+            raise Refusal("agent() takes only one of resume, operator and fork.")
+        if self.output_schema is not None:
+            check_schema(self.output_schema)
+        return self
+
+
+class ShellOptions(Options):
+    cwd: str | None = None
+    timeout_ms: Milliseconds | None = None
+    label: str | None = None
+    phase: str | None = None
+
+
+class AskOptions(Options):
+    choices: tuple[str, ...] = ()
+    default: str | None = None
+    label: str | None = None
+    phase: str | None = None
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def read_options(kind: type[OptionsT], function: str, given: Any) -> tuple[OptionsT, list[str]]:
+    """The options and the warnings about them. Raises `Refusal`."""
+    if not isinstance(given, dict | None):
+        raise Refusal(f"The options of {function}() must be an object, not {one_line(repr(given), 60)}.")
+    known: dict[str, Any] = {}
+    warnings = []
+    for key, value in (given or {}).items():
+        name = option_name(kind, function, key)
+        if value is None:
+            continue
+        if name is None:
+            warnings.append(f"{function}() has no option {one_line(key, 60)!r}; it was ignored.")
+        else:
+            known[name] = value
+    if "acceptance" in known:
+        warnings.append("The option acceptance is not checked and never decides ok. Use gate or schema.")
+    try:
+        return kind.model_validate(known), warnings
+    except ValidationError as error:
+        first = error.errors()[0]
+        name, got = to_camel(str(first["loc"][0])), one_line(repr(first["input"]), 60)
+        raise Refusal(f"Bad option {name} of {function}(): {first['msg']}; got {got}.") from None
+
+
+@lru_cache(maxsize=1024)
+def option_name(kind: type[Options], function: str, key: str) -> str | None:
+    """The option that `key` spells, or None for a stranger. A near miss raises `Refusal`."""
+    names = [field.alias or name for name, field in kind.model_fields.items()]
+    for name in names:
+        if key in (name, to_camel(name)):
+            return name
+    if meant := near_miss(key, map(to_camel, names)):
+        raise Refusal(f"{function}() has no option {key!r}. Did you mean {meant!r}?")
+    return None
+
+
+def near_miss(word: str, candidates: Iterable[str]) -> str | None:
+    def plain(text: str) -> str:
+        return text.lower().replace("_", "").replace("-", "")
+
+    by_plain = {plain(candidate): candidate for candidate in candidates}
+    # A swap of two letters scores low in a short word, but keeps its letters.
+    swapped = [text for text in by_plain if sorted(text) == sorted(plain(word))]
+    matches = swapped or difflib.get_close_matches(plain(word), by_plain, n=1, cutoff=0.8)
+    return by_plain[matches[0]] if matches else None

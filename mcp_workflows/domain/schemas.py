@@ -1,0 +1,94 @@
+"""JSON Schema: is a schema fit to use, and does a value meet it. Never fetches a `$ref`."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.limits import MAX_SCHEMA_DEPTH, MAX_SCHEMA_NODES
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+_PROBLEMS_SHOWN = 20
+_PROBLEM_CHARS = 400
+
+
+def check_schema(schema: dict[str, Any], what: str = "schema") -> None:
+    """Raises `Refusal`, naming the schema as `what`."""
+    _validator(json.dumps(schema), what)
+
+
+def violations(schema: dict[str, Any], value: Any) -> list[str]:
+    """Each way in which `value` breaks a checked schema, as `$.path: problem`."""
+    errors = islice(_validator(json.dumps(schema), "schema").iter_errors(value), _PROBLEMS_SHOWN)
+    return [f"{error.json_path}: {_brief(error.message)}" for error in errors]
+
+
+def _brief(message: str) -> str:
+    # jsonschema puts the offending value first and the rule last, so the middle goes.
+    half = _PROBLEM_CHARS // 2
+    return message if len(message) <= _PROBLEM_CHARS else f"{message[:half]} … {message[-half:]}"
+
+
+@lru_cache(maxsize=256)
+def _validator(text: str, what: str) -> "Validator":
+    # Imported here because many runs have no schema.
+    from jsonschema import Draft7Validator, Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    schema = json.loads(text)
+    _check_size(schema, what)
+    # People write draft 7's tuple form without naming a draft.
+    tuples = any(isinstance(node.get("items"), list) for node, _ in _nodes(schema) if isinstance(node, dict))
+    kind: type[Validator] = Draft7Validator if tuples else Draft202012Validator
+    if isinstance(schema.get("$schema"), str):
+        kind = validator_for(schema, default=kind)
+    try:
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise Refusal(
+            f"{what} is not valid JSON Schema at {error.json_path}: {_brief(error.message)}"
+        ) from None
+    _check_references(schema, kind, what)
+    return kind(schema, registry=Registry())
+
+
+def _nodes(root: Any) -> Iterator[tuple[Any, int]]:
+    stack = [(root, 1)]
+    while stack:
+        node, depth = stack.pop()
+        yield node, depth
+        if isinstance(node, dict | list):
+            stack.extend((child, depth + 1) for child in (node.values() if isinstance(node, dict) else node))
+
+
+def _check_size(schema: dict[str, Any], what: str) -> None:
+    for count, (node, depth) in enumerate(_nodes(schema), 1):
+        if count > MAX_SCHEMA_NODES:
+            raise Refusal(f"{what} is over the limit of {MAX_SCHEMA_NODES:,} nodes. Ask for less at once.")
+        if depth > MAX_SCHEMA_DEPTH and isinstance(node, dict | list):
+            raise Refusal(f"{what} is over the limit of depth {MAX_SCHEMA_DEPTH}. Flatten it or use $defs.")
+
+
+def _check_references(schema: dict[str, Any], kind: "type[Validator]", what: str) -> None:
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import specification_with
+
+    root = specification_with(kind.META_SCHEMA["$schema"]).create_resource(schema)
+    stack = [(root, Registry().resolver_with_root(root))]
+    while stack:
+        resource, resolver = stack.pop()
+        if isinstance(resource.contents, dict) and (reference := resource.contents.get("$ref")):
+            try:
+                resolver.lookup(reference)
+            except Unresolvable:
+                raise Refusal(
+                    f"{what} has $ref {reference!r}, which is not inside it. "
+                    "Remote schemas are never fetched: copy it into $defs."
+                ) from None
+        stack.extend((child, resolver.in_subresource(child)) for child in resource.subresources())

@@ -1,0 +1,1 @@
+"""A run's life and each call's life."""

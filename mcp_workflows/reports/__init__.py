@@ -1,0 +1,1 @@
+"""Run state as text, JSON and HTML, shared by the front ends."""

@@ -1,0 +1,1 @@
+"""Reads workflow source. Parses, never executes."""

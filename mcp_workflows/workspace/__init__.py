@@ -1,0 +1,1 @@
+"""Confined commands, git and worktrees."""

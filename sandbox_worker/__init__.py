@@ -1,0 +1,1 @@
+"""The confined process that runs workflow scripts. Never imports the host."""
