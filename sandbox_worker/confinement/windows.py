@@ -1,0 +1,54 @@
+"""A worker on Windows: a job object bounds its memory, bars new processes and ends it with the host.
+
+Files and the network are not confined here; only the script's language keeps it from them.
+"""
+
+import ctypes
+import struct
+import sys
+
+assert sys.platform == "win32"
+
+from ctypes import wintypes  # noqa: E402
+
+_ACTIVE_PROCESS_LIMIT, _PROCESS_MEMORY_LIMIT, _DIE_ON_EXCEPTION, _KILL_ON_CLOSE = 0x8, 0x100, 0x400, 0x2000
+_EXTENDED_LIMITS = 9
+# JOBOBJECT_EXTENDED_LIMIT_INFORMATION, with gaps for all but the flags, the processes and the memory.
+_LIMITS_LAYOUT = "16xI20xI68xQ24x"
+_STANDARD_INPUT = -10
+_PROCESS_DUP_HANDLE = 0x40
+_CLOSE_SOURCE_SAME_ACCESS = 0x3
+_THIS_PROCESS = wintypes.HANDLE(-1)
+# What the interpreter and the script engines hold before a script starts.
+_HELD_BYTES = 64 << 20
+
+_kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+for _name in ("CreateJobObjectW", "GetStdHandle", "OpenProcess"):
+    getattr(_kernel, _name).restype = wintypes.HANDLE
+
+
+def confine(memory_bytes: int) -> list[str]:
+    job = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
+    flags = _ACTIVE_PROCESS_LIMIT | _PROCESS_MEMORY_LIMIT | _DIE_ON_EXCEPTION | _KILL_ON_CLOSE
+    limits = struct.pack(_LIMITS_LAYOUT, flags, 1, _HELD_BYTES + memory_bytes)
+    if not (
+        _kernel.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, len(limits))
+        and _kernel.AssignProcessToJobObject(job, _THIS_PROCESS)
+    ):
+        return []
+    return ["job-object", "parent-death"] if _hand_to_host(job) else ["job-object"]
+
+
+def _hand_to_host(job: wintypes.HANDLE) -> bool:
+    """Leave the job's only handle with the host, so that the host's end closes the job."""
+    # In a virtual environment our parent is only a launcher. The host is whoever made our input pipe.
+    pipe, pid = wintypes.HANDLE(_kernel.GetStdHandle(_STANDARD_INPUT)), wintypes.ULONG()
+    if not _kernel.GetNamedPipeServerProcessId(pipe, ctypes.byref(pid)):
+        return False
+    host = wintypes.HANDLE(_kernel.OpenProcess(_PROCESS_DUP_HANDLE, False, pid))
+    if not host:
+        return False
+    copy = ctypes.byref(wintypes.HANDLE())
+    handed = _kernel.DuplicateHandle(_THIS_PROCESS, job, host, copy, 0, False, _CLOSE_SOURCE_SAME_ACCESS)
+    _kernel.CloseHandle(host)
+    return bool(handed)
