@@ -1,0 +1,50 @@
+"""A backend that spends nothing and makes its answers up, the same for the same conversation."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from hashlib import blake2s
+
+from mcp_workflows.domain.access import Scope
+from mcp_workflows.domain.backend import Capabilities, Link, Observation, Reply, Task
+from mcp_workflows.domain.usage import Usage
+
+_CHARS_PER_TOKEN = 4
+
+
+class MockBackend:
+    capabilities = Capabilities(placeholder=True)
+
+    def __init__(self, list_length: int = 2) -> None:
+        self._list_length = list_length
+
+    async def run(self, task: Task, link: Link) -> Reply:
+        await link.turn()
+        # The whole conversation is a hash of its prompts, which also seeds the answer.
+        conversation = task.conversation or ""
+        if task.prompt is not None:
+            said = (conversation + task.prompt).encode(errors="replace")
+            conversation = blake2s(said, digest_size=6).hexdigest()
+        if task.schema is None:
+            text = f"[mock answer {conversation}: no model ran]"
+        else:
+            text = await asyncio.to_thread(self._json_answer, task, conversation)
+        asked = len(task.instructions) + len(task.prompt or "")
+        link.spent(Usage(_tokens(asked), _tokens(len(text)), estimated=True), "mock")
+        link.checkpoint(conversation)
+        return Reply(text)
+
+    def _json_answer(self, task: Task, seed: str) -> str:
+        from mcp_workflows.agents.placeholders import placeholder
+
+        return json.dumps(placeholder(task.schema or {}, seed, self._list_length))
+
+    async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
+        return False
+
+    async def close(self) -> None:
+        """It holds nothing."""
+
+
+def _tokens(characters: int) -> int:
+    return characters // _CHARS_PER_TOKEN + 1
