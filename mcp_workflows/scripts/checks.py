@@ -1,0 +1,132 @@
+"""What is wrong with a script, as far as can be told without running it. Syntax is the engine's job."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.options import (
+    AgentOptions,
+    AskOptions,
+    Options,
+    ShellOptions,
+    option_name,
+    read_options,
+)
+from mcp_workflows.domain.script import Meta, Script
+from mcp_workflows.scripts.hints import NO_IMPORTS
+from mcp_workflows.scripts.javascript_tree import JavaScriptTree, field_of, parts, text
+from mcp_workflows.scripts.language import parse
+from mcp_workflows.scripts.python_tree import PythonTree
+from mcp_workflows.scripts.syntax import OptionUse, position
+
+Severity = Literal["error", "warning"]
+# A finding whose place is still an offset.
+_Spotted = tuple[Severity, str, int]
+
+_OPTIONS: dict[str, type[Options]] = {"agent": AgentOptions, "shell": ShellOptions, "ask": AskOptions}
+_UNREPEATABLE = (
+    "{} reads the clock or a random number, so the run could not be resumed. Pass the value in args."
+)
+_JAVASCRIPT_UNREPEATABLE = {
+    "Date": {"now"},
+    "Math": {"random"},
+    "performance": {"now"},
+    "crypto": {"randomUUID", "getRandomValues"},
+}
+_JAVASCRIPT_ABSENT = {
+    "require|fetch": NO_IMPORTS,
+    "setTimeout|setInterval|setImmediate": "A workflow has no timers. agent() takes timeoutMs.",
+    "eval|Function": "A workflow cannot turn text into code. For data, use JSON.parse.",
+}
+_PYTHON_UNREPEATABLE = {"time", "random", "uuid", "secrets"}
+_PYTHON_MODULES = {"json", "re", "math", "collections", "itertools", "asyncio"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Severity
+    message: str
+    line: int | None
+    column: int | None
+
+
+def check_script(script: Script) -> list[Finding]:
+    """In the order of the source. An error fails when the script reaches it."""
+    tree = parse(script.source, script.language)
+    findings = []
+    if script.meta == Meta() and not tree.syntax_fault():
+        message = "The script has no meta. It can run, but a saved workflow needs one."
+        findings.append(Finding("warning", message, None, None))
+    spotted = [*(_in_python(tree) if isinstance(tree, PythonTree) else _in_javascript(tree))]
+    for function, kind in _OPTIONS.items():
+        if not tree.declares(function):
+            for uses in tree.options(function):
+                spotted += _in_options(kind, function, uses)
+    # Calls that share one object of options share its faults.
+    for severity, message, offset in sorted(dict.fromkeys(spotted), key=lambda found: found[2]):
+        findings.append(Finding(severity, message, *position(script.source, offset)))
+    return findings
+
+
+def _in_options(kind: type[Options], function: str, uses: list[OptionUse]) -> Iterator[_Spotted]:
+    sound = {}
+    for use in uses:
+        try:
+            if option_name(kind, function, use.key) is None:
+                yield "warning", f"{function}() has no option {use.key!r}; it will be ignored.", use.offset
+            else:
+                sound[use.key] = use.value
+                _, warnings = read_options(kind, function, {use.key: use.value})
+                yield from (("warning", warning, use.offset) for warning in warnings)
+        except Refusal as refusal:
+            sound.pop(use.key, None)
+            yield "error", str(refusal), use.offset
+    try:
+        read_options(kind, function, sound)
+    except Refusal as refusal:
+        yield "error", str(refusal), uses[0].offset
+
+
+def _in_javascript(tree: JavaScriptTree) -> Iterator[_Spotted]:
+    for owner, members in _JAVASCRIPT_UNREPEATABLE.items():
+        for name in () if tree.declares(owner) else tree.names(owner):
+            member = field_of(name, "member_expression", "object")
+            made = field_of(name, "new_expression", "constructor")
+            if member and text(member.child_by_field_name("property")) in members:
+                yield "error", _UNREPEATABLE.format(text(member)), tree.offset(name)
+            elif owner == "Date" and made and not parts(made.child_by_field_name("arguments")):
+                yield "error", _UNREPEATABLE.format("new Date()"), tree.offset(made)
+            elif owner == "Date" and field_of(name, "call_expression", "function"):
+                yield "error", _UNREPEATABLE.format("Date()"), tree.offset(name)
+    for pattern, message in _JAVASCRIPT_ABSENT.items():
+        for name in tree.names(pattern):
+            used = field_of(name, "call_expression", "function") or field_of(
+                name, "new_expression", "constructor"
+            )
+            if used and not tree.declares(text(name)):
+                yield "error", message, tree.offset(name)
+    for keyword in tree.tokens("import"):
+        if keyword.type == "import":
+            yield "error", NO_IMPORTS, tree.offset(keyword)
+
+
+def _in_python(tree: PythonTree) -> Iterator[_Spotted]:
+    for node in tree.nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            modules = (
+                [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module or "."]
+            )
+            for module in modules:
+                if module in _PYTHON_UNREPEATABLE:
+                    yield "error", _UNREPEATABLE.format(f"The module {module}"), tree.offset(node)
+                elif module not in _PYTHON_MODULES:
+                    offered = ", ".join(sorted(_PYTHON_MODULES))
+                    yield "error", f"A workflow cannot import {module}, only {offered}.", tree.offset(node)
+        elif isinstance(node, ast.Attribute) and node.attr in ("now", "utcnow", "today"):
+            owner = (
+                node.value.attr if isinstance(node.value, ast.Attribute) else getattr(node.value, "id", "")
+            )
+            if owner in ("datetime", "date"):
+                yield "error", _UNREPEATABLE.format(f"{owner}.{node.attr}()"), tree.offset(node)
