@@ -1,0 +1,1 @@
+"""JavaScript scripts, run by quickjs-ng."""

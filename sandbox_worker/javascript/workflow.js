@@ -1,0 +1,188 @@
+// The globals of a workflow script, and the entries through which the worker drives it.
+(function (host) {
+  'use strict'
+  // Taken now, as the script may replace any of them.
+  const { Array, Error, Map, Promise, RangeError, String, TypeError } = globalThis
+  const { parse, stringify } = JSON
+  const evaluate = eval
+  const enqueue = queueMicrotask
+  const load = name => evaluate(host.source(name))
+  const values = load('values')(host)
+  load('realm')(host, load)
+
+  const open = new Map()
+  const refusals = new WeakMap()
+  const unhandled = new Map()
+  let script
+
+  const stack = () => `${new Error().stack}`
+
+  function report(kind, error, fallbackStack = '') {
+    const details = [values.describe(error), '', refusals.get(error) ?? null]
+    try {
+      details[1] = typeof error.stack === 'string' ? error.stack : ''
+    } catch {}
+    details[1] += fallbackStack
+    host.report(kind, `[${stringify(details[0])},${stringify(details[1])},${details[2]}]`)
+  }
+
+  const caller = (name, subjectName, optionsName) => (at, subject, options) =>
+    new Promise((resolve, reject) => {
+      const subjectJson = values.argument(subject, name, subjectName)
+      const optionsJson = values.argument(options, name, optionsName)
+      open.set(host.request(name, subjectJson, optionsJson, at), { resolve, reject, at })
+    })
+
+  function listOf(items, name) {
+    if (items instanceof Promise) throw new TypeError(`${name}() got a promise, not an array: add \`await\``)
+    if (typeof items !== 'object' || typeof items?.[Symbol.iterator] !== 'function') {
+      throw new TypeError(`${name}() needs an array, but got ${values.kind(items)}`)
+    }
+    const list = Array.isArray(items) ? items : Iterator.from(items).take(host.maxItems + 1).toArray()
+    if (list.length > host.maxItems) {
+      throw new RangeError(`${name}() takes at most ${host.maxItems} items: split them into batches`)
+    }
+    return Array.from(list)
+  }
+
+  async function pipeline(at, items, ...stages) {
+    const list = listOf(items, 'pipeline')
+    stages.forEach((stage, index) => {
+      if (typeof stage === 'function') return
+      throw new TypeError(
+        `stage ${index + 1} of pipeline() is ${values.kind(stage)}, not a function such as item => agent(...)`,
+      )
+    })
+    return Promise.all(list.map(async (item, index) => {
+      try {
+        if (item instanceof Promise && (item = await item) === null) return null
+        let value = item
+        for (let next = 0; next < stages.length; next++) {
+          value = await (0, stages[next])(value, item, index)
+          if (value === null) break
+        }
+        return value
+      } catch (error) {
+        report('caught', error, at)
+        return null
+      }
+    }))
+  }
+
+  async function parallel(at, thunks, options) {
+    const list = listOf(thunks, 'parallel')
+    list.forEach((thunk, index) => {
+      // `wanted && (() => ...)` leaves a gap.
+      if (typeof thunk === 'function' || typeof thunk?.then === 'function' || (thunk ?? false) === false) return
+      throw new TypeError(
+        `item ${index + 1} of parallel() is ${values.kind(thunk)}, not a function such as () => agent(...)`,
+      )
+    })
+    if (typeof (options ?? {}) !== 'object') {
+      throw new TypeError('parallel() takes one array, then options such as {concurrency: 4}')
+    }
+    const concurrency = options?.concurrency ?? Infinity
+    if (concurrency !== Infinity && !(Number.isInteger(concurrency) && concurrency > 0)) {
+      throw new RangeError(`concurrency must be a whole number from 1, but is ${values.show(concurrency)}`)
+    }
+    const results = list.map(() => null)
+    let next = 0
+    async function lane() {
+      while (next < list.length) {
+        const index = next++
+        const thunk = list[index]
+        try {
+          if (thunk) results[index] = await (typeof thunk === 'function' ? thunk() : thunk)
+        } catch (error) {
+          report('caught', error, at)
+        }
+      }
+    }
+    await Promise.all(Array.from({ length: Math.min(concurrency, list.length) }, lane))
+    return results
+  }
+
+  const log = (...parts) => void host.say('log', stringify(values.format(parts)))
+  const usage = () => parse(host.usage())
+  const console = { assert: (holds, ...parts) => (holds ? undefined : log('Assertion failed:', ...parts)) }
+  for (const name of ['log', 'info', 'warn', 'error', 'debug', 'trace', 'dir', 'table', 'group']) console[name] = log
+  for (const name of ['groupEnd', 'time', 'timeEnd']) console[name] = () => {}
+
+  const located = {
+    agent: caller('agent', 'prompt', 'options'),
+    shell: caller('shell', 'command', 'options'),
+    ask: caller('ask', 'question', 'options'),
+    workflow: caller('workflow', 'name', 'args'),
+    pipeline,
+    parallel,
+  }
+  // The engine places a call at its last argument, which may be many lines down. So the place is
+  // taken when the script reads the function's name.
+  for (const [name, call] of Object.entries(located)) {
+    Object.defineProperty(globalThis, name, {
+      get() {
+        const at = stack()
+        return (...parts) => call(at, ...parts)
+      },
+      set: value => Object.defineProperty(globalThis, name, { value, writable: true }),
+      configurable: true,
+    })
+  }
+
+  Object.assign(globalThis, {
+    phase: title => void host.say('phase', stringify(values.show(title))),
+    print: log,
+    log, console, usage,
+    queueMicrotask: callback => enqueue(async () => callback()),
+  })
+
+  const entries = {
+    stack,
+    compile(sourceJson) {
+      const source = parse(sourceJson)
+      try {
+        evaluate(source)
+      } catch (thrown) {
+        delete globalThis.$script
+        if (typeof thrown !== 'function') return stringify([values.describe(thrown), thrown?.stack ?? ''])
+        script = thrown
+      }
+      const text = `${script}`
+      if (source.length - source.indexOf('async') === text.length) return 'null'
+      const position = `  at <input>:${text.split('\n').length}:1`
+      return stringify(["SyntaxError: this line has a '}' that closes nothing", position])
+    },
+    async start(json) {
+      const [args, total] = parse(json)
+      const spent = () => usage().output
+      const remaining = () => (total === null ? Infinity : Math.max(total - spent(), 0))
+      // Unset args are undefined, so that defaults apply as in `const { files = [] } = args ?? {}`.
+      Object.assign(globalThis, { args: args ?? undefined, budget: Object.freeze({ total, spent, remaining }) })
+      try {
+        host.report('returned', values.result(await script()))
+      } catch (error) {
+        report('failed', error)
+      }
+    },
+    settle(request, refused, json) {
+      const { resolve, reject, at } = open.get(request)
+      open.delete(request)
+      if (!refused) return resolve(parse(json))
+      const [name, message] = parse(json)
+      const error = new ({ TypeError, RangeError }[name] ?? Error)(message)
+      Object.defineProperties(error, { name: { value: name, writable: true }, stack: { value: at, writable: true } })
+      refusals.set(error, request)
+      reject(error)
+    },
+    trackRejection(promise, reason, handled) {
+      if (handled) unhandled.delete(promise)
+      else unhandled.set(promise, reason)
+    },
+    // Only once the script can go no further: until then it may still await a promise that it holds.
+    flush() {
+      for (const reason of new Set(unhandled.values())) report('unhandled', reason)
+      unhandled.clear()
+    },
+  }
+  return name => entries[name]
+})

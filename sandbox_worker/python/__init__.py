@@ -1,0 +1,1 @@
+"""Python scripts, compiled under a RestrictedPython policy."""
