@@ -1,0 +1,82 @@
+"""Opening and replacing files at paths that were already resolved and checked against the scope.
+
+A FIFO or a device is refused without waiting on it. A replaced file is whole, old or new, at all times.
+"""
+
+import difflib
+import os
+import secrets
+import stat
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+from mcp_workflows.domain.errors import Refusal
+
+# As git does, take a NUL among the first bytes for the sign of a binary file.
+SNIFF_BYTES = 8000
+
+_O_NOFOLLOW_ANY = 0x2000_0000  # macOS; the os module lacks it
+
+
+def open_regular(path: Path) -> BinaryIO:
+    _require_regular(path, path.stat())  # before opening, which itself disturbs a FIFO or a device
+    file = open(path, "rb", opener=_open_checked)  # noqa: SIM115
+    try:
+        _require_regular(path, os.fstat(file.fileno()))
+    except Refusal:
+        file.close()
+        raise
+    return file
+
+
+def _require_regular(path: Path, status: os.stat_result) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise Refusal(f"{path.name} is a folder. Use list to see its files.")
+    if not stat.S_ISREG(status.st_mode):
+        raise Refusal(f"{path.name} is a pipe, a socket or a device, not a file.")
+
+
+def _open_checked(path: str | Path, flags: int) -> int:
+    """A command running meanwhile may have turned a part of the checked path into a symlink."""
+    if sys.platform != "win32":
+        flags |= os.O_NONBLOCK | (_O_NOFOLLOW_ANY if sys.platform == "darwin" else os.O_NOFOLLOW)
+    descriptor = os.open(path, flags, 0o666)
+    if sys.platform == "linux":
+        opened = os.readlink(f"/proc/self/fd/{descriptor}")  # noqa: PTH115
+        if opened not in (str(path), f"{path} (deleted)"):
+            os.close(descriptor)
+            raise Refusal(f"{Path(path).name} moved while it was being opened. Try again.")
+    return descriptor
+
+
+def version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def replace_file(path: Path, data: bytes, old: os.stat_result | None) -> None:
+    """Puts `data` at `path`, with the mode of the `old` file there."""
+    if old and not os.access(path, os.W_OK):
+        raise Refusal(f"{path.name} is marked read-only.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".mcp-workflows-{secrets.token_hex(6)}")
+    try:
+        with open(draft, "xb", opener=_open_checked) as file:
+            if old:
+                mode = stat.S_IMODE(old.st_mode)
+                os.chmod(file.fileno() if os.chmod in os.supports_fd else draft, mode)  # noqa: PTH101
+            file.write(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def missing(path: Path, shown: str, private: tuple[Path, ...]) -> Refusal:
+    """The error for a path that does not exist, with the name that was probably meant."""
+    try:
+        names = sorted(sibling.name for sibling in path.parent.iterdir() if sibling not in private)
+    except OSError:
+        names = []
+    close = difflib.get_close_matches(path.name, names, n=1, cutoff=0.75)
+    hint = f"Did you mean {close[0]} in that folder?" if close else "Find it with list."
+    return Refusal(f"{shown} does not exist. {hint}")
