@@ -1,0 +1,206 @@
+"""A session with an ACP agent: opened or continued, with the task's model and a mode that asks."""
+
+import asyncio
+import json
+from importlib import import_module
+from typing import Any
+
+from mcp_workflows.agents.coding import wording
+from mcp_workflows.agents.coding.acp.known import KNOWN, Traits
+from mcp_workflows.agents.coding.acp.turn import Turn
+from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
+from mcp_workflows.agents.coding.failures import failure
+from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
+from mcp_workflows.agents.coding.program import Message, Program
+from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.backend import Capabilities, Entry
+from mcp_workflows.domain.errors import CallFailure, Cause
+
+_AUTH_REQUIRED = -32000
+_STOP_CAUSES = {"max_tokens": Cause.TRUNCATED, "max_turn_requests": Cause.TURNS, "refusal": Cause.REFUSED}
+# What agents call the mode in which they ask before they change anything, the strictest first.
+_ASKING_MODES = ("read-only", "approve", "manual", "default")
+
+
+class AcpAgent(CodingAgent):
+    @property
+    def traits(self) -> Traits:
+        return KNOWN.get(self.name, Traits())
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(forks=self.traits.forks)
+
+    async def converse(self, attempt: Attempt) -> str:
+        launch = self.traits.launch(attempt)
+        program = await attempt.start(launch.arguments, launch.variables)
+        # It takes most of a second to import.
+        await asyncio.to_thread(import_module, "acp")
+        return await _Session(attempt, program, self.traits).run()
+
+
+class _Session:
+    def __init__(self, attempt: Attempt, program: Program, traits: Traits) -> None:
+        from acp.connection import Connection
+
+        self._attempt, self._program, self._traits = attempt, program, traits
+        self._task, self._name = attempt.task, attempt.agent.name
+        self._saved: Message = json.loads(self._task.conversation or "{}")
+        self._id = ""
+        # Until the prompt, updates only tell the conversation so far again.
+        self._turn: Turn | None = None
+        self._in_order = asyncio.Lock()
+        self._failed: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+        self._connection = Connection(self._handle, program)
+        attempt.cleanup.push_async_callback(self._connection.close)
+
+    async def run(self) -> str:
+        from acp import PROTOCOL_VERSION
+
+        identity = {"name": "mcp-workflows", "version": "1"}
+        agent = await self._call(
+            "initialize", protocolVersion=PROTOCOL_VERSION, clientCapabilities={}, clientInfo=identity
+        )
+        session = await self._open(agent.get("agentCapabilities") or {})
+        await self._make_it_ask(session)
+        model = await self._choose_model(session)
+        await self._choose_effort(session)
+
+        text = wording.prompt(self._task, with_schema=True)
+        # The heading also keeps a prompt that starts with a slash from being a command.
+        text = f"Task:\n{text}" if self._saved else f"{wording.instructions(self._task)}\n\nTask:\n{text}"
+        turn = self._turn = Turn(self._attempt, self._traits, self._id, model, text, self._saved)
+        self._attempt.progress.started()
+        response: Message = {}
+        try:
+            response = await self._call(
+                "session/prompt", sessionId=self._id, prompt=[{"type": "text", "text": text}]
+            )
+        finally:
+            self._turn = None
+            answer = turn.end(response)
+        if (reason := response.get("stopReason")) != "end_turn":
+            cause = _STOP_CAUSES.get(reason or "", Cause.PROVIDER)
+            raise failure(self._name, f"it stopped with {reason}", cause=cause)
+        turn.checkpoint()
+        return answer
+
+    async def _open(self, abilities: Message) -> Message:
+        lent, offered = self._attempt.lent, abilities.get("sessionCapabilities") or {}
+        servers = (
+            [{"name": SERVER_NAME, "command": lent.command, "args": lent.arguments, "env": []}]
+            if lent
+            else []
+        )
+        options = {"cwd": str(self._task.scope.directory), "mcpServers": servers}
+        if not self._saved:
+            method = "session/new"
+        elif offered.get("fork") is not None:
+            # Always a copy, so that the checkpoint stays as it is.
+            method = "session/fork"
+        elif offered.get("resume") is not None:
+            method = "session/resume"
+        elif abilities.get("loadSession"):
+            method = "session/load"
+        else:
+            raise CallFailure(Cause.PROVIDER, f"{self._name} cannot continue a conversation.")
+        if self._saved:
+            self._id = options["sessionId"] = self._saved["session"]
+        session: Message = await self._call(method, **options)
+        self._id = session.get("sessionId", self._id)
+        return session
+
+    async def _make_it_ask(self, session: Message) -> None:
+        if self._task.scope.access is Access.FULL:
+            return
+        if option := _option(session, "mode"):
+            if mode := next((mode for mode in _ASKING_MODES if mode in _values(option)), None):
+                await self._set(session, option, mode)
+        elif modes := session.get("modes"):
+            offered = [mode["id"] for mode in modes["availableModes"]]
+            if mode := next((mode for mode in _ASKING_MODES if mode in offered), None):
+                await self._call("session/set_mode", sessionId=self._id, modeId=mode)
+
+    async def _choose_model(self, session: Message) -> str | None:
+        wanted, option = self._attempt.agent.model, _option(session, "model")
+        if not wanted:
+            current = (
+                option["currentValue"] if option else (session.get("models") or {}).get("currentModelId")
+            )
+            return current or None
+        if option:
+            await self._set(session, option, wanted)
+        elif session.get("models"):
+            await self._call("session/set_model", sessionId=self._id, modelId=wanted)
+        else:
+            message = f"{self._name} offers no choice of model. Use acp:{self._name} without {wanted!r}."
+            raise CallFailure(Cause.PROVIDER, message)
+        return wanted
+
+    async def _choose_effort(self, session: Message) -> None:
+        if (effort := self._task.route.effort) is None:
+            return
+        option = _option(session, "thought_level")
+        spellings = {effort, "none"} if effort == "off" else {effort}
+        if option and (values := sorted(spellings.intersection(_values(option)))):
+            await self._set(session, option, values[0])
+        else:
+            self._attempt.link.record(
+                Entry("note", f"{self._name} offers no effort {effort}, and used its own.")
+            )
+
+    async def _set(self, session: Message, option: Message, value: str) -> None:
+        # The answer lists the options anew: efforts differ by model.
+        session |= await self._call(
+            "session/set_config_option", sessionId=self._id, configId=option["id"], value=value
+        )
+
+    async def _call(self, method: str, **params: Any) -> Any:
+        from acp import RequestError
+
+        request = asyncio.ensure_future(self._connection.send_request(method, params))
+        try:
+            await asyncio.wait((request, self._failed), return_when=asyncio.FIRST_COMPLETED)
+            # Updates that came before the answer are taken first.
+            async with self._in_order:
+                if self._failed.done():
+                    raise self._failed.result()
+            return request.result() or {}
+        except RequestError as error:
+            text = f"{error} {json.dumps(error.data)}" if error.data else str(error)
+            cause = Cause.AUTH if error.code == _AUTH_REQUIRED else None
+            raise failure(self._name, text, status=error.code, cause=cause) from None
+        except ConnectionError:
+            raise failure(self._name, await self._program.last_words()) from None
+        finally:
+            if not request.cancel():
+                request.exception()
+
+    async def _handle(self, method: str, params: Any, is_notification: bool) -> Message | None:
+        from acp import RequestError
+
+        if method not in ("session/update", "session/request_permission"):
+            if is_notification:
+                return None
+            raise RequestError.method_not_found(method)
+        async with self._in_order:
+            if self._turn and not self._failed.done():
+                try:
+                    if method == "session/request_permission":
+                        return {"outcome": await self._turn.permit(params["toolCall"], params["options"])}
+                    await self._turn.update(params["update"])
+                except Exception as error:  # the connection would only log it
+                    self._failed.set_result(error)
+        return {"outcome": {"outcome": "cancelled"}}
+
+
+def _option(session: Message, category: str) -> Message | None:
+    return next(
+        (each for each in session.get("configOptions") or () if each.get("category") == category), None
+    )
+
+
+def _values(option: Message) -> list[str]:
+    return [
+        choice["value"] for group in option.get("options", ()) for choice in group.get("options", [group])
+    ]

@@ -1,0 +1,102 @@
+"""How the agents that we know are started, so that they ask before each tool call and load no MCP server."""
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from mcp_workflows.agents.coding.backend import Attempt
+from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
+from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.backend import ToolKind
+
+
+@dataclass(frozen=True)
+class Launch:
+    arguments: list[str] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Traits:
+    launch: Callable[[Attempt], Launch] = lambda _: Launch()
+    forks: bool = False
+    # Its `usage` covers only the last of a prompt's requests.
+    counts_last_request: bool = False
+
+
+_GEMINI_TOOLS: dict[ToolKind, list[str]] = {
+    "read": ["read_file"],
+    "search": ["glob", "grep_search", "list_directory"],
+    "edit": ["replace", "write_file"],
+    "shell": ["run_shell_command"],
+    "web": ["google_web_search"],
+}
+_OPENCODE_TOOLS: dict[ToolKind, list[str]] = {
+    "read": ["read"],
+    "search": ["glob", "grep", "list"],
+    "edit": ["edit"],
+    "shell": ["bash"],
+    "web": ["websearch"],
+}
+
+
+def _own_tools(attempt: Attempt, by_kind: dict[ToolKind, list[str]]) -> list[str]:
+    return [tool for kind, tools in by_kind.items() if kind in attempt.own_kinds for tool in tools]
+
+
+def _gemini(attempt: Attempt) -> Launch:
+    rules = [
+        ('toolName = "*"', "deny", 997),
+        (f'toolName = "*"\nmcpName = "{SERVER_NAME}"', "allow", 998),
+        *((f'toolName = "{tool}"', "ask_user", 999) for tool in _own_tools(attempt, _GEMINI_TOOLS)),
+    ]
+    policy = attempt.scratch / "policy.toml"
+    policy.write_text(
+        "".join(
+            f'[[rule]]\n{subject}\ndecision = "{decision}"\npriority = {priority}\n'
+            for subject, decision, priority in rules
+        )
+    )
+    scope = attempt.task.scope
+    arguments = [
+        *("--approval-mode=default", "--extensions=none", f"--allowed-mcp-server-names={SERVER_NAME}"),
+        # An administrator's own policies would void the second, so the first stands in.
+        *(f"--policy={policy}", f"--admin-policy={policy}"),
+        *(f"--include-directories={root}" for root in scope.roots if root != scope.directory),
+    ]
+    return Launch(arguments)
+
+
+def _opencode(attempt: Attempt) -> Launch:
+    scope = attempt.task.scope
+    outside = {"*": "allow" if scope.access is Access.FULL else "deny"}
+    # The last rule that fits wins, and an agent's rules come after the user's.
+    permission = {
+        "*": "deny",
+        "external_directory": outside | {f"{root}/*": "allow" for root in (*scope.roots, *scope.read_paths)},
+        f"{SERVER_NAME}_*": "allow",
+        **dict.fromkeys(_own_tools(attempt, _OPENCODE_TOOLS), "ask"),
+    }
+    users = {}
+    with suppress(ValueError):
+        users = json.loads(os.environ.get("OPENCODE_CONFIG_CONTENT", ""))
+    settings = users | {
+        "default_agent": "workflow",
+        # A title would cost a request for each call.
+        "agent": {"workflow": {"mode": "primary", "permission": permission}, "title": {"disable": True}},
+        "experimental": {"continue_loop_on_deny": True, "mcp_timeout": 14 * 24 * 3600 * 1000},
+        "share": "disabled",
+        "snapshot": False,
+    }
+    # The project's config could start programs, and the task's instructions hold its AGENTS.md already.
+    return Launch(
+        [], {"OPENCODE_CONFIG_CONTENT": json.dumps(settings), "OPENCODE_DISABLE_PROJECT_CONFIG": "1"}
+    )
+
+
+KNOWN = {
+    "gemini": Traits(_gemini),
+    "opencode": Traits(_opencode, forks=True, counts_last_request=True),
+}

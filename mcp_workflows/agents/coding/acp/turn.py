@@ -1,0 +1,192 @@
+"""One prompt to an ACP agent: its updates, its requests for permission and what it used.
+
+ACP marks no model requests and gives usage only at the end. So requests are told from the updates and
+charged by estimate, which lets a budget act, and the agent's own figures then replace the estimates.
+"""
+
+import json
+import re
+from dataclasses import replace
+
+from mcp_workflows.agents.coding.acp.known import Traits
+from mcp_workflows.agents.coding.backend import Attempt
+from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
+from mcp_workflows.agents.coding.permissions import objection
+from mcp_workflows.agents.coding.program import Message
+from mcp_workflows.domain.backend import Entry, ToolKind
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.usage import NO_USAGE, Usage
+
+_KINDS: dict[str, ToolKind] = {
+    "read": "read",
+    "search": "search",
+    "edit": "edit",
+    "delete": "edit",
+    "move": "edit",
+    "execute": "shell",
+    "fetch": "web",
+}
+_LENT_TOOL = re.compile(rf"(mcp_+)?{SERVER_NAME}[_./]+\w+|\w+ \({SERVER_NAME} MCP Server\)")
+_CHARS_PER_TOKEN = 4
+
+
+class Turn:
+    def __init__(
+        self, attempt: Attempt, traits: Traits, session: str, model: str | None, prompt: str, saved: Message
+    ) -> None:
+        self._attempt, self._traits, self._session, self._model = attempt, traits, session, model
+        self._link, self._progress = attempt.link, attempt.progress
+        self._calls: dict[str, Message] = {}
+        self._recorded: set[str] = set()
+        self._running: set[str] = set()
+        self._text: list[str] = []
+        # In tokens: the conversation so far, how much of it is charged, and what the model wrote since.
+        self._charged: int = saved.get("context", 0)
+        self._context = self._charged + len(prompt) / _CHARS_PER_TOKEN
+        self._written = 0.0
+        self._estimates = NO_USAGE
+        # The cost is a running total for the session.
+        self._cost_before: float = saved.get("cost", 0)
+        self._cost: float | None = None
+        self._marks_requests = False
+        self._awaits_model = False
+
+    def checkpoint(self) -> None:
+        cost = self._cost or self._cost_before
+        self._link.checkpoint(json.dumps({"session": self._session, "cost": cost, "context": self._charged}))
+
+    async def update(self, update: Message) -> None:
+        match update:
+            case {"sessionUpdate": "agent_message_chunk" | "agent_thought_chunk" as kind, "content": content}:
+                # Gemini CLI starts an answer again after a broken stream.
+                if (update.get("_meta") or {}).get("reset"):
+                    self._text.clear()
+                self._model_wrote(content.get("text", ""))
+                if kind == "agent_message_chunk":
+                    self._text.append(content.get("text", ""))
+            case {"sessionUpdate": "tool_call" | "tool_call_update"}:
+                await self._track(update)
+            case {"sessionUpdate": "usage_update", "used": used}:
+                self._context = used or self._context
+                if (cost := update.get("cost")) and cost["currency"] == "USD":
+                    self._cost = cost["amount"]
+                if not self._running:
+                    self._marks_requests = True
+                    self._progress.leave_used()
+
+    async def permit(self, request: Message, options: list[Message]) -> Message:
+        call = await self._track(request)
+        kind, title = call.get("kind", "other"), call.get("title", "")
+        denial = None
+        if kind != "think" and not (kind == "other" and _LENT_TOOL.fullmatch(call.get("name") or title)):
+            denial = objection(self._attempt.task, self._kind(call), _paths(call), f"{kind}: {title}")
+        if denial:
+            self._link.denied(denial)
+        # Never "always": the agent would save that in the user's settings.
+        wanted = "reject_once" if denial else "allow_once"
+        chosen = next((option["optionId"] for option in options if option["kind"] == wanted), None)
+        return {"outcome": "selected", "optionId": chosen} if chosen else {"outcome": "cancelled"}
+
+    def end(self, response: Message) -> str:
+        """Settles the usage, and gives the last message. `response` is empty if the prompt failed."""
+        answer, meter = self._flush(), self._attempt.meter
+        # Gemini CLI may have picked the model itself.
+        match response:
+            case {"_meta": {"quota": {"model_usage": [*_, {"model": model}]}}}:
+                self._model = model
+        if usage := response.get("usage"):
+            tokens = _tokens(usage)
+            self._charged = round(self._context)
+            if self._traits.counts_last_request:
+                self._charged = tokens.total
+                tokens += self._estimates
+        else:
+            self._charge_estimate()
+            tokens = self._estimates
+        # An agent says 0 for a model whose price it does not know.
+        cost = max((self._cost or 0) - self._cost_before, 0) or None
+        meter.settle(tokens, self._model, cost)
+        return answer
+
+    def _kind(self, call: Message) -> ToolKind | None:
+        if call.get("kind") == "search" and call.get("title", "").startswith("Searching the web"):
+            return "web"
+        return _KINDS.get(call.get("kind", ""))
+
+    def _model_wrote(self, text: str) -> None:
+        self._link.alive()
+        if self._awaits_model and not self._marks_requests:
+            self._progress.leave_used()
+        self._awaits_model = False
+        self._written += len(text) / _CHARS_PER_TOKEN
+        self._context += len(text) / _CHARS_PER_TOKEN
+
+    async def _track(self, update: Message) -> Message:
+        key = update["toolCallId"]
+        is_new = key not in self._calls
+        call = self._calls.setdefault(key, {})
+        call |= {name: value for name, value in update.items() if value is not None}
+        if is_new:
+            self._model_wrote(call.get("title") or "tool")
+            self._flush()
+            self._running.add(key)
+            self._progress.hold(key)
+            if not self._progress.has_leave:
+                self._charge_estimate()
+            await self._progress.next_turn()
+        finished = call.get("status") in ("completed", "failed")
+        tool = call.get("name") or call.get("kind", "other")
+        # The arguments may come in a later update.
+        if key not in self._recorded and (call.get("rawInput") or finished):
+            self._recorded.add(key)
+            self._progress.tool_called(key, tool, call.get("rawInput") or call.get("title"))
+        if finished and key in self._running:
+            self._finish(key, tool, call)
+        return call
+
+    def _finish(self, key: str, tool: str, call: Message) -> None:
+        parts = call.get("content", ())
+        text = "\n".join(part.get("content", {}).get("text") or part.get("path", "") for part in parts)
+        self._progress.tool_answered(key, tool, text or call["status"])
+        self._context += len(json.dumps(call.get("rawOutput", text))) / _CHARS_PER_TOKEN
+        self._running.discard(key)
+        self._awaits_model = not self._running
+        self.checkpoint()
+        kind = self._kind(call)
+        if kind == "edit" and call["status"] == "completed":
+            denial = objection(self._attempt.task, kind, _paths(call) or ["."], call.get("title", "an edit"))
+            if denial:
+                raise CallFailure(
+                    Cause.PROTECTED,
+                    f"{self._attempt.agent.name} did this without leave: {denial.action}. "
+                    "Set it to ask before it changes files.",
+                )
+
+    def _flush(self) -> str:
+        text, self._text = "".join(self._text), []
+        if text:
+            self._link.record(Entry("assistant", text))
+        return text
+
+    def _charge_estimate(self) -> None:
+        if not self._written:
+            return
+        context, output = round(self._context), max(round(self._written), 1)
+        # What an earlier request held is likely to be cached.
+        tokens = Usage(max(context - self._charged - output, 0), output, self._charged)
+        self._attempt.meter.add(tokens, self._model)
+        self._estimates += replace(tokens, estimated=True)
+        self._charged, self._written = context, 0
+
+
+def _paths(call: Message) -> list[str]:
+    return [part["path"] for part in (*call.get("locations", ()), *call.get("content", ())) if "path" in part]
+
+
+def _tokens(usage: Message) -> Usage:
+    fresh, output = usage["inputTokens"], usage["outputTokens"]
+    read, written = usage.get("cachedReadTokens") or 0, usage.get("cachedWriteTokens") or 0
+    # Agents differ in whether input includes the cache. Their total tells.
+    if usage["totalTokens"] < fresh + output + read + written:
+        fresh -= read + written
+    return Usage(max(fresh, 0), output + (usage.get("thoughtTokens") or 0), read, written)

@@ -1,0 +1,103 @@
+"""What all coding agents share: one process for each task, gone when the task ends however it does."""
+
+import asyncio
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcp_workflows.agents.coding.failures import failure
+from mcp_workflows.agents.coding.lent_tools import LentTools, lend
+from mcp_workflows.agents.coding.meter import Meter
+from mcp_workflows.agents.coding.permissions import allowed_kinds
+from mcp_workflows.agents.coding.program import Message, Program
+from mcp_workflows.agents.coding.progress import Progress
+from mcp_workflows.agents.coding.wording import json_in
+from mcp_workflows.agents.tools.toolbox import Toolbox
+from mcp_workflows.config.settings import Config
+from mcp_workflows.domain.access import Access, Scope
+from mcp_workflows.domain.backend import Capabilities, Link, Observation, Reply, Task, ToolKind
+from mcp_workflows.domain.errors import CallFailure, Cause
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One task on its way through a program."""
+
+    agent: "CodingAgent"
+    task: Task
+    link: Link
+    progress: Progress
+    meter: Meter
+    # The kinds of tools that the program brings itself. Its web tool is search: fetching is lent.
+    own_kinds: frozenset[ToolKind]
+    lent: LentTools | None
+    scratch: Path
+    cleanup: AsyncExitStack
+
+    async def start(self, arguments: Sequence[str], variables: Mapping[str, str]) -> Program:
+        command = (*self.agent.command, *arguments)
+        try:
+            program = await Program.start(command, variables, self.task.scope.directory, self.scratch)
+        except OSError as error:
+            raise CallFailure(Cause.PROVIDER, f"{self.agent.name} could not be started: {error}") from None
+        self.cleanup.push_async_callback(program.close)
+        return program
+
+    async def receive(self, program: Program) -> Message:
+        if (message := await program.receive()) is None:
+            raise failure(self.agent.name, await program.last_words())
+        return message
+
+
+class CodingAgent(ABC):
+    # The kinds of tools that are replaced by ours below `full` access.
+    replaced_kinds: frozenset[ToolKind] = frozenset({"shell"})
+    # A program that does not can be held only in a tool call, so leave for its next turn is asked there.
+    waits_between_turns = False
+
+    def __init__(self, name: str, command: tuple[str, ...], model: str, config: Config) -> None:
+        """An empty `model` leaves the choice to the program."""
+        self.name, self.command, self.model, self.config = name, command, model, config
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities()
+
+    @abstractmethod
+    async def converse(self, attempt: Attempt) -> str:
+        """Starts the program, gives it the task and returns its last message."""
+
+    async def run(self, task: Task, link: Link) -> Reply:
+        await link.turn()
+        try:
+            async with asyncio.TaskGroup() as tool_calls, AsyncExitStack() as cleanup:
+                answer = await self.converse(await self._prepare(task, link, tool_calls, cleanup))
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        if not answer.strip():
+            raise CallFailure(Cause.EMPTY, f"{self.name} ended its turn without an answer.")
+        return Reply(answer if task.schema is None else json_in(answer))
+
+    async def _prepare(
+        self, task: Task, link: Link, tool_calls: asyncio.TaskGroup, cleanup: AsyncExitStack
+    ) -> Attempt:
+        progress = Progress(link, task.scope.command_timeout)
+        cleanup.callback(progress.release_all)
+        folder = tempfile.TemporaryDirectory(prefix="mcp-workflows-", ignore_cleanup_errors=True)
+        scratch = Path(cleanup.enter_context(folder))
+        kinds = allowed_kinds(task)
+        replaced = frozenset() if task.scope.access is Access.FULL else self.replaced_kinds
+        toolbox = Toolbox(task.scope, kinds & (replaced | {"web"}), link)
+        gate = None if self.waits_between_turns else progress.next_turn
+        lent = await cleanup.enter_async_context(lend(toolbox, scratch, gate, tool_calls))
+        meter = await Meter.open(link, task.route.model, self.config)
+        return Attempt(self, task, link, progress, meter, kinds - replaced, lent, scratch, cleanup)
+
+    async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
+        return False
+
+    async def close(self) -> None:  # noqa: B027
+        """Nothing is kept between tasks."""

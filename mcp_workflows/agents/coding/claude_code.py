@@ -1,0 +1,234 @@
+"""Claude Code, driven over its JSON stream.
+
+It asks us before each tool call and each further model request, so the user's own allow rules never
+widen a call's access, and a limit stops it before the next request is paid for.
+"""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from mcp_workflows.agents.coding import wording
+from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
+from mcp_workflows.agents.coding.failures import failure
+from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
+from mcp_workflows.agents.coding.permissions import objection
+from mcp_workflows.agents.coding.program import Message, Program
+from mcp_workflows.domain.backend import Entry, ToolKind
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.usage import NO_USAGE, Usage
+from mcp_workflows.workspace.paths import real
+
+_KINDS: dict[str, ToolKind] = {
+    "Read": "read",
+    "Glob": "search",
+    "Grep": "search",
+    "Edit": "edit",
+    "Write": "edit",
+    "NotebookEdit": "edit",
+    "Bash": "shell",
+    "WebSearch": "web",
+}
+_OUTPUT_TOOL = "StructuredOutput"
+_HOOKS = ("PreToolUse", "PostToolBatch")
+# A hook that runs out of time lets the program go on, and a run may be paused for long.
+_HOOK_SECONDS = 14 * 24 * 3600
+_ERROR_CAUSES = {
+    "authentication_failed": Cause.AUTH,
+    "billing_error": Cause.QUOTA,
+    "max_output_tokens": Cause.TRUNCATED,
+}
+_STOP_CAUSES = {"refusal": Cause.REFUSED, "max_tokens": Cause.TRUNCATED}
+
+
+class ClaudeCode(CodingAgent):
+    waits_between_turns = True
+
+    async def converse(self, attempt: Attempt) -> str:
+        task = attempt.task
+        program = await attempt.start(_arguments(attempt), _variables(attempt))
+        native = wording.is_plain(task.schema, closed=False)
+        setup = {
+            "subtype": "initialize",
+            "appendSystemPrompt": wording.instructions(task),
+            "hooks": {hook: [{"hookCallbackIds": [hook], "timeout": _HOOK_SECONDS}] for hook in _HOOKS},
+            **({"jsonSchema": task.schema} if native else {}),
+        }
+        await program.send({"type": "control_request", "request_id": "setup", "request": setup})
+        message = {"role": "user", "content": wording.prompt(task, with_schema=not native)}
+        # Without client_composed, a prompt's `/name` is a command and its `@path` attaches any file.
+        await program.send({"type": "user", "message": message, "client_composed": True})
+        return await _Stream(attempt, program).follow()
+
+
+def _arguments(attempt: Attempt) -> list[str]:
+    task, lent = attempt.task, attempt.lent
+    arguments = [
+        *("--print", "--verbose", "--include-partial-messages", "--disable-slash-commands"),
+        *("--input-format=stream-json", "--output-format=stream-json", "--permission-mode=dontAsk"),
+        # No hooks or instructions from the project, and no MCP server but the one named here.
+        *("--setting-sources=user", "--strict-mcp-config"),
+        "--tools=" + ",".join(tool for tool, kind in _KINDS.items() if kind in attempt.own_kinds),
+    ]
+    if lent:
+        servers = {SERVER_NAME: {"command": lent.command, "args": lent.arguments, "alwaysLoad": True}}
+        arguments.append("--mcp-config=" + json.dumps({"mcpServers": servers}))
+    if attempt.agent.model:
+        arguments.append(f"--model={attempt.agent.model}")
+    if effort := task.route.effort:
+        arguments.append(f"--effort={'low' if effort in ('off', 'minimal') else effort}")
+    if task.conversation:
+        # Always a copy, cut at the checkpoint: the session itself may have gone on since.
+        saved = json.loads(task.conversation)
+        arguments += [f"--resume={saved['session']}", f"--resume-session-at={saved['at']}", "--fork-session"]
+    return arguments
+
+
+def _variables(attempt: Attempt) -> dict[str, str]:
+    milliseconds = round(attempt.task.scope.command_timeout * 1000)
+    return {
+        "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+        "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+        "BASH_DEFAULT_TIMEOUT_MS": str(milliseconds),
+        "BASH_MAX_TIMEOUT_MS": str(milliseconds),
+        **({"MAX_THINKING_TOKENS": "0"} if attempt.task.route.effort == "off" else {}),
+    }
+
+
+class _Stream:
+    def __init__(self, attempt: Attempt, program: Program) -> None:
+        self._attempt, self._program = attempt, program
+        self._link, self._progress, self._name = attempt.link, attempt.progress, attempt.agent.name
+        self._tools: dict[str, str] = {}
+        self._model: str | None = None
+        self._open_usage: dict[str, int] = {}
+        self._position: dict[str, str] = {}
+        self._error_cause: Cause | None = None
+
+    async def follow(self) -> str:
+        try:
+            while (event := await self._attempt.receive(self._program)).get("type") != "result":
+                await self._take(event)
+        finally:
+            self._count_request()
+        return self._conclude(event)
+
+    async def _take(self, event: Message) -> None:
+        match event:
+            case {"type": "stream_event", "event": part}:
+                await self._take_part(part)
+            case {"type": "assistant", "error": error}:
+                self._error_cause = self._error_cause or _ERROR_CAUSES.get(error)
+            case {"type": "assistant" | "user", "message": {"content": list(blocks)}}:
+                self._position = {"session": event["session_id"], "at": event["uuid"]}
+                for block in blocks:
+                    self._record(event["type"], block)
+            case {"type": "control_request", "request_id": number, "request": request}:
+                answer = {"subtype": "success", "request_id": number, "response": await self._hook(request)}
+                await self._program.send({"type": "control_response", "response": answer})
+            case {"type": "control_response", "response": {"subtype": "error", "error": error}}:
+                raise failure(self._name, error)
+            case {"type": "rate_limit_event", "rate_limit_info": {"status": status}}:
+                self._error_cause = Cause.QUOTA if status == "rejected" else None
+            case {"subtype": "init"}:
+                self._progress.started()
+            case {"subtype": "status", "status": "compacting"}:
+                self._progress.hold("compaction")
+            case {"subtype": "api_retry", "retry_delay_ms": delay}:
+                self._retrying(event.get("error_status"), delay / 1000)
+
+    async def _take_part(self, part: Message) -> None:
+        self._link.alive()
+        match part:
+            case {"type": "message_start", "message": message}:
+                self._count_request()
+                self._progress.release_all()
+                further = self._model is not None
+                self._model, self._open_usage = message["model"], message["usage"]
+                # Some requests follow no tool call, such as one that finishes an answer cut short.
+                if further:
+                    await self._progress.next_turn()
+                self._progress.leave_used()
+            case {"type": "message_delta", "usage": usage}:
+                self._open_usage |= {name: count for name, count in usage.items() if count}
+                self._count_request()
+
+    def _retrying(self, status: int | None, seconds: float) -> None:
+        if status in (429, 529):
+            # The run backs off all its calls together, which the program cannot.
+            cause = Cause.THROTTLED if status == 429 else Cause.OVERLOADED
+            raise CallFailure(cause, f"{self._name}: its provider answered {status}.", retry_after=seconds)
+        self._progress.hold("backoff", seconds)
+
+    def _record(self, role: str, block: Message) -> None:
+        match block:
+            case {"type": "text", "text": text}:
+                self._link.record(Entry("assistant" if role == "assistant" else "note", text))
+            case {"type": "tool_use", "id": key, "name": tool}:
+                self._tools[key] = tool
+                self._progress.tool_called(key, tool, block["input"])
+            case {"type": "tool_result", "tool_use_id": key}:
+                content = block.get("content") or ""
+                if not isinstance(content, str):
+                    content = "\n".join(part.get("text", f"[{part['type']}]") for part in content)
+                self._progress.tool_answered(key, self._tools.get(key, "tool"), content)
+
+    async def _hook(self, request: Message) -> Message:
+        match request:
+            case {"callback_id": "PreToolUse", "input": call}:
+                return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **self._decide(call)}}
+            case {"callback_id": "PostToolBatch", "input": {"tool_calls": calls}}:
+                self._link.checkpoint(json.dumps(self._position))
+                if all(call["tool_name"] != _OUTPUT_TOOL for call in calls):
+                    await self._progress.next_turn()
+        return {}
+
+    def _decide(self, call: Message) -> Message:
+        tool, arguments = call["tool_name"], call["tool_input"]
+        if tool == _OUTPUT_TOOL or tool.startswith(f"mcp__{SERVER_NAME}__"):
+            return {"permissionDecision": "allow"}
+        path = next(filter(None, map(arguments.get, ("file_path", "notebook_path", "path"))), ".")
+        # A command at full access may have moved it elsewhere.
+        path = Path(call["cwd"], os.path.expanduser(path))  # noqa: PTH111 - `~name` may be a file
+        paths = [path, path / arguments["pattern"]] if tool == "Glob" else [path]
+        # It stores a long tool result beside its transcript, to be read from there.
+        stored = real(call["transcript_path"]).with_suffix("")
+        if tool in ("Read", "Grep") and real(path).is_relative_to(stored):
+            paths = []
+        denial = objection(self._attempt.task, _KINDS.get(tool), list(map(str, paths)), f"{tool} {path}")
+        if denial is None:
+            return {"permissionDecision": "allow"}
+        self._link.denied(denial)
+        return {"permissionDecision": "deny", "permissionDecisionReason": f"It needs {denial.setting}."}
+
+    def _count_request(self) -> None:
+        if usage := self._open_usage:
+            names = ("input", "output", "cache_read_input", "cache_creation_input")
+            fresh, output, read, written = (usage.get(f"{name}_tokens") or 0 for name in names)
+            self._attempt.meter.add(Usage(fresh, output, read, written), self._model)
+            self._open_usage = {}
+
+    def _conclude(self, result: Message) -> str:
+        # The other totals include the session that was resumed. This one adds what the stream leaves out.
+        if models := result.get("model_usage_since_last_result"):
+            self._settle(list(models.values()))
+        if result.get("is_error") or result["subtype"] != "success":
+            text = result.get("result") or " ".join(result.get("errors") or [result["subtype"]])
+            cause = self._error_cause or _STOP_CAUSES.get(result.get("stop_reason", ""))
+            if result["subtype"] == "error_max_structured_output_retries":
+                cause = Cause.SCHEMA
+            raise failure(self._name, text, status=result.get("api_error_status"), cause=cause)
+        if cause := _STOP_CAUSES.get(result.get("stop_reason", "")):
+            raise failure(self._name, f"the model stopped with {result['stop_reason']}", cause=cause)
+        self._link.checkpoint(json.dumps(self._position))
+        value = result.get("structured_output")
+        return result.get("result", "") if value is None else json.dumps(value, ensure_ascii=False)
+
+    def _settle(self, models: list[dict[str, Any]]) -> None:
+        names = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+        tokens = sum((Usage(*(model[name] for name in names)) for model in models), NO_USAGE)
+        # For a model that it does not know, it makes a cost up.
+        known = all(model.get("costBasis") == "list" for model in models)
+        cost = sum(model["costUSD"] for model in models) if known else None
+        self._attempt.meter.settle(tokens, self._model, cost)

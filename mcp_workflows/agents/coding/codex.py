@@ -1,0 +1,262 @@
+"""Codex, driven through its app server, which unlike `codex exec` reports each request as it ends.
+
+Below `full` access its shell is replaced by our tools, because a command that one of the user's saved
+rules allows would run outside its sandbox. Its sandbox stays read-only, so it asks before each patch.
+"""
+
+import json
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from mcp_workflows.agents.coding import wording
+from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
+from mcp_workflows.agents.coding.failures import failure
+from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
+from mcp_workflows.agents.coding.permissions import objection
+from mcp_workflows.agents.coding.program import Message, Program
+from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.backend import Entry
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.usage import NO_USAGE, Usage
+
+_FEATURES_OFF = (
+    *("apps", "browser_use", "computer_use", "goals", "image_generation", "memories", "multi_agent"),
+    *("plugins", "shell_snapshot", "sleep_tool", "tool_suggest", "unbounded_connection_retries"),
+)
+_TOOL_ITEMS = ("commandExecution", "fileChange", "mcpToolCall", "webSearch", "imageView")
+_CAUSES = {
+    "contextWindowExceeded": Cause.CONTEXT,
+    "usageLimitExceeded": Cause.QUOTA,
+    "apiKeySpendLimitExceeded": Cause.QUOTA,
+    "projectSpendLimitExceeded": Cause.QUOTA,
+    "organizationSpendLimitExceeded": Cause.QUOTA,
+    "rateLimitExceeded": Cause.THROTTLED,
+    "serverOverloaded": Cause.OVERLOADED,
+    "internalServerError": Cause.OVERLOADED,
+    "unauthorized": Cause.AUTH,
+    "cyberPolicy": Cause.REFUSED,
+    "bioPolicy": Cause.REFUSED,
+}
+
+
+class Codex(CodingAgent):
+    replaced_kinds = frozenset({"read", "search", "edit", "shell"})
+
+    async def converse(self, attempt: Attempt) -> str:
+        program = await attempt.start(["app-server", "--disable", "plugins"], {})
+        return await _Thread(attempt, program).run()
+
+
+def _settings(attempt: Attempt, users_servers: list[str]) -> Message:
+    lent, kinds = attempt.lent, attempt.own_kinds
+    servers: Message = {name: {"enabled": False} for name in users_servers}
+    if lent:
+        servers[SERVER_NAME] = {
+            "command": lent.command,
+            "args": lent.arguments,
+            "required": True,
+            "default_tools_approval_mode": "approve",
+            # A call may also wait for a paused run.
+            "tool_timeout_sec": 14 * 24 * 3600,
+        }
+    return {
+        "mcp_servers": servers,
+        "features": {
+            **dict.fromkeys(_FEATURES_OFF, False),
+            "shell_tool": "shell" in kinds,
+            "view_image": "read" in kinds,
+        },
+        "agents": {"enabled": False},
+        "web_search": "live" if "web" in kinds else "disabled",
+        # The task's instructions hold the project's already.
+        "project_doc_max_bytes": 0,
+    }
+
+
+class _Thread:
+    def __init__(self, attempt: Attempt, program: Program) -> None:
+        self._attempt, self._program = attempt, program
+        self._task, self._link, self._progress = attempt.task, attempt.link, attempt.progress
+        self._saved: Message = json.loads(self._task.conversation or "{}")
+        self._numbers = count(1)
+        self._thread = self._turn = self._model = self._answer = ""
+        self._total: int = self._saved.get("total", 0)
+        self._changes: dict[str, list[Message]] = {}
+        self._last_usage = NO_USAGE
+        self._usage_due = False
+        self._outcome: Message | None = None
+
+    async def run(self) -> str:
+        await self._call("initialize", clientInfo={"name": "mcp-workflows", "version": "1"})
+        await self._program.send({"method": "initialized"})
+        await self._open()
+        try:
+            await self._start_turn()
+            self._progress.started()
+            while self._outcome is None:
+                await self._take(await self._attempt.receive(self._program))
+        finally:
+            if self._usage_due:
+                # It reports a request only after that request's tool calls.
+                self._attempt.meter.add(replace(self._last_usage, estimated=True), self._model)
+        if self._outcome["status"] != "completed":
+            raise self._failure(self._outcome.get("error") or {"message": self._outcome["status"]})
+        self._checkpoint()
+        return self._answer
+
+    async def _open(self) -> None:
+        directory = str(self._task.scope.directory)
+        config = (await self._call("config/read", cwd=directory))["config"]
+        options: Message = {
+            "cwd": directory,
+            "model": self._attempt.agent.model or None,
+            # A thread that starts with more marks its folder as trusted in the user's config.
+            "sandbox": "read-only",
+            "approvalPolicy": "on-request",
+            "approvalsReviewer": "user",
+            "config": _settings(self._attempt, list(config.get("mcp_servers") or {})),
+            "developerInstructions": self._instructions(),
+        }
+        if not self._saved:
+            opened = await self._call("thread/start", **options)
+        else:
+            options |= {"threadId": self._saved["thread"], "excludeTurns": True}
+            # A copy gets a prompt cache of its own, so one is made only if need be.
+            if self._task.fork or await self._has_gone_on():
+                opened = await self._call("thread/fork", lastTurnId=self._saved["turn"], **options)
+            else:
+                opened = await self._call("thread/resume", **options)
+        self._thread, self._model = opened["thread"]["id"], opened["model"]
+
+    def _instructions(self) -> str:
+        text, lent = wording.instructions(self._task), self._attempt.lent
+        if lent and self._task.scope.access is not Access.FULL:
+            text += (
+                f"\n\nWork with the tools of the MCP server `{SERVER_NAME}`: {', '.join(lent.names)}. "
+                f"They have {self._task.scope.access} access to the workspace, whatever the sandbox mode."
+            )
+        return text
+
+    async def _has_gone_on(self) -> bool:
+        turns = await self._call("thread/turns/list", threadId=self._saved["thread"], limit=1)
+        return [turn["id"] for turn in turns["data"]] != [self._saved["turn"]]
+
+    async def _start_turn(self) -> None:
+        task = self._task
+        native = wording.is_plain(task.schema, closed=True)
+        options: Message = {}
+        if task.scope.access is Access.FULL and {"shell", "edit"} & self._attempt.own_kinds:
+            options = {"sandboxPolicy": {"type": "dangerFullAccess"}, "approvalPolicy": "never"}
+        started = await self._call(
+            "turn/start",
+            threadId=self._thread,
+            input=[{"type": "text", "text": wording.prompt(task, with_schema=not native)}],
+            effort="none" if task.route.effort == "off" else task.route.effort,
+            outputSchema=task.schema if native else None,
+            **options,
+        )
+        self._turn = started["turn"]["id"]
+
+    async def _call(self, method: str, **params: Any) -> Any:
+        number = next(self._numbers)
+        await self._program.send({"id": number, "method": method, "params": params})
+        while True:
+            message = await self._attempt.receive(self._program)
+            if "method" in message or message.get("id") != number:
+                await self._take(message)
+            elif "error" in message:
+                raise self._failure(message["error"])
+            else:
+                return message["result"]
+
+    async def _take(self, message: Message) -> None:
+        method, params = message.get("method", ""), message.get("params") or {}
+        if method.startswith("item/") and params.get("item", {}).get("type") != "userMessage":
+            self._link.alive()
+        if "id" in message:
+            await self._program.send({"id": message["id"], **self._reply(method, params)})
+        elif params.get("threadId") != self._thread:
+            return
+        elif method == "turn/started":
+            self._turn = params["turn"]["id"]
+        elif method == "item/started":
+            await self._begin(params["item"])
+        elif method == "item/completed":
+            self._finish(params["item"])
+        elif method == "thread/tokenUsage/updated":
+            self._count(params["turnId"], params["tokenUsage"])
+        elif method == "model/rerouted":
+            self._model = params["toModel"]
+        elif method == "error" and params["willRetry"]:
+            self._link.alive()
+            # The run backs off all its calls together, which the program cannot.
+            if (error := self._failure(params["error"])).cause in (Cause.THROTTLED, Cause.OVERLOADED):
+                raise error
+        elif method == "turn/completed":
+            self._outcome = params["turn"]
+
+    def _reply(self, method: str, params: Message) -> Message:
+        if method == "item/fileChange/requestApproval":
+            changes = self._changes.get(params["itemId"], [])
+            paths = [
+                path for each in changes for path in (each["path"], each["kind"].get("move_path")) if path
+            ]
+            denial = objection(self._task, "edit", paths, f"edit {', '.join(paths)}")
+        elif method == "item/commandExecution/requestApproval":
+            denial = objection(self._task, "shell", [], f"run {params.get('command')}")
+        else:
+            return {"error": {"code": -32601, "message": "Nobody can answer this."}}
+        if denial:
+            self._link.denied(denial)
+        return {"result": {"decision": "decline" if denial else "accept"}}
+
+    async def _begin(self, item: Message) -> None:
+        if item["type"] == "contextCompaction":
+            self._progress.hold(item["id"])
+        elif item["type"] in _TOOL_ITEMS:
+            self._usage_due = True
+            self._changes[item["id"]] = item.get("changes", [])
+            keys = ("command", "changes", "query", "path")
+            arguments = item.get("arguments", {key: item[key] for key in keys if key in item})
+            self._progress.tool_called(item["id"], item.get("tool") or item["type"], arguments)
+            # A search is part of the request that makes it.
+            if item["type"] != "webSearch":
+                await self._progress.next_turn()
+
+    def _finish(self, item: Message) -> None:
+        if item["type"] == "agentMessage":
+            self._answer = item["text"]
+            self._link.record(Entry("assistant", item["text"]))
+        elif item["type"] in _TOOL_ITEMS:
+            self._answer = ""
+            parts = (item.get("result") or {}).get("content", [])
+            text = item.get("aggregatedOutput") or "\n".join(part.get("text", "") for part in parts)
+            text = text or (item.get("error") or {}).get("message") or item.get("status", "")
+            self._progress.tool_answered(item["id"], item.get("tool") or item["type"], text)
+        self._progress.release(item["id"])
+
+    def _count(self, turn: str, usage: Message) -> None:
+        # The figures of a resumed thread, and of the request before, can be sent again.
+        before, self._total = self._total, usage["total"]["totalTokens"]
+        if turn != self._turn or before == self._total:
+            return
+        last = usage["last"]
+        read, written = last["cachedInputTokens"], last.get("cacheWriteInputTokens", 0)
+        self._last_usage = Usage(last["inputTokens"] - read - written, last["outputTokens"], read, written)
+        self._usage_due = False
+        self._attempt.meter.add(self._last_usage, self._model)
+        # A command that goes on in the background must not hide a stall.
+        self._progress.release_all()
+        self._progress.leave_used()
+        self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        self._link.checkpoint(json.dumps({"thread": self._thread, "turn": self._turn, "total": self._total}))
+
+    def _failure(self, error: Message) -> CallFailure:
+        text = " ".join(filter(None, (error["message"], error.get("additionalDetails"))))
+        name, info = self._attempt.agent.name, error.get("codexErrorInfo")
+        if isinstance(info, dict):
+            return failure(name, text, status=next(iter(info.values())).get("httpStatusCode"))
+        return failure(name, text, cause=_CAUSES.get(info or ""))

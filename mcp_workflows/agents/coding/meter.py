@@ -1,0 +1,71 @@
+"""What a program uses, reported request by request and then squared with the program's own total.
+
+The price is the user's `[prices]` entry, else the program's own figure, else the list price of the model.
+"""
+
+import asyncio
+from dataclasses import replace
+from functools import cache
+from typing import Any, Self
+
+from mcp_workflows.agents.prices import priced
+from mcp_workflows.config.settings import Config
+from mcp_workflows.domain.backend import Link
+from mcp_workflows.domain.usage import NO_USAGE, Usage
+
+_MAKERS = ("anthropic", "openai", "google")
+
+
+@cache
+def _load_price_list() -> None:
+    priced("openai:gpt-5", Usage(input=1), Config())
+
+
+class Meter:
+    def __init__(self, link: Link, spec: str, config: Config) -> None:
+        self._link, self._spec, self._config = link, spec, config
+        self._reported = NO_USAGE
+        self._requests = 0
+
+    @classmethod
+    async def open(cls, link: Link, spec: str, config: Config) -> Self:
+        await asyncio.to_thread(_load_price_list)
+        return cls(link, spec, config)
+
+    def add(self, tokens: Usage, model: str | None) -> None:
+        """One request."""
+        self._requests += 1
+        self._report(self._price(tokens, model), model)
+
+    def settle(self, tokens: Usage, model: str | None, usd: float | None) -> None:
+        """Reports what makes all that was reported add up to `tokens`. Its counts may be negative."""
+        total = replace(tokens, usd=usd or 0)
+        if usd is None or self._spec in self._config.prices:
+            # Each token of a large request costs more, so the sum is priced as that many requests.
+            parts = self._requests + 1
+            total = sum((self._price(_share(tokens, part, parts), model) for part in range(parts)), NO_USAGE)
+        rest = Usage(*(a - b for a, b in zip(_figures(total), _figures(self._reported), strict=True)))
+        rest = replace(rest, estimated=tokens.estimated)
+        if replace(rest, usd=round(rest.usd, 9)) != NO_USAGE:
+            self._report(rest, model)
+
+    def _report(self, usage: Usage, model: str | None) -> None:
+        self._reported += usage
+        self._link.spent(usage, model)
+
+    def _price(self, tokens: Usage, model: str | None) -> Usage:
+        usage = priced(self._spec, tokens, self._config)
+        if model and usage.unpriced:
+            specs = [model.replace("/", ":", 1)] if "/" in model else [f"{each}:{model}" for each in _MAKERS]
+            candidates = (priced(spec, tokens, self._config) for spec in specs)
+            return next((each for each in candidates if not each.unpriced), usage)
+        return usage
+
+
+def _figures(usage: Usage) -> tuple[Any, ...]:
+    return (usage.input, usage.output, usage.cache_read, usage.cache_write, usage.usd, usage.unpriced)
+
+
+def _share(tokens: Usage, part: int, parts: int) -> Usage:
+    """The shares of all parts add up to `tokens` exactly."""
+    return Usage(*((count + part) // parts for count in _figures(tokens)[:4]))

@@ -1,0 +1,41 @@
+"""What a task lets a program's own tools do."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+from mcp_workflows.domain.access import Access, Denial
+from mcp_workflows.domain.backend import Task, ToolKind
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.workspace.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach, readable, writable
+
+
+def allowed_kinds(task: Task) -> frozenset[ToolKind]:
+    kinds = set(get_args(ToolKind) if task.tools is None else task.tools)
+    if task.scope.access is Access.READ:
+        kinds.discard("edit")
+    if not task.scope.web:
+        kinds.discard("web")
+    return frozenset(kinds)
+
+
+def objection(task: Task, kind: ToolKind | None, paths: Sequence[str], action: str) -> Denial | None:
+    """Why a tool of the program's own may not run, or None if it may. A `kind` of None is unknown."""
+    action, scope = one_line(action, 120), task.scope
+    if task.tools is not None and kind not in task.tools:
+        return Denial(action, "an agentType that has this tool")
+    if kind == "web":
+        return None if scope.web else Denial(action, "web: true")
+    if kind == "edit" and scope.access is Access.READ:
+        return Denial(action, NEEDS_WRITE)
+    # There is no telling what these would touch.
+    if kind in (None, "shell") or (kind == "edit" and not paths):
+        return None if scope.access is Access.FULL else Denial(action, NEEDS_FULL)
+    try:
+        for path in paths:
+            (writable if kind == "edit" else readable)(scope, path)
+    except OutOfReach as error:
+        return error.denial
+    except Refusal:
+        return Denial(action, "a path that leads to a file")
+    return None
