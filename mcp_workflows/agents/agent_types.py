@@ -15,6 +15,7 @@ from mcp_workflows.domain.backend import AgentType, Effort, ToolKind
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import KIB
 from mcp_workflows.domain.text import one_line
+from mcp_workflows.workspace.paths import real
 
 _BUILT_IN = {
     "general-purpose": AgentType("general-purpose"),
@@ -75,16 +76,16 @@ def find_agent_type(name: str, project: Path) -> AgentType | None:
 def _markdown_files(top: Path, boundary: Path | None) -> Iterator[Path]:
     entered = set()
     for name, folders, files in os.walk(top, followlinks=True):
-        real = Path(name).resolve()
-        if real in entered or (boundary and not real.is_relative_to(boundary)):
+        folder = real(name)
+        if folder in entered or (boundary and not folder.is_relative_to(boundary)):
             folders.clear()
-        entered.add(real)
+        entered.add(folder)
         folders.sort()
         yield from (Path(name, file) for file in sorted(files) if file.lower().endswith(".md"))
 
 
 def _text(path: Path, boundary: Path | None) -> str:
-    target = Path(os.path.realpath(path))
+    target = real(path)
     # Otherwise a cloned repository could have any of the user's files sent to a model.
     if boundary and not target.is_relative_to(boundary):
         raise Refusal("it is a link that leaves the project. Copy it in, or link it from ~/.agents/agents.")

@@ -7,7 +7,7 @@ from mcp_workflows.agents.tools.files import open_regular
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import KIB
-from mcp_workflows.workspace.paths import readable
+from mcp_workflows.workspace.paths import readable, within
 
 _NAMES = ("AGENTS.md", "CLAUDE.md")
 _MAX_BYTES = 32 * KIB
@@ -15,11 +15,7 @@ _MAX_BYTES = 32 * KIB
 
 def project_instructions(directory: Path, scope: Scope) -> str:
     """The AGENTS.md, else CLAUDE.md, of each folder from the root down to `directory`. It reads files."""
-    folders = [
-        folder
-        for folder in reversed((directory, *directory.parents))
-        if any(map(folder.is_relative_to, scope.roots))
-    ]
+    folders = [folder for folder in reversed((directory, *directory.parents)) if within(folder, scope.roots)]
     files = [file for folder in folders if (file := _first_file(folder, scope))]
     sections = {}
     room = _MAX_BYTES
@@ -35,7 +31,7 @@ def _first_file(folder: Path, scope: Scope) -> tuple[Path, bytes] | None:
     for name in _NAMES:
         try:
             target = readable(scope, str(folder / name))
-            if not any(map(target.is_relative_to, scope.roots)):
+            if not within(target, scope.roots):
                 continue
             with open_regular(target) as file:
                 data = file.read(_MAX_BYTES + 1)

@@ -50,10 +50,13 @@ def strings(parts: Parts, name: str, seed: str) -> Iterator[str]:
     for kind in every(parts, "format"):
         if template := _FORMATS.get(kind.removeprefix("idn-")):
             yield _formatted(template, tag)
-    label = next((text for text in (f"mock {name} {tag}", f"mock {tag}") if len(text) <= longest), tag)
+    random = Random(tag)
+    labels = (f"mock {name} {tag}", f"mock {tag}")
+    label = next(
+        (text for text in labels if len(text) <= longest), "".join(random.choices(_ALPHABET[:62], k=12))
+    )
     label = label[:longest].ljust(shortest, ".")
     yield label
-    random = Random(tag)
     for pattern in every(parts, "pattern"):
         tree = _parser.parse(pattern)
         for attempt in range(_PATTERN_TRIES):

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, count, islice
+from random import Random
 from typing import Any
 
 from jsonschema import Draft7Validator, Draft202012Validator
@@ -44,12 +45,19 @@ class _Place:
     name: str = "text"
     # Which of several possible values to prefer, so that the items of a list differ.
     variant: int = 0
+    # The preferred value was taken, so booleans and enums are picked by this number instead.
+    retry: int = 0
     copies: int = 1
     references: tuple[str, ...] = ()
 
     @property
     def recursive(self) -> bool:
         return len(set(self.references)) < len(self.references)
+
+    def ordered(self, values: list[Any], preferred: int) -> list[Any]:
+        start = Random(f"{self.path!a} {self.retry}").getrandbits(32) if self.retry else preferred
+        start %= max(len(values), 1)
+        return values[start:] + values[:start]
 
 
 def placeholder(schema: dict[str, Any], seed: str, list_length: int) -> Any:
@@ -130,9 +138,7 @@ class _Maker:
 
     def _candidates(self, parts: Parts, place: _Place) -> Iterator[Any]:
         if listed := [[value] for value in every(parts, "const")] + every(parts, "enum"):
-            values = sorted(listed[0], key=lambda value: value is None)
-            turn = place.variant % max(len(values), 1)
-            yield from values[turn:] + values[:turn]
+            yield from place.ordered(sorted(listed[0], key=lambda value: value is None), place.variant)
             return
         for kind in _types(parts):
             match kind:
@@ -147,7 +153,7 @@ class _Maker:
                 case "number" | "integer":
                     yield from numbers(parts, place.variant, whole=kind == "integer")
                 case "boolean":
-                    yield from (True, False)
+                    yield from place.ordered([True, False], 0)
                 case "null":
                     yield None
 
@@ -233,7 +239,9 @@ class _Maker:
 
     def _new_item(self, schemas: list[Any], place: _Place, taken: list[Any]) -> Any:
         tries = _DISTINCT_TRIES + len(taken)
-        variants = (self.make(schemas, replace(place, variant=place.variant + n)) for n in range(tries))
+        variants = (
+            self.make(schemas, replace(place, variant=place.variant + n, retry=n)) for n in range(tries)
+        )
         values = chain(variants, islice(self._values(schemas, place), tries))
         return next((value for value in values if value is not _NOTHING and value not in taken), _NOTHING)
 

@@ -34,7 +34,7 @@ def _edit(context: Context, path: str, old_text: str, new_text: str, replace_all
     pattern = re.compile(r"\r?\n".join(map(re.escape, old_text.split("\n"))))
     with _ONE_CHANGE_AT_A_TIME:
         if not target.exists():
-            raise missing(target, path, context.scope.private)
+            raise missing(target, path, context.scope)
         text, status = _load(target, _FILE_BYTES + 1)
         if status.st_size > _FILE_BYTES or "\0" in text[:SNIFF_BYTES]:
             raise Refusal(f"{path} is binary or over {_FILE_BYTES // MIB} MiB, so edit cannot change it.")

@@ -15,6 +15,7 @@ from mcp_workflows.agents.tools.tool import PAGE_CHARS, Context, Parameter, Tool
 from mcp_workflows.domain.access import Denial
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import MIB
+from mcp_workflows.workspace.paths import NEEDS_FULL
 
 if TYPE_CHECKING:
     import ssl
@@ -34,11 +35,11 @@ _PROTOCOL_ASSIGNMENTS = ip_network("192.0.0.0/24")
 
 
 def is_public(address: IPv4Address | IPv6Address) -> bool:
+    if isinstance(address, IPv6Address):
+        translated = IPv4Address(address.packed[-4:]) if address in _NAT64 else None
+        address = address.ipv4_mapped or address.sixtofour or translated or address
     if isinstance(address, IPv4Address):
         return address.is_global and not address.is_multicast and address not in _PROTOCOL_ASSIGNMENTS
-    translated = IPv4Address(address.packed[-4:]) if address in _NAT64 else None
-    if inner := address.ipv4_mapped or address.sixtofour or translated:
-        return is_public(inner)
     return address.is_global and address in _GLOBAL_UNICAST
 
 
@@ -101,7 +102,7 @@ async def _public_addresses(context: Context, url: "URL") -> list[str]:
         raise Refusal(f"The host {url.host} was not found. Check the URL.") from None
     if not all(is_public(ip_address(address)) for address in addresses):
         context.denied(
-            Denial(f"fetch {url.host}, which is not public", "access full, to reach it by a command")
+            Denial(f"fetch {url.host}, which is not public", f"{NEEDS_FULL}, to reach it by a command")
         )
         raise Refusal(f"{url.host} is not a public address. Only public pages can be fetched.")
     return addresses

@@ -11,7 +11,9 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
+from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.workspace.paths import is_private, readable
 
 # As git does, take a NUL among the first bytes for the sign of a binary file.
 SNIFF_BYTES = 8000
@@ -71,12 +73,13 @@ def replace_file(path: Path, data: bytes, old: os.stat_result | None) -> None:
         draft.unlink(missing_ok=True)
 
 
-def missing(path: Path, shown: str, private: tuple[Path, ...]) -> Refusal:
+def missing(path: Path, shown: str, scope: Scope) -> Refusal:
     """The error for a path that does not exist, with the name that was probably meant."""
     try:
-        names = sorted(sibling.name for sibling in path.parent.iterdir() if sibling not in private)
-    except OSError:
+        names = sorted(sibling.name for sibling in readable(scope, str(path.parent)).iterdir())
+    except (Refusal, OSError):
         names = []
-    close = difflib.get_close_matches(path.name, names, n=1, cutoff=0.75)
+    close = difflib.get_close_matches(path.name, names, cutoff=0.75)
+    close = [name for name in close if not is_private(path.parent / name, scope)]
     hint = f"Did you mean {close[0]} in that folder?" if close else "Find it with list."
     return Refusal(f"{shown} does not exist. {hint}")

@@ -10,12 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcp_workflows.agents.tools.shell import outcome
-from mcp_workflows.agents.tools.tool import Context, Parameter, Tool
+from mcp_workflows.agents.tools.tool import OTHER_TYPE, Context, Parameter, Tool
 from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.commands import commands_confined, run_command
-from mcp_workflows.workspace.paths import readable
+from mcp_workflows.workspace.paths import NEEDS_FULL, readable
 
 _NO_PROGRAMS = ("--no-ext-diff", "--no-textconv")
 # Each command, with the options that it always gets.
@@ -83,9 +83,7 @@ def _is_allowed(command: str, option: str) -> bool:
 
 def _refused(context: Context, words: str, advice: str) -> Refusal:
     action = f"git {one_line(words, 80)}"
-    context.denied(
-        Denial(action, "a shell: an agent type that has one, and access full where none is confined")
-    )
+    context.denied(Denial(action, OTHER_TYPE if commands_confined() else NEEDS_FULL))
     return Refusal(f"{action} is not allowed. {advice}")
 
 

@@ -19,7 +19,7 @@ def _read(context: Context, path: str, offset: int = 1, limit: int = 0, column: 
         raise Refusal("offset, limit and column cannot be negative.")
     target = readable(context.scope, path)
     if not target.exists():
-        raise missing(target, path, context.scope.private)
+        raise missing(target, path, context.scope)
     with open_regular(target) as file:
         status = os.fstat(file.fileno())
         if b"\0" in file.read(SNIFF_BYTES):

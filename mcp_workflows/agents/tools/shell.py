@@ -7,8 +7,8 @@ from mcp_workflows.domain.text import head_and_tail, printable
 from mcp_workflows.workspace.commands import CommandResult, run_command
 
 _LIMITS = {
-    Access.READ: " It has no network and can write only to $TMPDIR.",
-    Access.WRITE: " It has no network and can write only to the workspace and $TMPDIR.",
+    Access.READ: " It has no network and can write only to $TMPDIR, which lasts one call.",
+    Access.WRITE: " It has no network and can write only to the workspace and $TMPDIR, which lasts one call.",
     Access.FULL: "",
 }
 

@@ -17,6 +17,8 @@ from mcp_workflows.domain.text import one_line
 
 # About 8,000 tokens: most source files fit in one answer.
 PAGE_CHARS = 32_000
+# The setting to name when it is the agent type that leaves a tool out.
+OTHER_TYPE = "an agentType with more tools"
 
 _JSON_TYPES = {str: "string", int: "integer", bool: "boolean", list: "array"}
 # Not the default executor: slow searches must not hold up the rest of the server's blocking work.

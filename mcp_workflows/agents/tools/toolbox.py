@@ -5,6 +5,7 @@ can tell whether the agent would still see what it saw.
 """
 
 import asyncio
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import blake2s
@@ -16,13 +17,13 @@ from mcp_workflows.agents.tools.git import GIT
 from mcp_workflows.agents.tools.read import READ
 from mcp_workflows.agents.tools.search import LIST, SEARCH
 from mcp_workflows.agents.tools.shell import shell_tool
-from mcp_workflows.agents.tools.tool import Context, Tool
+from mcp_workflows.agents.tools.tool import OTHER_TYPE, Context, Tool
 from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.backend import Link, Observation, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.workspace.commands import commands_confined
-from mcp_workflows.workspace.paths import OutOfReach
+from mcp_workflows.workspace.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach
 
 _KINDS: dict[str, ToolKind] = {
     "read": "read",
@@ -34,7 +35,9 @@ _KINDS: dict[str, ToolKind] = {
     "git": "read",
     "fetch": "web",
 }
-_SETTINGS = {"edit": "access: write", "shell": "access: full", "web": "web: true"}
+_SETTINGS = {"edit": NEEDS_WRITE, "shell": NEEDS_FULL, "web": "web: true"}
+# Each command gets a new scratch folder, whose name would spoil every digest that it appears in.
+_SCRATCH = re.compile(r"(?<=/mcp-workflows-)\w{8}\b")
 
 
 @dataclass(frozen=True)
@@ -72,13 +75,13 @@ class Toolbox:
             answer = await _answer(self._tools[name], self._context, arguments)
         # A change is never made again, so its text need not fill the journal twice.
         recorded = {} if _KINDS[name] == "edit" else arguments
-        self._link.observed(Observation(name, recorded, _digest(answer)))
+        self._link.observed(Observation(name, recorded, _digest(name, answer)))
         return answer
 
     def _not_offered(self, name: str) -> str:
         # Not observed: the answer says nothing of the workspace.
         if setting := _SETTINGS.get(_KINDS.get(name, "")):
-            setting = setting if self._type_allows(name) else "an agentType that has this tool"
+            setting = setting if self._type_allows(name) else OTHER_TYPE
             self._link.denied(Denial(f"use the {name} tool", setting))
         return (
             f"Error: You have no tool {one_line(name, 60)!r}. Your tools: {', '.join(self._tools) or 'none'}."
@@ -94,7 +97,7 @@ async def still_holds(scope: Scope, observations: Sequence[Observation]) -> bool
         if seen.tool not in tools:
             return False
         try:
-            if _digest(await _answer(tools[seen.tool], context, seen.arguments)) != seen.digest:
+            if _digest(seen.tool, await _answer(tools[seen.tool], context, seen.arguments)) != seen.digest:
                 return False
         except CallFailure:
             return False
@@ -136,5 +139,6 @@ async def _answer(tool: Tool, context: Context, arguments: dict[str, Any]) -> st
     return well_formed(f"Error: {problem}")
 
 
-def _digest(answer: str) -> str:
-    return blake2s(answer.encode(), digest_size=16).hexdigest()
+def _digest(tool: str, answer: str) -> str:
+    stable = _SCRATCH.sub("", answer) if tool == "shell" else answer
+    return blake2s(stable.encode(), digest_size=16).hexdigest()

@@ -14,7 +14,7 @@ from mcp_workflows.agents.tools.globs import Glob, IgnoreFile
 from mcp_workflows.agents.tools.tool import Context
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import MIB
-from mcp_workflows.workspace.paths import readable
+from mcp_workflows.workspace.paths import private_paths, readable
 
 # Each ignore file with the folder that it governs, as a prefix of paths. The nearest comes first.
 _Rules = tuple[tuple[str, IgnoreFile], ...]
@@ -35,14 +35,14 @@ def walk(
     """With a `depth`, the folders at that depth come too, shown with a final slash."""
     top = readable(context.scope, path)
     if not top.exists():
-        raise missing(top, path, context.scope.private)
+        raise missing(top, path, context.scope)
     if not top.is_dir():
         yield Found(context.shown(top), top)
         return
     wanted = Glob(glob) if glob else None
     top_prefix = _prefix(top)
     shown_prefix = "" if top == context.scope.directory else f"{context.shown(top).rstrip('/')}/"
-    private = set(context.scope.private)
+    private = {path.as_posix().casefold() for path in private_paths(context.scope)}
     stack = [(top, () if ignored else _inherited_rules(context, top), 1)]
     while stack:
         context.stop_if_abandoned()
@@ -61,7 +61,7 @@ def walk(
             target = folder / entry.name
             if (
                 entry.name == ".git"
-                or target in private
+                or (prefix + entry.name).casefold() in private
                 or _is_ignored(rules, prefix + entry.name, is_folder)
             ):
                 continue

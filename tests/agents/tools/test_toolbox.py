@@ -1,0 +1,126 @@
+import json
+import os
+from dataclasses import asdict
+
+import pytest
+
+from mcp_workflows.agents.tools.toolbox import still_holds
+from mcp_workflows.domain.backend import Observation
+from mcp_workflows.domain.schemas import check_schema
+from mcp_workflows.workspace.commands import commands_confined
+from tests.support.repository import make_repository, write_files
+
+pytestmark = pytest.mark.anyio
+confined = pytest.mark.skipif(not commands_confined(), reason="this system cannot confine commands")
+
+
+@confined
+@pytest.mark.parametrize(
+    ("given", "tools"),
+    [
+        ({}, "read list search shell"),
+        ({"access": "write", "web": True}, "read list search edit write shell fetch"),
+        ({"access": "full", "kinds": {"read", "search"}}, "read list search git"),
+        ({"kinds": {"edit", "web"}}, ""),
+        ({"kinds": frozenset()}, ""),
+    ],
+)
+def test_access_sets_the_tools_and_a_type_only_narrows_them(new_agent, given, tools):
+    assert new_agent(**given).tools == tools.split()
+
+
+def test_specs_are_valid_small_and_the_same_in_any_folder(new_agent, project):
+    here, there = (new_agent("write", web=True, directory=folder) for folder in (project, project / "sub"))
+    for spec in here.toolbox.specs:
+        check_schema(spec.parameters)
+    sent = [json.dumps(list(map(asdict, agent.toolbox.specs))) for agent in (here, there)]
+    assert sent[0] == sent[1] and len(sent[0]) < 3500
+
+
+def test_only_calls_that_cannot_write_may_run_side_by_side(new_agent):
+    def read_only(agent):
+        return list(filter(agent.toolbox.is_read_only, agent.tools))
+
+    assert read_only(new_agent("full", web=True)) == ["read", "list", "search", "fetch"]
+    assert read_only(new_agent()) == new_agent().tools
+
+
+async def test_a_tool_that_was_not_granted_is_reported_with_its_setting(reader, project):
+    assert (await reader("write", path="f", content="x")).startswith("Error: You have no tool 'write'")
+    await reader("fetch", url="")
+    assert "Your tools: read, list, search" in await reader("Grep")
+    assert ["write" in reader.denials[0].setting, "web" in reader.denials[1].setting] == [True, True]
+    assert len(reader.denials) == 2 and not (project / "f").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        ({}, "path is missing. Call read(path, offset?, limit?, column?)."),
+        ({"file_path": "f"}, "no argument 'file_path'"),
+        ({"path": "f", "offset": "soon"}, "Bad argument offset"),
+        ({"path": "f", "limit": -1}, "negative"),
+        ({"path": "a\0b"}, "Error: "),
+        ({"path": "\ud800"}, "Error: "),
+        ({"path": "x" * 5000}, "Error: "),
+        ("f", "must be a JSON object"),
+    ],
+)
+async def test_bad_arguments_come_back_as_text(reader, arguments, problem):
+    answer = await reader.toolbox.call("read", arguments)
+    assert answer.encode().startswith(b"Error: ") and problem in answer
+
+
+async def test_arguments_are_taken_as_models_write_them(reader, project):
+    (project / "f").write_text("a\nb\n")
+    assert await reader("read", path=str(project / "f"), offset="2", limit=None, column=0.0) == "2\tb"
+    assert reader.times_busy == 1
+
+
+async def test_a_call_past_its_deadline_is_stopped(new_agent, project):
+    (project / "f").write_text("x" * 9000)
+    os.truncate(project / "f", 2**38)
+    assert "took too long" in await new_agent(command_timeout=0.05)("read", path="f", offset=2)
+
+
+async def test_after_editing_3_of_100_files_only_their_audits_fail(new_agent, project):
+    write_files(project, {f"{n}.py": f"value = {n}\n" for n in range(100)})
+    agents = [new_agent() for _ in range(100)]
+    for n, agent in enumerate(agents):
+        await agent("list")
+        await agent("read", path=f"{n}.py")
+        await agent("search", pattern="value", path=f"{n}.py")
+    write_files(project, {f"{n}.py": f"value = {-n if n in (7, 50, 99) else n}\n" for n in range(100)})
+    stale = []
+    for n, agent in enumerate(agents):
+        stored = json.loads(json.dumps(list(map(asdict, agent.observations))))
+        if not await still_holds(agent.scope, [Observation(**each) for each in stored]):
+            stale.append(n)
+    assert stale == [7, 50, 99]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"), [("list", {}), ("search", {"pattern": "hit"}), ("read", {"path": "new"})]
+)
+async def test_having_seen_nothing_stops_holding_when_something_appears(reader, project, tool, arguments):
+    await reader(tool, **arguments)
+    assert await still_holds(reader.scope, reader.observations)
+    (project / "new").write_text("hit")
+    assert not await still_holds(reader.scope, reader.observations)
+
+
+@confined
+async def test_a_command_holds_until_its_output_changes(reader, project):
+    make_repository(project, {"f": "a\n"})
+    await reader("shell", command='git diff > "$TMPDIR/diff"; wc -l "$TMPDIR/diff"')
+    assert await still_holds(reader.scope, reader.observations)
+    (project / "f").write_text("b\n")
+    assert not await still_holds(reader.scope, reader.observations)
+
+
+async def test_checking_never_repeats_a_change(writer, reader, project):
+    await writer("write", path="f", content="x")
+    (project / "f").unlink()
+    assert not await still_holds(writer.scope, writer.observations)
+    assert not await still_holds(reader.scope, writer.observations)
+    assert not (project / "f").exists()
