@@ -13,16 +13,17 @@ _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
 _MAKE_CHAR, _MAKE_BLOCK, _TRUNCATE, _IOCTL_DEVICE = 1 << 6, 1 << 11, 1 << 14, 1 << 15
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEVICE
 # How many kinds of file access each version of the kernel's interface knows.
-_RIGHTS_KNOWN = {1: 13, 2: 14, 3: 15, 4: 15}
+_RIGHTS_KNOWN = {1: 13, 2: 14, 3: 15, 4: 15, 5: 16, 6: 16, 7: 16, 8: 16}
 _TCP = 0b11  # bind and connect
 _OUTSIDE_PROCESSES = 0b11  # their abstract unix sockets, and signals to them
 
 LIST = _READ_DIR
 READ = _EXECUTE | _READ_FILE | _READ_DIR
+# Without the 17th right, which is to connect to the unix socket of an outside process.
 WRITE = 0xFFFF & ~(_MAKE_CHAR | _MAKE_BLOCK)
 
-# The first versions that cover truncate(2), TCP and signals.
-TRUNCATE_VERSION, _TCP_VERSION, SIGNALS_VERSION = 3, 4, 6
+# The first versions that cover TCP, signals and unix sockets with a path.
+_TCP_VERSION, SIGNALS_VERSION, UNIX_SOCKETS_VERSION = 4, 6, 9
 
 
 def version() -> int:
@@ -36,7 +37,7 @@ def version() -> int:
 def restrict(rules: list[tuple[str, int]]) -> None:
     """Allow only `rules`: paths, each with its rights on all beneath it. Absent paths are skipped."""
     abi = version()
-    handled = (1 << _RIGHTS_KNOWN.get(abi, 16)) - 1
+    handled = (1 << _RIGHTS_KNOWN.get(abi, 17)) - 1
     attributes = struct.pack(
         "QQQ",
         handled,

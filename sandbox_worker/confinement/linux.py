@@ -34,7 +34,7 @@ def _die_with_parent() -> None:
 
 
 def _limit_resources(memory_bytes: int) -> None:
-    with open("/proc/self/statm", "rb") as sizes:  # noqa: PTH123 - pathlib is slow to import
+    with open("/proc/self/statm", "rb") as sizes:
         held = int(sizes.read().split()[0]) * resource.getpagesize()
     _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
     total = held + memory_bytes

@@ -8,8 +8,8 @@ import sys
 
 from sandbox_worker.confinement import libc
 
-# By machine: its AUDIT_ARCH value, and its place in the pairs of numbers below.
-_MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
+_MACHINE = os.uname().machine
+_AUDIT_ARCHES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 
 # All that computing, and talking over open pipes, needs.
 _WORKER_CALLS = {
@@ -41,33 +41,93 @@ _WORKER_CALLS = {
     "exit_group": (231, 94),
 }
 
-_LOAD, _JUMP_IF_EQUAL, _JUMP_IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
-_NUMBER_OFFSET, _ARCH_OFFSET = 0, 4
-_ALLOW, _FAIL = 0x7FFF0000, 0x00050000
-_X32_CALLS = 0x40000000
-_FILTER_MODE = 2
+# Ways to reach other processes that pass by both sockets and files.
+_SHARED_STATE_CALLS = {
+    "add_key": (248, 217),
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+    "shmat": (30, 196),
+    "shmctl": (31, 195),
+    "msgsnd": (69, 189),
+    "msgrcv": (70, 188),
+    "msgctl": (71, 187),
+    "semop": (65, 193),
+    "semtimedop": (220, 192),
+    "semctl": (66, 191),
+}
+_SOCKET, _SOCKETPAIR, _PRLIMIT = (41, 198), (53, 199), (302, 261)
+_IO_URING_SETUP, _SECCOMP = (425, 425), (317, 277)
+_AF_UNIX, _SOCK_STREAM, _SOCK_SEQPACKET, _SOCKET_TYPE_MASK = 1, 1, 5, 0xF
 
+_LOAD, _AND, _JUMP_IF_EQUAL, _JUMP_IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+_NUMBER_OFFSET, _ARCH_OFFSET, _ARGUMENTS_OFFSET = 0, 4, 16
+_ALLOW, _ASK, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
+_X32_CALLS = 0x40000000
+_SET_FILTER, _NEW_LISTENER = 1, 8
+
+# A system call's numbers on x86_64 and on aarch64, where the oldest calls are ABSENT.
+Call = tuple[int, int]
+ABSENT = -1
 _Instruction = tuple[int, int, int, int]
 
 
 def supported() -> bool:
-    return os.uname().machine in _MACHINES and sys.maxsize > 2**32
+    return _MACHINE in _AUDIT_ARCHES and sys.maxsize > 2**32
+
+
+def number(call: Call) -> int:
+    return call[0] if _MACHINE == "x86_64" else call[1]
 
 
 def allow_only_computing() -> None:
-    _install([step for call in _WORKER_CALLS.values() for step in _on(call, _ALLOW)], _FAIL | errno.EPERM)
+    _install(_on(list(_WORKER_CALLS.values()), _ALLOW), _FAIL | errno.EPERM)
 
 
-def _on(call: tuple[int, int], verdict: int) -> list[_Instruction]:
-    number = call[_MACHINES[os.uname().machine][1]]
-    return [(_JUMP_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, verdict)]
+def refuse_network(*, allow_unix_sockets: bool) -> None:
+    # An error of its own, so that whoever reads a command's output can tell the cause.
+    unreachable = _FAIL | errno.ENETUNREACH
+    if allow_unix_sockets:
+        checks = _unless(_SOCKET, 0, [_AF_UNIX], unreachable)
+    else:
+        # One end of a datagram pair can still send to any address.
+        checks = _on([_SOCKET], unreachable)
+        checks += _unless(_SOCKETPAIR, 1, [_SOCK_STREAM, _SOCK_SEQPACKET], unreachable, _SOCKET_TYPE_MASK)
+    # A ring makes sockets without a system call. Programs fall back when it seems not to exist.
+    checks += _on([_IO_URING_SETUP], _FAIL | errno.ENOSYS)
+    checks += _on(list(_SHARED_STATE_CALLS.values()), _FAIL | errno.EPERM)
+    checks += _unless(_PRLIMIT, 0, [0], _FAIL | errno.EPERM)
+    _install(checks, _ALLOW)
 
 
-def _install(checks: list[_Instruction], otherwise: int) -> None:
+def ask_before(calls: list[Call]) -> int:
+    """Hold each of `calls` until it is answered on the descriptor that this gives."""
+    return _install(_on(calls, _ASK), _ALLOW, _NEW_LISTENER)
+
+
+def _on(calls: list[Call], verdict: int) -> list[_Instruction]:
+    present = [number(call) for call in calls if number(call) != ABSENT]
+    return [step for found in present for step in [(_JUMP_IF_EQUAL, 0, 1, found), (_RETURN, 0, 0, verdict)]]
+
+
+def _unless(
+    call: Call, argument: int, values: list[int], verdict: int, mask: int = 0xFFFFFFFF
+) -> list[_Instruction]:
+    """Give `verdict` on a call unless one of its arguments is among `values`."""
+    body = [
+        (_LOAD, 0, 0, _ARGUMENTS_OFFSET + 8 * argument),
+        (_AND, 0, 0, mask),
+        *((_JUMP_IF_EQUAL, len(values) - index, 0, value) for index, value in enumerate(values)),
+        (_RETURN, 0, 0, verdict),
+        (_RETURN, 0, 0, _ALLOW),
+    ]
+    return [(_JUMP_IF_EQUAL, 0, len(body), number(call)), *body]
+
+
+def _install(checks: list[_Instruction], otherwise: int, flags: int = 0) -> int:
     program = [
         # Another calling convention numbers the calls differently, and would slip past the checks.
         (_LOAD, 0, 0, _ARCH_OFFSET),
-        (_JUMP_IF_EQUAL, 0, 2, _MACHINES[os.uname().machine][0]),
+        (_JUMP_IF_EQUAL, 0, 2, _AUDIT_ARCHES[_MACHINE]),
         (_LOAD, 0, 0, _NUMBER_OFFSET),
         (_JUMP_IF_AT_LEAST, 0, 1, _X32_CALLS),
         (_RETURN, 0, 0, _FAIL | errno.ENOSYS),
@@ -75,5 +135,6 @@ def _install(checks: list[_Instruction], otherwise: int) -> None:
         (_RETURN, 0, 0, otherwise),
     ]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+    header = struct.pack("HP", len(program), ctypes.addressof(code))
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
-    libc.prctl(libc.PR_SET_SECCOMP, _FILTER_MODE, struct.pack("HP", len(program), ctypes.addressof(code)))
+    return libc.call("syscall", number(_SECCOMP), _SET_FILTER, flags, header)

@@ -28,15 +28,24 @@ for _name in ("CreateJobObjectW", "GetStdHandle", "OpenProcess"):
 
 
 def confine(memory_bytes: int) -> list[str]:
+    flags = _ACTIVE_PROCESS_LIMIT | _PROCESS_MEMORY_LIMIT | _DIE_ON_EXCEPTION
+    try:
+        job = join_job(flags, 1, _HELD_BYTES + memory_bytes)
+    except OSError:
+        return []
+    return ["job-object", "parent-death"] if _hand_to_host(job) else ["job-object"]
+
+
+def join_job(flags: int = 0, processes: int = 0, memory_bytes: int = 0) -> wintypes.HANDLE:
+    """Put this process and its future children in a job that ends them all when its handle closes."""
     job = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
-    flags = _ACTIVE_PROCESS_LIMIT | _PROCESS_MEMORY_LIMIT | _DIE_ON_EXCEPTION | _KILL_ON_CLOSE
-    limits = struct.pack(_LIMITS_LAYOUT, flags, 1, _HELD_BYTES + memory_bytes)
+    limits = struct.pack(_LIMITS_LAYOUT, flags | _KILL_ON_CLOSE, processes, memory_bytes)
     if not (
         _kernel.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, len(limits))
         and _kernel.AssignProcessToJobObject(job, _THIS_PROCESS)
     ):
-        return []
-    return ["job-object", "parent-death"] if _hand_to_host(job) else ["job-object"]
+        raise ctypes.WinError(ctypes.get_last_error())
+    return job
 
 
 def _hand_to_host(job: wintypes.HANDLE) -> bool:

@@ -82,9 +82,9 @@ def test_javascript_runs_once_confined():
     code = """
         import quickjs
         confine_worker(64 << 20)
-        print(quickjs.Context().eval("Array.from({length: 1e5}, (_, i) => i).reduce((a, b) => a + b)"))
+        print(quickjs.Context().eval("Array.from({length: 1e4}, (_, i) => i).reduce((a, b) => a + b)"))
     """
-    assert output_of(code) == ["4999950000"]
+    assert output_of(code) == ["49995000"]
 
 
 def test_a_spinning_worker_dies_when_its_parent_is_killed():

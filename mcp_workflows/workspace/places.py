@@ -1,0 +1,80 @@
+"""The folders that a run may use."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcp_workflows.config.home import Home
+from mcp_workflows.config.settings import Config
+from mcp_workflows.domain.access import Access, Scope
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.text import one_line
+
+
+def holds_home(folder: Path) -> bool:
+    """Such a folder is no workspace: it holds the user's keys and every other project."""
+    return Path.home().resolve().is_relative_to(folder)
+
+
+def located(base: Path, path: str, what: str) -> Path:
+    try:
+        return (base / Path(path).expanduser()).resolve()
+    except (OSError, ValueError, RuntimeError) as error:
+        raise Refusal(f"{what} {one_line(path, 200)!r} is not a usable path: {error}.") from None
+
+
+@dataclass(frozen=True)
+class Places:
+    project: Path
+    home: Home
+    config: Config
+
+    @property
+    def roots(self) -> tuple[Path, ...]:
+        return tuple(root for root in (self.project, *self.config.workspaces) if not holds_home(root))
+
+    def directory(self, base: Path, path: str, what: str) -> Path:
+        """Where `path` leads from `base`, if work may be done there."""
+        folder = located(base, path, what)
+        if holds_home(folder):
+            raise Refusal(
+                f"{folder} is, or holds, your home folder, which is never a workspace. Start mcp-workflows "
+                f"in a project, or add the project to workspaces in {self.home.config_file} and pass it as cwd."
+            )
+        if any(folder.is_relative_to(private) for private in self.home.private):
+            raise Refusal(f"{what} {folder} belongs to mcp-workflows itself. Choose a folder of the project.")
+        if not any(folder.is_relative_to(root) for root in self.roots):
+            raise Refusal(self._outside(what, folder, "workspaces"))
+        if not folder.is_dir():
+            raise Refusal(f"{what} {folder} is not a folder. Give one that exists.")
+        return folder
+
+    def script_path(self, base: Path, path: str, saved_folders: tuple[Path, ...]) -> Path:
+        script = located(base, path, "The script path")
+        # A link in the project must not make a saved folder of some other place.
+        saved = [folder.resolve() for folder in saved_folders if not folder.is_relative_to(self.project)]
+        if holds_home(self.project):
+            saved += [folder.resolve() for folder in saved_folders]
+        if not any(script.is_relative_to(root) for root in (*self.roots, *saved, self.home.runs)):
+            raise Refusal(self._outside("The script", script, "workspaces or extra_dirs"))
+        if script == self.home.config_file.resolve():
+            raise Refusal(f"{script} is the config, not a script.")
+        return script
+
+    def scope(self, directory: Path, access: Access, *, web: bool) -> Scope:
+        """Work may change only the workspace that it is in. It can read the others."""
+        root = next(root for root in self.roots if directory.is_relative_to(root))
+        return Scope(
+            directory,
+            (root,),
+            access,
+            web,
+            read_paths=(*self.config.read_paths, *(other for other in self.roots if other != root)),
+            private=self.home.private,
+            command_timeout=self.config.command_timeout_seconds,
+        )
+
+    def _outside(self, what: str, path: Path, keys: str) -> str:
+        return (
+            f"{what} {path} is outside the workspace {self.project}. "
+            f"To allow it, add its folder to {keys} in {self.home.config_file}."
+        )
