@@ -1,6 +1,7 @@
 """What is wrong with a script, as far as can be told without running it. Syntax is the engine's job."""
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -105,7 +106,8 @@ def _in_javascript(tree: JavaScriptTree) -> Iterator[_Spotted]:
             used = field_of(name, "call_expression", "function") or field_of(
                 name, "new_expression", "constructor"
             )
-            if used and not tree.declares(text(name)):
+            tested = re.search(rf"\btypeof\s+{text(name)}\b", tree.source)
+            if used and not tested and not tree.declares(text(name)):
                 yield "error", message, tree.offset(name)
     for keyword in tree.tokens("import"):
         if keyword.type == "import":

@@ -19,7 +19,7 @@ _TYPESCRIPT = (
     r"|[\w)\]}]\s+(?:as|satisfies)\s+(?:const|any|string|number|unknown|[A-Z]\w*)\b|\b\w+<[\w\[\], |]+>\("
     r"|\((?:[\w$]+,\s*)*[\w$]+\??\s*:\s*[\w\[\]<>| ]+[,)=]|\)\s*:\s*[\w\[\]<>| ]+\s*(?:=>|\{)|[\w)\]]!\."
 )
-_NULL = "agent() gives {null} when the agent failed or was skipped, as do parallel() and pipeline() for that item."
+_NULL = "agent() gives {null} if the agent failed or was skipped, and so do parallel() and pipeline()."
 
 # What the message says, what the line holds, and the hint. The first that fits is given.
 _Rules = tuple[tuple[str, str, str], ...]

@@ -47,6 +47,7 @@ def test_a_fault_is_found_at_its_place(language, line, severity, said, marked):
         ("js", "log(new Date(args.now), Date.parse(args.now), Math.max(1), a.import, { import: 1 })"),
         ("js", "const ask = (a, b) => a; const fetch = ask; ask('x', { shema: 1 }); fetch()"),
         ("py", "import json, re\nfrom collections import Counter\nagent('import os', label='a', **more)"),
+        ("js", "if (typeof setTimeout === 'function') setTimeout(log, 1)"),
         ("py", "def ask(a, shema): pass\nask('x', shema=1)"),
     ],
 )
