@@ -17,9 +17,9 @@ KEY = "dummy-key-for-tests"
 # The key's variable, the base URL's variable, the base URL's path and a model.
 _SETTINGS = {
     "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "", "claude-haiku-4-5"),
-    "openai": ("OPENAI_API_KEY", "OPENAI_BASE_URL", "/v1", "gpt-5-mini"),
-    "openai-chat": ("OPENAI_API_KEY", "OPENAI_BASE_URL", "/v1", "gpt-5-mini"),
-    "google": ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL", "", "gemini-2.5-flash"),
+    "openai": ("OPENAI_API_KEY", "OPENAI_BASE_URL", "/v1", "gpt-6-luna"),
+    "openai-chat": ("OPENAI_API_KEY", "OPENAI_BASE_URL", "/v1", "gpt-5.2"),
+    "google": ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL", "", "gemini-3.8-flash"),
     "ollama": ("OLLAMA_API_KEY", "OLLAMA_BASE_URL", "/v1", "qwen3"),
     "openrouter": ("OPENROUTER_API_KEY", "OPENROUTER_BASE_URL", "/api/v1", "anthropic/claude-haiku-4.5"),
 }

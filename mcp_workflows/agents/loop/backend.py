@@ -1,0 +1,77 @@
+"""The backend for one model spec, shared by all of a run's calls. Making one costs nothing."""
+
+import asyncio
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from mcp_workflows.agents.providers import SAMPLING, check_key, locate
+from mcp_workflows.config.settings import Config
+from mcp_workflows.domain.access import Scope
+from mcp_workflows.domain.backend import Capabilities, Link, Observation, Reply, SamplingChannel, Task
+from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
+
+if TYPE_CHECKING:
+    from mcp_workflows.agents.loop.model import Model
+
+# Two threads that import the same packages can each see the other's half-made modules.
+_IMPORTING = threading.Lock()
+
+
+class LoopBackend:
+    def __init__(self, spec: str, config: Config, sampling: SamplingChannel | None = None) -> None:
+        self.capabilities = Capabilities(streams=spec != SAMPLING, verifies=True)
+        self._spec = spec
+        self._config = config
+        self._sampling = sampling
+        self._loading: asyncio.Future[Model] | None = None
+
+    async def run(self, task: Task, link: Link) -> Reply:
+        if self._loading is None:
+            self._loading = asyncio.get_running_loop().run_in_executor(None, self._load)
+        with link.busy():
+            model = await asyncio.shield(self._loading)
+        from mcp_workflows.agents.loop.agent import Agent
+
+        return await Agent(model, task, link).run()
+
+    async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
+        from mcp_workflows.agents.tools.toolbox import still_holds
+
+        return await still_holds(scope, observations)
+
+    async def close(self) -> None:
+        loading, self._loading = self._loading, None
+        # A model that is still loading has opened no connection.
+        if loading and not loading.cancel() and not loading.exception():
+            await loading.result().close()
+
+    def _load(self) -> "Model":
+        """Runs in a thread, because the imports take seconds."""
+        with _IMPORTING:
+            import mcp_workflows.agents.loop.agent  # noqa: F401
+
+            return self._load_sampling() if self._spec == SAMPLING else self._load_api()
+
+    def _load_sampling(self) -> "Model":
+        from mcp_workflows.agents.loop.sampling import SamplingModel
+        from mcp_workflows.agents.loop.text_tools import TextTools
+
+        if self._sampling is None:
+            raise CallFailure(
+                Cause.SAMPLING,
+                "The model sampling needs an MCP client that offers it. Set MCP_WORKFLOWS_MODEL to another.",
+            )
+        model = SamplingModel(self._sampling, self._config)
+        return model if self._sampling.supports_tools else TextTools(model)
+
+    def _load_api(self) -> "Model":
+        from mcp_workflows.agents.loop.api import ApiModel
+        from mcp_workflows.agents.loop.text_tools import TextTools
+
+        try:
+            endpoint = locate(self._spec, self._config)
+            check_key(endpoint)
+        except Refusal as refusal:
+            raise CallFailure(Cause.AUTH, str(refusal)) from None
+        return TextTools(ApiModel(endpoint, self._config), native_first=True)

@@ -1,0 +1,124 @@
+"""Replaces a long conversation by its prompts, the model's own notes on it, and its latest results.
+
+The notes are written from a plain transcript that is cut to fit, so compaction also works on a
+conversation that has already overflowed.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+
+from mcp_workflows.agents.loop.model import (
+    BYTES_PER_TOKEN,
+    Model,
+    Request,
+    estimate_tokens,
+    message_text,
+    preamble_text,
+    prompt_text,
+    request_tokens,
+)
+from mcp_workflows.agents.loop.responses import check_finish
+from mcp_workflows.domain.backend import Entry, Link
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.text import head_and_tail
+
+NOTE_TAKER = (
+    "You are an agent whose context is nearly full. From the transcript of your work, write the notes "
+    "that you will go on from: the tasks, what you found (exact paths, lines, names and figures), what you "
+    "changed, the answers you gave, and what is left to do. Write only the notes."
+)
+_NOTES_HEADING = "[Your conversation so far was compacted. Go on from your notes on it.]"
+
+# Shares of the context window.
+_FULL = 0.8
+_WORTH_FREEING = 0.2
+_TRANSCRIPT = 0.6
+_LATEST_RESULTS = 0.1
+# The window may be smaller than we were told, and the transcript is halved each time that shows.
+_TRIES = 4
+
+
+def is_due(request: Request, window: int) -> bool:
+    size = _size(request)
+    if len(request.messages) < 2 or size < window * _FULL:
+        return False
+    kept = estimate_tokens(preamble_text(request) + "".join(_kept_prompts(request.messages)))
+    return size - kept > window * _WORTH_FREEING
+
+
+async def compact(request: Request, model: Model, link: Link) -> ModelRequest:
+    """The one message from which the conversation goes on."""
+    size = _size(request)
+    room = min(model.context_window, size) * BYTES_PER_TOKEN
+    steps = list(_steps(request.messages))
+    for tries_left in reversed(range(_TRIES)):
+        transcript = ModelRequest([UserPromptPart(_fitted(steps, int(room * _TRANSCRIPT)))])
+        try:
+            response = await model.respond(Request(NOTE_TAKER, [transcript]), link)
+            break
+        except CallFailure as failure:
+            if failure.cause is not Cause.CONTEXT or not tries_left:
+                raise
+            room //= 2
+    # Notes that were cut short are still better than none.
+    check_finish(replace(response, finish_reason="stop") if response.finish_reason == "length" else response)
+    link.record(Entry("note", f"Compacted about {size:,} tokens into these notes:\n{response.text}"))
+
+    notes = f"{_NOTES_HEADING}\n{response.text}"
+    if any(isinstance(part, ToolReturnPart) for part in request.messages[-1].parts):
+        latest = _fitted(list(_steps(request.messages[-2:])), int(room * _LATEST_RESULTS))
+        notes += f"\n\nYour latest step:\n{latest}"
+    first, *current = _kept_prompts(request.messages)
+    return ModelRequest([UserPromptPart(text) for text in (first, notes, *current)])
+
+
+def _size(request: Request) -> int:
+    """The provider's count at the latest response, and an estimate of what came after it."""
+    for index, message in reversed(list(enumerate(request.messages))):
+        if isinstance(message, ModelResponse):
+            # A provider that ran tools of its own adds up the counts of several passes.
+            if not message.usage.input_tokens or message.native_tool_calls:
+                break
+            return message.usage.total_tokens + estimate_tokens(message_text(request.messages[index + 1 :]))
+    return request_tokens(request)
+
+
+def _kept_prompts(messages: Sequence[ModelMessage]) -> list[str]:
+    """The first prompt and the current one, word for word."""
+    parts = [part for message in messages for part in message.parts if isinstance(part, UserPromptPart)]
+    first, *later = map(prompt_text, parts)
+    return [first, *[text for text in later if not text.startswith(_NOTES_HEADING)][-1:]]
+
+
+def _steps(messages: Sequence[ModelMessage]) -> Iterator[str]:
+    for message in messages:
+        for part in message.parts:
+            if isinstance(part, UserPromptPart):
+                yield f"[task] {prompt_text(part)}"
+            elif isinstance(part, TextPart):
+                yield f"[you said] {part.content}"
+            elif isinstance(part, ToolCallPart):
+                yield f"[you called {part.tool_name}] {part.args_as_json_str()}"
+            elif isinstance(part, ToolReturnPart):
+                yield f"[{part.tool_name} gave] {part.content}"
+
+
+def _fitted(steps: list[str], max_bytes: int) -> str:
+    """The steps within `max_bytes`. Short ones stay whole, and long ones share what is left equally."""
+    left = share = max_bytes
+    for taken, size in enumerate(sorted(len(step.encode()) for step in steps)):
+        share = left // (len(steps) - taken)
+        if size > share:
+            break
+        left -= size
+    return head_and_tail("\n".join(head_and_tail(step, share) for step in steps), max_bytes + len(steps))

@@ -1,0 +1,121 @@
+"""A provider's error as a typed cause, with a message that names the fix and never holds the key.
+
+pydantic-ai sorts most errors by their codes. The phrases here are for what it leaves unsorted.
+"""
+
+import math
+import re
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from pydantic_ai import exceptions as errors
+
+from mcp_workflows.agents.loop.model import Rejected
+from mcp_workflows.agents.providers import Endpoint
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.text import one_line
+
+_BY_KIND: list[tuple[type[Exception], Cause]] = [
+    (errors.ModelQuotaExceededError, Cause.QUOTA),
+    (errors.ModelRateLimitError, Cause.THROTTLED),
+    (errors.ModelAuthenticationError, Cause.AUTH),
+    (errors.ModelContextWindowExceededError, Cause.CONTEXT),
+    (errors.ModelUnavailableError, Cause.OVERLOADED),
+    (errors.ModelServerError, Cause.OVERLOADED),
+    (errors.ModelConnectionError, Cause.CONNECTION),
+    (errors.ModelEmptyResponseError, Cause.CONNECTION),
+    (errors.ContentFilterError, Cause.REFUSED),
+]
+_BY_PHRASE = [
+    # llama.cpp, LM Studio, Anthropic's 413, and OpenAI's 429 for one request above the limit per minute.
+    (
+        re.compile(
+            r"exceed\w* (the )?(available |model's )?context|context (size|length) (has been )?exceeded"
+            r"|greater than the context length|request[_ ]too[_ ]large",
+            re.IGNORECASE,
+        ),
+        Cause.CONTEXT,
+    ),
+    # OpenAI, Azure and OpenRouter, when they block the prompt.
+    (re.compile(r"'(\w+_policy\w*|content_filter|flagged_input)'|violating our usage polic"), Cause.REFUSED),
+]
+_SAYS = {
+    Cause.THROTTLED: "is throttling requests",
+    Cause.OVERLOADED: "is overloaded or failing",
+    Cause.QUOTA: "says that the quota or credit is spent",
+    Cause.AUTH: "refused the key",
+    Cause.CONTEXT: "says that the conversation is too long",
+    Cause.REFUSED: "blocked the prompt",
+    Cause.CONNECTION: "could not be reached or broke off",
+    Cause.PROVIDER: "failed",
+}
+_DETAIL_CHARS = 500
+# Anything shorter is a placeholder for a local server, and may well be an ordinary word.
+_SHORTEST_SECRET = 8
+
+
+def failure_from(error: Exception, endpoint: Endpoint) -> CallFailure:
+    cause = _cause(error)
+    status = f"HTTP {error.status_code}: " if isinstance(error, errors.ModelHTTPError) else ""
+    detail = _detail(error)
+    if endpoint.key and len(endpoint.key) >= _SHORTEST_SECRET:
+        detail = detail.replace(endpoint.key, "[key]")
+    message = f"{endpoint.spec} {_SAYS[cause]} ({status}{one_line(detail, _DETAIL_CHARS)})."
+    rejected = cause is Cause.PROVIDER and isinstance(
+        error, errors.ModelRequestRejectedError | errors.UserError
+    )
+    kind = Rejected if rejected else CallFailure
+    return kind(cause, message + _fix(cause, error, endpoint), retry_after=_retry_after(error))
+
+
+def broken_stream(endpoint: Endpoint) -> CallFailure:
+    return CallFailure(Cause.CONNECTION, f"The answer from {endpoint.spec} broke off midway.")
+
+
+def _cause(error: Exception) -> Cause:
+    if isinstance(error, errors.ModelHTTPError) and error.status_code == 413:
+        return Cause.CONTEXT
+    if isinstance(error, errors.ModelAPIError):
+        for phrase, cause in _BY_PHRASE:
+            if phrase.search(f"{error.message} {error.body}"):
+                return cause
+    return next((cause for kind, cause in _BY_KIND if isinstance(error, kind)), Cause.PROVIDER)
+
+
+def _detail(error: Exception) -> str:
+    if isinstance(error, errors.ModelConnectionError) and (inner := error.__cause__):
+        return str(inner.__cause__ or "") or str(inner) or error.message
+    body = getattr(error, "body", None)
+    if isinstance(body, dict):
+        body = body.get("error", body)
+    if isinstance(body, dict):
+        # OpenRouter's own message is only "Provider returned error".
+        upstream = body["metadata"].get("raw", "") if isinstance(body.get("metadata"), dict) else ""
+        body = f"{body.get('message') or body} {upstream}"
+    return str(body or getattr(error, "message", None) or f"{type(error).__name__}: {error}")
+
+
+def _fix(cause: Cause, error: Exception, endpoint: Endpoint) -> str:
+    address = urlsplit(endpoint.base_url).netloc.rpartition("@")[2]
+    if isinstance(error, errors.ModelNotFoundError):
+        meant = getattr(error, "suggested_model_id", None)
+        return (
+            f" Did you mean {meant}?" if meant else f" Check the model's name and the base URL at {address}."
+        )
+    return {
+        Cause.AUTH: f" {'Check' if endpoint.key else 'Set'} {endpoint.key_source}.",
+        Cause.QUOTA: " Add credit or wait for the quota to renew, then resume the run.",
+        Cause.CONTEXT: " Give the agent less at once, or use a model with a larger context.",
+        Cause.CONNECTION: f" Check that {address} is up and within reach.",
+    }.get(cause, "")
+
+
+def _retry_after(error: Exception) -> float | None:
+    if not isinstance(error, errors.ModelAPIError):
+        return None
+    if error.retry_after is None and isinstance(error, errors.ModelHTTPError):
+        # The standard allows only whole seconds, but servers send fractions too.
+        with suppress(ValueError):
+            seconds = float((error.headers or {}).get("retry-after", ""))
+            return seconds if 0 <= seconds < math.inf else None
+    return error.retry_after

@@ -1,0 +1,75 @@
+"""What the loop asks of a model, and the arithmetic of tokens where nobody counts them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, UserPromptPart
+from pydantic_ai.tools import ToolDefinition
+
+from mcp_workflows.domain.backend import Effort, Link
+from mcp_workflows.domain.errors import CallFailure
+
+BYTES_PER_TOKEN = 4
+# For a model that nobody has told us about. If it has less, its first overflow compacts the conversation.
+ASSUMED_CONTEXT_WINDOW = 128_000
+
+
+@dataclass(frozen=True)
+class Request:
+    system: str
+    messages: Sequence[ModelMessage]
+    tools: Sequence[ToolDefinition] = ()
+    effort: Effort | None = None
+    web_search: bool = False
+    # A task's first request: other tasks may be about to send everything before its last message too.
+    opening: bool = False
+    # The answer must be JSON of this schema, which the prompt states. A model may enforce it.
+    json_only: dict[str, Any] | None = None
+
+
+class Model(Protocol):
+    @property
+    def context_window(self) -> int: ...
+
+    async def respond(self, request: Request, link: Link) -> ModelResponse:
+        """Awaits `link.turn()` before, and reports `link.spent` after, whatever it sends.
+
+        The response is `mended`. Raises `CallFailure`, but not if the response says why it stopped.
+        """
+
+    async def close(self) -> None: ...
+
+
+class Rejected(CallFailure):
+    """The request itself is unwelcome, so it cost nothing, and another wording of it may do."""
+
+
+def estimate_tokens(text: str) -> int:
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
+
+
+def prompt_text(part: UserPromptPart) -> str:
+    if isinstance(part.content, str):
+        return part.content
+    return "".join(item for item in part.content if isinstance(item, str))
+
+
+def message_text(messages: Iterable[ModelMessage]) -> str:
+    return "\n".join(
+        part.tool_name + part.args_as_json_str()
+        if isinstance(part, ToolCallPart)
+        else str(getattr(part, "content", ""))
+        for message in messages
+        for part in message.parts
+    )
+
+
+def preamble_text(request: Request) -> str:
+    tools = [(tool.name, tool.description, tool.parameters_json_schema) for tool in request.tools]
+    return json.dumps(tools) + request.system
+
+
+def request_tokens(request: Request) -> int:
+    return estimate_tokens(preamble_text(request) + message_text(request.messages))

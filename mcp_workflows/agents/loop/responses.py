@@ -1,0 +1,84 @@
+"""A model's response, made fit to store and to send back, and judged by how it stopped."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai.messages import (
+    ModelResponse,
+    ModelResponsePart,
+    NativeToolCallPart,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+)
+
+from mcp_workflows.domain.backend import Entry, Link
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.text import one_line
+
+# Stands for arguments that were not a JSON object, which several servers refuse to be sent back.
+UNREADABLE = "unreadable_arguments"
+
+
+def mended(response: ModelResponse) -> ModelResponse:
+    """With no lone surrogates and no blank text, and with every tool call's arguments as an object."""
+    parts = [part for part in response.parts if not _is_blank(part)]
+    return replace(response, parts=[_mended_part(part) for part in parts])
+
+
+def record(response: ModelResponse, link: Link) -> None:
+    if response.text:
+        link.record(Entry("assistant", response.text))
+    for part in response.parts:
+        if isinstance(part, ToolCallPart | NativeToolCallPart):
+            link.record(Entry("tool_call", part.args_as_json_str(), part.tool_name))
+
+
+def check_finish(response: ModelResponse) -> None:
+    """Raises `CallFailure` unless the model ended its turn by choice and said something."""
+    details = response.provider_details or {}
+    reason = details.get("block_reason") or details.get("finish_reason")
+    if response.finish_reason == "content_filter":
+        why = details.get("refusal") or response.text or reason or "it gave no reason"
+        raise CallFailure(Cause.REFUSED, f"The model refused: {one_line(str(why), 300)}")
+    if response.finish_reason == "length":
+        raise CallFailure(
+            Cause.TRUNCATED,
+            "The model's output was cut short at its token limit. Ask for less at once, or raise "
+            "max_output_tokens for its provider in config.toml.",
+        )
+    if response.finish_reason == "error":
+        raise CallFailure(Cause.PROVIDER, f"The provider ended the answer with an error: {reason}.")
+    if response.state != "suspended" and not response.tool_calls and not (response.text or "").strip():
+        raise CallFailure(Cause.EMPTY, "The model ended its turn without an answer.")
+
+
+def _is_blank(part: ModelResponsePart) -> bool:
+    # Google may hang a thought's signature on an empty text.
+    return isinstance(part, TextPart) and not part.content and not part.provider_details
+
+
+def _mended_part(part: ModelResponsePart) -> ModelResponsePart:
+    if isinstance(part, TextPart | ThinkingPart):
+        return replace(part, content=_rejoined(part.content))
+    if isinstance(part, ToolCallPart):
+        arguments = json.loads(_rejoined(json.dumps(_as_object(part.args), ensure_ascii=False)))
+        changes: dict[str, Any] = {"tool_name": _rejoined(part.tool_name), "args": arguments}
+        return replace(part, **changes)
+    return part
+
+
+def _as_object(arguments: object) -> dict[str, Any]:
+    if not isinstance(arguments, str) or not arguments.strip():
+        return arguments if isinstance(arguments, dict) else {}
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(arguments, strict=False), dict):
+            return value
+    return {UNREADABLE: arguments}
+
+
+def _rejoined(text: str) -> str:
+    """A stream can split a surrogate pair over two chunks."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

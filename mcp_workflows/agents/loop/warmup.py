@@ -1,0 +1,55 @@
+"""Lets the first of several requests with the same long prefix fill the provider's cache for the rest.
+
+A cache entry can be read only once its request has begun to answer, so siblings sent together would
+each pay in full. They wait for the first one's first chunk, and never for long.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+from mcp_workflows.agents.loop.model import Request, estimate_tokens, message_text, preamble_text
+from mcp_workflows.domain.backend import Link
+
+# Below this, providers cache little or nothing, and waiting would cost more than it saves.
+WORTH_WARMING_TOKENS = 2048
+MAX_WAIT_SECONDS = 10.0
+# Providers keep an entry for at least five minutes after its last use.
+_WARM_SECONDS = 240
+
+
+@dataclass
+class _Prefix:
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+    last_used: float = field(default_factory=time.monotonic)
+
+
+class Warmup:
+    def __init__(self) -> None:
+        self._prefixes: dict[int, _Prefix] = {}
+
+    @asynccontextmanager
+    async def queue(self, request: Request, link: Link) -> AsyncIterator[Callable[[], None]]:
+        """Hold this around the request, and call what it gives when a chunk arrives."""
+        shared = preamble_text(request) + message_text(request.messages[:-1]) if request.opening else ""
+        if estimate_tokens(shared) < WORTH_WARMING_TOKENS:
+            yield lambda: None
+            return
+        key, now = hash((shared, request.effort, request.web_search)), time.monotonic()
+        if (prefix := self._prefixes.get(key)) and now - prefix.last_used < _WARM_SECONDS:
+            prefix.last_used = now
+            with link.busy(), suppress(TimeoutError):
+                await asyncio.wait_for(prefix.answered.wait(), MAX_WAIT_SECONDS)
+            # If the first is that slow, nobody else should wait for it.
+            prefix.answered.set()
+            yield lambda: None
+            return
+        prefix = self._prefixes[key] = _Prefix()
+        try:
+            yield prefix.answered.set
+        finally:
+            if not prefix.answered.is_set():
+                prefix.answered.set()
+                self._prefixes.pop(key, None)
