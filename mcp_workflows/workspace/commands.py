@@ -109,7 +109,9 @@ async def _run_confined(program: str | list[str], scope: Scope, seconds: float) 
     # What a successful command prints is its answer, and may merely quote an error.
     has_errors = ending.code != 0 or "2>&1" in program[-1]
     output = f"{ending.stderr}\n{ending.stdout}" if has_errors else ending.stderr
-    return _result(ending, await asyncio.to_thread(denials_in, output, scope, reach) if output else ())
+    return _result(
+        ending, await asyncio.to_thread(denials_in, output, ending.code, scope, reach) if output else ()
+    )
 
 
 def _result(ending: Ending, denials: tuple[Denial, ...] = ()) -> CommandResult:

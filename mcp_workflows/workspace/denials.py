@@ -10,6 +10,7 @@ from mcp_workflows.workspace.paths import within
 from mcp_workflows.workspace.reach import Reach
 
 _MAX_DENIALS = 5
+_NOT_EXECUTABLE = 126
 _MAX_LINES = 200
 _MAX_LINE_LENGTH = 1000
 _NO_NETWORK = re.compile(
@@ -31,7 +32,7 @@ _WRITING = re.compile(r"\b(?:creat|touch|mkdir|remov|unlink|writ|chang|mov|renam
 _MOVE_HOME = "MCP_WORKFLOWS_HOME outside the workspace"
 
 
-def denials_in(output: str, scope: Scope, reach: Reach) -> tuple[Denial, ...]:
+def denials_in(output: str, code: int, scope: Scope, reach: Reach) -> tuple[Denial, ...]:
     found = [Denial("use the network from a command", paths.NEEDS_FULL)] if _NO_NETWORK.search(output) else []
     refused = re.compile(_REFUSED, re.IGNORECASE)
     lines = dict.fromkeys(line[-_MAX_LINE_LENGTH:] for line in output.splitlines() if refused.search(line))
@@ -40,7 +41,8 @@ def denials_in(output: str, scope: Scope, reach: Reach) -> tuple[Denial, ...]:
         if match and match["path"].isprintable():
             path = paths.real(scope.directory / match["path"])
             writing = bool(_WRITING.search(line.replace(match["path"], ""))) or not os.path.lexists(path)
-            if denial := _explain(path, writing, scope, reach):
+            not_a_program = code == _NOT_EXECUTABLE and os.path.lexists(path) and not os.access(path, os.X_OK)
+            if not not_a_program and (denial := _explain(path, writing, scope, reach)):
                 found.append(denial)
     return tuple(dict.fromkeys(found))[:_MAX_DENIALS]
 
@@ -52,7 +54,7 @@ def _explain(path: Path, writing: bool, scope: Scope, reach: Reach) -> Denial | 
         return Denial(f"{'write' if writing else 'read'} {path}", paths.NEVER_ALLOWED)
     if not writing and not within(path, (*reach.readable, *scope.roots)):
         return Denial(f"read {path}", paths.NEEDS_READ_PATH)
-    # The file's own mode may be the cause, as with a script that is not executable.
+    # The file's own mode may be the cause.
     if not writing and not os.access(path, os.R_OK | os.W_OK):
         return None
     if not within(path, scope.roots):

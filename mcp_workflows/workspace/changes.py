@@ -1,0 +1,86 @@
+"""Finds signs that a workspace was edited after some moment, from the times on its files and folders."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from mcp_workflows.workspace.git import GitError, git_records
+from mcp_workflows.workspace.saving import CACHE_FOLDERS
+
+_MAX_REPORTED = 5
+# Outside git nothing says what is bulk, so the walk is bounded.
+_MAX_WALKED = 100_000
+_SKIPPED_FOLDERS = {".git", "node_modules", ".venv", *CACHE_FOLDERS}
+
+
+async def edited_since(directory: Path, moment: float, ignore: Sequence[Path]) -> list[str]:
+    """A few files, relative to `directory`, that were changed, added or deleted after an epoch time.
+
+    A deleted file that git never knew has no name any more, so its folder is given, with a final slash.
+    """
+    names: Iterable[str]
+    try:
+        names = await git_records(directory, "ls-files", "--cached", "--others", "--exclude-standard")
+    except GitError:
+        names = itertools.islice(_walk(directory), _MAX_WALKED)
+    else:
+        # A deletion that was staged or committed since then has left the index.
+        with contextlib.suppress(GitError):
+            options = ("--cached", "--name-only", "--relative", "--diff-filter=D")
+            names += await git_records(
+                directory, "diff-index", *options, f"HEAD@{{{int(moment)} +0000}}", "--"
+            )
+    edits = _edits(directory, names, moment, tuple(f"{path}{os.sep}" for path in ignore))
+    return await asyncio.to_thread(lambda: sorted(set(itertools.islice(edits, _MAX_REPORTED))))
+
+
+def _walk(directory: Path) -> Iterator[str]:
+    for folder, subfolders, files in os.walk(directory):
+        subfolders[:] = sorted(set(subfolders) - _SKIPPED_FOLDERS)
+        prefix = Path(folder).relative_to(directory)
+        yield from ((prefix / name).as_posix() for name in files)
+
+
+def _edits(directory: Path, names: Iterable[str], moment: float, ignored: tuple[str, ...]) -> Iterator[str]:
+    # Strings and not paths, which would take most of the time on a large repository.
+    folders, explained = {""}, set()
+    for name in names:
+        path = os.path.normpath(f"{directory}/{name}")
+        if f"{path}{os.sep}".startswith(ignored):
+            continue
+        folder = name.rpartition("/")[0]
+        folders.add(folder)
+        if _is_edited(path, moment):
+            explained.add(folder)
+            yield name
+    for folder in sorted(folders - explained):
+        if _only_lost_entries(directory / folder, moment):
+            yield f"{folder or '.'}/"
+
+
+def _is_edited(path: str, moment: float) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return _folder_changed(Path(path), moment)
+    # A file that was moved here keeps its modification time.
+    return status.st_mtime > moment or (status.st_ctime > moment and _folder_changed(Path(path), moment))
+
+
+def _folder_changed(path: Path, moment: float) -> bool:
+    for folder in path.parents:
+        with contextlib.suppress(OSError):
+            return folder.stat().st_mtime > moment
+    return False
+
+
+def _only_lost_entries(folder: Path, moment: float) -> bool:
+    try:
+        if folder.stat().st_mtime <= moment:
+            return False
+        return all(entry.lstat().st_ctime <= moment for entry in folder.iterdir())
+    except OSError:
+        return False

@@ -1,0 +1,128 @@
+"""Puts what an agent left in a worktree on its branch, and tells whether it holds any work at all.
+
+The commit is made with git's plumbing, so no hook, signing key or missing identity can stop it, and no
+branch but the worktree's own ever moves.
+"""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from mcp_workflows.domain.text import printable
+from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.workspace.checkouts import Checkout
+from mcp_workflows.workspace.environment import FALLBACK_IDENTITY
+from mcp_workflows.workspace.git import GitError, git, git_records
+
+# Running the tests leaves these behind. They are nobody's work.
+CACHE_FOLDERS = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+_WITHOUT_CACHES = [f":(exclude,glob)**/{name}/**" for name in CACHE_FOLDERS]
+_UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+_SUBMODULE_MODE = "160000"
+_MAX_NAMED = 5
+_MAX_MESSAGE_LENGTH = 10_000
+
+
+async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Worktree:
+    """The record after saving. `kept` is false only if nothing would be lost with the worktree."""
+    top = checkout.top
+    clear_stale_locks(checkout, worktree.branch)
+    if any((checkout.git_folder / name).exists() for name in _UNFINISHED):
+        raise GitError("a merge or rebase is unfinished")
+    repositories, unwatched = await _beyond_commits(top)
+    # Git would run inside a nested repository, under a config that the agent wrote.
+    await git(
+        top, "add", "--all", "--", ".", *_WITHOUT_CACHES, *(f":(exclude,literal){at}" for at in repositories)
+    )
+    head, notes = await _commit(worktree, top, message)
+    changed = await git_records(top, "diff-tree", "-r", "--name-only", "--no-renames", worktree.base, head)
+    if repositories:
+        notes.append(
+            f"Nested repositories are only in the folder, not on the branch: {_named(repositories)}."
+        )
+    if unwatched:
+        notes.append(f"Git was told to overlook changes to: {_named(unwatched)}.")
+    if ignored := await _ignored(top):
+        notes.append(f"Ignored files are only in the folder, not on the branch: {_named(ignored)}.")
+    if head == worktree.base and not notes:
+        visited = await git(top, "rev-list", "--walk-reflogs", "HEAD", "--")
+        if set(visited.split()) - {head}:
+            notes.append("The branch is unchanged, but `git reflog` in the folder shows other commits.")
+    kept = head != worktree.base or bool(notes)
+    return replace(worktree, kept=kept, changed_files=tuple(changed), note=" ".join(notes))
+
+
+async def branch_tip(directory: Path, branch: str) -> str | None:
+    # Unlike `rev-parse`, this tells an absent branch from an error.
+    listed = await git(directory, "for-each-ref", "--format=%(refname) %(objectname)", f"refs/heads/{branch}")
+    return dict(line.split() for line in listed.splitlines()).get(f"refs/heads/{branch}")
+
+
+def clear_stale_locks(checkout: Checkout, branch: str) -> None:
+    """Calls use a worktree in turn, so between them a lock was left by a git that was killed."""
+    for locked in (checkout.git_folder / "index", checkout.git_folder / "HEAD"):
+        Path(f"{locked}.lock").unlink(missing_ok=True)
+    if not (checkout.common_folder / "reftable").exists():
+        (checkout.common_folder / "refs" / "heads" / f"{branch}.lock").unlink(missing_ok=True)
+
+
+async def _commit(worktree: Worktree, top: Path, message: str) -> tuple[str, list[str]]:
+    """Commit the index on top of HEAD, wherever that is, and bring the worktree's branch there."""
+    own = f"refs/heads/{worktree.branch}"
+    tree = await git(top, "write-tree")
+    head, head_tree, place = (
+        await git(top, "rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD")
+    ).split()
+    tip = head if place == own else await branch_tip(top, worktree.branch)
+    identity = await _missing_identity(top) if tree != head_tree or place != own else []
+    if tree != head_tree:
+        text = printable(message[:_MAX_MESSAGE_LENGTH]).strip() or "Save an agent's work"
+        head = await git(top, *identity, "commit-tree", "--no-gpg-sign", "-p", head, "-m", text, tree)
+    notes = []
+    if place != own and head != tip:
+        where = "a detached HEAD" if place == "HEAD" else place.removeprefix("refs/heads/")
+        notes.append(f"The agent switched to {where}, and the branch now continues from there.")
+        if tip not in (None, worktree.base) and await git(top, "rev-list", "-1", f"{head}..{tip}"):
+            earlier = f"{worktree.branch}-{str(tip)[:8]}"
+            await git(top, *identity, "update-ref", "--no-deref", f"refs/heads/{earlier}", str(tip))
+            notes.append(f"Its earlier commits are on {earlier}.")
+    if head != tip:
+        # A command could have made the branch an alias of one of the user's.
+        await git(top, *identity, "update-ref", "--no-deref", own, head, tip or "")
+    if place != own:
+        await git(top, *identity, "symbolic-ref", "HEAD", own)
+    return head, notes
+
+
+async def _missing_identity(top: Path) -> list[str]:
+    try:
+        await git(top, "var", "GIT_AUTHOR_IDENT")
+        await git(top, "var", "GIT_COMMITTER_IDENT")
+    except GitError:
+        return [word for key, value in FALLBACK_IDENTITY.items() for word in ("-c", f"{key}={value}")]
+    return []
+
+
+async def _beyond_commits(top: Path) -> tuple[list[str], list[str]]:
+    """Where `git add` does not see changes: nested repositories, and files that it was told to overlook."""
+    untracked = await git_records(top, "ls-files", "--others", "--exclude-standard")
+    repositories = [name.removesuffix("/") for name in untracked if name.endswith("/")]
+    unwatched = []
+    for record in await git_records(top, "ls-files", "--stage", "-v"):
+        details, _, name = record.partition("\t")
+        tag, mode, _ = details.split(" ", 2)
+        if mode == _SUBMODULE_MODE and (top / name).is_dir() and any((top / name).iterdir()):
+            repositories.append(name)
+        elif tag.islower() or (tag == "S" and os.path.lexists(top / name)):
+            unwatched.append(name)
+    return repositories, unwatched
+
+
+async def _ignored(top: Path) -> list[str]:
+    names = await git_records(top, "ls-files", "--others", "--ignored", "--exclude-standard")
+    return [name for name in names if set(name.split("/")[:-1]).isdisjoint(CACHE_FOLDERS)]
+
+
+def _named(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more
