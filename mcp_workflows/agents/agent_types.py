@@ -96,7 +96,7 @@ def _text(path: Path, boundary: Path | None) -> str:
         raise Refusal(f"it cannot be read ({error.strerror}).") from None
     if len(data) > _MAX_BYTES or b"\0" in data:
         raise Refusal(f"it must be UTF-8 text of at most {_MAX_BYTES // KIB} KiB.")
-    return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig", "replace"))
 
 
 def _split(text: str) -> tuple[dict[str, str], str | None]:

@@ -47,8 +47,13 @@ def test_a_file_may_reword_explore_but_not_let_it_write(tmp_path):
 @pytest.mark.parametrize("name", ["code-reviewer", "review"])
 @pytest.mark.parametrize(
     "saved",
-    [REVIEWER, "\ufeff" + REVIEWER.replace("\n", "\r\n"), "\n" + REVIEWER.rstrip()],
-    ids=["clean", "windows", "loose"],
+    [
+        REVIEWER,
+        "\ufeff" + REVIEWER.replace("\n", "\r\n"),
+        "\n" + REVIEWER.rstrip(),
+        REVIEWER.replace("\n", "\r"),
+    ],
+    ids=["clean", "windows", "loose", "cr"],
 )
 def test_a_definition_is_read_as_people_write_it(tmp_path, name, saved):
     write_files(tmp_path, {".claude/agents/team/review.md": saved})

@@ -92,7 +92,7 @@ SCHEMAS = [
     array({"type": "integer", "minimum": -2, "maximum": 2}, uniqueItems=True, minItems=5),
     array({"type": "string", "maxLength": 1}, uniqueItems=True, minItems=20),
     array(record(a={"type": "boolean"}), uniqueItems=True, minItems=2),
-    array(TEXT, contains={"const": "x"}),
+    array(TEXT, contains={"const": "x"}, minContains=2.0),
     array(False, prefixItems=[TEXT, {"type": "null"}]),
     array([TEXT, {"type": "integer"}], additionalItems={"type": "boolean"}, minItems=3),
     {"required": ["a"], "additionalProperties": {"type": "integer"}, "minProperties": 4},

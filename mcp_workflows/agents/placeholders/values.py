@@ -214,7 +214,7 @@ class _Maker:
 
     def _arrays(self, parts: Parts, place: _Place) -> Iterator[list[Any]]:
         fewest, most = size_range(parts, "Items")
-        contained = max((part.get("minContains", 1) for part in parts if "contains" in part), default=0)
+        contained = max((int(part.get("minContains", 1)) for part in parts if "contains" in part), default=0)
         positions = max((len(_tuple_and_rest(part)[0]) for part in parts), default=0)
         length = min(max(fewest, contained, positions or self._length(place)), most)
         unique = any(every(parts, "uniqueItems"))

@@ -2,6 +2,8 @@
 
 import asyncio
 import gzip
+import ssl
+import subprocess
 from ipaddress import ip_address
 from types import SimpleNamespace
 
@@ -32,6 +34,8 @@ async def site(monkeypatch):
         else:
             await reader.read()
         writer.close()
+
+    site.serve = serve
 
     async def resolve(host):
         site.lookups += 1
@@ -86,6 +90,22 @@ async def test_the_connection_goes_to_the_address_that_was_checked(site, browser
     assert await browser("fetch", url=site.url) == "hello"
     assert site.lookups == 1 and f"Host: docs.test:{site.port}\r\n" in site.requests[0]
     assert "not a public address" in await browser("fetch", url=site.url)
+
+
+async def test_a_certificate_is_checked_against_the_name_not_the_address(
+    site, browser, tmp_path, monkeypatch
+):
+    make = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=docs.test"
+    subprocess.run([*make.split(), "-addext", "subjectAltName=DNS:docs.test"], cwd=tmp_path, check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    monkeypatch.setattr(fetch, "tls_context", lambda: ssl.create_default_context(cafile=tmp_path / "cert"))
+    site.names["other.test"] = [[OURS]]
+    site.pages["/"] = (200, {}, b"hello")
+    async with await asyncio.start_server(site.serve, OURS, 0, ssl=tls) as server:
+        port = server.sockets[0].getsockname()[1]
+        assert await browser("fetch", url=f"docs.test:{port}") == "hello"
+        assert "certificate" in await browser("fetch", url=f"https://other.test:{port}")
 
 
 async def test_a_page_arrives_as_text_after_a_redirect(site, browser):
