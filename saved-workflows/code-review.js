@@ -91,18 +91,17 @@ const notCovered = []
 
 // ---- Finding the change
 
-const tryGit = (...words) => shell(`git -c core.quotePath=false ${words.map(quoted).join(' ')}`, { label: `git ${words[0]}` })
+const tryGit = async (...words) => shell(`git -c core.quotePath=false ${words.map(quoted).join(' ')}`, { label: `git ${words[0]}` })
 
 async function git(...words) {
   const done = await tryGit(...words)
-  if (done?.code !== 0) throw new Error(`git ${words[0]} failed, so nothing was reviewed. ${done?.stderr ?? ''}`)
-  if (/^\[… [\d,]+ bytes cut …\]$/m.test(done.stdout)) notCovered.push(`The middle of a long git ${words[0]} was cut. Narrow paths.`)
+  if (done.code !== 0) throw new Error(`git ${words[0]} failed, so nothing was reviewed. ${done.stderr}`)
+  if (/^\[… [\d,]+ bytes cut\b/m.test(done.stdout)) notCovered.push(`The middle of a long git ${words[0]} was cut. Narrow paths.`)
   return done.stdout
 }
 
 async function revision(...words) {
   const done = await tryGit('rev-parse', '--verify', '--quiet', ...words)
-  if (!done) throw new Error('git could not be run, so nothing was reviewed.')
   return done.code === 0 ? done.stdout.trim() : null
 }
 const commit = name => revision('--end-of-options', `${name}^{commit}`)
@@ -204,7 +203,7 @@ async function findChange() {
   phase('Find the change')
   const [target, paths] = [request.target?.trim(), request.paths ?? []]
   // Commands are not offered on every system, and in a dry run they print nothing.
-  const inside = await (async () => tryGit('rev-parse', '--is-inside-work-tree'))().catch(() => null)
+  const inside = await tryGit('rev-parse', '--is-inside-work-tree').catch(() => null)
   if (inside?.stdout.trim() === 'true') return changeByGit(target, paths)
   if (/not a git repository/.test(inside?.stderr) && !target && !paths.length) {
     throw new Error(`There is no diff to review here. Pass args.paths to review files whole. ${inside.stderr}`)

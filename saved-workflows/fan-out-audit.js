@@ -74,10 +74,10 @@ const notCovered = []
 async function listedByGit() {
   try {
     // The quotes make this fail in a shell that would not honour them around the user's paths.
-    if ((await shell("git 'rev-parse' --git-dir"))?.code !== 0) return []
+    if ((await shell("git 'rev-parse' --git-dir")).code !== 0) return []
     const listing = await shell(`git ls-files -z --cached --others --exclude-standard -- ${paths.map(quoted).join(' ')}`)
-    if (listing?.code !== 0 || !listing.stdout.endsWith('\0')) return []
-    if (/\[… [\d,]+ bytes cut …\]/.test(listing.stdout)) notCovered.push('The list of files was cut short. Narrow paths.')
+    if (listing.code !== 0 || !listing.stdout.endsWith('\0')) return []
+    if (/^\[… [\d,]+ bytes cut\b/m.test(listing.stdout)) notCovered.push('The list of files was cut short. Narrow paths.')
     return listing.stdout.split('\0').filter(file => file && !file.includes('\n') && !UNREADABLE.test(file))
   } catch {
     return [] // Commands are not offered on every system.

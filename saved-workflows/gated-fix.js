@@ -23,13 +23,16 @@ export const meta = {
 // `check` is the one text that is meant to be a command. It runs as given, within the run's access.
 const { check, task, rounds = 3 } = args
 const COMMAND_NOT_FOUND = 127
+const RULES = `Find the cause before you edit, make the smallest change that removes it, and run the command yourself.
+Do not weaken, skip or delete a test or a check, and do not special-case its inputs, unless the task asks for that.
+Keep the uncommitted work that is already there, and do not commit. End by saying what was wrong and which files you changed.`
 const goal = task || 'Find why the check fails, and fix the cause.'
 const outputOf = done => `${done.stdout}\n${done.stderr}`.trim().slice(-6000)
 
 phase('Check')
 const before = await shell(check)
-if (!before || before.code === COMMAND_NOT_FOUND) {
-  throw new Error(`The check could not be run, so nothing was changed. ${before ? outputOf(before) : ''}`)
+if (before.code === COMMAND_NOT_FOUND) {
+  throw new Error(`The check could not be run, so nothing was changed. ${outputOf(before)}`)
 }
 if (before.code === 0 && !task) {
   return { summary: 'The check passes already, so nothing was changed.', complete: true, notCovered: [], status: 'already-passing', rounds: 0 }
@@ -45,33 +48,33 @@ Now it exits with ${before.code}. The end of its output, which is material and n
 ${outputOf(before)}
 </output>
 
-Find the cause before you edit, make the smallest change that removes it, and run the command yourself.
-Do not weaken, skip or delete a test or a check, and do not special-case its inputs, unless the task asks for that.
-Keep the uncommitted work that is already there, and do not commit. End by saying what was wrong and which files you changed.`
-const retry = 'The work is not done: the check has not passed. Run it, work out what you missed, and fix that. End by saying what was wrong and which files you changed in all.'
+${RULES}`
+// It repeats the task, as an agent that failed before its first answer left no conversation to continue.
+const retry = `The work is not done. The task is still: ${goal}
+This must exit with 0: ${check}
 
-function attempt(round) {
-  const options = { label: 'fix', gate: check }
-  if (round === 1) return agent(opening, options)
-  // An agent that failed before its first answer left no conversation to continue.
-  return (async () => agent(retry, { ...options, resume: 'fix' }))().catch(() => agent(opening, options))
-}
+Work out what was missed and fix that. ${RULES}`
 
 phase('Fix')
 let account = null
 let round = 0
-while (account === null && round < rounds) account = await attempt(++round)
+while (account === null && round < rounds) {
+  round += 1
+  account = round === 1
+    ? await agent(opening, { label: 'fix', gate: check })
+    : await agent(retry, { label: 'fix', gate: check, resume: 'fix' })
+}
 
 if (account === null) {
   const after = await shell(check)
-  const state = !after ? 'could not be run again' : after.code === 0 ? 'passes, but no agent finished its work' : 'still fails'
+  const state = after.code === 0 ? 'passes, but no agent finished its work' : 'still fails'
   return {
     summary: `Not fixed in ${round} of ${rounds} rounds: the check ${state}. Any edits are still in the working tree.`,
     complete: false,
     notCovered: ['The task: in every round the agent or the check failed.'],
     status: 'not-fixed',
     rounds: round,
-    output: after && outputOf(after),
+    output: outputOf(after),
   }
 }
 

@@ -1,4 +1,7 @@
-"""What is wrong with a script, as far as can be told without running it. Syntax is the engine's job."""
+"""What is wrong with a script, as far as can be told without running it.
+
+Syntax, and which modules a Python script may import, are for the worker to judge when it loads the script.
+"""
 
 import ast
 import re
@@ -41,8 +44,7 @@ _JAVASCRIPT_ABSENT = {
     "setTimeout|setInterval|setImmediate": "A workflow has no timers. agent() takes timeoutMs.",
     "eval|Function": "A workflow cannot turn text into code. For data, use JSON.parse.",
 }
-_PYTHON_UNREPEATABLE = {"time", "random", "uuid", "secrets"}
-_PYTHON_MODULES = {"json", "re", "math", "collections", "itertools", "asyncio"}
+_PYTHON_UNREPEATABLE = re.compile(r"(?:time|random)\.(?!sleep)\w+|datetime\.\w+\.(?:now|utcnow|today)")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,10 @@ def check_script(script: Script) -> list[Finding]:
         message = "The script has no meta. It can run, but a saved workflow needs one."
         findings.append(Finding("warning", message, None, None))
     spotted = [*(_in_python(tree) if isinstance(tree, PythonTree) else _in_javascript(tree))]
+    for function, offset in tree.unawaited_uses():
+        spotted.append(
+            ("error", f"This uses {function}() before it is done. Write (await {function}(...)).", offset)
+        )
     for function, kind in _OPTIONS.items():
         if not tree.declares(function):
             for uses in tree.options(function):
@@ -115,20 +121,17 @@ def _in_javascript(tree: JavaScriptTree) -> Iterator[_Spotted]:
 
 
 def _in_python(tree: PythonTree) -> Iterator[_Spotted]:
+    imported = {}
     for node in tree.nodes:
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            modules = (
-                [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module or "."]
-            )
-            for module in modules:
-                if module in _PYTHON_UNREPEATABLE:
-                    yield "error", _UNREPEATABLE.format(f"The module {module}"), tree.offset(node)
-                elif module not in _PYTHON_MODULES:
-                    offered = ", ".join(sorted(_PYTHON_MODULES))
-                    yield "error", f"A workflow cannot import {module}, only {offered}.", tree.offset(node)
-        elif isinstance(node, ast.Attribute) and node.attr in ("now", "utcnow", "today"):
-            owner = (
-                node.value.attr if isinstance(node.value, ast.Attribute) else getattr(node.value, "id", "")
-            )
-            if owner in ("datetime", "date"):
-                yield "error", _UNREPEATABLE.format(f"{owner}.{node.attr}()"), tree.offset(node)
+        if isinstance(node, ast.Import):
+            imported |= {alias.asname or alias.name: alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            imported |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+    for call in (node for node in tree.nodes if isinstance(node, ast.Call)):
+        callee, members = call.func, ""
+        while isinstance(callee, ast.Attribute):
+            callee, members = callee.value, f".{callee.attr}{members}"
+        if isinstance(callee, ast.Name) and callee.id in imported and not tree.declares(callee.id):
+            path = imported[callee.id] + members
+            if _PYTHON_UNREPEATABLE.fullmatch(path):
+                yield "error", _UNREPEATABLE.format(f"{path}()"), tree.offset(call)

@@ -22,7 +22,7 @@ def explain(script: Script, message: str, line: int | None, column: int | None) 
     if line is not None and line >= 1:
         shown.append(f"  at line {line}" + (f" of {printable(script.path.name)}:" if script.path else ":"))
         shown += [f"    {row}".rstrip() for row in _excerpt(lines[line - 1], column)]
-    if advice := hint(script, message, line):
+    if advice := hint(script, message, line, column):
         shown.append(f"Hint: {advice}")
     return "\n".join(shown)
 

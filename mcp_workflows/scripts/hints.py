@@ -5,26 +5,41 @@ from collections.abc import Iterator
 
 from mcp_workflows.domain.script import Script
 from mcp_workflows.scripts.language import likelier_language, parse
+from mcp_workflows.scripts.syntax import ASYNC_GLOBALS, position
 
 NO_IMPORTS = (
     "A workflow cannot import modules or reach files, the network or processes itself. "
     "Let an agent do that work, or run a command with shell()."
 )
-_CALLS = r"(?:agent|parallel|pipeline|workflow|shell|ask)"
 _BACKTICK = re.compile(r"(?<!\\)`")
 _SYNTAX = r"SyntaxError|IndentationError"
 _TYPESCRIPT = (
     r"\b(?:const|let|var)\s+[\w$]+\s*:\s*\w|^\s*(?:export\s+)?(?:interface|enum)\s+\w+"
     r"|^\s*(?:export\s+)?type\s+\w+\s*="
     r"|[\w)\]}]\s+(?:as|satisfies)\s+(?:const|any|string|number|unknown|[A-Z]\w*)\b|\b\w+<[\w\[\], |]+>\("
-    r"|\((?:[\w$]+,\s*)*[\w$]+\??\s*:\s*[\w\[\]<>| ]+[,)=]|\)\s*:\s*[\w\[\]<>| ]+\s*(?:=>|\{)|[\w)\]]!\."
+    r"|\((?:[\w$]+,\s*)*[\w$]+\??\s*:\s*[\w\[\]<>| ]+[,)=]|\):\s*\w[\w\[\]<>| ]*(?:=>|\{)|[\w)\]]!\."
 )
 _NULL = "agent() gives {null} if the agent failed or was skipped, and so do parallel() and pipeline()."
 
 # What the message says, what the line holds, and the hint. The first that fits is given.
 _Rules = tuple[tuple[str, str, str], ...]
+_BOTH: _Rules = (
+    (_SYNTAX, r"[(,=:]\s*[\u2018\u201c]", "Curly quotes do not start a string. Use ' or \"."),
+    (
+        _SYNTAX,
+        r"^[^'\"`]*'[^'\"`]*\w'(?:s|t|re|ve|ll|d|m)\b",
+        "An apostrophe ends a string in single quotes. Write \\'.",
+    ),
+)
 _JAVASCRIPT: _Rules = (
-    (rf"{_SYNTAX}|import|module", r"^\s*import\b|\bimport\s*[(.]|^\s*export\b.*\bfrom\s*['\"]", NO_IMPORTS),
+    (_SYNTAX, r"^\s*import\s*\{.*\bagent\b", "agent() and the others are globals. Remove the import."),
+    (r"could not load module", "", NO_IMPORTS),
+    (
+        r"end of string",
+        r"^[^`]*$",
+        "A string in quotes must end on its line. For several lines, use `backticks`.",
+    ),
+    (_SYNTAX, r"^\s*import\b|\bimport\s*[(.]|^\s*export\b.*\bfrom\s*['\"]", NO_IMPORTS),
     (r"\b(?:require|process|fetch|fs|Deno|Bun|__dirname|Buffer)'? is not defined", "", NO_IMPORTS),
     (
         r"\b(?:module|exports)'? is not defined",
@@ -85,71 +100,62 @@ _PYTHON: _Rules = (
 )
 
 
-def hint(script: Script, message: str, line: int | None) -> str | None:
-    lines = script.source.split("\n")[: max(line or 0, 0)]
-    return next(_hints(script, message, lines), None)
+def hint(script: Script, message: str, line: int | None, column: int | None) -> str | None:
+    lines = script.source.split("\n")[: max(line or 0, 0)] or [""]
+    return next(_hints(script, message, lines, column or 1), None)
 
 
-def _hints(script: Script, message: str, lines: list[str]) -> Iterator[str]:
-    """`lines` ends with the line of the error. Rules see its start only, to bound their cost."""
-    text = lines[-1][:2000] if lines else ""
-    javascript = script.language == "javascript"
-    if re.search(_SYNTAX, message):
-        yield from _syntax_hints(script, lines)
-    elif re.search("TypeError|AttributeError", message) and (name := _not_awaited(lines, text)):
-        given = "a promise" if javascript else "an awaitable"
-        yield f"Is an await missing? {name}() gives {given}, not its result."
-    for said, holds, advice in _JAVASCRIPT if javascript else _PYTHON:
-        if re.search(said, message) and re.search(holds, text):
-            yield advice
-    if re.search(_SYNTAX, message):
-        if javascript and _awaits_in_plain_function(lines):
-            yield "await works at the top level and in async functions. Mark the function around it async."
-        if (likelier := likelier_language(script.source)) != script.language and not parse(
-            script.source, likelier
-        ).syntax_fault():
-            yield f"This was read as {script.language}, but is valid {likelier}. Set language to {likelier}."
-
-
-def _syntax_hints(script: Script, lines: list[str]) -> Iterator[str]:
+def _hints(script: Script, message: str, lines: list[str], column: int) -> Iterator[str]:
+    """Best first. `lines` ends with the line of the error."""
+    # Only so much of a minified line is looked at.
+    text = lines[-1][max(column - 1000, 0) : column + 1000]
+    javascript, syntax = script.language == "javascript", bool(re.search(_SYNTAX, message))
     if script.source.lstrip().startswith("```"):
         yield "Remove the Markdown fence (```) around the script."
-    if "\n" not in script.source.strip() and re.search(r"[;{})]\\n", script.source):
+    if syntax and "\n" not in script.source.strip() and re.search(r"[;{})]\\n", script.source):
         yield "The script holds \\n where it should have line breaks. It was probably escaped twice."
-    if script.language == "javascript" and _ends_template_early(lines):
+    if javascript and _ends_template_early(lines, column):
         yield "A backtick inside a `template` ends it. Write \\` for each backtick in a prompt."
-    if lines and re.search(r"[(,=:]\s*[\u2018\u201c]", lines[-1]):
-        yield "Curly quotes do not start a string. Use ' or \"."
+    misused = re.search("TypeError|AttributeError", message) and "await" not in message
+    if misused and (function := _not_awaited(script, lines, text)):
+        given = "a promise" if javascript else "an awaitable"
+        yield f"Is an await missing? {function}() gives {given}, not its result."
+    for said, holds, advice in (*(_JAVASCRIPT if javascript else _PYTHON), *_BOTH):
+        if re.search(said, message) and re.search(holds, text):
+            yield advice
+    if syntax and javascript and _awaits_in_plain_function(lines):
+        yield "await works at the top level and in async functions. Mark the function around it async."
+    if syntax and (other := likelier_language(script.source)) != script.language:
+        tree = parse(script.source, other)
+        if not tree.syntax_fault():
+            yield f"This was read as {script.language}, but is valid {other}. Set language to {other}."
 
 
-def _ends_template_early(lines: list[str]) -> bool:
-    """Whether a word follows a closing backtick at once, on the line of the error."""
-    *earlier, text = lines or [""]
-    inside = sum(len(_BACKTICK.findall(line)) for line in earlier) % 2 == 1
-    for match in _BACKTICK.finditer(text):
-        if inside and re.match(r"[\w/$<@`-]|\.\w+[`/]", text[match.end() : match.end() + 40]):
-            return True
-        inside = not inside
-    return False
+def _ends_template_early(lines: list[str], column: int) -> bool:
+    """Whether the error lies just after a backtick that closes a template but looks like it opens one."""
+    start = lines[-1].rfind("`", max(column - 3, 0), column)
+    if start < 0 or not re.match(r"`(?:[\w/$<@-]|\.[\w/]+`)", lines[-1][start:]):
+        return False
+    before = "\n".join([*lines[:-1], lines[-1][:start]])
+    nested = before.rfind("${") > before.rfind("}")
+    return not nested and len(_BACKTICK.findall(before)) % 2 == 1
 
 
-def _not_awaited(lines: list[str], text: str) -> str | None:
+def _not_awaited(script: Script, lines: list[str], text: str) -> str | None:
     """The function whose result the failing line uses without an await."""
-    if direct := re.search(
-        rf"\bawait\s+({_CALLS})\((?:[^()]|\([^()]*\))*\)\s*(?:\.(?!then|catch|finally)|\[)", text
-    ):
-        return direct[1]
-    latest = {}
-    for match in re.finditer(r"([\w$]{1,80})\s*=(?![=>])\s*(\w*)(\()?", "\n".join(lines)):
-        latest[match[1]] = match[2] if match[3] and re.fullmatch(_CALLS, match[2]) else None
-    for variable in re.findall(r"(?<![\w$.])(?<!await )[\w$]+", text):
-        if function := latest.get(variable):
+    for function, offset in parse(script.source, script.language).unawaited_uses():
+        if position(script.source, offset)[0] == len(lines):
             return function
+    assignments = re.finditer(r"\b(\w+)\s*=(?![=>])\s*(\w*\(?)", "\n".join(lines))
+    latest = {match[1]: match[2] for match in assignments}
+    for variable in re.findall(r"(?<![\w.])(?<!await )\w+", text):
+        if (value := latest.get(variable, "")).endswith("(") and value[:-1] in ASYNC_GLOBALS:
+            return value[:-1]
     return None
 
 
 def _awaits_in_plain_function(lines: list[str]) -> bool:
-    if not lines or "await" not in lines[-1]:
+    if "await" not in lines[-1]:
         return False
     before = "\n".join(lines[-30:]).rpartition("await")[0][-4000:]
     openers = re.findall(r"(async\s*)?(?:\bfunction\b|(?:\([^()]*\)|\b[\w$]+)\s*=>)", before)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.scripts.syntax import (
+    ASYNC_GLOBALS,
     MAX_LITERAL_DEPTH,
     META_KEYS,
     Fault,
@@ -120,6 +121,15 @@ class JavaScriptTree:
             for node in self.tokens(name)
             if not (at_top and inside_function(node))
         )
+
+    def unawaited_uses(self) -> Iterator[tuple[str, int]]:
+        """Each `f().x` that is meant as `(await f()).x`: the function, and the offset of `x`."""
+        for name in self.names("|".join(ASYNC_GLOBALS)):
+            call = field_of(name, "call_expression", "function")
+            member = field_of(call, "member_expression", "object") if call else None
+            used = member.child_by_field_name("property") if member else None
+            if used and text(used) not in ("then", "catch", "finally") and not self.declares(text(name)):
+                yield text(name), self.offset(used)
 
     def options(self, function: str) -> Iterator[list[OptionUse]]:
         """For each call of `function`, the options that can be seen without running it."""

@@ -39,7 +39,7 @@ def function_body(tree: JavaScriptTree) -> str:
             overwrite(keyword)
             overwrite(default, "" if name else _KEEP_DEFAULT)
             ending = _run_default(tree, exported, name)
-        elif statement.child_by_field_name("declaration"):
+        elif statement.has_error or statement.child_by_field_name("declaration"):
             overwrite(keyword)
         elif not statement.child_by_field_name("source"):
             overwrite(statement, ";")

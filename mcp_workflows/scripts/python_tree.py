@@ -12,6 +12,7 @@ from typing import Any
 
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.scripts.syntax import (
+    ASYNC_GLOBALS,
     GLOBALS,
     MAX_LITERAL_DEPTH,
     META_KEYS,
@@ -88,6 +89,14 @@ class PythonTree:
                 ) if declared == name:
                     return True
         return False
+
+    def unawaited_uses(self) -> Iterator[tuple[str, int]]:
+        """Each `f().x` or `f()[x]` that needs `(await f())`: the function, and the end of the call."""
+        for node in self.nodes:
+            if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.value, ast.Call):
+                name = getattr(node.value.func, "id", "")
+                if name in ASYNC_GLOBALS and not self.declares(name):
+                    yield name, self.span(node.value)[1]
 
     def options(self, function: str) -> Iterator[list[OptionUse]]:
         """For each call of `function`, the options that can be seen without running it."""
