@@ -12,6 +12,7 @@ from sandbox_worker.confinement import confine_worker
 from sandbox_worker.javascript import hooks
 from sandbox_worker.javascript.script import JavaScript
 from sandbox_worker.ledger import Limits
+from sandbox_worker.python.script import PythonScript
 from sandbox_worker.session import Session
 
 
@@ -28,7 +29,7 @@ def main(limits_json: str) -> None:
     os.environ["TZ"] = "UTC0"
     # A library that prints must not reach the protocol.
     sys.stdout = None
-    session = Session(limits, {"javascript": JavaScript(limits).new_script})
+    session = Session(limits, {"javascript": JavaScript(limits).new_script, "python": PythonScript})
     if sys.platform != "win32":
         time.tzset()
         signal.signal(signal.SIGUSR1, lambda *_: _say_last_words(session))

@@ -81,13 +81,10 @@ class Worker:
         """Compiles a script and runs none of it. Gives the error if it is refused."""
         self._live_scripts.add(script_id)
         command = {"do": "load", "script_id": script_id, "language": language, "body": body}
-        match (await self._exchange(command, max(self.compute_seconds, START_SECONDS))).steps[0]:
-            case []:
-                return None
-            case [Threw(type="failed") as refusal]:
-                return refusal
-            case _:
-                await self._fail_malformed("a script acted before it was started")
+        step = (await self._exchange(command, max(self.compute_seconds, START_SECONDS))).steps[0]
+        if [happening.type for happening in step] not in ([], ["failed"]):
+            await self._fail_malformed("a script acted before it was started")
+        return next((happening for happening in step if isinstance(happening, Threw)), None)
 
     async def start(self, script_id: int, args: Any, limits: ScriptLimits) -> Step:
         command = {"do": "start", "script_id": script_id, "args": args, "limits": asdict(limits)}

@@ -1,4 +1,4 @@
-"""Three parts of the engine's C interface that its Python binding does not offer.
+"""The parts of the engine's C interface that its Python binding does not offer.
 
 They only improve reports. Where the binding exports no symbols (Windows), scripts run without them:
 an unhandled rejection goes unseen, a runaway loop has no line, and a full heap may pass for another error.
@@ -17,7 +17,7 @@ class _Value(ctypes.Structure):
 
 
 _UNDEFINED = _Value(0, 3)
-_BOOLEAN_TAG, _EXCEPTION_TAG = 1, 6
+_INTEGER_TAG, _BOOLEAN_TAG, _EXCEPTION_TAG = 0, 1, 6
 _RejectionTracker = ctypes.CFUNCTYPE(None, c_void_p, _Value, _Value, c_bool, c_void_p)
 _InterruptHandler = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -39,16 +39,21 @@ if AVAILABLE:
         getattr(_engine, _name).restype = _result
         getattr(_engine, _name).argtypes = _parameters
 
-_listeners: dict[int, _Value] = {}
+# By context: its functions that are told of a rejection and that give the running line.
+_functions: dict[int, list[_Value]] = {}
 # Called now and then from within running JavaScript.
 while_running: list[Callable[[], None]] = []
 
 
-def _track_rejection(context: int, promise: _Value, reason: _Value, handled: bool, _: int) -> None:
-    arguments = (_Value * 3)(promise, reason, _Value(handled, _BOOLEAN_TAG))
-    result = _engine.JS_Call(context, _listeners[context], _UNDEFINED, 3, arguments)
+def _call(realm: int, function: _Value, *arguments: _Value) -> _Value:
+    result: _Value = _engine.JS_Call(realm, function, _UNDEFINED, len(arguments), (_Value * 3)(*arguments))
     if result.tag == _EXCEPTION_TAG:
-        _engine.JS_FreeValue(context, _engine.JS_GetException(context))
+        _engine.JS_FreeValue(realm, _engine.JS_GetException(realm))
+    return result
+
+
+def _track_rejection(realm: int, promise: _Value, reason: _Value, handled: bool, _: int) -> None:
+    _call(realm, _functions[realm][0], promise, reason, _Value(handled, _BOOLEAN_TAG))
 
 
 def _let_signals_in(_runtime: int, _: int) -> int:
@@ -71,14 +76,24 @@ def came_near(context: Any, memory_bytes: int) -> bool:
     return AVAILABLE and _engine.JS_GetGCThreshold(_pointers(context)[0]) > 0.95 * memory_bytes
 
 
-def install(context: Any, listener: str) -> None:
-    """Has the global function `listener`, which the caller keeps alive, told of each rejection."""
+def running_line(context: Any) -> int | None:
+    """Unlike a call through the binding, this is safe while the engine is in the midst of another."""
+    if not AVAILABLE:
+        return None
+    realm = _pointers(context)[1]
+    result = _call(realm, _functions[realm][1])
+    return c_int(result.payload).value if result.tag == _INTEGER_TAG else None
+
+
+def install(context: Any, rejection_listener: str, line_finder: str) -> None:
+    """Takes the names of two global functions, which the caller keeps alive."""
     if not AVAILABLE:
         return
     runtime, realm = _pointers(context)
     global_object = _engine.JS_GetGlobalObject(realm)
-    _listeners[realm] = _engine.JS_GetPropertyStr(realm, global_object, listener.encode())
-    _engine.JS_FreeValue(realm, _listeners[realm])
-    _engine.JS_FreeValue(realm, global_object)
+    names = (rejection_listener, line_finder)
+    _functions[realm] = [_engine.JS_GetPropertyStr(realm, global_object, name.encode()) for name in names]
+    for value in (*_functions[realm], global_object):
+        _engine.JS_FreeValue(realm, value)
     _engine.JS_SetHostPromiseRejectionTracker(runtime, _tracker, None)
     _engine.JS_SetInterruptHandler(runtime, _handler, None)

@@ -72,12 +72,13 @@ class JavaScriptScript:
         host = ", ".join(f"{name}: ${name}" for name in callbacks)
         context.eval(f"globalThis.$host = {{{host}, maxItems: {limits.items}, maxDepth: {limits.depth}}}")
         entries = context.eval(callbacks["source"]("workflow"))(context.get("$host"))
-        self._compile, self._start, self._settle, self._flush, self._stack = map(
-            entries, ("compile", "start", "settle", "flush", "stack")
+        self._compile, self._start, self._settle, self._flush = map(
+            entries, ("compile", "start", "settle", "flush")
         )
-        self._rejection_listener = entries("trackRejection")
-        context.set("$rejected", self._rejection_listener)
-        hooks.install(context, "$rejected")
+        self._hooked = {f"${name}": entries(name) for name in ("trackRejection", "runningLine")}
+        for name, function in self._hooked.items():
+            context.set(name, function)
+        hooks.install(context, *self._hooked)
         context.eval("Object.keys(globalThis).forEach(key => key[0] === '$' && delete globalThis[key])")
 
     def compile(self, body: str) -> Fault | None:
@@ -106,7 +107,7 @@ class JavaScriptScript:
         self._run(self._settle, request, refused, json.dumps([error_name, error] if refused else value))
 
     def current_line(self) -> int | None:
-        return self._locate(self._stack())[0]
+        return hooks.running_line(self._context)
 
     def close(self) -> None:
         vars(self).clear()

@@ -137,7 +137,7 @@
   })
 
   const entries = {
-    stack,
+    runningLine: () => Number(/\(<input>:(\d{1,5}):/.exec(stack())?.[1]),
     compile(sourceJson) {
       const source = parse(sourceJson)
       try {

@@ -1,0 +1,99 @@
+"""The workflow functions of a Python script. Each is a closure, which shows nothing of the runtime."""
+
+import math
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from sandbox_worker.ledger import Port
+from sandbox_worker.python.combinators import Combinators
+from sandbox_worker.python.scheduler import Future
+from sandbox_worker.python.values import argument_json
+
+
+class WorkflowError(RuntimeError):
+    """The host refused a call."""
+
+    name = "Error"
+
+    @property
+    def message(self) -> str:
+        return str(self)
+
+
+class WorkflowBudgetExceededError(WorkflowError):
+    name = "WorkflowBudgetExceededError"
+
+
+def refusal(name: str, message: str) -> WorkflowError:
+    if name == WorkflowBudgetExceededError.name:
+        return WorkflowBudgetExceededError(message)
+    also = {"TypeError": (TypeError,), "RangeError": (ValueError,)}.get(name, ())
+    error: WorkflowError = type(name, (WorkflowError, *also), {"name": name})(message)
+    return error
+
+
+def workflow_globals(
+    port: Port, combinators: Combinators, send: Callable[[str, str, str], Future]
+) -> dict[str, Any]:
+    """All but `args` and `budget`, which are known only when the script starts."""
+
+    def call(name: str, role: str, subject: Any, options: Any, keywords: dict[str, Any]) -> Future:
+        second = "args" if name == "workflow" else "options"
+        if keywords:
+            if options is not None and not isinstance(options, dict):
+                raise TypeError(f"{name}() takes its {second} as keywords or as one dict")
+            options = (options or {}) | keywords
+        return send(
+            name, argument_json(subject, name, role, port), argument_json(options, name, second, port)
+        )
+
+    def agent(prompt: Any, options: Any = None, **keywords: Any) -> Future:
+        return call("agent", "prompt", prompt, options, keywords)
+
+    def shell(command: Any, options: Any = None, **keywords: Any) -> Future:
+        return call("shell", "command", command, options, keywords)
+
+    def ask(question: Any, options: Any = None, **keywords: Any) -> Future:
+        return call("ask", "question", question, options, keywords)
+
+    def workflow(name: Any, args: Any = None, **keywords: Any) -> Future:
+        return call("workflow", "name", name, args, keywords)
+
+    def pipeline(items: Any, *stages: Any) -> Future:
+        return combinators.pipeline(items, *stages)
+
+    def parallel(thunks: Any, options: Any = None, *, concurrency: Any = None) -> Future:
+        return combinators.parallel(thunks, options, concurrency=concurrency)
+
+    def phase(title: Any) -> None:
+        port.say("phase", str(title))
+
+    def log(*parts: Any, sep: str | None = " ", end: str | None = "", flush: bool = False) -> None:
+        port.say("log", (" " if sep is None else sep).join(map(str, parts)))
+
+    def usage() -> dict[str, Any]:
+        return port.ledger.usage()
+
+    functions = (agent, shell, ask, workflow, pipeline, parallel, phase, log, usage)
+    for function in functions:
+        function.__qualname__ = function.__name__
+    return {
+        **{function.__name__: function for function in functions},
+        "print": log,
+        "console": SimpleNamespace(**dict.fromkeys(("log", "info", "warn", "error", "debug"), log)),
+        "WorkflowError": WorkflowError,
+        "WorkflowBudgetExceededError": WorkflowBudgetExceededError,
+    }
+
+
+def budget(port: Port) -> SimpleNamespace:
+    total = port.ledger.run_limits["budget_tokens"]
+
+    def spent() -> Any:
+        return port.ledger.usage()["output"]
+
+    def remaining() -> Any:
+        return math.inf if total is None else max(total - spent(), 0)
+
+    return SimpleNamespace(total=total, spent=spent, remaining=remaining)
