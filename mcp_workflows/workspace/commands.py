@@ -9,11 +9,11 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.workspace import protected
+from mcp_workflows.workspace import packed_refs, protected
 from mcp_workflows.workspace.cancellation import to_the_end
 from mcp_workflows.workspace.denials import denials_in
 from mcp_workflows.workspace.environment import UNATTENDED, furnish, users_git_settings
@@ -102,6 +102,7 @@ async def _run_confined(program: str | list[str], scope: Scope, seconds: float) 
             ending = await run_supervised(program, scope.directory, environment, seconds, grants, scratch)
         finally:
             await to_the_end(asyncio.to_thread(folder.cleanup))
+            packed_refs.clear_finished_picks(scope)
     except OSError as error:
         raise CallFailure(
             Cause.COMMAND, f"The command's scratch folder could not be made: {error}"
@@ -109,6 +110,9 @@ async def _run_confined(program: str | list[str], scope: Scope, seconds: float) 
     # What a successful command prints is its answer, and may merely quote an error.
     has_errors = ending.code != 0 or "2>&1" in program[-1]
     output = f"{ending.stderr}\n{ending.stdout}" if has_errors else ending.stderr
+    if scope.command_write_paths and packed_refs.LOCK_NAME in output:
+        ending = replace(ending, stderr=ending.stderr + packed_refs.EXPLANATION)
+        output = "\n".join(line for line in output.splitlines() if packed_refs.LOCK_NAME not in line)
     return _result(
         ending, await asyncio.to_thread(denials_in, output, ending.code, scope, reach) if output else ()
     )

@@ -25,6 +25,7 @@ _SHAPES = [
     for shape in (
         rf"{_QUOTED}\)?: {_REFUSED}",  # touch: cannot touch 'x': Permission denied
         rf"{_REFUSED}[:,] (?:\w+ )?{_QUOTED}",  # Python and Node
+        rf"[a-z] (?P<path>\.{{0,2}}/[^:]*): {_REFUSED}",  # sed: couldn't open temporary file ./x: ...
         rf"(?:^|: )(?:cannot create |open |mkdir )?(?P<path>[^:]+): {_REFUSED}",  # cat: x: Permission denied
     )
 ]

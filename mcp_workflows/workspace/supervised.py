@@ -54,7 +54,7 @@ async def run_supervised(
         transport, supervisor = await asyncio.get_running_loop().subprocess_exec(
             _Supervisor,
             *bare_python("from sandbox_worker.confinement.command import main; main()"),
-            cwd=directory,
+            cwd=str(directory),
             env=environment,
             # It must survive a kill of the host's group to end the command, which must get no terminal.
             start_new_session=True,

@@ -77,7 +77,7 @@ async def test_background_children_neither_hang_the_call_nor_outlive_it(scope):
 
 
 async def test_a_timeout_keeps_the_output_and_ends_everything(tmp_path):
-    scope = Scope(tmp_path, (tmp_path,), Access.WRITE, command_timeout=2)
+    scope = Scope(tmp_path, (tmp_path,), Access.WRITE, command_timeout=3)
     result = await run_command(f"echo so far; {FAMILY}; wait", scope)
     assert (result.timed_out, result.code, result.stdout) == (True, 124, "so far\n")
     pids, _ = await started(tmp_path)

@@ -290,3 +290,24 @@ async def test_a_linked_reflog_is_not_written_through(tmp_path, worktree, top):
     write_files(top, {"work": ""})
     assert (await settle_worktree(worktree, "Fix")).kept
     assert (tmp_path / "secret.txt").read_text() == "top secret"
+
+
+@pytest.mark.parametrize(
+    "command", ["git cherry-pick main", "git commit -m x --allow-empty && git rebase main"]
+)
+async def test_cherry_picks_and_rebases_finish(project, worktree, top, writing, command):
+    write_files(project, {"notes.txt": "newer\n"})
+    git(project, "commit", "--all", "--message", "Newer")
+    result = await run_command(command, worktree_scope(worktree, writing))
+    assert (result.code, result.denials) == (0, ())
+    assert "cherry-pick" not in git(top, "status")
+    assert await settle_worktree(worktree, "Fix") == replace(worktree, changed_files=("notes.txt",))
+
+
+async def test_a_conflict_is_not_committed(project, worktree, top, writing):
+    for folder in (project, top):
+        write_files(folder, {"notes.txt": folder.name})
+        git(folder, "commit", "--all", "--message", folder.name)
+    assert (await run_command("git cherry-pick main", worktree_scope(worktree, writing))).code == 1
+    assert "unfinished" in (await settle_worktree(worktree, "Fix")).note
+    assert git(project, "show", f"{worktree.branch}:notes.txt") == top.name
