@@ -121,7 +121,7 @@ def _in_javascript(tree: JavaScriptTree) -> Iterator[_Spotted]:
 
 
 def _in_python(tree: PythonTree) -> Iterator[_Spotted]:
-    imported = {}
+    imported: dict[str, str] = {}
     for node in tree.nodes:
         if isinstance(node, ast.Import):
             imported |= {alias.asname or alias.name: alias.name for alias in node.names}
@@ -130,7 +130,8 @@ def _in_python(tree: PythonTree) -> Iterator[_Spotted]:
     for call in (node for node in tree.nodes if isinstance(node, ast.Call)):
         callee, members = call.func, ""
         while isinstance(callee, ast.Attribute):
-            callee, members = callee.value, f".{callee.attr}{members}"
+            members = f".{callee.attr}{members}"
+            callee = callee.value
         if isinstance(callee, ast.Name) and callee.id in imported and not tree.declares(callee.id):
             path = imported[callee.id] + members
             if _PYTHON_UNREPEATABLE.fullmatch(path):

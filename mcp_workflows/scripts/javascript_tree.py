@@ -26,6 +26,7 @@ _LINE_CONTINUATIONS = "\n\u2028\u2029"
 _ESCAPE = re.compile(
     r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|u\{0*([0-9a-fA-F]{1,5}|10[0-9a-fA-F]{4})\}|(.))", re.S
 )
+_LINE_END = re.compile(rb"[ \t]*\n")
 _TEXT = {"string", "string_fragment", "template_string", "comment", "regex_pattern"}
 
 
@@ -89,12 +90,21 @@ class JavaScriptTree:
         return start, start + len(text(node))
 
     def syntax_fault(self) -> Fault | None:
-        node = self.root
-        if not node.has_error:
-            return None
-        while broken := next((child for child in node.children if child.has_error), None):
-            node = broken
-        return Fault("SyntaxError: this is not valid JavaScript.", self.offset(node))
+        pending = [self.root] if self.root.has_error else []
+        while pending:
+            node = pending.pop()
+            if broken := [child for child in node.children if child.has_error]:
+                pending += reversed(broken)
+            elif not self._is_inserted_semicolon(node):
+                return Fault("SyntaxError: this is not valid JavaScript.", self.offset(node))
+        return None
+
+    def _is_inserted_semicolon(self, node: "Node") -> bool:
+        """The grammar misses some of those that the language inserts at a line's end."""
+        in_sound_code = (
+            node.type == ";" and node.parent is not None and node.parent.type == "export_statement"
+        )
+        return in_sound_code and bool(_LINE_END.match(self._data, node.end_byte))
 
     def is_text(self, offset: int) -> bool:
         """Whether the offset lies in a string or a comment."""

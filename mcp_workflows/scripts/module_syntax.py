@@ -39,10 +39,10 @@ def function_body(tree: JavaScriptTree) -> str:
             overwrite(keyword)
             overwrite(default, "" if name else _KEEP_DEFAULT)
             ending = _run_default(tree, exported, name)
-        elif statement.has_error or statement.child_by_field_name("declaration"):
-            overwrite(keyword)
-        elif not statement.child_by_field_name("source"):
+        elif [part.type for part in parts(statement)] == ["export_clause"]:
             overwrite(statement, ";")
+        elif not statement.child_by_field_name("source"):
+            overwrite(keyword)
     return "".join(body) + ending
 
 
