@@ -147,8 +147,7 @@ class Agent:
         return replace(self._request, messages=self._conversation.messages)
 
     async def _compact(self) -> None:
-        with self._link.busy():
-            message = await compaction.compact(self._next_request(), self._model, self._link)
+        message = await compaction.compact(self._next_request(), self._model, self._link)
         self._conversation.start_over(message)
         self._link.checkpoint(self._conversation.dump())
 

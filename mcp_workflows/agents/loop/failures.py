@@ -27,15 +27,20 @@ _BY_KIND: list[tuple[type[Exception], Cause]] = [
     (errors.ContentFilterError, Cause.REFUSED),
 ]
 _BY_PHRASE = [
-    # llama.cpp, LM Studio, Anthropic's 413, and OpenAI's 429 for one request above the limit per minute.
+    # llama.cpp, LM Studio, xAI, proxies, and OpenAI's 429 for one request above the limit per minute.
     (
         re.compile(
             r"exceed\w* (the )?(available |model's )?context|context (size|length) (has been )?exceeded"
-            r"|greater than the context length|request[_ ]too[_ ]large",
+            r"|greater than the context length|maximum prompt length|(prompt|input) is too long"
+            r"|request too large",
             re.IGNORECASE,
         ),
         Cause.CONTEXT,
     ),
+    # A stream that ends inside an event, or a proxy's page in its place.
+    (re.compile("Failed to decode response as JSON"), Cause.CONNECTION),
+    # OpenRouter's 403 for a key that has reached its own limit.
+    (re.compile("Key limit exceeded"), Cause.QUOTA),
     # OpenAI, Azure and OpenRouter, when they block the prompt.
     (re.compile(r"'(\w+_policy\w*|content_filter|flagged_input)'|violating our usage polic"), Cause.REFUSED),
 ]
@@ -46,7 +51,7 @@ _SAYS = {
     Cause.AUTH: "refused the key",
     Cause.CONTEXT: "says that the conversation is too long",
     Cause.REFUSED: "blocked the prompt",
-    Cause.CONNECTION: "could not be reached or broke off",
+    Cause.CONNECTION: "could not be reached or failed to answer",
     Cause.PROVIDER: "failed",
 }
 _DETAIL_CHARS = 500
@@ -79,6 +84,10 @@ def _cause(error: Exception) -> Cause:
         for phrase, cause in _BY_PHRASE:
             if phrase.search(f"{error.message} {error.body}"):
                 return cause
+    # A 500 can be one request's own, as when a server cannot parse what its model wrote. It is retried
+    # like a broken stream, so that it cannot hold back the whole run.
+    if isinstance(error, errors.ModelServerError) and getattr(error, "status_code", 500) == 500:
+        return Cause.OVERLOADED if "overloaded" in error.message.lower() else Cause.CONNECTION
     return next((cause for kind, cause in _BY_KIND if isinstance(error, kind)), Cause.PROVIDER)
 
 

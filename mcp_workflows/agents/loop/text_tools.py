@@ -21,9 +21,10 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from mcp_workflows.agents.loop.model import Model, Rejected, Request
+from mcp_workflows.agents.loop.model import Model, Request
 from mcp_workflows.agents.loop.responses import mended
 from mcp_workflows.domain.backend import Link
+from mcp_workflows.domain.errors import CallFailure
 
 _HOW_TO_CALL = """\
 To call a tool, write this and then stop. You may write several. The results come in the next message.
@@ -52,8 +53,8 @@ class TextTools:
         if self._native:
             try:
                 return await self._model.respond(request, link)
-            except Rejected as rejection:
-                if not _NO_TOOLS.search(rejection.message):
+            except CallFailure as failure:
+                if not _NO_TOOLS.search(failure.message):
                     raise
                 self._native = False
         response = await self._model.respond(_in_text(request), link)

@@ -57,7 +57,12 @@ def whole(request, answer):
         content.append(
             {"type": "tool_use", "id": new_id("toolu_"), "name": call.name, "input": call.arguments}
         )
-    stop = {"end": "tool_use" if answer.calls else "end_turn", "refusal": "refusal", "length": "max_tokens"}
+    stop = {
+        "end": "tool_use" if answer.calls else "end_turn",
+        "refusal": "refusal",
+        "length": "max_tokens",
+        "pause": "pause_turn",
+    }
     usage = {
         "input_tokens": answer.input_tokens,
         "output_tokens": answer.output_tokens,

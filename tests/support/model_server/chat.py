@@ -82,6 +82,7 @@ def whole(request, answer):
             "completion_tokens": answer.output_tokens,
             "total_tokens": prompt + answer.output_tokens,
             "prompt_tokens_details": {"cached_tokens": answer.cache_read},
+            **({} if answer.charged is None else {"cost": answer.charged, "is_byok": False}),
         }
     return completion
 

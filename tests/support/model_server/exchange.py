@@ -87,6 +87,7 @@ class Answer:
     output_tokens: int = 20
     cache_read: int = 0
     cache_write: int = 0  # Anthropic only
+    charged: float | None = None  # in USD; OpenRouter only
     reports_usage: bool = True
 
     # An HTTP error in the provider's own shape; `status`, `body` and `headers` replace its parts.
@@ -96,7 +97,8 @@ class Answer:
     body: Any = None
     headers: dict[str, str] = field(default_factory=dict)
 
-    stop: Literal["end", "refusal", "length"] = "end"
+    # Only Anthropic knows "pause", and only Google "malformed_call".
+    stop: Literal["end", "refusal", "length", "pause", "malformed_call"] = "end"
     # Halfway through a stream: drop the connection, end the body cleanly, or send an overload event.
     breaks: Literal["drop", "end", "overloaded"] | None = None
 

@@ -89,7 +89,12 @@ def _parts(answer, texts):
 
 
 def whole(request, answer):
-    finish = {"end": "STOP", "refusal": "SAFETY", "length": "MAX_TOKENS"}[answer.stop]
+    finish = {
+        "end": "STOP",
+        "refusal": "SAFETY",
+        "length": "MAX_TOKENS",
+        "malformed_call": "MALFORMED_FUNCTION_CALL",
+    }[answer.stop]
     content = {"role": "model", "parts": _parts(answer, [answer.text])}
     response = {
         "candidates": [{"index": 0, "content": content, "finishReason": finish}],
