@@ -173,7 +173,8 @@ class Worker:
         await self._process.wait(LAST_WORDS_SECONDS)
         with contextlib.suppress(ValueError):
             if isinstance(reply := read_reply(self._process.take_line() or b""), GaveUp):
-                line = reply.line
+                # JavaScript notes its place at calls and lookups, and a bare loop may have neither.
+                message, line = f"{message} It was last seen on line {reply.line}.", reply.line
         await self._fail(message, line)
 
     def _explain(self, limit: str) -> str:

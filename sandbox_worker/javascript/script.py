@@ -25,6 +25,10 @@ _STACK_BYTES = (1 if sys.platform == "win32" else 4) << 20
 # Hoisting hands over the function before any statement can run, even one after a stray `}`.
 _OPENING = "throw $script; async function $script() {"
 _UNBALANCED = "SyntaxError: unexpected end of the script: a bracket, backtick or comment is unbalanced"
+_THREW_NULL = (
+    "Error: null was thrown, either by the script or by the engine when it had no memory left for an error "
+    "(`script_memory_mb` in the config)"
+)
 
 
 def _read(name: str) -> str:
@@ -66,6 +70,7 @@ class JavaScriptScript:
             "readField": lambda text, field: self.port.read_envelope_field(json.loads(text), field),
             "usage": lambda: json.dumps(self.port.ledger.usage()),
             "report": self._report,
+            "returned": self._returned,
         }
         for name, callback in callbacks.items():
             context.add_callable(f"${name}", callback)
@@ -141,13 +146,16 @@ class JavaScriptScript:
         frame = _FRAME.search(stack)
         return self.port.request(function, subject, options, int(frame[1]) if frame else None)
 
-    def _report(self, kind: str, details: str) -> None:
-        if kind == "returned":
-            self._outcome = details
-            return
-        message, stack, request = json.loads(details)
-        fault = Fault(message, *self._locate(stack), request)
-        # With no memory for an error, the engine throws null.
+    def _returned(self, result: str) -> None:
+        self._outcome = result
+
+    def _report(self, kind: str, message_json: str, stack_json: str, request: int | None) -> None:
+        message = json.loads(message_json)
+        fault = Fault(
+            _THREW_NULL if message == "Error: null" else message,
+            *self._locate(json.loads(stack_json)),
+            request,
+        )
         if message == "InternalError: out of memory" or (
             message == "Error: null" and self._memory_was_full()
         ):

@@ -15,15 +15,16 @@
   const unhandled = new Map()
   let script
 
-  const stack = () => `${new Error().stack}`
+  // The binding refuses a long string made with + or a template, which the engine keeps in pieces.
+  const flat = Function.prototype.call.bind(Array.prototype.join)
+  const stack = () => flat([new Error().stack], '')
 
   function report(kind, error, fallbackStack = '') {
-    const details = [values.describe(error), '', refusals.get(error) ?? null]
+    let ownStack = ''
     try {
-      details[1] = typeof error.stack === 'string' ? error.stack : ''
+      if (typeof error.stack === 'string') ownStack = error.stack
     } catch {}
-    details[1] += fallbackStack
-    host.report(kind, `[${stringify(details[0])},${stringify(details[1])},${details[2]}]`)
+    host.report(kind, stringify(values.describe(error)), stringify(ownStack + fallbackStack), refusals.get(error))
   }
 
   const caller = (name, subjectName, optionsName) => (at, subject, options) =>
@@ -102,6 +103,8 @@
     return results
   }
 
+  class WorkflowBudgetExceededError extends Error {}
+
   const log = (...parts) => void host.say('log', stringify(values.format(parts)))
   const usage = () => parse(host.usage())
   const console = { assert: (holds, ...parts) => (holds ? undefined : log('Assertion failed:', ...parts)) }
@@ -132,7 +135,7 @@
   Object.assign(globalThis, {
     phase: title => void host.say('phase', stringify(values.show(title))),
     print: log,
-    log, console, usage,
+    log, console, usage, WorkflowBudgetExceededError,
     queueMicrotask: callback => enqueue(async () => callback()),
   })
 
@@ -159,7 +162,7 @@
       // Unset args are undefined, so that defaults apply as in `const { files = [] } = args ?? {}`.
       Object.assign(globalThis, { args: args ?? undefined, budget: Object.freeze({ total, spent, remaining }) })
       try {
-        host.report('returned', values.result(await script()))
+        host.returned(values.result(await script()))
       } catch (error) {
         report('failed', error)
       }
@@ -169,7 +172,7 @@
       open.delete(request)
       if (!refused) return resolve(parse(json))
       const [name, message] = parse(json)
-      const error = new ({ TypeError, RangeError }[name] ?? Error)(message)
+      const error = new ({ TypeError, RangeError, WorkflowBudgetExceededError }[name] ?? Error)(message)
       Object.defineProperties(error, { name: { value: name, writable: true }, stack: { value: at, writable: true } })
       refusals.set(error, request)
       reject(error)

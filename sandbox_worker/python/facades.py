@@ -41,7 +41,7 @@ from sandbox_worker.python.positions import SCRIPT
 for _name in (
     "_strptime",
     "copyreg",
-    *(f"encodings.{c}" for c in ("ascii", "latin_1", "utf_16", "unicode_escape")),
+    *(f"encodings.{c}" for c in ("ascii", "latin_1", "utf_8_sig", "utf_16", "unicode_escape")),
 ):
     __import__(_name)
 
@@ -95,6 +95,8 @@ def _dataclass(cls: Any = None, /, **options: Any) -> Any:
     for name in guards.writable(cls).__annotations__:
         if type(name) is not str or not name.isidentifier() or guards.is_off_limits(cls, name):
             raise TypeError(f"{name!r} cannot be the name of a field")
+    if vars(cls).get("__repr__") is guards.plain_repr and options.get("repr", True):
+        del cls.__repr__
     return dataclasses.dataclass(cls, **options)
 
 

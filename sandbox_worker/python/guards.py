@@ -162,6 +162,10 @@ class _Type:
 type_of = _Type()
 
 
+def plain_repr(self: object) -> str:
+    return f"<{type(self).__name__} object>"
+
+
 def shown(value: Any) -> Any:
     """A value in an f-string. A coroutine would leave its address in the prompt."""
     if type(value) is CoroutineType or (type(value) is list and value and type(value[0]) is CoroutineType):

@@ -97,7 +97,7 @@ class Set(_Ordered, collections.abc.MutableSet[Any]):
 Set.__name__ = Set.__qualname__ = "set"
 FrozenSet.__name__ = FrozenSet.__qualname__ = "frozenset"
 
-_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.items()))
+_VIEWS: tuple[type[Iterable[Any]], ...] = (type({}.keys()), type({}.items()))
 
 
 def operand(value: Any) -> Any:

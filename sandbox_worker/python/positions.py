@@ -30,10 +30,8 @@ def column_of(lines: list[str], line: int, byte_offset: int) -> int:
 def fault_of(error: BaseException, lines: list[str], fallback_line: int | None = None) -> Fault:
     try:
         detail = _WRAPPER_PREFIX.sub("", str(error))
-    except Exception:
+    except BaseException:
         detail = ""
-    if isinstance(error, AttributeError) and isinstance(error.obj, dict) and error.name in error.obj:
-        detail += f'. Write ["{error.name}"] to read that key.'
     message = f"{type(error).__name__}: {detail}" if detail else type(error).__name__
     if origin := vars(error).get(ORIGIN):
         return Fault(message, origin[0], None, origin[1])

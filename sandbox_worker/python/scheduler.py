@@ -66,6 +66,9 @@ class Future:
         self._error: BaseException | None = None
         self._callbacks: list[Callable[[Future], object]] = []
 
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"an awaitable has no `{name}`: add `await` before the call that made it")
+
     def __await__(self) -> Generator["Future", None, Any]:
         if not self._done:
             yield self

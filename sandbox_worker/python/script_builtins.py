@@ -21,12 +21,8 @@ def _build_class(body: Any, name: str, *bases: Any, **keywords: Any) -> Any:
     cls.__qualname__ = name
     # The usual text holds an address, which would make a prompt differ from run to run.
     if cls.__repr__ is object.__repr__:
-        cls.__repr__ = _plain_repr
+        cls.__repr__ = guards.plain_repr
     return cls
-
-
-def _plain_repr(self: object) -> str:
-    return f"<{type(self).__name__} object>"
 
 
 def _already_imported(name: str, *_: object) -> None:

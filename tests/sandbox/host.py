@@ -1,10 +1,14 @@
 """A small stand-in for the engine, which drives a real worker to the end of a script."""
 
 import json
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+
+import pytest
 
 from mcp_workflows.domain.usage import Usage
 from mcp_workflows.sandbox.messages import Answer, Requested, Returned, ScriptLimits, Threw
+from mcp_workflows.sandbox.pool import WorkerPool
 
 LIMITS = ScriptLimits(concurrency=16, max_agent_calls=1000, budget_tokens=None)
 SPENT = Usage(input=100, output=10, cache_read=5, cache_write=1, usd=0.25)
@@ -69,3 +73,28 @@ async def run(worker, language, body, args=None, *, script=0, limits=LIMITS, ans
         for request in batch[: len(steps)]:
             del waiting[request.id]
     return outcome
+
+
+@asynccontextmanager
+async def fresh_worker(memory_mb=256, compute_seconds=30):
+    worker = await WorkerPool().take(memory_mb, compute_seconds)
+    try:
+        yield worker
+    finally:
+        await worker.close()
+
+
+async def run_alone(language, body, args=None, **options):
+    async with fresh_worker() as worker:
+        return await run(worker, language, body, args, **options)
+
+
+def in_both_languages(cases):
+    """Parametrizes `language, body, expected` from {name: (JavaScript, Python, expected)}."""
+    rows = [
+        pytest.param(language, body, expected, id=f"{name}-{language}")
+        for name, (*bodies, expected) in cases.items()
+        for language, body in zip(("javascript", "python"), bodies, strict=True)
+        if body is not None
+    ]
+    return pytest.mark.parametrize(("language", "body", "expected"), rows)
