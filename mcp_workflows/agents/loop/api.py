@@ -1,10 +1,19 @@
 """A model behind a provider's API. Each request streams, and is accounted for however it ends."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.messages import InstructionPart, ModelResponse
+from pydantic_ai.messages import (
+    InstructionPart,
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    TextPart,
+    ToolReturnPart,
+)
 from pydantic_ai.models import ModelRequestParameters, StreamedResponse
 from pydantic_ai.native_tools import WebSearchTool
 from pydantic_ai.settings import ModelSettings
@@ -30,6 +39,7 @@ from mcp_workflows.domain.usage import Usage
 # The levels that compatible servers have in common are none, low, medium and high.
 _COMMON_EFFORTS = {"off": "none", "minimal": "low", "xhigh": "high", "max": "high"}
 _BLAMES_EFFORT = re.compile("think|reasoning", re.IGNORECASE)
+_BLAMES_ORDER = "role 'user' after role 'tool'"
 
 
 class ApiModel:
@@ -51,20 +61,33 @@ class ApiModel:
         )
         self._knows_effort = bool(profile.get("supports_thinking") or profile.get("thinking_always_enabled"))
         self._imitates_openai = endpoint.api in ("openai-chat", "ollama") and not endpoint.is_official
-        # Whether an unknown model on such a server thinks shows only when it is asked to.
         self._takes_effort = not self._must_not_think and (self._knows_effort or self._imitates_openai)
+        self._wants_reply_after_tools = False
 
     async def respond(self, request: Request, link: Link) -> ModelResponse:
-        if request.effort and self._takes_effort:
-            try:
-                return await self._respond(request, link)
-            except Rejected as rejection:
-                if self._knows_effort or not _BLAMES_EFFORT.search(rejection.message.partition("(")[2]):
-                    raise
+        sent = request
+        if self._wants_reply_after_tools:
+            sent = replace(sent, messages=list(_with_replies_after_tools(request.messages)))
+        if not self._takes_effort:
+            sent = replace(sent, effort="off" if self._must_not_think else None)
+            if request.effort and request.opening:
+                link.record(Entry("note", f"{self._endpoint.spec} takes no effort, so none is sent."))
+        try:
+            return await self._respond(sent, link)
+        except Rejected as rejection:
+            # What a compatible server will not take shows only when it is sent. The run remembers it.
+            said = rejection.message.removeprefix(self._endpoint.spec)
+            if (
+                sent.effort
+                and not (self._knows_effort or self._must_not_think)
+                and _BLAMES_EFFORT.search(said)
+            ):
                 self._takes_effort = False
-        if request.effort and request.opening:
-            link.record(Entry("note", f"{self._endpoint.spec} takes no effort, so none is sent."))
-        return await self._respond(replace(request, effort="off" if self._must_not_think else None), link)
+            elif sent.messages is request.messages and _BLAMES_ORDER in said:
+                self._wants_reply_after_tools = True
+            else:
+                raise
+        return await self.respond(request, link)
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -149,3 +172,14 @@ class ApiModel:
 
     def _spec_of(self, response: ModelResponse) -> str:
         return f"{self._endpoint.name}:{response.model_name or self._endpoint.model}"
+
+
+def _with_replies_after_tools(messages: Sequence[ModelMessage]) -> Iterator[ModelMessage]:
+    """Mistral's models refuse a prompt that directly follows a tool's result."""
+    yield messages[0]
+    for before, message in pairwise(messages):
+        if isinstance(message, ModelRequest) and any(
+            isinstance(part, ToolReturnPart) for part in before.parts
+        ):
+            yield ModelResponse([TextPart("Done.")])
+        yield message

@@ -88,6 +88,19 @@ async def test_a_server_that_cannot_enforce_a_schema_is_asked_without(rig_for, s
     assert server.requests[2].native_schema is None
 
 
+async def test_a_server_that_refuses_a_prompt_after_a_tool_result_can_repair_too(rig_for, server):
+    def respond(request):
+        if [message["role"] for message in request.body["messages"][-2:]] == ["tool", "user"]:
+            return Answer(status=400, body={"message": "Unexpected role 'user' after role 'tool'"})
+        return Answer(value={"bugs": len(request.user_texts)})
+
+    server.respond, rig = respond, rig_for("openai-chat", "devstral")
+    await rig.run(schema=BUGS)
+    await rig.go_on("Again.", schema=BUGS)
+    assert await rig.go_on("Once more.", schema=BUGS) == '{"bugs": 3}'
+    assert len(server.requests) == 4
+
+
 async def test_a_broken_answer_is_given_as_the_model_wrote_it(rig_for, server):
     server.respond = lambda request: Answer(calls=[Call("final_result", '{"bugs": two}')])
     assert await rig_for("openai").run(schema={"type": "object"}) == '{"bugs": two}'
