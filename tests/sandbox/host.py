@@ -1,5 +1,6 @@
 """A small stand-in for the engine, which drives a real worker to the end of a script."""
 
+import itertools
 import json
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -87,6 +88,14 @@ async def fresh_worker(memory_mb=256, compute_seconds=30):
 async def run_alone(language, body, args=None, **options):
     async with fresh_worker() as worker:
         return await run(worker, language, body, args, **options)
+
+
+@pytest.fixture(scope="module")
+async def run_shared():
+    """Saves starting a process, for cases that neither harm the worker nor count its calls."""
+    scripts = itertools.count(1)
+    async with fresh_worker() as worker:
+        yield lambda language, body: run(worker, language, body, script=next(scripts))
 
 
 def in_both_languages(cases):

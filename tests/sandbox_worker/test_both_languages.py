@@ -158,8 +158,8 @@ FAILURES = {
 
 
 @in_both_languages(FAILURES)
-async def test_a_failure_names_its_cause_and_line(language, body, expected):
-    error = (await run_alone(language, f"\n{body}")).error
+async def test_a_failure_names_its_cause_and_line(run_shared, language, body, expected):
+    error = (await run_shared(language, f"\n{body}")).error
     assert expected in error.message
     assert error.line == 2
 

@@ -13,8 +13,8 @@ AS_IN_NODE = json.loads((Path(__file__).parent / "as_in_node.json").read_text(en
 
 
 @pytest.mark.parametrize("expression", AS_IN_NODE, ids=range(len(AS_IN_NODE)))
-async def test_what_the_engine_lacks_works_as_in_node(expression):
-    assert (await run_alone("javascript", f"return {expression}")).result == AS_IN_NODE[expression]
+async def test_what_the_engine_lacks_works_as_in_node(run_shared, expression):
+    assert (await run_shared("javascript", f"return {expression}")).result == AS_IN_NODE[expression]
 
 
 async def test_no_other_way_leads_to_a_compiler_or_the_clock():

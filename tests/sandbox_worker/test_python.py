@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sandbox.host import fresh_worker, run, run_alone
+from tests.sandbox.host import fresh_worker, run_alone
 
 pytestmark = pytest.mark.anyio
 
@@ -30,22 +30,22 @@ async def in_plain_python(body):
 
 
 @pytest.mark.parametrize("body", [pytest.param(body, id=name) for name, body in sections("idioms.txt")])
-async def test_an_idiom_gives_what_plain_python_gives(body):
-    outcome = await run_alone("python", body)
+async def test_an_idiom_gives_what_plain_python_gives(run_shared, body):
+    outcome = await run_shared("python", body)
     assert outcome.result == await in_plain_python(body)
     assert outcome.of("caught") == []
 
 
 @pytest.mark.parametrize(("expected", "body"), sections("departures.txt"))
-async def test_a_departure_from_plain_python_gives_what_its_author_meant(expected, body):
-    assert (await run_alone("python", body)).result == ast.literal_eval(expected)
+async def test_a_departure_from_plain_python_gives_what_its_author_meant(run_shared, expected, body):
+    assert (await run_shared("python", body)).result == ast.literal_eval(expected)
 
 
-async def test_what_leads_out_of_the_script_is_refused():
-    async with fresh_worker() as worker:
-        for script, (advice, body) in enumerate(sections("refusals.txt")):
-            end = (await run(worker, "python", body, script=script)).end
-            assert end.type == "failed" and advice in end.message and end.line, (body, end)
+@pytest.mark.parametrize(("advice", "body"), sections("refusals.txt"))
+async def test_what_leads_out_of_the_script_is_refused(run_shared, advice, body):
+    error = (await run_shared("python", body)).error
+    assert advice in error.message
+    assert error.line
 
 
 async def test_a_refused_construct_is_found_before_anything_runs():

@@ -1,0 +1,3 @@
+from tests.sandbox.host import run_shared
+
+__all__ = ["run_shared"]
