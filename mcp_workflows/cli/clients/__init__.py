@@ -1,0 +1,1 @@
+"""The assistants that can start the server, and their settings files."""

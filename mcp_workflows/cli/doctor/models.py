@@ -1,0 +1,105 @@
+"""Checks each model and its key: as this shell has them, and as each client would start the server."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from mcp_workflows.agents.providers import SAMPLING
+from mcp_workflows.agents.routing import check_spec, default_model
+from mcp_workflows.cli.clients.catalog import CLIENTS
+from mcp_workflows.cli.clients.entry import Entry
+from mcp_workflows.cli.clients.gaps import find_gaps
+from mcp_workflows.cli.clients.model_choice import check_for_client, install_example
+from mcp_workflows.cli.clients.settings_file import SettingsFile
+from mcp_workflows.cli.clients.variables import endpoint_of
+from mcp_workflows.cli.doctor.finding import Finding, broken, fine, warning
+from mcp_workflows.config.home import Home
+from mcp_workflows.config.loading import load_config
+from mcp_workflows.config.settings import Config
+from mcp_workflows.domain.errors import Refusal
+
+SET_MODEL = "Run: mcp-workflows config set model anthropic:claude-haiku-4-5 (or codex, claude-code, ...)"
+
+
+def registered_entries() -> tuple[list[Entry], list[Finding]]:
+    """Our entries in the clients' settings, and a finding for each file that cannot be read."""
+    entries, unreadable = [], []
+    for client in CLIENTS.values():
+        try:
+            entry = Entry.read(client, SettingsFile(client.settings_path()))
+        except Refusal as refusal:
+            unreadable.append(warning(client.name, str(refusal), f"If you use {client.title}, correct it."))
+        else:
+            entries += [entry] if entry.command and not entry.is_foreign else []
+    return entries, unreadable
+
+
+def check_models(config: Config, entries: list[Entry]) -> Iterator[Finding]:
+    if model := default_model(config):
+        yield _check_model("default", model, config)
+    elif entries:
+        yield warning("model", "No default model, so `mcp-workflows run` needs --model.", SET_MODEL)
+    else:
+        yield broken("model", "No model is set for the agents.", SET_MODEL)
+    for kind, choices in {"tier": config.tiers.items(), "alias": config.aliases.items()}.items():
+        for name, choice in choices:
+            if choice.model:
+                yield _check_model(f"{kind} {name}", choice.model, config)
+    if not entries:
+        yield warning(
+            "clients",
+            "No assistant's user settings have this server.",
+            f"Run: mcp-workflows install CLIENT (one of {', '.join(CLIENTS)})",
+        )
+
+
+def _check_model(role: str, spec: str, config: Config) -> Finding:
+    try:
+        check_spec(spec, config)
+    except Refusal as refusal:
+        return broken("model", f"{role}: {spec} cannot be used.", str(refusal))
+    endpoint = endpoint_of(spec, config)
+    key = f", with the key in {endpoint.key_source}" if endpoint and endpoint.key else ""
+    return fine("model", f"{role}: {spec}{key}")
+
+
+def check_entry(entry: Entry) -> list[Finding]:
+    client = entry.client
+    with overlaid(entry.environment):
+        try:
+            config = load_config(Home.locate())
+        except Refusal as refusal:
+            return [broken(client.name, str(refusal), "Correct the file, which this client's entry names.")]
+        problems = list(_problems(entry, config))
+        model = entry.default_model(config) or SAMPLING
+    return problems or [fine(client.name, f"{client.settings_path()}, with agents on {model}")]
+
+
+def _problems(entry: Entry, config: Config) -> Iterator[Finding]:
+    client = entry.client
+    name, model = client.name, entry.default_model(config)
+    if not entry.is_wrapped and not shutil.which(entry.command[0]):
+        yield broken(name, f"There is no program {entry.command[0]}.", f"Run: mcp-workflows install {name}")
+    if entry.is_disabled:
+        yield warning(name, "The server is switched off.", f"Enable it in {client.settings_path()}.")
+    if model:
+        try:
+            check_for_client(model, client, config)
+        except Refusal as refusal:
+            yield broken(name, f"{model} cannot be used.", str(refusal))
+    elif not client.offers_sampling:
+        yield broken(name, "No model is set for the agents.", f"Run: {install_example(client)}")
+    for gap in find_gaps(entry, config):
+        yield (broken if gap.fatal else warning)(name, gap.problem, gap.fix)
+
+
+@contextmanager
+def overlaid(variables: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    try:
+        os.environ.update(variables)
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
