@@ -1,0 +1,65 @@
+"""What holds for every built-in workflow, and for its example in the manual."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from mcp_workflows.domain.access import Access
+from mcp_workflows.scripts.checks import check_script
+from mcp_workflows.scripts.reading import load_script
+from mcp_workflows.scripts.saved import BUILT_IN
+from tests.support.repository import git, write_files
+
+pytestmark = pytest.mark.anyio
+
+MANUAL = (Path(__file__).parents[2] / "docs/saved-workflows.md").read_text(encoding="utf-8")
+EXAMPLES = {
+    words[0]: words for words in map(shlex.split, re.findall(r"^mcp-workflows run (.*)", MANUAL, re.M))
+}
+PATHS = sorted(path for path in BUILT_IN.iterdir() if path.is_file())
+
+
+def launch(name):
+    words = EXAMPLES[name]
+    access = words[words.index("--access") + 1] if "--access" in words else "read"
+    return {
+        "name": name,
+        "args": words[-1],
+        "access": Access(access),
+        "web": "--web" in words,
+        "model": "mock",
+    }
+
+
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.name)
+def test_it_passes_its_own_check_and_its_args_are_documented(path):
+    script = load_script(path)
+    assert (script.name, script.dialect, check_script(script)) == (path.stem, "value", [])
+    section = MANUAL.partition(f"### {path.stem.removesuffix('-child')}\n")[2].partition("### ")[0]
+    assert [name for name in script.meta.args["properties"] if f"`{name}`" not in section] == []
+
+
+@pytest.mark.parametrize("name", sorted({path.stem for path in PATHS} - {"compose-child"}))
+async def test_its_example_runs_on_mock(workflows, project, name):
+    git(project, "switch", "--quiet", "--create", "work")
+    write_files(project, {"test_a.py": "def test_a():\n    pass\n"})
+    git(project, "add", "--all")
+    git(project, "commit", "--quiet", "--message", "Test")
+    done = await workflows.run(**launch(name))
+    assert (done.status, done.result["complete"], done.result["notCovered"]) == ("completed", True, [])
+    assert done.json["agents"]["succeeded"] > 1
+
+
+@pytest.mark.parametrize("name", ["code-review", "fan-out-audit"])
+async def test_a_dry_run_reaches_the_verifiers_though_git_prints_nothing(workflows, name):
+    done = await workflows.run(**launch(name), dry_run=True)
+    assert done.status == "completed"
+    assert "Verify" in {call.phase for call in done.state.calls}
+
+
+async def test_the_manuals_script_runs(workflows):
+    [script] = re.findall(r"```js\n(.*?)```", MANUAL, re.S)
+    done = await workflows.run(script, args='{"files": ["a.py", "src/b.py"]}', model="mock")
+    assert (done.status, len(done.result)) == ("completed", 2)

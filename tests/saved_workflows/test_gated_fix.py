@@ -1,0 +1,60 @@
+import pytest
+
+from tests.saved_workflows.scripted import FAILS, answer, by_prompt
+from tests.support.model_server import Answer, Call
+
+pytestmark = pytest.mark.anyio
+
+CHECK = 'echo "answer is $(cat answer.txt)"; grep -qx 42 answer.txt'
+
+
+def fixer(guesses, review):
+    """Writes the next guess in each round."""
+
+    def respond(request):
+        if "Do not trust it" in request.first_prompt:
+            return answer(review)
+        if request.after_tool:
+            return "I changed answer.txt."
+        guess = guesses[len(request.user_texts) - 1]
+        return Answer(calls=[Call("write", {"path": "answer.txt", "content": f"{guess}\n"})])
+
+    return respond
+
+
+async def test_the_agent_is_shown_the_failed_check_and_tries_again(run, project):
+    done = await run(
+        "gated-fix", {"check": CHECK}, fixer([41, 42], {"reason": "", "sound": True}), access="write"
+    )
+    assert (done.result["status"], done.result["rounds"], done.result["complete"]) == ("fixed", 2, True)
+    assert (project / "answer.txt").read_text() == "42\n"
+    assert any("answer is 41" in prompt for prompt in done.prompts)
+    assert "I changed answer.txt." in done.prompts[-1]
+
+
+@pytest.mark.parametrize(
+    ("guess", "review", "status"),
+    [
+        (42, {"reason": "Hard-coded.", "sound": False}, "disputed"),
+        (42, FAILS, "unreviewed"),
+        (41, FAILS, "not-fixed"),
+    ],
+)
+async def test_only_a_passed_and_reviewed_change_is_fixed(run, guess, review, status):
+    done = await run("gated-fix", {"check": CHECK, "rounds": 1}, fixer([guess], review), access="write")
+    assert (done.result["status"], done.result["complete"]) == (status, False)
+
+
+async def test_a_passing_check_does_not_cover_for_a_failed_agent(run):
+    args = {"check": "true", "task": "Rename half.", "rounds": 2}
+    done = await run("gated-fix", args, by_prompt({"Rename half.": FAILS}), access="write")
+    assert (done.status, done.result["status"]) == ("completed_with_errors", "not-fixed")
+    assert "no agent finished its work" in done.result["summary"]
+    assert len(done.prompts) == 2
+
+
+async def test_no_agent_is_paid_for_a_check_that_passes_or_cannot_run(run):
+    passing = await run("gated-fix", {"check": "true"}, by_prompt({}), access="write")
+    assert passing.result["status"] == "already-passing"
+    missing = await run("gated-fix", {"check": "no-such-program"}, by_prompt({}), access="write")
+    assert missing.status == "failed" and "no-such-program" in missing.error
