@@ -94,6 +94,17 @@ class Price(Section):
     cache_write: Rate | None = None
 
 
+class Temporal(Section):
+    """Runs agents on `mcp-workflows worker` processes."""
+
+    address: str
+    git_remote: str
+    namespace: str = "default"
+    task_queue: str = "mcp-workflows"
+    tls: bool = False
+    api_key_env: str | None = None
+
+
 class Config(Section):
     model: str | None = None
     tiers: dict[Tier, Annotated[ModelChoice, BeforeValidator(_as_choice)]] = {}
@@ -102,6 +113,7 @@ class Config(Section):
     providers: dict[str, Provider] = {}
     # By model spec.
     prices: dict[str, Price] = {}
+    temporal: Temporal | None = None
 
     max_access: Access = Access.WRITE
     allow_web: bool = True
@@ -131,3 +143,12 @@ class Config(Section):
         if self.budget_tokens == "off":
             return None
         return max(_DEFAULT_UNPRICED_TOKENS, self.budget_tokens or 0)
+
+
+SECTIONS: dict[str, type[Section]] = {
+    "tiers": ModelChoice,
+    "aliases": ModelChoice,
+    "providers": Provider,
+    "prices": Price,
+    "temporal": Temporal,
+}
