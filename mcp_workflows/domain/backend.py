@@ -16,6 +16,8 @@ Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Tier = Literal["fast", "standard", "deep"]
 ToolKind = Literal["read", "search", "edit", "shell", "web"]
 
+MOCK = "mock"
+
 
 @dataclass(frozen=True)
 class Route:

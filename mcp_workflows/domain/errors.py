@@ -6,6 +6,10 @@ from enum import StrEnum
 class Refusal(Exception):
     """Bad input. The message names the cause and the fix, and is shown as it is."""
 
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
 
 class Cause(StrEnum):
     """Why a call failed. Reports count failures by these values, and journals store them."""
@@ -32,6 +36,10 @@ class Cause(StrEnum):
     PROTECTED = "protected_files"
     UNANSWERED = "unanswered"
     INTERNAL = "internal"
+
+
+# No other call would fare better, so these end the run. Throttling gets here only once it has lasted.
+FATAL_CAUSES = frozenset({Cause.AUTH, Cause.QUOTA, Cause.THROTTLED, Cause.OVERLOADED})
 
 
 class CallFailure(Exception):

@@ -1,0 +1,203 @@
+"""Everything that a journal records. A change here is a change of the stored format.
+
+A call's id is unique along a chain of resumed runs, so that inherited records keep theirs.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mcp_workflows.domain.access import Denial
+from mcp_workflows.domain.backend import Effort, Entry, Observation
+from mcp_workflows.domain.errors import Cause
+from mcp_workflows.domain.forecast import Forecast
+from mcp_workflows.domain.launch import Choices, RunSettings
+from mcp_workflows.domain.script import Dialect, Language, PlannedPhase
+from mcp_workflows.domain.status import CallStatus, Miss, RunStatus
+from mcp_workflows.domain.usage import NO_USAGE, Usage
+from mcp_workflows.domain.worktree import Worktree
+
+Function = Literal["agent", "shell", "ask"]
+
+
+@dataclass
+class Problem:
+    message: str
+    line: int | None = None
+    cause: Cause | None = None
+
+
+@dataclass
+class RunStarted:
+    run_id: str
+    name: str
+    language: Language
+    dialect: Dialect
+    phases: tuple[PlannedPhase, ...]
+    settings: RunSettings
+    choices: Choices
+    # Call ids up to this one belong to earlier runs.
+    last_inherited_call: int = 0
+    resumed_from: str | None = None
+
+
+@dataclass
+class PhaseEntered:
+    title: str
+
+
+@dataclass
+class Logged:
+    text: str
+
+
+@dataclass
+class Warned:
+    text: str
+
+
+@dataclass
+class Noticed:
+    """What holds the run up just now, such as a backoff. Empty once it no longer does."""
+
+    text: str
+
+
+@dataclass
+class ErrorCounted:
+    """A refused call, or a throw that `pipeline` or `parallel` turned into null."""
+
+    problem: Problem
+
+
+@dataclass
+class Paused:
+    paused: bool
+
+
+@dataclass
+class Forecasted:
+    forecast: Forecast
+
+
+@dataclass
+class RunEnded:
+    status: RunStatus
+    error: Problem | None = None
+
+
+@dataclass
+class CallAsked:
+    call: int
+    function: Function
+    key: str
+    prompt: str
+    label: str | None
+    phase: str
+    line: int | None
+    # The tier or model that the script named, and the spec that this resolved to.
+    model_asked: str | None = None
+    model: str | None = None
+    effort: Effort | None = None
+    # The call whose conversation this one goes on from.
+    continues: int | None = None
+    miss: Miss | None = None
+    choices: tuple[str, ...] = ()
+    default: str | None = None
+
+
+@dataclass
+class CallStarted:
+    call: int
+    effects: bool
+    placeholder: bool = False
+
+
+@dataclass
+class CallSpent:
+    call: int
+    usage: Usage
+    model: str | None
+    tool_calls: int
+
+
+@dataclass
+class CallSaid:
+    call: int
+    entry: Entry
+
+
+@dataclass
+class CallDenied:
+    call: int
+    denial: Denial
+
+
+@dataclass
+class WorktreeChanged:
+    call: int
+    worktree: Worktree
+
+
+@dataclass
+class ConversationSaved:
+    call: int
+    conversation: str
+
+
+@dataclass
+class CallFinished:
+    """Calls are answered in the order of these events."""
+
+    call: int
+    status: CallStatus
+    value: Any = None
+    cause: Cause | None = None
+    message: str = ""
+    usage: Usage = NO_USAGE
+    model: str | None = None
+    tool_calls: int = 0
+    # None if what the call saw cannot be checked again.
+    observations: tuple[Observation, ...] | None = None
+    worktree: Worktree | None = None
+
+
+@dataclass
+class CallReplayed:
+    """A call that was answered by the inherited call `record`."""
+
+    call: int
+    record: int
+    function: Function
+    title: str
+    phase: str
+    line: int | None
+    status: CallStatus
+    usage: Usage
+    model_asked: str | None = None
+    model: str | None = None
+    tool_calls: int = 0
+    cause: Cause | None = None
+    message: str = ""
+    worktree: Worktree | None = None
+
+
+Event = (
+    RunStarted
+    | PhaseEntered
+    | Logged
+    | Warned
+    | Noticed
+    | ErrorCounted
+    | Paused
+    | Forecasted
+    | RunEnded
+    | CallAsked
+    | CallStarted
+    | CallSpent
+    | CallSaid
+    | CallDenied
+    | WorktreeChanged
+    | ConversationSaved
+    | CallFinished
+    | CallReplayed
+)

@@ -1,0 +1,60 @@
+"""What a launch asks for, and the settings that the run gets."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from mcp_workflows.domain.access import Access
+
+Reuse = Literal["finished", "verified", "all"]
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The settings that a launch named itself. A resume inherits these; the rest follow the config."""
+
+    model: str | None = None
+    access: Access | None = None
+    web: bool | None = None
+    cwd: str | None = None
+    concurrency: int | None = None
+    budget_tokens: int | Literal["off"] | None = None
+    budget_usd: float | Literal["off"] | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    project: Path
+    script_path: str | None = None
+    script: str | None = None
+    name: str | None = None
+    language: str | None = None
+    args: Any = None
+    choices: Choices = field(default_factory=Choices)
+    resume: str | None = None
+    reuse: Reuse = "finished"
+    retry_failed: bool = True
+    dry_run: bool = False
+    save_as: str | None = None
+    # Command-line flags are the user's own, so they may exceed the config's ceilings.
+    from_user: bool = False
+    # Somebody may answer `ask()`.
+    attended: bool = True
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    project: str
+    directory: str
+    model: str
+    access: Access
+    web: bool
+    concurrency: int
+    max_agent_calls: int
+    budget_tokens: int | None
+    budget_usd: float | None
+    max_unpriced_tokens: int | None
+    reuse: Reuse = "finished"
+    retry_failed: bool = True
+    dry_run: bool = False
+    attended: bool = True

@@ -1,0 +1,225 @@
+"""A run as its events so far describe it. Every view is made from this.
+
+It keeps a few small fields per call. Prompts, answers and transcripts stay in the journal.
+"""
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from mcp_workflows.domain import events
+from mcp_workflows.domain.access import Denial
+from mcp_workflows.domain.errors import Cause
+from mcp_workflows.domain.events import Event, Function, Problem, RunStarted
+from mcp_workflows.domain.forecast import Forecast
+from mcp_workflows.domain.status import CallStatus, Miss, RunStatus
+from mcp_workflows.domain.usage import NO_USAGE, Usage
+from mcp_workflows.domain.worktree import Worktree
+
+TITLE_CHARS = 120
+_MESSAGE_CHARS = 1000
+_RECENT_LOG_LINES = 20
+
+
+@dataclass(slots=True)
+class CallState:
+    # From 1, in the order asked.
+    number: int
+    # The call in the journal that holds its prompt, transcript and answer.
+    record: int
+    function: Function
+    # Its label, else the start of its prompt. Like all text here, not yet safe for a terminal.
+    title: str
+    phase: str
+    line: int | None
+    # The tier or model that the script named, the spec that this resolved to, and what really ran.
+    model_asked: str | None
+    route: str | None
+    model: str | None
+    asked_at: float
+    status: CallStatus = CallStatus.QUEUED
+    replayed: bool = False
+    miss: Miss | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    usage: Usage = NO_USAGE
+    tool_calls: int = 0
+    cause: Cause | None = None
+    message: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return (self.ended_at or time.time()) - self.started_at if self.started_at else 0.0
+
+
+@dataclass(frozen=True)
+class Question:
+    number: int
+    text: str
+    choices: tuple[str, ...]
+    default: str | None
+
+
+class RunState:
+    def __init__(self, started: RunStarted, at: float) -> None:
+        self.started = started
+        self.started_at = self.updated_at = at
+        self.status = RunStatus.RUNNING
+        self.error: Problem | None = None
+        self.calls: list[CallState] = []
+        # Titles in the order to show them: the planned ones, then the others as they came.
+        self.phases: dict[str, None] = dict.fromkeys(phase.title for phase in started.phases)
+        self.phase = ""
+        # New spend only: replayed calls cost nothing.
+        self.usage = NO_USAGE
+        self.errors: list[Problem] = []
+        self.warnings: list[str] = []
+        self.notice = ""
+        self.recent_log: deque[str] = deque(maxlen=_RECENT_LOG_LINES)
+        self.log_lines = 0
+        self.denials: Counter[Denial] = Counter()
+        self.worktrees: dict[str, Worktree] = {}
+        self.questions: dict[int, Question] = {}
+        self.forecast: Forecast | None = None
+        # Grows with every event, so that a view can tell when to draw again.
+        self.version = 0
+        self._paused_at: float | None = None
+        self._paused_seconds = 0.0
+
+    @property
+    def run_id(self) -> str:
+        return self.started.run_id
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds since the launch request, less the pauses."""
+        end = self._paused_at or (time.time() if self.status.live else self.updated_at)
+        return end - self.started_at - self._paused_seconds
+
+    @property
+    def clean(self) -> bool:
+        return not self.errors and all(call.status is CallStatus.SUCCEEDED for call in self.calls)
+
+    def apply(self, event: Event, at: float) -> None:
+        self.version += 1
+        self.updated_at = at
+        if handler := _HANDLERS.get(type(event)):
+            handler(self, event)
+
+    def orphan(self) -> None:
+        """The owner died without recording an end."""
+        self.apply(events.RunEnded(RunStatus.INTERRUPTED), self.updated_at)
+
+    def _call(self, call: int) -> CallState:
+        return self.calls[call - self.started.last_inherited_call - 1]
+
+    def _phase_entered(self, event: events.PhaseEntered) -> None:
+        self.phase = event.title
+        self.phases[event.title] = None
+
+    def _logged(self, event: events.Logged) -> None:
+        self.log_lines += 1
+        self.recent_log.append(event.text[:_MESSAGE_CHARS])
+
+    def _warned(self, event: events.Warned) -> None:
+        self.warnings.append(event.text)
+
+    def _noticed(self, event: events.Noticed) -> None:
+        self.notice = event.text
+
+    def _error_counted(self, event: events.ErrorCounted) -> None:
+        self.errors.append(event.problem)
+
+    def _paused(self, event: events.Paused) -> None:
+        self.status = RunStatus.PAUSED if event.paused else RunStatus.RUNNING
+        if self._paused_at:
+            self._paused_seconds += self.updated_at - self._paused_at
+        self._paused_at = self.updated_at if event.paused else None
+
+    def _forecasted(self, event: events.Forecasted) -> None:
+        self.forecast = event.forecast
+
+    def _run_ended(self, event: events.RunEnded) -> None:
+        self.status, self.error, self.notice = event.status, event.error, ""
+        self.questions.clear()
+        for call in self.calls:
+            if call.status.open:
+                lost = call.status is CallStatus.RUNNING and event.status is RunStatus.INTERRUPTED
+                call.status = CallStatus.UNCERTAIN if lost else CallStatus.STOPPED
+                call.ended_at = self.updated_at
+
+    def _add_call(self, event: events.CallAsked | events.CallReplayed, record: int, title: str) -> CallState:
+        call = CallState(
+            len(self.calls) + 1,
+            record,
+            event.function,
+            title[:TITLE_CHARS],
+            event.phase,
+            event.line,
+            event.model_asked,
+            event.model,
+            event.model,
+            self.updated_at,
+        )
+        self.calls.append(call)
+        self.phases[event.phase] = None
+        return call
+
+    def _call_asked(self, event: events.CallAsked) -> None:
+        call = self._add_call(event, event.call, event.label or event.prompt)
+        call.miss = event.miss
+        if event.function == "ask" and self.started.settings.attended:
+            self.questions[call.number] = Question(call.number, event.prompt, event.choices, event.default)
+
+    def _call_replayed(self, event: events.CallReplayed) -> None:
+        call = self._add_call(event, event.record, event.title)
+        call.replayed = True
+        self._settle(call, event)
+        if event.worktree:
+            self.worktrees[event.worktree.path] = event.worktree
+
+    def _call_started(self, event: events.CallStarted) -> None:
+        call = self._call(event.call)
+        call.status, call.started_at = CallStatus.RUNNING, self.updated_at
+
+    def _call_spent(self, event: events.CallSpent) -> None:
+        call = self._call(event.call)
+        call.usage += event.usage
+        call.model, call.tool_calls = event.model or call.model, event.tool_calls
+        self.usage += event.usage
+
+    def _call_denied(self, event: events.CallDenied) -> None:
+        self.denials[event.denial] += 1
+
+    def _worktree_changed(self, event: events.WorktreeChanged) -> None:
+        self.worktrees[event.worktree.path] = event.worktree
+
+    def _call_finished(self, event: events.CallFinished) -> None:
+        call = self._call(event.call)
+        self._settle(call, event)
+        self.questions.pop(call.number, None)
+
+    def _settle(self, call: CallState, event: events.CallFinished | events.CallReplayed) -> None:
+        call.status, call.cause, call.message = event.status, event.cause, event.message[:_MESSAGE_CHARS]
+        call.usage, call.tool_calls, call.ended_at = event.usage, event.tool_calls, self.updated_at
+
+
+_HANDLERS: dict[type, Callable[[RunState, Any], None]] = {
+    events.PhaseEntered: RunState._phase_entered,
+    events.Logged: RunState._logged,
+    events.Warned: RunState._warned,
+    events.Noticed: RunState._noticed,
+    events.ErrorCounted: RunState._error_counted,
+    events.Paused: RunState._paused,
+    events.Forecasted: RunState._forecasted,
+    events.RunEnded: RunState._run_ended,
+    events.CallAsked: RunState._call_asked,
+    events.CallReplayed: RunState._call_replayed,
+    events.CallStarted: RunState._call_started,
+    events.CallSpent: RunState._call_spent,
+    events.CallDenied: RunState._call_denied,
+    events.WorktreeChanged: RunState._worktree_changed,
+    events.CallFinished: RunState._call_finished,
+}

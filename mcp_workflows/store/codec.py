@@ -1,0 +1,27 @@
+"""Events as journal rows."""
+
+import json
+from functools import cache
+from typing import Any, get_args
+
+from pydantic import TypeAdapter
+from pydantic.alias_generators import to_snake
+
+from mcp_workflows.domain.events import Event
+
+FORMAT_VERSION = 1
+
+KINDS: dict[type, str] = {kind: to_snake(kind.__name__) for kind in get_args(Event)}
+_CLASSES = {name: kind for kind, name in KINDS.items()}
+
+# ASCII, because a script's text may hold half of a surrogate pair, which SQLite refuses.
+encode = json.JSONEncoder(default=vars, separators=(",", ":"), check_circular=False).encode
+
+
+@cache
+def _adapter(kind: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_CLASSES[kind])
+
+
+def decode(kind: str, data: str) -> Any:
+    return _adapter(kind).validate_python(json.loads(data))

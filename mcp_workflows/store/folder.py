@@ -1,0 +1,92 @@
+"""One run's folder: its files, its owner's lock and the steering left for the owner."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from mcp_workflows.domain.script import EXTENSIONS, Language
+from mcp_workflows.domain.steering import Steering
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def run_id(self) -> str:
+        return self.path.name
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal.sqlite"
+
+    @property
+    def args(self) -> Path:
+        return self.path / "args.json"
+
+    @property
+    def result(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.md"
+
+    @property
+    def summary(self) -> Path:
+        """A cache of how the run ended, which keeps listings quick."""
+        return self.path / "summary.json"
+
+    def script(self, language: Language) -> Path:
+        return self.path / f"script{EXTENSIONS[language]}"
+
+    def result_text(self) -> str | None:
+        """The script's result as JSON text, if it returned."""
+        return self.result.read_text(encoding="utf-8") if self.result.exists() else None
+
+    def read_result(self) -> Any:
+        return json.loads(self.result_text() or "null")
+
+    def own(self) -> BaseFileLock:
+        """The system drops this lock when its holder dies, so that any reader can tell."""
+        lock = FileLock(self.path / "owner.lock", thread_local=False)
+        lock.acquire(blocking=False)
+        return lock
+
+    def has_owner(self) -> bool:
+        try:
+            # Readers take turns, or one would mistake another for the owner.
+            with FileLock(self.path / "reader.lock"):
+                self.own().release()
+        except Timeout:
+            return True
+        except OSError:
+            # Nobody can be writing a folder that takes no lock file.
+            return False
+        return False
+
+    def leave_steering(self, steering: Steering) -> Path:
+        """The file disappears once the owner has acted on it."""
+        path = self.path / f"steer-{time.time_ns()}-{os.getpid()}.json"
+        write_whole(path, json.dumps(vars(steering)))
+        return path
+
+    def take_steering(self) -> Iterator[Steering]:
+        for path in sorted(self.path.glob("steer-*.json")):
+            with suppress(OSError):
+                yield Steering(**json.loads(path.read_bytes()))
+                path.unlink()
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A reader sees all of the file or none. Half a surrogate pair is written as its JSON escape."""
+    draft = path.with_name(f"{path.name}.{os.getpid()}.draft")
+    draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+    draft.replace(path)

@@ -1,0 +1,105 @@
+"""Writes a run's journal: an append-only table of events in one SQLite file.
+
+Whatever is appended in one turn of the event loop shares a commit. A commit outlives the process;
+a power cut may take the last few with it, but leaves the file whole.
+"""
+
+import asyncio
+import json
+import sqlite3
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcp_workflows.domain.events import CallReplayed, Event, RunStarted
+from mcp_workflows.store.codec import FORMAT_VERSION, KINDS, encode
+
+_INSERT = "INSERT INTO events VALUES (?, ?, ?, ?, ?)"
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+BEGIN;
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE events (seq INTEGER PRIMARY KEY, at REAL, kind TEXT, call INTEGER, data TEXT);
+CREATE INDEX events_by_call ON events (call);
+"""
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """The calls that a resumed run takes over from an old journal, at their old positions."""
+
+    journal: Path
+    calls: Collection[int]
+    last_position: int
+
+
+class Journal:
+    def __init__(self, path: Path, started: RunStarted, at: float, inheritance: Inheritance | None) -> None:
+        """Creates the file, with all that it inherits or not at all. May be called in a thread."""
+        self.path = path
+        self.position = (inheritance.last_position if inheritance else 0) + 1
+        # Why it cannot be written. Once set, `committed` never returns, so that nothing more starts.
+        self.fault: str | None = None
+        self.on_commit: Callable[[], None] = lambda: None
+        self._pending: list[tuple[int, float, str, int | None, str]] = []
+        self._waiting: list[asyncio.Future[None]] = []
+        self._db = sqlite3.connect(path.as_uri(), uri=True, check_same_thread=False)
+        try:
+            self._create(started, at, inheritance)
+        except sqlite3.Error:
+            self._db.close()
+            raise
+
+    def _create(self, started: RunStarted, at: float, inheritance: Inheritance | None) -> None:
+        self._db.executescript(_SCHEMA)
+        if inheritance:
+            self._db.execute("ATTACH ? AS old", (f"{inheritance.journal.as_uri()}?mode=ro",))
+            self._db.execute(
+                "INSERT INTO events SELECT * FROM old.events "
+                "WHERE call IN (SELECT value FROM json_each(?)) AND kind != ? ORDER BY seq",
+                (json.dumps(list(inheritance.calls)), KINDS[CallReplayed]),
+            )
+        self._db.execute(_INSERT, (self.position, at, KINDS[RunStarted], None, encode(started)))
+        self._db.commit()
+        if inheritance:
+            self._db.execute("DETACH old")
+
+    def append(self, event: Event, at: float) -> None:
+        if not self._pending:
+            asyncio.get_running_loop().call_soon(self.commit)
+        self.position += 1
+        fields = vars(event)
+        self._pending.append((self.position, at, KINDS[type(event)], fields.get("call"), encode(fields)))
+
+    async def committed(self) -> None:
+        """Returns once all that was appended is stored."""
+        if self._pending or self.fault:
+            self._waiting.append(waiter := asyncio.get_running_loop().create_future())
+            await waiter
+
+    def commit(self) -> None:
+        if not self._pending:
+            return
+        try:
+            with self._db:
+                self._db.executemany(_INSERT, self._pending)
+        except sqlite3.Error as error:
+            # The events stay pending: there may be room for them when the run closes.
+            self.fault = str(error)
+        else:
+            self._pending.clear()
+        if not self.fault:
+            for waiter in self._waiting:
+                if not waiter.done():
+                    waiter.set_result(None)
+            self._waiting.clear()
+        self.on_commit()
+
+    @property
+    def complete(self) -> bool:
+        return not self._pending
+
+    def close(self) -> None:
+        """May be called in a thread, as it waits for the disk."""
+        self._db.close()

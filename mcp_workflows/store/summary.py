@@ -1,0 +1,86 @@
+"""A run in a few figures: the run JSON, less the result."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from mcp_workflows.domain.limits import LARGE_RUN_CALLS, LARGE_RUN_TOKENS
+from mcp_workflows.domain.run_state import CallState, RunState
+from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.store.folder import RunFolder
+
+DAMAGED = "damaged"
+
+
+def summarize(state: RunState, folder: RunFolder) -> dict[str, Any]:
+    usage, error, started = state.usage, state.error, state.started
+    return {
+        "run_id": state.run_id,
+        "name": started.name,
+        "status": state.status.value,
+        "error": error and {"message": error.message, "line": error.line, "cause": error.cause},
+        "agents": count_calls(call for call in state.calls if call.function == "agent"),
+        "calls": count_calls(state.calls),
+        "failures": dict(count_failures(state)),
+        "usage": {
+            "input_tokens": usage.total - usage.output,
+            "output_tokens": usage.output,
+            "cache_read_tokens": usage.cache_read,
+            "cache_write_tokens": usage.cache_write,
+            "cost_usd": usage.cost,
+            "estimated": usage.estimated,
+        },
+        "elapsed_ms": round(state.elapsed * 1000),
+        "warnings": all_warnings(state),
+        "run_dir": str(folder.path),
+        "started_at": _timestamp(state.started_at),
+        "phase": state.phase,
+        "model": started.settings.model,
+        "project": started.settings.project,
+        "dry_run": started.settings.dry_run,
+        "resumed_from": started.resumed_from,
+        "misses": dict(Counter(call.miss.value for call in state.calls if call.miss)),
+        "questions": [vars(question) for question in state.questions.values()],
+        "worktrees": [vars(worktree) for worktree in state.worktrees.values() if worktree.kept],
+    }
+
+
+def summarize_damaged(folder: RunFolder, why: str) -> dict[str, Any]:
+    return {
+        "run_id": folder.run_id,
+        "name": "",
+        "status": DAMAGED,
+        "error": {"message": why, "line": None, "cause": None},
+        "agents": count_calls([]),
+        "calls": count_calls([]),
+        "usage": {"input_tokens": 0, "output_tokens": 0, "cost_usd": None, "estimated": False},
+        "elapsed_ms": 0,
+        "warnings": [],
+        "run_dir": str(folder.path),
+        "started_at": _timestamp(folder.journal.stat().st_mtime),
+        "phase": "",
+        "worktrees": [],
+    }
+
+
+def count_calls(calls: Iterable[CallState]) -> dict[str, int]:
+    tally = Counter((call.status, call.replayed) for call in calls)
+    by_status = {status.value: tally[status, False] + tally[status, True] for status in CallStatus}
+    return {"total": tally.total(), **by_status, "replayed": tally[CallStatus.SUCCEEDED, True]}
+
+
+def count_failures(state: RunState) -> Counter[str]:
+    failures = Counter(call.cause.value for call in state.calls if call.cause)
+    return failures + Counter({"script_error": len(state.errors)})
+
+
+def all_warnings(state: RunState) -> list[str]:
+    calls = sum(call.function == "agent" and not call.replayed for call in state.calls)
+    if calls <= LARGE_RUN_CALLS and state.usage.total <= LARGE_RUN_TOKENS:
+        return list(state.warnings)
+    return [*state.warnings, f"A large run: {calls:,} agent calls and {state.usage.total:,} tokens."]
+
+
+def _timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="microseconds")
