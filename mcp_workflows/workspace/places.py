@@ -32,17 +32,24 @@ class Places:
     def roots(self) -> tuple[Path, ...]:
         return tuple(root for root in (self.project, *self.config.workspaces) if not holds_home(root))
 
+    def root_holding(self, path: Path) -> Path | None:
+        return next((root for root in self.roots if path.is_relative_to(root)), None)
+
+    def root_of(self, directory: Path) -> Path:
+        """The workspace of a folder that `directory` has passed."""
+        return self.root_holding(directory) or directory
+
     def directory(self, base: Path, path: str, what: str) -> Path:
         """Where `path` leads from `base`, if work may be done there."""
         folder = located(base, path, what)
         if holds_home(folder):
             raise Refusal(
                 f"{folder} is, or holds, your home folder, which is never a workspace. Start mcp-workflows "
-                f"in a project, or add the project to workspaces in {self.home.config_file} and pass it as cwd."
+                f"in a project, or add it to workspaces in {self.home.config_file} and pass it as cwd."
             )
         if any(folder.is_relative_to(private) for private in self.home.private):
             raise Refusal(f"{what} {folder} belongs to mcp-workflows itself. Choose a folder of the project.")
-        if not any(folder.is_relative_to(root) for root in self.roots):
+        if not self.root_holding(folder):
             raise Refusal(self._outside(what, folder, "workspaces"))
         if not folder.is_dir():
             raise Refusal(f"{what} {folder} is not a folder. Give one that exists.")
@@ -51,9 +58,7 @@ class Places:
     def script_path(self, base: Path, path: str, saved_folders: tuple[Path, ...]) -> Path:
         script = located(base, path, "The script path")
         # A link in the project must not make a saved folder of some other place.
-        saved = [folder.resolve() for folder in saved_folders if not folder.is_relative_to(self.project)]
-        if holds_home(self.project):
-            saved += [folder.resolve() for folder in saved_folders]
+        saved = [folder.resolve() for folder in saved_folders if not self.root_holding(folder)]
         if not any(script.is_relative_to(root) for root in (*self.roots, *saved, self.home.runs)):
             raise Refusal(self._outside("The script", script, "workspaces or extra_dirs"))
         if script == self.home.config_file.resolve():
@@ -62,7 +67,7 @@ class Places:
 
     def scope(self, directory: Path, access: Access, *, web: bool) -> Scope:
         """Work may change only the workspace that it is in. It can read the others."""
-        root = next(root for root in self.roots if directory.is_relative_to(root))
+        root = self.root_of(directory)
         return Scope(
             directory,
             (root,),

@@ -1,0 +1,96 @@
+"""The order in which a script gets its answers, and what each looks like to it.
+
+Refusals come first, then recorded answers in their recorded order, then live ones as they finished.
+A script that is replayed therefore sees what it saw before, in the order that it saw it.
+"""
+
+import heapq
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from mcp_workflows.domain.errors import Cause
+from mcp_workflows.domain.events import CallFinished
+from mcp_workflows.domain.options import AgentOptions
+from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.engine.call import Agent, Call
+from mcp_workflows.engine.inputs import as_text
+from mcp_workflows.engine.intake import reference
+from mcp_workflows.sandbox.messages import Answer
+
+BUDGET_ERROR = "WorkflowBudgetExceededError"
+IMMEDIATE, LIVE = 0, math.inf
+_BATCH = 256
+
+
+@dataclass(slots=True, order=True)
+class Delivery:
+    # IMMEDIATE, the position of a recorded finish, or LIVE.
+    finished: float
+    script: int = field(compare=False)
+    answer: Answer = field(compare=False)
+    agent: Agent | None = field(default=None, compare=False)
+    effects: bool = field(default=False, compare=False)
+
+
+def answer_for(call: Call, outcome: CallFinished, *, envelope: bool) -> Answer:
+    ok = outcome.status is CallStatus.SUCCEEDED
+    if envelope and call.agent and isinstance(call.options, AgentOptions):
+        value = {
+            "ok": ok,
+            "output": as_text(outcome.value) if ok else "",
+            "ref": reference(call.agent.record),
+        }
+        if not ok:
+            value["error"] = outcome.message
+        elif call.options.output_schema is not None:
+            value["structured"] = outcome.value
+        return Answer(call.request, value, usage=outcome.usage)
+    if outcome.cause is Cause.BUDGET:
+        return Answer(call.request, error=outcome.message, error_name=BUDGET_ERROR, usage=outcome.usage)
+    if outcome.cause and call.function != "agent" and outcome.value is None:
+        return Answer(call.request, error=outcome.message)
+    return Answer(call.request, outcome.value, usage=outcome.usage)
+
+
+class AnswerQueue:
+    def __init__(self) -> None:
+        self._immediate: deque[Delivery] = deque()
+        self._recorded: list[Delivery] = []
+        self._live: deque[Delivery] = deque()
+
+    @property
+    def replaying(self) -> bool:
+        return bool(self._immediate or self._recorded)
+
+    def __bool__(self) -> bool:
+        return bool(self._immediate or self._recorded or self._live)
+
+    def put(self, delivery: Delivery) -> None:
+        if delivery.finished == LIVE:
+            self._live.append(delivery)
+        elif delivery.finished == IMMEDIATE:
+            self._immediate.append(delivery)
+        else:
+            heapq.heappush(self._recorded, delivery)
+
+    def put_back(self, deliveries: list[Delivery]) -> None:
+        for delivery in reversed(deliveries):
+            if delivery.finished in (LIVE, IMMEDIATE):
+                (self._live if delivery.finished == LIVE else self._immediate).appendleft(delivery)
+            else:
+                self.put(delivery)
+
+    def take(self, next_recorded_finish: float) -> list[Delivery]:
+        """The next answers that nothing the script asks for in between could overtake."""
+        if self._immediate:
+            return [self._immediate.popleft() for _ in range(min(len(self._immediate), _BATCH))]
+        if recorded := self._recorded:
+            batch = [heapq.heappop(recorded)]
+            while recorded and recorded[0].finished < next_recorded_finish and not recorded[0].effects:
+                batch.append(heapq.heappop(recorded))
+                if len(batch) == _BATCH:
+                    break
+            return batch
+        size = _BATCH if next_recorded_finish == math.inf else 1
+        return [self._live.popleft() for _ in range(min(len(self._live), size))]

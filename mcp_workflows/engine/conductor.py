@@ -1,0 +1,239 @@
+"""Runs a run's scripts in the worker: takes what they ask for, and answers one call at a time."""
+
+import asyncio
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcp_workflows.domain import limits
+from mcp_workflows.domain.errors import Cause, Refusal
+from mcp_workflows.domain.events import CallFinished, ErrorCounted, Logged, PhaseEntered, Problem
+from mcp_workflows.domain.roster import Roster
+from mcp_workflows.domain.run_state import TITLE_CHARS
+from mcp_workflows.domain.script import Script
+from mcp_workflows.engine.answers import BUDGET_ERROR, IMMEDIATE, LIVE, AnswerQueue, Delivery, answer_for
+from mcp_workflows.engine.call import Call
+from mcp_workflows.engine.dispatch import Dispatch
+from mcp_workflows.engine.intake import Intake
+from mcp_workflows.engine.live import LiveCalls
+from mcp_workflows.engine.nesting import nested_script
+from mcp_workflows.engine.plan import Plan
+from mcp_workflows.engine.recorder import Recorder
+from mcp_workflows.sandbox.messages import Answer, Requested, Returned, Said, ScriptLimits, Step, Threw
+from mcp_workflows.sandbox.worker import Worker
+from mcp_workflows.scripts.errors import explain
+
+_ERROR_CHARS = 20_000
+
+
+class ScriptFailure(Exception):
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+
+@dataclass(eq=False)
+class Frame:
+    """A script that has started and not ended."""
+
+    id: int
+    script: Script
+    # The request of the top script that a nested one answers.
+    caller: int | None = None
+    # Leads the phase titles of a nested script.
+    group: str = ""
+    phase: str = ""
+    # The function and line of each request whose answer it has not yet seen.
+    waiting: dict[int, tuple[str, int | None]] = field(default_factory=dict)
+
+    def problem(self, message: str, line: int | None, column: int | None = None) -> Problem:
+        text = explain(self.script, message[:_ERROR_CHARS], line, column)
+        return Problem(f"In workflow {self.script.name}: {text}" if self.id else text, line)
+
+
+class Conductor:
+    def __init__(
+        self, plan: Plan, worker: Worker, roster: Roster, recorder: Recorder, live: LiveCalls
+    ) -> None:
+        self._plan = plan
+        self._worker = worker
+        self._recorder = recorder
+        self._live = live
+        self._intake = Intake(plan, roster, recorder)
+        self._dispatch = Dispatch(plan, roster, recorder, live)
+        settings = plan.settings
+        self._limits = ScriptLimits(settings.concurrency, settings.max_agent_calls, settings.budget_tokens)
+        self._frames = {0: Frame(0, plan.script)}
+        self._answers = AnswerQueue()
+        self._arrival = asyncio.Event()
+        # Requests whose error is already among the run's, should the script also be caught out by it.
+        self._counted: set[int] = set()
+        self._nested = self._refused = self._said = self._said_chars = 0
+        self._result: str | None = None
+        live.on_finish = self._finished
+
+    async def conduct(self) -> str:
+        """The top script's result as JSON text. Raises `ScriptFailure` or `WorkerFailure`."""
+        await self._absorb(await self._worker.start(0, self._plan.args, self._limits))
+        while self._result is None:
+            if not self._answers.replaying:
+                self._dispatch.release_live_calls()
+                while not self._answers:
+                    self._arrival.clear()
+                    await self._arrival.wait()
+            batch = self._answers.take(self._dispatch.replay.next_finish())
+            batch = [delivery for delivery in batch if delivery.script in self._frames]
+            if batch:
+                await self._deliver(batch)
+        return self._result
+
+    async def _deliver(self, batch: list[Delivery]) -> None:
+        await self._recorder.journal.committed()
+        steps = await self._worker.deliver([delivery.answer for delivery in batch])
+        self._answers.put_back(batch[len(steps) :])
+        for delivery, step in zip(batch, steps, strict=False):
+            if frame := self._frames.get(delivery.script):
+                frame.waiting.pop(delivery.answer.request, None)
+            if delivery.effects:
+                self._dispatch.replay.effects_answered(delivery.finished)
+            if delivery.agent:
+                self._intake.answered(delivery.agent)
+            await self._absorb(step, delivery.script)
+
+    async def _absorb(self, step: Step, script: int = 0) -> None:
+        for happening in step:
+            if (frame := self._frames.get(happening.script)) is None:
+                continue
+            if isinstance(happening, Requested):
+                await self._request(frame, happening)
+            elif isinstance(happening, Said):
+                self._say(frame, happening)
+            elif isinstance(happening, Returned):
+                self._return(frame, happening.result)
+            else:
+                self._throw(frame, happening)
+        if (frame := self._frames.get(script)) and not frame.waiting:
+            message = "The script waits on a promise that nothing will ever settle: no call is in flight."
+            self._fail(frame, frame.problem(message, None))
+
+    async def _request(self, frame: Frame, request: Requested) -> None:
+        frame.waiting[request.id] = (request.function, request.line)
+        try:
+            if request.function == "workflow":
+                await self._nest(frame, request)
+                return
+            call = self._intake.admit(request, request.function, frame.phase, frame.group)
+        except Refusal as refusal:
+            self._refuse(frame, request, str(refusal))
+            return
+        if (record := await self._dispatch.place(call)) and record.outcome:
+            self._answer(
+                call, record.outcome, record.finished, bool(record.started and record.started.effects)
+            )
+
+    def _refuse(self, frame: Frame, request: Requested, message: str) -> None:
+        problem = frame.problem(message, request.line)
+        self._refused += 1
+        if self._refused > limits.MAX_REFUSED_CALLS:
+            flood = f"The script is over the limit of {limits.MAX_REFUSED_CALLS:,} refused calls. The last: "
+            raise ScriptFailure(Problem(flood + problem.message, problem.line))
+        self._count(problem, request.id)
+        if request.function == "agent" and frame.script.dialect == "envelope":
+            answer = Answer(request.id, {"ok": False, "output": "", "error": message})
+        else:
+            answer = Answer(request.id, error=message)
+        self._answers.put(Delivery(IMMEDIATE, frame.id, answer))
+
+    def _count(self, problem: Problem, request: int | None) -> None:
+        if request not in self._counted:
+            self._recorder.record(ErrorCounted(problem))
+        if request is not None:
+            self._counted.add(request)
+
+    def _finished(self, call: Call, outcome: CallFinished, started: bool) -> None:
+        self._answer(call, outcome, LIVE, started and call.effects)
+        self._arrival.set()
+
+    def _answer(self, call: Call, outcome: CallFinished, finished: float, effects: bool) -> None:
+        if frame := self._frames.get(call.script):
+            answer = answer_for(call, outcome, envelope=frame.script.dialect == "envelope")
+            if answer.error:
+                self._counted.add(call.request)
+            self._answers.put(Delivery(finished, call.script, answer, call.agent, effects))
+        elif effects:
+            self._dispatch.replay.effects_answered(finished)
+
+    async def _nest(self, parent: Frame, request: Requested) -> None:
+        if parent.id:
+            raise Refusal("workflow() goes one level deep. Call this workflow from the top script.")
+        if self._nested >= limits.MAX_NESTED_WORKFLOWS:
+            raise Refusal(f"The run is at its limit of {limits.MAX_NESTED_WORKFLOWS} workflow() calls.")
+        script, args = nested_script(self._plan, request.subject, request.options)
+        self._nested += 1
+        frame = Frame(self._nested, script, request.id, f"{script.name} / ", script.name)
+        if error := await self._worker.load(frame.id, script.language, script.body):
+            raise Refusal(frame.problem(error.message, error.line, error.column).message)
+        self._frames[frame.id] = frame
+        await self._absorb(await self._worker.start(frame.id, args, self._limits), frame.id)
+
+    def _say(self, frame: Frame, said: Said) -> None:
+        self._count_output(said.text)
+        if said.type == "log":
+            self._recorder.record(Logged(said.text))
+        elif said.type == "warning":
+            self._recorder.warn(said.text)
+        else:
+            frame.phase = frame.group + said.text[:TITLE_CHARS]
+            self._recorder.record(PhaseEntered(frame.phase))
+
+    def _count_output(self, text: str) -> None:
+        self._said += 1
+        self._said_chars += len(text)
+        if self._said > limits.MAX_LOG_LINES or self._said_chars > limits.MAX_LOG_BYTES:
+            size = f"{limits.MAX_LOG_LINES:,} lines or {limits.MAX_LOG_BYTES // limits.MIB} MiB"
+            raise ScriptFailure(Problem(f"The script is over the log limit of {size}. Log less."))
+
+    def _throw(self, frame: Frame, threw: Threw) -> None:
+        if threw.type == "caught" and threw.request in self._counted:
+            return
+        self._count_output(threw.message)
+        problem = frame.problem(threw.message, threw.line, threw.column)
+        if threw.message.startswith(BUDGET_ERROR):
+            problem.cause = Cause.BUDGET
+        if threw.type == "caught":
+            self._count(problem, threw.request)
+        else:
+            self._fail(frame, problem, counted=threw.request in self._counted)
+
+    def _return(self, frame: Frame, result: str) -> None:
+        if frame.waiting:
+            function, line = next(iter(frame.waiting.values()))
+            message = f"The script returned while its {function}() call was unfinished. Await every call."
+            self._fail(frame, frame.problem(message, line))
+        elif frame.caller is None:
+            self._result = result
+            self._frames.clear()
+        else:
+            del self._frames[frame.id]
+            self._answers.put(Delivery(IMMEDIATE, 0, Answer(frame.caller, _parsed(result))))
+
+    def _fail(self, frame: Frame, problem: Problem, *, counted: bool = False) -> None:
+        if frame.caller is None:
+            raise ScriptFailure(problem)
+        del self._frames[frame.id]
+        self._live.abandon(frame.id)
+        if counted:
+            self._counted.add(frame.caller)
+        self._count(problem, frame.caller)
+        name = BUDGET_ERROR if problem.cause is Cause.BUDGET else "Error"
+        self._answers.put(
+            Delivery(IMMEDIATE, 0, Answer(frame.caller, error=problem.message, error_name=name))
+        )
+
+
+def _parsed(result: str) -> Any:
+    try:
+        return json.loads(result)
+    except (ValueError, RecursionError):
+        raise ScriptFailure(
+            Problem("A nested workflow's result is malformed or nested too deeply.")
+        ) from None

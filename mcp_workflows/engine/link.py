@@ -1,0 +1,84 @@
+"""A running call's line to its run: where budgets, the turn limit and the backoff act."""
+
+import time
+from contextlib import AbstractContextManager
+
+from mcp_workflows.domain.access import Denial
+from mcp_workflows.domain.backend import Entry, Observation
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.events import CallDenied, CallSaid, CallSpent
+from mcp_workflows.domain.usage import NO_USAGE, Usage
+from mcp_workflows.engine.backoff import Backoff
+from mcp_workflows.engine.budget import overspent
+from mcp_workflows.engine.recorder import Recorder
+from mcp_workflows.engine.slots import Slot
+from mcp_workflows.engine.watchdog import Watchdog
+
+
+class CallLink:
+    def __init__(
+        self, call: int, recorder: Recorder, backoff: Backoff, slot: Slot, watchdog: Watchdog, max_turns: int
+    ) -> None:
+        self.backoff = backoff
+        self.slot = slot
+        self.watchdog = watchdog
+        self.usage = NO_USAGE
+        self.model: str | None = None
+        self.tool_calls = 0
+        self.conversation: str | None = None
+        self.observations: list[Observation] = []
+        # Model requests that were answered.
+        self.turns = 0
+        # When the request in flight was sent.
+        self.sent_at: float | None = None
+        self._call = call
+        self._recorder = recorder
+        self._max_turns = max_turns
+
+    async def turn(self) -> None:
+        self.answered()
+        await self.wait_for_backoff()
+        if failure := overspent(self._recorder.state):
+            raise failure
+        if self.turns >= self._max_turns:
+            raise CallFailure(
+                Cause.TURNS,
+                f"The agent used its {self._max_turns} model turns. "
+                "Give it a smaller task, or raise max_turns in the config.",
+            )
+        self.sent_at = time.monotonic()
+
+    async def wait_for_backoff(self) -> None:
+        if self.backoff.holds(self.slot):
+            with self.busy():
+                await self.backoff.wait(self.slot)
+
+    def answered(self) -> None:
+        if self.sent_at is not None:
+            self.turns += 1
+            self.backoff.succeeded(self.sent_at)
+            self.sent_at = None
+
+    def alive(self) -> None:
+        self.watchdog.alive()
+
+    def busy(self) -> AbstractContextManager[None]:
+        return self.watchdog.busy()
+
+    def spent(self, usage: Usage, model: str | None = None) -> None:
+        self.usage += usage
+        self.model = model or self.model
+        self._recorder.record(CallSpent(self._call, usage, model, self.tool_calls))
+
+    def record(self, entry: Entry) -> None:
+        self.tool_calls += entry.role == "tool_call"
+        self._recorder.record(CallSaid(self._call, entry))
+
+    def checkpoint(self, conversation: str) -> None:
+        self.conversation = conversation
+
+    def observed(self, observation: Observation) -> None:
+        self.observations.append(observation)
+
+    def denied(self, denial: Denial) -> None:
+        self._recorder.record(CallDenied(self._call, denial))

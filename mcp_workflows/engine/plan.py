@@ -1,0 +1,50 @@
+"""A launch that has passed every check: all that a run starts from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mcp_workflows.config.settings import Config
+from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.launch import Choices, RunSettings
+from mcp_workflows.domain.script import Script
+from mcp_workflows.scripts.saved import Library
+from mcp_workflows.store.history import History
+from mcp_workflows.workspace.places import Places
+
+
+@dataclass(frozen=True)
+class Plan:
+    script: Script
+    args: Any
+    settings: RunSettings
+    choices: Choices
+    places: Places
+    library: Library
+    history: History | None
+    warnings: tuple[str, ...]
+
+    @property
+    def config(self) -> Config:
+        return self.places.config
+
+    @property
+    def directory(self) -> Path:
+        return Path(self.settings.directory)
+
+    @property
+    def workspace(self) -> Path:
+        return self.places.root_of(self.directory)
+
+
+def check_needs(script: Script, access: Access, *, web: bool) -> None:
+    """Refuses a script whose meta asks for more than the run has."""
+    needed = script.meta.access
+    if needed and not access.covers(needed):
+        raise Refusal(
+            f"{script.name} needs {needed} access (meta.access), but the run has {access}. "
+            f'Launch it with access: "{needed}", or --access {needed}.'
+        )
+    if script.meta.web and not web:
+        raise Refusal(f"{script.name} needs the web (meta.web). Launch it with web: true, or --web.")

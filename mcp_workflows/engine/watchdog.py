@@ -1,0 +1,57 @@
+"""Ends an attempt whose model has gone silent."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.limits import FIRST_EVENT_SECONDS, STALL_SECONDS
+
+
+class Watchdog:
+    def __init__(self, stall_seconds: float | None) -> None:
+        self._first_event = stall_seconds or FIRST_EVENT_SECONDS
+        self._stall = stall_seconds or STALL_SECONDS
+        self._loop = asyncio.get_running_loop()
+        self._allowed = self._first_event
+        self._last_life = 0.0
+        self._busy = 0
+        self._timer: asyncio.TimerHandle
+
+    def alive(self) -> None:
+        self._last_life, self._allowed = self._loop.time(), self._stall
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        self._busy += 1
+        try:
+            yield
+        finally:
+            self._busy -= 1
+            self._last_life = self._loop.time()
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        self._last_life, self._allowed = self._loop.time(), self._first_event
+        try:
+            async with asyncio.timeout(None) as timeout:
+                self._check(timeout)
+                try:
+                    yield
+                finally:
+                    self._timer.cancel()
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+            raise CallFailure(
+                Cause.STALLED, f"The model was silent for {self._allowed:g} s. Allow more with stallMs."
+            ) from None
+
+    def _check(self, timeout: asyncio.Timeout) -> None:
+        # The timer is moved only when it fires, so that a sign of life costs next to nothing.
+        now = self._loop.time()
+        deadline = (now if self._busy else self._last_life) + self._allowed
+        if now < deadline:
+            self._timer = self._loop.call_at(deadline, self._check, timeout)
+        else:
+            timeout.reschedule(now)
