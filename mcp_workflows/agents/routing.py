@@ -1,0 +1,98 @@
+"""Which model a call runs on. A script can pick only among those that the user has named or allowed."""
+
+import os
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+
+from mcp_workflows.agents.coding import is_coding_agent, open_coding_agent
+from mcp_workflows.agents.providers import check_model
+from mcp_workflows.config.settings import Config
+from mcp_workflows.domain.backend import MOCK, Effort, Route, Tier
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.text import one_line
+
+_FAMILIES: dict[str, Tier] = {"haiku": "fast", "sonnet": "standard", "opus": "deep", "fable": "deep"}
+_DEFAULT_NAMES = ("inherit", "default")
+
+
+def default_model(config: Config, override: str | None = None) -> str | None:
+    standard = config.tiers.get("standard")
+    given = (override, os.environ.get("MCP_WORKFLOWS_MODEL"), config.model, standard and standard.model)
+    return next((spec.strip() for spec in given if spec and spec.strip()), None)
+
+
+def expanded(name: str, config: Config) -> Route:
+    """What the user means by a spec or an alias."""
+    alias = config.aliases.get(name)
+    return Route(alias.model, alias.effort) if alias and alias.model else Route(name)
+
+
+def check_spec(spec: str, config: Config) -> None:
+    """Raises `Refusal` if no agent could run on it, as when its key or its program is missing."""
+    spec = expanded(spec, config).model
+    if is_coding_agent(spec):
+        open_coding_agent(spec, config)
+    elif spec != MOCK:
+        check_model(spec, config)
+
+
+class Router:
+    def __init__(self, config: Config, default: str, warn: Callable[[str], None], *, pinned: bool) -> None:
+        """A `pinned` default was given for this very run, so it outranks the standard tier."""
+        self._config = config
+        self._default = expanded(default, config)
+        self._pinned = pinned
+        self._warn = warn
+        choices = [*config.tiers.values(), *config.aliases.values()]
+        named = [default, config.model, *(choice.model for choice in choices), *config.allowed_models]
+        self._allowed = list(dict.fromkeys(expanded(name, config).model for name in named if name))
+
+    def route(
+        self, tier: Tier | None, model: str | None, provider: str | None, effort: Effort | None
+    ) -> Route:
+        if provider:
+            route = self._named(f"{provider}:{model.removeprefix(f'{provider}/')}" if model else provider)
+        elif model and model not in _DEFAULT_NAMES:
+            route = self._model(model)
+        else:
+            route = self._default if self._pinned and not tier else self._tier(tier or "standard")
+        return Route(route.model, effort or route.effort)
+
+    def _tier(self, tier: Tier) -> Route:
+        choice = self._config.tiers.get(tier)
+        route = expanded(choice.model, self._config) if choice and choice.model else self._default
+        return Route(route.model, (choice and choice.effort) or route.effort)
+
+    def _model(self, name: str) -> Route:
+        if alias := self._config.aliases.get(name):
+            return Route(alias.model or self._default.model, alias.effort)
+        if tier := _FAMILIES.get(name.lower()):
+            return self._tier(tier)
+        if spec := self._find(name):
+            return Route(spec)
+        # Scripts written for one assistant name its models by their bare ids.
+        bare = ":" not in name and "/" not in name
+        for family, tier in _FAMILIES.items():
+            if bare and family in name.lower():
+                self._warn(f"The config does not name the model {one_line(name, 80)}; it ran as tier {tier}.")
+                return self._tier(tier)
+        raise self._not_allowed(name)
+
+    def _named(self, name: str) -> Route:
+        of_provider = (spec for spec in self._allowed if spec.startswith(f"{name}:") and "*" not in spec)
+        if spec := self._find(name) or next(of_provider, None):
+            return Route(spec)
+        raise self._not_allowed(name)
+
+    def _find(self, name: str) -> str | None:
+        spec = name.replace("/", ":", 1) if "/" in name.partition(":")[0] else name
+        if any(spec == allowed or fnmatchcase(spec, allowed) for allowed in self._allowed):
+            return spec
+        return next((spec for spec in self._allowed if spec.partition(":")[2] == name and name != "*"), None)
+
+    def _not_allowed(self, name: str) -> Refusal:
+        return Refusal(
+            f"The model {one_line(name, 100)!r} is not allowed. Use a tier, one of "
+            f"{', '.join([*self._config.aliases, *self._allowed])}, "
+            "or have the user add it to allowed_models or [aliases] in config.toml."
+        )

@@ -1,0 +1,97 @@
+"""One process's runs: it launches them, finds any run, and leaves its own resumable when it exits."""
+
+import asyncio
+import time
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
+
+from mcp_workflows.app.forecasting import forecast
+from mcp_workflows.app.planning import library_for, plan_launch
+from mcp_workflows.app.starting import start_run
+from mcp_workflows.config.home import Home
+from mcp_workflows.config.loading import load_config
+from mcp_workflows.config.settings import Config
+from mcp_workflows.domain.backend import SamplingChannel
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.launch import Launch
+from mcp_workflows.domain.script import Script
+from mcp_workflows.engine.run import Run
+from mcp_workflows.sandbox.pool import WorkerPool
+from mcp_workflows.scripts.checks import Finding, check_script
+from mcp_workflows.scripts.saved import Library
+from mcp_workflows.store.runs import RunStore, StoredRun
+
+_REMEMBERED_RUNS = 4
+
+
+class App:
+    def __init__(self, home: Home | None = None, *, keep_warm: bool = False) -> None:
+        """With `keep_warm`, a worker always stands ready for the next launch."""
+        self.home = home or Home.locate()
+        self.store = RunStore(self.home.runs)
+        self._keep_warm = keep_warm
+        self._pool = WorkerPool()
+        self._owned: dict[str, Run] = {}
+        self._launching = 0
+        # Reading a run again costs only its new events.
+        self._stored = lru_cache(_REMEMBERED_RUNS)(self.store.find)
+
+    def config(self) -> Config:
+        return load_config(self.home)
+
+    def library(self, project: Path, config: Config | None = None) -> Library:
+        return library_for(project, self.home, config or self.config())
+
+    def warm(self) -> None:
+        with suppress(Refusal):
+            self._pool.warm(self.config().script_memory_mb)
+
+    def find(self, reference: str) -> StoredRun:
+        if run := self._owned.get(reference):
+            return run
+        run_id = self.store.find(reference).folder.run_id
+        return self._owned.get(run_id) or self._stored(run_id)
+
+    async def launch(self, launch: Launch, sampling: SamplingChannel | None = None) -> Run:
+        """Raises `Refusal` before anything is spent or stored."""
+        asked_at = time.time()
+        old = self.find(launch.resume) if launch.resume else None
+        plan = await plan_launch(launch, self.home, old, sampling=sampling is not None)
+        live = self._launching + sum(run.state().status.live for run in self._owned.values())
+        if live >= plan.config.max_live_runs:
+            raise Refusal(
+                f"{live} runs are live here, which is the limit. "
+                "Wait for one, stop one, or raise max_live_runs in the config."
+            )
+        forecaster = partial(forecast, plan, self.store) if launch.dry_run else None
+        self._launching += 1
+        try:
+            run = await start_run(
+                plan, self.store, self._pool, asked_at, sampling, forecaster, launch.save_as
+            )
+        finally:
+            self._launching -= 1
+            if self._keep_warm:
+                self._pool.warm(plan.config.script_memory_mb)
+        self._owned[run.folder.run_id] = run
+        run.life.add_done_callback(lambda _: self._let_go(run))
+        return run
+
+    def _let_go(self, run: Run) -> None:
+        # If its end could not be stored, only this process knows why it ended.
+        if run.recorded_whole:
+            del self._owned[run.folder.run_id]
+
+    async def check(self, script: Script) -> list[Finding]:
+        """All that can be told of a script without running it."""
+        config = self.config()
+        worker = await self._pool.take(config.script_memory_mb, config.script_compute_seconds)
+        try:
+            error = await worker.load(0, script.language, script.body)
+        finally:
+            await worker.close()
+        return [Finding("error", error.message, error.line, error.column)] if error else check_script(script)
+
+    async def close(self) -> None:
+        await asyncio.gather(self._pool.close(), *(run.interrupt() for run in self._owned.values()))

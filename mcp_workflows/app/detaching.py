@@ -1,0 +1,65 @@
+"""A run in a process of its own, which outlives whoever launched it.
+
+`python -m mcp_workflows.app.detaching` reads one launch, answers with the run's id or a refusal, and
+then owns the run to its end.
+"""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict, replace
+
+from pydantic import TypeAdapter
+
+from mcp_workflows.app.application import App
+from mcp_workflows.app.signals import exit_requested
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.launch import Launch
+
+
+async def launch_detached(launch: Launch) -> str:
+    """The run's id. Raises `Refusal`."""
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", __spec__.name),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
+    )
+    assert process.stdin and process.stdout
+    # Its questions can be answered from any process.
+    process.stdin.write(json.dumps(asdict(replace(launch, attended=True)), default=str).encode())
+    process.stdin.close()
+    reply = json.loads(await process.stdout.read() or "{}")
+    if "run_id" not in reply:
+        raise Refusal(
+            reply.get("refusal") or "The run's process ended at once. Try without detach to see why."
+        )
+    return str(reply["run_id"])
+
+
+def _reply(**reply: str) -> None:
+    print(json.dumps(reply), flush=True)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+async def _own(launch: Launch) -> None:
+    app, signalled = App(), exit_requested()
+    try:
+        run = await app.launch(launch)
+        _reply(run_id=run.folder.run_id)
+        await asyncio.wait([run.life, signalled], return_when=asyncio.FIRST_COMPLETED)
+    except Refusal as refusal:
+        _reply(refusal=str(refusal))
+    finally:
+        await app.close()
+
+
+if __name__ == "__main__":
+    # Some clients kill all of a server's descendants, so the owner must not be one.
+    if hasattr(os, "fork") and os.fork():
+        os._exit(0)
+    asyncio.run(_own(TypeAdapter(Launch).validate_python(json.loads(sys.stdin.buffer.read()))))

@@ -1,0 +1,34 @@
+"""A run's report as Markdown. Whatever a script or an agent wrote stands in a code block."""
+
+import re
+
+from mcp_workflows.reports.sections import sections, totals
+from mcp_workflows.reports.views import call_line, result_text
+from mcp_workflows.reports.wording import headline, placeholder_note
+from mcp_workflows.store.runs import StoredRun
+
+_MOST = 1000
+_RESULT_CHARS = 200_000
+
+
+def markdown_report(run: StoredRun) -> str:
+    state = run.state()
+    parts = [_escaped(headline(state)), placeholder_note(state), _escaped(totals(state))]
+    for section in sections(state, _MOST):
+        parts += [f"## {section.title}", _fenced("\n".join(section.lines))]
+    if (result := result_text(run)) is not None:
+        parts += ["## Result", _fenced(result[:_RESULT_CHARS])]
+        if len(result) > _RESULT_CHARS:
+            parts.append(f"That is the first {_RESULT_CHARS:,} characters; result.json has it whole.")
+    if state.calls:
+        parts += ["## Calls", _fenced("\n".join(map(call_line, state.calls)))]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>&~]", r"\\\g<0>", text)
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"

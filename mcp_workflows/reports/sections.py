@@ -1,0 +1,135 @@
+"""The parts of a run's report, most urgent first. Each shows at most `most` entries of a kind."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mcp_workflows.domain.run_state import CallState, RunState
+from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.domain.text import counted, head_and_tail, one_line, printable
+from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.reports.forecast import forecast_lines
+from mcp_workflows.reports.wording import MISSES, by_phase, call_name, duration, phase_name, spend
+from mcp_workflows.store.summary import all_warnings
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lines: list[str]
+
+
+def sections(state: RunState, most: int) -> list[Section]:
+    found = {
+        "Error": _lines(state.error.message, most * 400) if state.error else [],
+        "Waiting": list(_waiting(state, most)),
+        "Failures": list(_failures(state, most)),
+        "Script errors": list(_script_errors(state, most)),
+        "Forecast": forecast_lines(state.forecast, most * 3) if state.forecast else [],
+        "Phases": _cut(list(_phases(state, most)), most * 6),
+        "Resume": list(_resume(state)),
+        "Worktrees": list(_worktrees(state, most)),
+        "Denied": _cut(_denials(state), most),
+        "Warnings": _cut([one_line(warning, 400) for warning in all_warnings(state)], most * 2),
+    }
+    return [Section(title, lines) for title, lines in found.items() if lines]
+
+
+def totals(state: RunState) -> str:
+    settings = state.started.settings
+    reach = f"{settings.access} access{' and web' if settings.web else ''}"
+    return f"{duration(state.elapsed)}, {spend(state.usage)}; {one_line(settings.model, 80)}, {reach}."
+
+
+def _lines(text: str, max_bytes: int) -> list[str]:
+    return printable(head_and_tail(text, max_bytes)).split("\n")
+
+
+def _cut(lines: list[str], most: int) -> list[str]:
+    return lines if len(lines) <= most else [*lines[:most], f"… and {len(lines) - most:,} more"]
+
+
+def _waiting(state: RunState, most: int) -> Iterator[str]:
+    if state.notice:
+        yield one_line(state.notice, 300)
+    questions = [
+        f"Question #{question.number}: {one_line(question.text, 200 * most)}"
+        + (f" Choices: {one_line(' | '.join(question.choices), 100 * most)}" if question.choices else "")
+        for question in state.questions.values()
+    ]
+    yield from _cut(questions, most)
+
+
+def _failures(state: RunState, most: int) -> Iterator[str]:
+    causes: dict[str, list[CallState]] = defaultdict(list)
+    for call in state.calls:
+        if call.cause:
+            causes[call.cause].append(call)
+    for cause, calls in sorted(causes.items(), key=lambda item: -len(item[1])):
+        yield f"{cause}: {counted(len(calls), 'call')}"
+        shown = [f"{call_name(call)}: {one_line(call.message, 300)}" for call in calls[:most]]
+        yield from (f"  {line}" for line in shown)
+        if len(calls) > most:
+            yield f"  … and {len(calls) - most:,} more"
+
+
+def _script_errors(state: RunState, most: int) -> Iterator[str]:
+    ending = state.error.message if state.error else None
+    alike = Counter(problem.message for problem in state.errors if problem.message != ending)
+    for message, count in alike.most_common(most):
+        first, *rest = _lines(message, 200 + most * 150)
+        yield first if count == 1 else f"{count:,} times: {first}"
+        yield from rest
+    if len(alike) > most:
+        yield f"… and {len(alike) - most:,} more"
+
+
+def _phases(state: RunState, most: int) -> Iterator[str]:
+    for title, calls in by_phase(state).items():
+        statuses = Counter(call.status for call in calls)
+        done = statuses.pop(CallStatus.SUCCEEDED, 0)
+        rest = "".join(f", {count:,} {status}" for status, count in statuses.items())
+        yield f"{phase_name(title)}: " + (f"{done:,}/{len(calls):,} succeeded{rest}" if calls else "no calls")
+        if statuses[CallStatus.RUNNING]:
+            running = [call for call in calls if call.status is CallStatus.RUNNING]
+            for call in running[:most]:
+                tools = counted(call.tool_calls, "tool call")
+                yield f"  {call_name(call)} ({duration(call.seconds)}, {tools})"
+
+
+def _resume(state: RunState) -> Iterator[str]:
+    if old := state.started.resumed_from:
+        replayed = sum(call.replayed for call in state.calls)
+        dry = state.started.settings.dry_run
+        reused = "would be reused" if dry else "reused"
+        yield f"{counted(replayed, 'call')} {reused} from {old}, replayed at no cost."
+        for miss, count in Counter(call.miss for call in state.calls if call.miss).most_common():
+            yield f"{count:,} {'would run' if dry else 'ran live'}: {MISSES[miss]}"
+
+
+def _worktrees(state: RunState, most: int) -> Iterator[str]:
+    kept = [worktree for worktree in state.worktrees.values() if worktree.kept]
+    for worktree in kept[:most]:
+        yield from _worktree(worktree, most, live=state.status.live)
+    if len(kept) > most:
+        yield f"… and {len(kept) - most:,} more"
+
+
+def _worktree(worktree: Worktree, most: int, *, live: bool) -> Iterator[str]:
+    yield printable(f"{worktree.branch}, cut from {worktree.base[:12]}, at {worktree.path}")
+    if worktree.changed_files:
+        names = [one_line(name, 200) for name in worktree.changed_files]
+        yield f"  changed: {', '.join(_cut(names, most * 2))}"
+    if worktree.note:
+        yield f"  {one_line(worktree.note, 400)}"
+    elif not worktree.changed_files and not live:
+        yield "  It may hold work that is not committed: look there before you merge."
+    yield printable(f"  to merge: {shlex.join(['git', '-C', worktree.repository, 'merge', worktree.branch])}")
+
+
+def _denials(state: RunState) -> list[str]:
+    return [
+        f"{one_line(denial.action, 200)} ({count:,}x). To allow it: {one_line(denial.setting, 200)}"
+        for denial, count in state.denials.most_common()
+    ]

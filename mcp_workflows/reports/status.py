@@ -1,0 +1,31 @@
+"""A run's status as compact text that fits a given size, however large the run."""
+
+from mcp_workflows.domain.run_state import RunState
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.reports.sections import sections, totals
+from mcp_workflows.reports.wording import headline, placeholder_note
+
+_LOG_LINES = 5
+
+
+def status_text(state: RunState, max_bytes: int) -> str:
+    for most in (5, 3, 1):
+        text = _status_text(state, most)
+        if len(text.encode()) <= max_bytes:
+            return text
+    cut = "\n… cut here; the run's report has it all."
+    return within_bytes(text, max_bytes - len(cut.encode())) + cut
+
+
+def within_bytes(text: str, max_bytes: int) -> str:
+    return text[:max_bytes].encode()[:max_bytes].decode(errors="ignore")
+
+
+def _status_text(state: RunState, most: int) -> str:
+    lines = [headline(state), *filter(None, [placeholder_note(state)]), totals(state)]
+    for section in sections(state, most):
+        lines += [f"{section.title}:", *(f"  {line}" for line in section.lines)]
+    if recent := list(state.recent_log)[-min(most, _LOG_LINES) :]:
+        partly = f" (last {len(recent)} of {state.log_lines:,})" if state.log_lines > len(recent) else ""
+        lines += [f"Log{partly}:", *(f"  {one_line(line, 200)}" for line in recent)]
+    return "\n".join(lines)

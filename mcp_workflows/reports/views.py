@@ -1,0 +1,95 @@
+"""A run's result, calls and log as whole texts, and the run as JSON."""
+
+import json
+from typing import Any, Literal
+
+from mcp_workflows.domain.run_state import CallState
+from mcp_workflows.domain.steering import numbered_call
+from mcp_workflows.domain.text import counted, one_line, printable
+from mcp_workflows.reports.wording import MISSES, call_name, duration, models, phase_name, spend
+from mcp_workflows.store.runs import StoredRun
+from mcp_workflows.store.summary import summarize
+
+View = Literal["result", "agents", "agent", "log"]
+
+
+def run_json(run: StoredRun) -> dict[str, Any]:
+    state = run.state()
+    forecast = {"forecast": state.forecast} if state.forecast else {}
+    result = None if state.status.live else run.folder.read_result()
+    return {**summarize(state, run.folder), "result": result, **forecast}
+
+
+def as_json(value: Any) -> str:
+    """ASCII, so that it is safe for any terminal and any encoding."""
+    return json.dumps(value, default=vars)
+
+
+def view_text(run: StoredRun, view: View, agent: int | None = None) -> str:
+    if view == "result":
+        text = result_text(run)
+        return "The script has returned no result." if text is None else text
+    if view == "agents":
+        return "\n".join(map(call_line, run.state().calls)) or "The script has made no call."
+    if view == "agent":
+        return call_text(run, numbered_call(run.state(), agent))
+    return printable("\n".join(run.reader.log())) or "The script has logged nothing."
+
+
+def result_text(run: StoredRun, indent: int | None = None) -> str | None:
+    """Text as it is; anything else as JSON."""
+    text = run.folder.result_text()
+    if text is None:
+        return None
+    if text.startswith('"'):
+        return printable(json.loads(text))
+    return printable(json.dumps(json.loads(text), indent=indent, ensure_ascii=False) if indent else text)
+
+
+def call_line(call: CallState) -> str:
+    facts = [phase_name(call.phase), models(call)]
+    if call.replayed:
+        facts.append("replayed")
+    elif call.started_at:
+        facts += [
+            counted(call.usage.total, "token"),
+            counted(call.tool_calls, "tool call"),
+            duration(call.seconds),
+        ]
+    if call.miss:
+        facts.append(f"not reused: {MISSES[call.miss]}")
+    failure = f" {call.cause}: {one_line(call.message, 200)}" if call.cause else ""
+    return f"{call_name(call)}: {call.status} [{', '.join(facts)}]{failure}"
+
+
+def call_text(run: StoredRun, call: CallState) -> str:
+    detail = run.reader.detail(call.record)
+    effort = f", effort {detail.asked.effort}" if detail.asked.effort else ""
+    parts = [f"{call_line(call)}\nScript line {call.line}{effort}; {spend(call.usage)}"]
+    # Before the transcript, which may run to many pages.
+    if (outcome := detail.finished) and outcome.message:
+        parts.append(f"[{outcome.cause or outcome.status}]\n{outcome.message}")
+    if outcome and outcome.value is not None:
+        value = outcome.value
+        parts.append(
+            f"[answer]\n{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        )
+    parts.append(f"[prompt]\n{detail.asked.prompt}")
+    for entry in detail.transcript:
+        parts.append(f"[{' '.join(filter(None, (entry.role, entry.tool)))}]\n{entry.text}")
+    return printable("\n\n".join(parts))
+
+
+def runs_text(summaries: list[dict[str, Any]]) -> str:
+    return "\n".join(map(_run_line, summaries))
+
+
+def _run_line(summary: dict[str, Any]) -> str:
+    if "model" not in summary:
+        return f"{summary['status']} {summary['run_id']}: {one_line(summary['error']['message'], 400)}"
+    calls = summary["calls"]
+    return (
+        f"{summary['status']} {summary['run_id']} ({one_line(summary['name'], 60)}): "
+        f"{calls['succeeded']:,} of {counted(calls['total'], 'call')} succeeded, "
+        f"{duration(summary['elapsed_ms'] / 1000)}, {summary['started_at'][:16].replace('T', ' ')} UTC"
+    )

@@ -1,0 +1,113 @@
+"""The phrases that every view of a run shares. All text that they give is safe for a terminal."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from mcp_workflows.domain.backend import MOCK
+from mcp_workflows.domain.run_state import CallState, RunState
+from mcp_workflows.domain.status import CallStatus, Miss
+from mcp_workflows.domain.text import counted, one_line
+from mcp_workflows.domain.usage import Usage
+from mcp_workflows.store.runs import StoredRun
+from mcp_workflows.store.summary import count_failures
+
+NO_PHASE = "(no phase)"
+
+MISSES = {
+    Miss.NEW: "new or changed",
+    Miss.FAILED: "did not succeed before",
+    Miss.UNCERTAIN: "uncertain (in flight when the run died)",
+    Miss.UNFINISHED: "had not finished",
+    Miss.AFTER_WRITE: "now follows a call with write access",
+    Miss.NEW_CONVERSATION: "continues a call that ran again",
+    Miss.PLACEHOLDER: "had a mock answer",
+    Miss.UNVERIFIABLE: "cannot be verified",
+    Miss.CHANGED: "what it read has changed",
+}
+
+
+def headline(state: RunState) -> str:
+    """The status and the id, then whatever went wrong, counted by cause."""
+    statuses = Counter(call.status for call in state.calls)
+    failures = count_failures(state)
+    failures.pop("script_error", None)
+    parts = []
+    if failures:
+        causes = ", ".join(f"{count:,} {cause}" for cause, count in failures.most_common())
+        parts.append(f"{failures.total():,} of {counted(len(state.calls), 'call')} failed ({causes})")
+    else:
+        parts.append(f"{statuses[CallStatus.SUCCEEDED]:,} of {counted(len(state.calls), 'call')} succeeded")
+    if state.errors:
+        parts.append(counted(len(state.errors), "script error"))
+    others = (
+        CallStatus.RUNNING,
+        CallStatus.QUEUED,
+        CallStatus.SKIPPED,
+        CallStatus.STOPPED,
+        CallStatus.UNCERTAIN,
+    )
+    parts += [f"{statuses[status]:,} {status}" for status in others if statuses[status]]
+    return f"{state.status} {state.run_id} ({one_line(state.started.name, 60)}): {', '.join(parts)}"
+
+
+def placeholder_note(state: RunState) -> str:
+    if state.started.settings.dry_run:
+        return "Dry run: the answers are mock placeholders, no command ran and nothing was spent."
+    if state.started.settings.model == MOCK or any(call.model == MOCK for call in state.calls):
+        return "Model mock: its answers are placeholders, not a model's work."
+    return ""
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def dollars(usd: float) -> str:
+    if 0 < usd < 0.0001:
+        return "under $0.0001"
+    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+
+
+def cost(usage: Usage) -> str:
+    if usage.unpriced:
+        return f"{dollars(usage.usd)} + unknown" if usage.usd else "cost unknown"
+    return ("about " if usage.estimated and usage.usd else "") + dollars(usage.usd)
+
+
+def spend(usage: Usage) -> str:
+    cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
+    estimated = " (estimated)" if usage.estimated else ""
+    return f"{usage.total - usage.output:,} tokens in{cached}, {usage.output:,} out{estimated}, {cost(usage)}"
+
+
+def models(call: CallState) -> str:
+    """What was asked for and what ran."""
+    ran = call.model or call.function
+    return one_line(f"{call.model_asked} → {ran}" if call.model_asked not in (None, ran) else ran, 100)
+
+
+def call_name(call: CallState, width: int = 60) -> str:
+    return f"#{call.number} {one_line(call.title, width)}"
+
+
+def phase_name(title: str) -> str:
+    return one_line(title, 80) or NO_PHASE
+
+
+def by_phase(state: RunState) -> dict[str, list[CallState]]:
+    phases: dict[str, list[CallState]] = {title: [] for title in state.phases}
+    for call in state.calls:
+        phases[call.phase].append(call)
+    return phases
+
+
+def new_usage(calls: Iterable[CallState]) -> Usage:
+    return sum((call.usage for call in calls if not call.replayed), Usage())
+
+
+def launch_note(run: StoredRun) -> str:
+    started = run.state().started
+    return f"Script: {run.folder.script(started.language)} ({started.language}, {started.dialect} dialect)."
