@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+pytest.register_assert_rewrite("tests.agents.contract", "tests.support")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
@@ -28,3 +30,19 @@ def scrubbed_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("PATH", SYSTEM_PATH)
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path.resolve() / "project"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+async def workflows(project, monkeypatch, scrubbed_environment):
+    from tests.support.runs import Workflows
+
+    workflows = Workflows(project, monkeypatch)
+    yield workflows
+    await workflows.app.close()

@@ -1,0 +1,3 @@
+from mcp_workflows.cli import main
+
+main()

@@ -1,0 +1,109 @@
+"""`mcp-workflows run`."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from mcp_workflows.app import App
+from mcp_workflows.app.detaching import launch_detached
+from mcp_workflows.app.signals import exit_now, exit_requested
+from mcp_workflows.cli.inspect import print_run
+from mcp_workflows.cli.options import Json
+from mcp_workflows.cli.progress import follow
+from mcp_workflows.config.settings import read_dollars, read_tokens
+from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.launch import Choices, Launch, Reuse
+from mcp_workflows.domain.script import EXTENSIONS
+from mcp_workflows.domain.status import RunStatus
+from mcp_workflows.domain.text import printable
+from mcp_workflows.reports.wording import launch_note
+
+_EXIT_CODES = {RunStatus.COMPLETED: 0, RunStatus.COMPLETED_WITH_ERRORS: 3}
+
+Limit = TypeVar("Limit")
+
+
+def _text(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help)
+
+
+def run(
+    workflow: Annotated[str | None, typer.Argument(metavar="[FILE|NAME]")] = None,
+    args: Annotated[str | None, _text("JSON", "The script's args. Text that is not JSON stays text.")] = None,
+    model: Annotated[str | None, _text("SPEC", "Such as anthropic:claude-haiku-4-5, codex or mock.")] = None,
+    resume: Annotated[str | None, _text("RUN", "Reuse the finished calls of this run.")] = None,
+    reuse: Annotated[Reuse, typer.Option(help="Which recorded answers a resume may reuse.")] = "finished",
+    retry_failed: Annotated[bool, typer.Option(help="On resume, run failed calls again.")] = True,
+    access: Annotated[Access | None, typer.Option(help="What agents may do. Default: read.")] = None,
+    web: Annotated[bool | None, typer.Option(help="Let agents search and fetch the web.")] = None,
+    cwd: Annotated[str | None, _text("FOLDER", "Where agents work.")] = None,
+    language: Annotated[str | None, _text("NAME", "javascript or python.")] = None,
+    concurrency: Annotated[int | None, _text("N", "Agents at once.")] = None,
+    budget_tokens: Annotated[str | None, _text("N", "Output tokens, such as 500k, or off.")] = None,
+    budget_usd: Annotated[str | None, _text("N", "New spend in USD, or off.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Forecast calls and cost; spend nothing.")
+    ] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Leave it running in the background.")] = False,
+    json: Json = False,
+) -> None:
+    """Run a script or a saved workflow. Exits 0 if completed, 3 if with errors, 2 if refused, else 1."""
+    if workflow is None and resume is None:
+        raise Refusal(
+            "Give a script file, a saved workflow's name (see mcp-workflows list), or --resume RUN."
+        )
+    tokens = _limit("--budget-tokens", budget_tokens, read_tokens)
+    usd = _limit("--budget-usd", budget_usd, read_dollars)
+    is_file = workflow is not None and names_a_file(workflow)
+    launch = Launch(
+        project=Path.cwd(),
+        script_path=workflow if is_file else None,
+        name=None if is_file else workflow,
+        language=language,
+        args=args,
+        choices=Choices(model, access, web, cwd, concurrency, tokens, usd),
+        resume=resume,
+        reuse=reuse,
+        retry_failed=retry_failed,
+        dry_run=dry_run,
+        from_user=True,
+        attended=sys.stdin is not None and sys.stdin.isatty(),
+    )
+    if detach:
+        print_run(App().find(asyncio.run(launch_detached(launch))), json=json)
+    else:
+        asyncio.run(_run_here(launch, json=json))
+
+
+def names_a_file(text: str) -> bool:
+    path = Path(text)
+    return len(path.parts) > 1 or path.suffix in (*EXTENSIONS.values(), ".mjs") or os.path.isfile(text)  # noqa: PTH113
+
+
+def _limit(flag: str, text: str | None, read: Callable[[str], Limit]) -> Limit | None:
+    try:
+        return None if text is None else read(text)
+    except ValueError as error:
+        raise Refusal(f"{flag}: {error}.") from None
+
+
+async def _run_here(launch: Launch, *, json: bool) -> None:
+    app, signalled = App(), exit_requested()
+    try:
+        # The worker starts while the launch is checked.
+        app.warm()
+        run = await app.launch(launch)
+        print(printable(f"Started {run.folder.run_id}. {launch_note(run)}"), file=sys.stderr, flush=True)
+        progress = asyncio.create_task(follow(run))
+        await asyncio.wait([run.life, signalled], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await app.close()
+    await progress
+    print_run(run, json=json)
+    exit_now(_EXIT_CODES.get(run.state().status, 1))

@@ -1,0 +1,89 @@
+"""The tools' arguments, checked. The SDK's low-level server checks none."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_snake
+
+from mcp_workflows.config.settings import Dollars, Tokens
+from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.launch import Reuse
+from mcp_workflows.domain.options import near_miss
+from mcp_workflows.domain.steering import Action
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.reports.views import View
+
+_IGNORED = ("title", "description")
+_MAY_BE_EMPTY = ("answer",)
+
+
+class Parameters(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    @classmethod
+    def read(cls, tool: str, arguments: dict[str, Any]) -> Self:
+        given = {}
+        for key, value in arguments.items():
+            name = to_snake(key)
+            # Some models fill in every parameter, leaving those that they do not mean empty.
+            if value is None or (value == "" and name not in _MAY_BE_EMPTY) or name in _IGNORED:
+                continue
+            if name not in cls.model_fields:
+                meant = near_miss(name, cls.model_fields)
+                fix = f"Did you mean {meant}?" if meant else f"It takes {', '.join(cls.model_fields)}."
+                raise Refusal(f"{tool} has no parameter {one_line(key, 60)!r}. {fix}")
+            given[name] = value
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            problems = error.errors()
+            name = str(problems[0]["loc"][0])
+            wanted = " or ".join(problem["msg"] for problem in problems if problem["loc"][0] == name)
+            got = f"; got {one_line(repr(given[name]), 60)}" if name in given else ""
+            raise Refusal(
+                f"Bad parameter {name} of {tool}: {wanted.removeprefix('Value error, ')}{got}."
+            ) from None
+
+
+class WorkflowParameters(Parameters):
+    script: str | None = None
+    script_path: str | None = None
+    name: str | None = None
+    language: str | None = None
+    args: Any = None
+    wait: bool | None = None
+    background: bool | None = None
+    resume_from_run_id: str | None = None
+    reuse: Reuse = "finished"
+    retry_failed: bool = True
+    budget_tokens: Tokens | None = None
+    budget_usd: Dollars | None = None
+    concurrency: int | None = None
+    access: Access | None = None
+    web: bool | None = None
+    cwd: str | None = None
+    dry_run: bool = False
+    detach: bool = False
+    save_as: str | None = None
+
+    @property
+    def waits(self) -> bool:
+        if self.wait is not None:
+            return self.wait
+        return self.dry_run if self.background is None else not self.background
+
+
+class StatusParameters(Parameters):
+    run_id: str | None = None
+    wait_seconds: Annotated[float, Field(ge=0)] = 0
+    view: Literal["summary", "guide"] | View | None = None
+    agent: int | None = None
+    offset: Annotated[int, Field(ge=0)] = 0
+
+
+class StopParameters(Parameters):
+    run_id: str
+    action: Action | None = None
+    agent: int | None = None
+    answer: str | None = None

@@ -1,0 +1,93 @@
+"""Tool replies: text of at most 8 KB that starts with the status and ends with the next useful call."""
+
+import json
+from typing import Any
+
+import mcp_types as types
+
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.run_state import RunState
+from mcp_workflows.domain.status import CallStatus, RunStatus
+from mcp_workflows.domain.text import head_and_tail, printable
+from mcp_workflows.reports.status import status_text, within_bytes
+from mcp_workflows.reports.views import result_text
+from mcp_workflows.reports.wording import launch_note
+from mcp_workflows.store.runs import StoredRun
+
+MAX_BYTES = 8000
+# Room for the lines around a page or a result.
+_FRAME_BYTES = 300
+_STATUS_BYTES = 5500
+
+
+def text_reply(text: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=within_bytes(printable(text), MAX_BYTES))])
+
+
+def error_reply(message: str) -> types.CallToolResult:
+    text = head_and_tail(printable(message), MAX_BYTES)
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
+
+
+def call(tool: str, **arguments: Any) -> str:
+    given = (
+        f"{name}={json.dumps(value, ensure_ascii=False)}"
+        for name, value in arguments.items()
+        if value is not None
+    )
+    return f"{tool}({', '.join(given)})"
+
+
+def summary(run: StoredRun, wait_seconds: float) -> str:
+    state = run.state()
+    head = f"{status_text(state, _STATUS_BYTES)}\n{launch_note(run)}"
+    last = next_step(state, wait_seconds)
+    if state.status.live or (result := result_text(run)) is None:
+        return f"{head}\n{last}"
+    shown = within_bytes(result, MAX_BYTES - _FRAME_BYTES - len(f"{head}{last}".encode()))
+    if len(shown) < len(result):
+        rest = call("workflow_status", run_id=state.run_id, view="result", offset=len(shown))
+        shown += f"\n[Cut at {len(shown):,} of {len(result):,} characters. The rest: {rest}]"
+    return f"{head}\nResult:\n{shown}\n{last}"
+
+
+def page(head: str, text: str, offset: int, last: str, **view: Any) -> str:
+    """`text` from the character `offset`. `view` is the workflow_status call that shows it."""
+    if offset > len(text):
+        raise Refusal(f"offset {offset} is past the end: this view has {len(text)} characters.")
+    room = MAX_BYTES - _FRAME_BYTES - len(f"{head}{last}".encode())
+    shown = within_bytes(text[offset : offset + room], room)
+    if offset + len(shown) == len(text):
+        return f"{head}\n{shown}\n{last}"
+    if (line_end := shown.rfind("\n")) > len(shown) // 2:
+        shown = shown[: line_end + 1]
+    end = offset + len(shown)
+    rest = call("workflow_status", **view, offset=end)
+    return f"{head}\n{shown}\n[Cut at {end:,} of {len(text):,} characters.] Next: {rest}"
+
+
+def next_step(state: RunState, wait_seconds: float) -> str:
+    run_id = state.run_id
+    wait = call("workflow_status", run_id=run_id, wait_seconds=int(wait_seconds) or wait_seconds)
+    resume = call("workflow", resume_from_run_id=run_id)
+    if state.questions:
+        answer = call(
+            "workflow_stop", run_id=run_id, action="continue", agent=min(state.questions), answer="…"
+        )
+        return f"Next: put the question to the user and answer with {answer}. Then keep waiting: {wait}"
+    if state.status is RunStatus.PAUSED:
+        return f"Next: {call('workflow_stop', run_id=run_id, action='continue')}, then keep waiting: {wait}"
+    if state.status.live:
+        return f"Next: the run is still going, so do not end your turn. Keep waiting: {wait}"
+    if state.started.settings.dry_run:
+        return (
+            "Next: fix any error above, tell the user the forecast, and call workflow again without dry_run."
+        )
+    if state.status is RunStatus.COMPLETED:
+        details = call("workflow_status", run_id=run_id, view="agents")
+        return f"Next: give the user the result. For each call: {details}"
+    failed = next((call.number for call in state.calls if call.status is CallStatus.FAILED), None)
+    look = (
+        f" See why: {call('workflow_status', run_id=run_id, view='agent', agent=failed)}." if failed else ""
+    )
+    return f"Next: tell the user what is missing.{look} To go on, reusing finished calls: {resume}"

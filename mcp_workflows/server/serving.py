@@ -1,0 +1,52 @@
+"""Serves MCP on stdio until the input ends or a signal comes. Live runs are left resumable."""
+
+import asyncio
+from importlib.metadata import version
+
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from mcp_workflows.app import App
+from mcp_workflows.app.signals import exit_now, exit_requested
+from mcp_workflows.server.catalog import Catalog
+from mcp_workflows.server.roots import Roots
+from mcp_workflows.server.surface import INSTRUCTIONS, list_tools
+from mcp_workflows.server.tools import Tools
+
+
+def serve() -> None:
+    asyncio.run(_serve())
+
+
+async def _serve() -> None:
+    app, signalled = App(keep_warm=True), exit_requested()
+    serving = asyncio.create_task(_speak(_server(app)))
+    app.warm()
+    await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
+    await app.close()
+    if serving.done():
+        serving.result()
+    exit_now(0)
+
+
+def _server(app: App) -> Server[object]:
+    roots = Roots()
+    catalog = Catalog(app, roots)
+    return Server(
+        "mcp-workflows",
+        version=version("mcp-workflows"),
+        instructions=INSTRUCTIONS,
+        on_list_tools=list_tools,
+        on_call_tool=Tools(app, roots).call,
+        on_list_resources=catalog.list_resources,
+        on_list_resource_templates=catalog.list_templates,
+        on_read_resource=catalog.read_resource,
+        on_list_prompts=catalog.list_prompts,
+        on_get_prompt=catalog.get_prompt,
+        on_completion=catalog.complete,
+    )
+
+
+async def _speak(server: Server[object]) -> None:
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
