@@ -128,8 +128,9 @@ const wholeFile = (file, why) => ({ file, text: `${file}: ${why}. Read the whole
 
 // Each line gets its number in the new version, so that findings cite real lines and a diff can be split anywhere.
 function piecesOf(section) {
-  const [, file] = /^rename to (.*)$/m.exec(section) ?? /^diff --git "?a\/(.*?)"? "?b\/\1"?$/m.exec(section) ?? [, 'unknown']
-  if (/^Binary files /m.test(section)) return [{ file, binary: true }]
+  const [header] = section.split('\n@@')
+  const [, file] = /^rename to (.*)$/m.exec(header) ?? /^diff --git "?a\/(.*?)"? "?b\/\1"?$/m.exec(header) ?? [, 'unknown']
+  if (/^Binary files /m.test(header)) return [{ file, binary: true }]
   const pieces = ['']
   let number = 0
   for (const line of section.trimEnd().split('\n')) {
@@ -147,7 +148,7 @@ async function changeBetween(scope, paths, from, to) {
   const plain = ['--no-color', '--no-ext-diff', '--no-textconv', '--relative', '--src-prefix=a/', '--dst-prefix=b/']
   const diff = await git('diff', ...plain, '--find-renames', from, ...(to ? [to] : []), '--', ...paths)
   const untracked = to ? [] : filesIn(await git('ls-files', '-z', '--others', '--exclude-standard', '--', ...paths))
-  const sections = diff.split(/^(?=diff --git )/m).filter(Boolean)
+  const sections = diff.split(/\n(?=diff --git )/).filter(Boolean)
   return { scope, to, pieces: [...sections.flatMap(piecesOf), ...untracked.map(file => wholeFile(file, 'new'))] }
 }
 
@@ -206,7 +207,7 @@ async function findChange() {
   const inside = await tryGit('rev-parse', '--is-inside-work-tree').catch(() => null)
   if (inside?.stdout.trim() === 'true') return changeByGit(target, paths)
   if (/not a git repository/.test(inside?.stderr) && !target && !paths.length) {
-    throw new Error(`There is no diff to review here. Pass args.paths to review files whole. ${inside.stderr}`)
+    throw new Error(`There is no diff to review here. Pass args.paths to review files whole. ${inside.stderr.trim()}`)
   }
   return changeByAgent(target, paths)
 }

@@ -34,7 +34,8 @@ const before = await shell(check)
 if (before.code === COMMAND_NOT_FOUND) {
   throw new Error(`The check could not be run, so nothing was changed. ${outputOf(before)}`)
 }
-if (before.code === 0 && !task) {
+// In a dry run every command succeeds and prints nothing, and the forecast should count the agents.
+if (before.code === 0 && !task && (await shell('echo ran')).stdout) {
   return { summary: 'The check passes already, so nothing was changed.', complete: true, notCovered: [], status: 'already-passing', rounds: 0 }
 }
 

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 from mcp_workflows.domain.script import Script
 from mcp_workflows.scripts.language import likelier_language, parse
-from mcp_workflows.scripts.syntax import ASYNC_GLOBALS, position
+from mcp_workflows.scripts.syntax import ASYNC_GLOBALS, GLOBALS, position
 
 NO_IMPORTS = (
     "A workflow cannot import modules or reach files, the network or processes itself. "
     "Let an agent do that work, or run a command with shell()."
 )
 _BACKTICK = re.compile(r"(?<!\\)`")
+# The engine blames a call that spans several lines on its last argument.
+_CALL_LINES = 15
 _SYNTAX = r"SyntaxError|IndentationError"
 _TYPESCRIPT = (
     r"\b(?:const|let|var)\s+[\w$]+\s*:\s*\w|^\s*(?:export\s+)?(?:interface|enum)\s+\w+"
@@ -123,6 +125,10 @@ def _hints(script: Script, message: str, lines: list[str], column: int) -> Itera
     for said, holds, advice in (*(_JAVASCRIPT if javascript else _PYTHON), *_BOTH):
         if re.search(said, message) and re.search(holds, text):
             yield advice
+    if "not a function" in message and re.search(r"\bagent\.\w+\(", "\n".join(lines[-_CALL_LINES:])):
+        yield "agent has no methods. To continue a conversation, call agent() with resume or operator."
+    if (unknown := re.search(r"(\w+)'? is not defined", message)) and f"{unknown[1]}(" in text:
+        yield f"A workflow is given these globals: {', '.join(GLOBALS)}."
     if syntax and javascript and _awaits_in_plain_function(lines):
         yield "await works at the top level and in async functions. Mark the function around it async."
     if syntax and (other := likelier_language(script.source)) != script.language:

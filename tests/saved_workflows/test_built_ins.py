@@ -59,6 +59,11 @@ async def test_a_dry_run_reaches_the_verifiers_though_git_prints_nothing(workflo
     assert "Verify" in {call.phase for call in done.state.calls}
 
 
+async def test_a_dry_run_does_not_take_its_unrun_check_for_a_pass(workflows):
+    done = await workflows.run(**launch("gated-fix") | {"args": {"check": "false"}}, dry_run=True)
+    assert [call.phase for call in done.state.calls if call.function == "agent"] == ["Fix", "Review"]
+
+
 async def test_the_manuals_script_runs(workflows):
     [script] = re.findall(r"```js\n(.*?)```", MANUAL, re.S)
     done = await workflows.run(script, args='{"files": ["a.py", "src/b.py"]}', model="mock")

@@ -91,7 +91,7 @@ async def test_the_target_decides_what_is_reviewed(run, project, args, reviewed)
     git(project, "switch", "--quiet", "--create", "it's$(x)")
     commit(project, {"one.py": "1\n"})
     commit(project, {"two é.py": "2\n"})
-    write_files(project, {"a.py": "changed\n", "new.py": "3\n"})
+    write_files(project, {"a.py": "a\rBinary files differ\rdiff --git a/x b/x\n", "new.py": "3\n"})
     done = await run("code-review", {**args, "effort": "low"}, by_prompt({"": review()}))
     assert done.result["reviewed"] == reviewed
 
