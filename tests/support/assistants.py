@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.model_server import KEY
+
 # Read on import, because every test starts with a scrubbed environment.
 NODE = shutil.which("node")
 MORE = os.environ.get("MORE_ASSISTANTS")
@@ -25,7 +27,6 @@ OPTIONAL = {
     "opencode": "opencode-linux-*/bin/opencode",
     "copilot": ".bin/copilot",
 }
-KEY = "dummy-key"
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,13 @@ def _opencode(home, url):
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{url}/v1", "apiKey": KEY},
-        "models": {"mock-model": {}},
+        "models": {
+            "mock-model": {
+                "limit": {"context": 200_000, "output": 8_000},
+                "cost": {"input": 1, "output": 5},
+                "variants": {effort: {"reasoningEffort": effort} for effort in ("low", "high")},
+            }
+        },
     }
     settings = {
         "model": model,

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from mcp_workflows.agents.coding.failures import failure
 from mcp_workflows.agents.coding.lent_tools import LentTools, lend
@@ -18,8 +19,10 @@ from mcp_workflows.agents.coding.wording import json_in
 from mcp_workflows.agents.tools.toolbox import Toolbox
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Access, Scope
-from mcp_workflows.domain.backend import Capabilities, Link, Observation, Reply, Task, ToolKind
+from mcp_workflows.domain.backend import Capabilities, Effort, Entry, Link, Observation, Reply, Task, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause
+
+_EFFORT_RANKS = {effort: rank for rank, effort in enumerate(get_args(Effort))} | {"none": 0}
 
 
 @dataclass(frozen=True)
@@ -37,14 +40,28 @@ class Attempt:
     scratch: Path
     cleanup: AsyncExitStack
 
-    async def start(self, arguments: Sequence[str], variables: Mapping[str, str]) -> Program:
-        command = (*self.agent.command, *arguments)
+    async def start(
+        self, arguments: Sequence[str], variables: Mapping[str, str], wrapper: Sequence[str] = ()
+    ) -> Program:
+        command = (*wrapper, *self.agent.command, *arguments)
         try:
             program = await Program.start(command, variables, self.task.scope.directory, self.scratch)
         except OSError as error:
             raise CallFailure(Cause.PROVIDER, f"{self.agent.name} could not be started: {error}") from None
         self.cleanup.push_async_callback(program.close)
         return program
+
+    def nearest_effort(self, offered: Sequence[str]) -> str | None:
+        """The offered level nearest to the task's effort. The transcript notes any difference."""
+        asked = self.task.route.effort
+        if asked is None:
+            return None
+        known = [level for level in offered if level in _EFFORT_RANKS]
+        level = min(known, key=lambda each: abs(_EFFORT_RANKS[each] - _EFFORT_RANKS[asked]), default=None)
+        if level is None or _EFFORT_RANKS[level] != _EFFORT_RANKS[asked]:
+            note = f"{self.agent.name} offers no effort {asked}, and used {level or 'its own'}."
+            self.link.record(Entry("note", note))
+        return level
 
     async def receive(self, program: Program) -> Message:
         if (message := await program.receive()) is None:
@@ -53,7 +70,7 @@ class Attempt:
 
 
 class CodingAgent(ABC):
-    # The kinds of tools that are replaced by ours below `full` access.
+    # The kinds of tools that are replaced by ours, unless it may use its own shell.
     replaced_kinds: frozenset[ToolKind] = frozenset({"shell"})
     # A program that does not can be held only in a tool call, so leave for its next turn is asked there.
     waits_between_turns = False
@@ -89,7 +106,8 @@ class CodingAgent(ABC):
         folder = tempfile.TemporaryDirectory(prefix="mcp-workflows-", ignore_cleanup_errors=True)
         scratch = Path(cleanup.enter_context(folder))
         kinds = allowed_kinds(task)
-        replaced = frozenset() if task.scope.access is Access.FULL else self.replaced_kinds
+        own_shell = task.scope.access is Access.FULL and "shell" in kinds
+        replaced = frozenset() if own_shell else self.replaced_kinds
         toolbox = Toolbox(task.scope, kinds & (replaced | {"web"}), link)
         gate = None if self.waits_between_turns else progress.next_turn
         lent = await cleanup.enter_async_context(lend(toolbox, scratch, gate, tool_calls))

@@ -30,6 +30,7 @@ _KINDS: dict[str, ToolKind] = {
     "Bash": "shell",
     "WebSearch": "web",
 }
+_EFFORTS = ("off", "low", "medium", "high", "xhigh", "max")
 _OUTPUT_TOOL = "StructuredOutput"
 _HOOKS = ("PreToolUse", "PostToolBatch")
 # A hook that runs out of time lets the program go on, and a run may be paused for long.
@@ -76,23 +77,23 @@ def _arguments(attempt: Attempt) -> list[str]:
         arguments.append("--mcp-config=" + json.dumps({"mcpServers": servers}))
     if attempt.agent.model:
         arguments.append(f"--model={attempt.agent.model}")
-    if effort := task.route.effort:
-        arguments.append(f"--effort={'low' if effort in ('off', 'minimal') else effort}")
-    if task.conversation:
+    if effort := attempt.nearest_effort(_EFFORTS):
+        arguments.append(f"--effort={'low' if effort == 'off' else effort}")
+    if saved := json.loads(task.conversation or "{}"):
         # Always a copy, cut at the checkpoint: the session itself may have gone on since.
-        saved = json.loads(task.conversation)
         arguments += [f"--resume={saved['session']}", f"--resume-session-at={saved['at']}", "--fork-session"]
     return arguments
 
 
 def _variables(attempt: Attempt) -> dict[str, str]:
     milliseconds = round(attempt.task.scope.command_timeout * 1000)
+    thinks = attempt.task.route.effort not in ("off", "minimal")
     return {
         "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
         "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
         "BASH_DEFAULT_TIMEOUT_MS": str(milliseconds),
         "BASH_MAX_TIMEOUT_MS": str(milliseconds),
-        **({"MAX_THINKING_TOKENS": "0"} if attempt.task.route.effort == "off" else {}),
+        **({} if thinks else {"MAX_THINKING_TOKENS": "0"}),
     }
 
 
@@ -103,7 +104,8 @@ class _Stream:
         self._tools: dict[str, str] = {}
         self._model: str | None = None
         self._open_usage: dict[str, int] = {}
-        self._position: dict[str, str] = {}
+        self._position: dict[str, str] = json.loads(attempt.task.conversation or "{}")
+        self._text = self._cut_short = ""
         self._error_cause: Cause | None = None
 
     async def follow(self) -> str:
@@ -153,6 +155,11 @@ class _Stream:
             case {"type": "message_delta", "usage": usage}:
                 self._open_usage |= {name: count for name, count in usage.items() if count}
                 self._count_request()
+                # It asks for the rest of such an answer, and its result holds only that rest.
+                was_cut = part["delta"].get("stop_reason") == "max_tokens"
+                if was_cut or part["delta"].get("stop_reason") == "tool_use":
+                    self._cut_short = self._cut_short + self._text if was_cut else ""
+                self._text = ""
 
     def _retrying(self, status: int | None, seconds: float) -> None:
         if status in (429, 529):
@@ -164,6 +171,7 @@ class _Stream:
     def _record(self, role: str, block: Message) -> None:
         match block:
             case {"type": "text", "text": text}:
+                self._text += text if role == "assistant" else ""
                 self._link.record(Entry("assistant" if role == "assistant" else "note", text))
             case {"type": "tool_use", "id": key, "name": tool}:
                 self._tools[key] = tool
@@ -222,8 +230,9 @@ class _Stream:
         if cause := _STOP_CAUSES.get(result.get("stop_reason", "")):
             raise failure(self._name, f"the model stopped with {result['stop_reason']}", cause=cause)
         self._link.checkpoint(json.dumps(self._position))
-        value = result.get("structured_output")
-        return result.get("result", "") if value is None else json.dumps(value, ensure_ascii=False)
+        if (value := result.get("structured_output")) is not None:
+            return json.dumps(value, ensure_ascii=False)
+        return f"{self._cut_short}{result.get('result', '')}"
 
     def _settle(self, models: list[dict[str, Any]]) -> None:
         names = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")

@@ -15,7 +15,6 @@ from mcp_workflows.agents.coding.failures import failure
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
 from mcp_workflows.agents.coding.permissions import objection
 from mcp_workflows.agents.coding.program import Message, Program
-from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import Entry
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.usage import NO_USAGE, Usage
@@ -56,6 +55,8 @@ def _settings(attempt: Attempt, users_servers: list[str]) -> Message:
             "command": lent.command,
             "args": lent.arguments,
             "required": True,
+            # Or the model would first have to search for them.
+            "omit_tools_from": ["deferred", "code_mode"],
             "default_tools_approval_mode": "approve",
             # A call may also wait for a paused run.
             "tool_timeout_sec": 14 * 24 * 3600,
@@ -69,6 +70,8 @@ def _settings(attempt: Attempt, users_servers: list[str]) -> Message:
         },
         "agents": {"enabled": False},
         "web_search": "live" if "web" in kinds else "disabled",
+        # They would describe a shell that it does not have.
+        "include_permissions_instructions": "shell" in kinds,
         # The task's instructions hold the project's already.
         "project_doc_max_bytes": 0,
     }
@@ -85,6 +88,7 @@ class _Thread:
         self._changes: dict[str, list[Message]] = {}
         self._last_usage = NO_USAGE
         self._usage_due = False
+        self._has_leave = True
         self._outcome: Message | None = None
 
     async def run(self) -> str:
@@ -97,7 +101,7 @@ class _Thread:
             while self._outcome is None:
                 await self._take(await self._attempt.receive(self._program))
         finally:
-            if self._usage_due:
+            if self._usage_due or self._progress.wants_leave:
                 # It reports a request only after that request's tool calls.
                 self._attempt.meter.add(replace(self._last_usage, estimated=True), self._model)
         if self._outcome["status"] != "completed":
@@ -131,7 +135,7 @@ class _Thread:
 
     def _instructions(self) -> str:
         text, lent = wording.instructions(self._task), self._attempt.lent
-        if lent and self._task.scope.access is not Access.FULL:
+        if lent and "shell" not in self._attempt.own_kinds:
             text += (
                 f"\n\nWork with the tools of the MCP server `{SERVER_NAME}`: {', '.join(lent.names)}. "
                 f"They have {self._task.scope.access} access to the workspace, whatever the sandbox mode."
@@ -142,17 +146,27 @@ class _Thread:
         turns = await self._call("thread/turns/list", threadId=self._saved["thread"], limit=1)
         return [turn["id"] for turn in turns["data"]] != [self._saved["turn"]]
 
+    async def _effort(self) -> str | None:
+        if (effort := self._task.route.effort) is None:
+            return None
+        # It would pass on a level that the model refuses.
+        for model in (await self._call("model/list", includeHidden=True))["data"]:
+            if model["model"] == self._model:
+                levels = [level["reasoningEffort"] for level in model["supportedReasoningEfforts"]]
+                return self._attempt.nearest_effort(levels)
+        return "none" if effort == "off" else effort
+
     async def _start_turn(self) -> None:
         task = self._task
         native = wording.is_plain(task.schema, closed=True)
         options: Message = {}
-        if task.scope.access is Access.FULL and {"shell", "edit"} & self._attempt.own_kinds:
+        if "shell" in self._attempt.own_kinds:
             options = {"sandboxPolicy": {"type": "dangerFullAccess"}, "approvalPolicy": "never"}
         started = await self._call(
             "turn/start",
             threadId=self._thread,
             input=[{"type": "text", "text": wording.prompt(task, with_schema=not native)}],
-            effort="none" if task.route.effort == "off" else task.route.effort,
+            effort=await self._effort(),
             outputSchema=task.schema if native else None,
             **options,
         )
@@ -185,7 +199,7 @@ class _Thread:
         elif method == "item/completed":
             self._finish(params["item"])
         elif method == "thread/tokenUsage/updated":
-            self._count(params["turnId"], params["tokenUsage"])
+            await self._count(params["turnId"], params["tokenUsage"])
         elif method == "model/rerouted":
             self._model = params["toModel"]
         elif method == "error" and params["willRetry"]:
@@ -212,10 +226,10 @@ class _Thread:
         return {"result": {"decision": "decline" if denial else "accept"}}
 
     async def _begin(self, item: Message) -> None:
+        self._usage_due |= item["type"] != "userMessage"
         if item["type"] == "contextCompaction":
             self._progress.hold(item["id"])
         elif item["type"] in _TOOL_ITEMS:
-            self._usage_due = True
             self._changes[item["id"]] = item.get("changes", [])
             keys = ("command", "changes", "query", "path")
             arguments = item.get("arguments", {key: item[key] for key in keys if key in item})
@@ -236,7 +250,7 @@ class _Thread:
             self._progress.tool_answered(item["id"], item.get("tool") or item["type"], text)
         self._progress.release(item["id"])
 
-    def _count(self, turn: str, usage: Message) -> None:
+    async def _count(self, turn: str, usage: Message) -> None:
         # The figures of a resumed thread, and of the request before, can be sent again.
         before, self._total = self._total, usage["total"]["totalTokens"]
         if turn != self._turn or before == self._total:
@@ -248,8 +262,12 @@ class _Thread:
         self._attempt.meter.add(self._last_usage, self._model)
         # A command that goes on in the background must not hide a stall.
         self._progress.release_all()
-        self._progress.leave_used()
         self._checkpoint()
+        had_leave, self._has_leave = self._has_leave, self._progress.has_leave
+        self._progress.leave_used()
+        # Some tool calls give no event, so the request after them shows only now.
+        if not had_leave:
+            await self._link.turn()
 
     def _checkpoint(self) -> None:
         self._link.checkpoint(json.dumps({"thread": self._thread, "turn": self._turn, "total": self._total}))

@@ -39,9 +39,9 @@ def _keep(command: list[str]) -> int:
         over.set()
 
     def write(pipe: IO[bytes]) -> None:
-        with suppress(OSError):
-            while True:
-                pipe.write(chunks.get())
+        with suppress(OSError), pipe:
+            while chunk := chunks.get():
+                pipe.write(chunk)
                 pipe.flush()
 
     def wait() -> None:
@@ -56,6 +56,8 @@ def _keep(command: list[str]) -> int:
 
     family = psutil.Process().children(recursive=True)
     program.terminate()
+    # Some programs leave only when their input ends.
+    chunks.put(b"")
     waiter.join(_GRACE_SECONDS)
     # Again and again, as one of them may have been starting another.
     while family := list(filter(_runs, {*family, *psutil.Process().children(recursive=True)})):

@@ -28,6 +28,8 @@ class LentTools:
     command: str
     arguments: list[str]
     names: tuple[str, ...]
+    # Set once the program has asked what they are.
+    listed: asyncio.Event
 
 
 @asynccontextmanager
@@ -45,8 +47,11 @@ async def lend(
     secret_file = scratch / "secret"
     secret_file.write_bytes(secret)
     running: list[asyncio.Task[None]] = []
+    listed = asyncio.Event()
 
     async def answer(request: Message, writer: asyncio.StreamWriter) -> None:
+        if request.get("method") == "tools/list":
+            listed.set()
         if before_call and request.get("method") == "tools/call":
             await before_call()
         writer.write(encode({"jsonrpc": "2.0", "id": request["id"], **await _outcome(toolbox, request)}))
@@ -68,7 +73,7 @@ async def lend(
     try:
         port = server.sockets[0].getsockname()[1]
         arguments = ["-I", "-S", str(_RELAY), str(port), str(secret_file)]
-        yield LentTools(sys.executable, arguments, tuple(spec.name for spec in toolbox.specs))
+        yield LentTools(sys.executable, arguments, tuple(spec.name for spec in toolbox.specs), listed)
     finally:
         server.close()
         for task in running:

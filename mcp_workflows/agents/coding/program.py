@@ -4,19 +4,20 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from mcp_workflows.agents.coding import INSIDE_AGENT
 from mcp_workflows.domain.text import printable
+from mcp_workflows.workspace.cancellation import to_the_end
 
 Message = dict[str, Any]
 
 MAX_LINE_BYTES = 256 << 20
 _KEEPER = Path(__file__).with_name("keeper.py")
-_ERROR_BYTES_KEPT = 1500
+_ERROR_CHARS_KEPT = 1500
 
 
 def encode(message: Message) -> bytes:
@@ -36,7 +37,8 @@ class Program:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout and process.stderr
         self._process, self._input, self._output = process, process.stdin, process.stdout
-        self._errors = b""
+        self.on_error_line: Callable[[str], None] = lambda _: None
+        self._errors = ""
         self._collector = asyncio.create_task(self._collect_errors(process.stderr))
 
     @classmethod
@@ -67,15 +69,16 @@ class Program:
 
     async def close(self) -> None:
         self._input.close()
-        await asyncio.shield(self._collector)
+        await to_the_end(self._collector)
 
     async def last_words(self) -> str:
         """How it ended, for a program whose output has."""
         await self.close()
-        errors = printable(self._errors.decode(errors="replace")).strip()
+        errors = printable(self._errors).strip()
         return f"exited with code {self._process.returncode} before it answered. {errors}".strip()
 
     async def _collect_errors(self, stream: asyncio.StreamReader) -> None:
-        while chunk := await stream.read(1 << 16):
-            self._errors = (self._errors + chunk)[-_ERROR_BYTES_KEPT:]
+        while line := (await stream.readline()).decode(errors="replace"):
+            self._errors = (self._errors + line)[-_ERROR_CHARS_KEPT:]
+            self.on_error_line(line)
         await self._process.wait()

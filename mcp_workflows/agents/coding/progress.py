@@ -17,7 +17,8 @@ class Progress:
         self._tool_seconds = tool_seconds
         self._holds: dict[str, ExitStack] = {}
         self._asking = asyncio.Lock()
-        self.has_leave = False
+        # Both are about the next model request.
+        self.wants_leave = self.has_leave = False
         self.hold(_STARTUP, _STARTUP_SECONDS)
 
     def started(self) -> None:
@@ -49,6 +50,7 @@ class Progress:
 
     async def next_turn(self) -> None:
         """Waits for leave to send the next model request, once however many tool calls lead up to it."""
+        self.wants_leave = True
         async with self._asking:
             if not self.has_leave:
                 await self._link.turn()
@@ -56,4 +58,4 @@ class Progress:
 
     def leave_used(self) -> None:
         """The request that had leave was sent."""
-        self.has_leave = False
+        self.wants_leave = self.has_leave = False

@@ -2,18 +2,19 @@
 
 import asyncio
 import json
+import re
 from importlib import import_module
 from typing import Any
 
 from mcp_workflows.agents.coding import wording
-from mcp_workflows.agents.coding.acp.known import KNOWN, Traits
+from mcp_workflows.agents.coding.acp.known import KNOWN, UNKNOWN, Traits
 from mcp_workflows.agents.coding.acp.turn import Turn
 from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
 from mcp_workflows.agents.coding.failures import failure
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
 from mcp_workflows.agents.coding.program import Message, Program
-from mcp_workflows.domain.access import Access
-from mcp_workflows.domain.backend import Capabilities, Entry
+from mcp_workflows.domain.access import Access, Denial
+from mcp_workflows.domain.backend import Capabilities
 from mcp_workflows.domain.errors import CallFailure, Cause
 
 _AUTH_REQUIRED = -32000
@@ -25,7 +26,7 @@ _ASKING_MODES = ("read-only", "approve", "manual", "default")
 class AcpAgent(CodingAgent):
     @property
     def traits(self) -> Traits:
-        return KNOWN.get(self.name, Traits())
+        return KNOWN.get(self.name, UNKNOWN)
 
     @property
     def capabilities(self) -> Capabilities:
@@ -33,7 +34,7 @@ class AcpAgent(CodingAgent):
 
     async def converse(self, attempt: Attempt) -> str:
         launch = self.traits.launch(attempt)
-        program = await attempt.start(launch.arguments, launch.variables)
+        program = await attempt.start(launch.arguments, launch.variables, launch.wrapper)
         # It takes most of a second to import.
         await asyncio.to_thread(import_module, "acp")
         return await _Session(attempt, program, self.traits).run()
@@ -53,6 +54,7 @@ class _Session:
         self._failed: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self._connection = Connection(self._handle, program)
         attempt.cleanup.push_async_callback(self._connection.close)
+        program.on_error_line = self._read_log
 
     async def run(self) -> str:
         from acp import PROTOCOL_VERSION
@@ -61,15 +63,21 @@ class _Session:
         agent = await self._call(
             "initialize", protocolVersion=PROTOCOL_VERSION, clientCapabilities={}, clientInfo=identity
         )
-        session = await self._open(agent.get("agentCapabilities") or {})
+        reopen = _way_to_reopen(agent.get("agentCapabilities") or {})
+        session = await self._open(reopen)
         await self._make_it_ask(session)
         model = await self._choose_model(session)
         await self._choose_effort(session)
 
-        text = wording.prompt(self._task, with_schema=True)
         # The heading also keeps a prompt that starts with a slash from being a command.
-        text = f"Task:\n{text}" if self._saved else f"{wording.instructions(self._task)}\n\nTask:\n{text}"
-        turn = self._turn = Turn(self._attempt, self._traits, self._id, model, text, self._saved)
+        text = f"Task:\n{wording.prompt(self._task, with_schema=True)}"
+        if not (reopen and self._saved):
+            text = f"{self._saved.get('told') or wording.instructions(self._task)}\n\n{text}"
+        # An agent that cannot reopen a session is told the earlier prompts and answers again.
+        place = {"session": self._id} if reopen else {"told": text}
+        turn = self._turn = Turn(
+            self._attempt, self._traits, place, model, text, self._saved if reopen else {}
+        )
         self._attempt.progress.started()
         response: Message = {}
         try:
@@ -82,30 +90,26 @@ class _Session:
         if (reason := response.get("stopReason")) != "end_turn":
             cause = _STOP_CAUSES.get(reason or "", Cause.PROVIDER)
             raise failure(self._name, f"it stopped with {reason}", cause=cause)
+        if not reopen:
+            place["told"] += f"\n\nYou answered:\n{answer}"
         turn.checkpoint()
+        if (lent := self._attempt.lent) and not lent.listed.is_set():
+            setting = f"trust for this folder in {self._name}, so that it loads MCP servers"
+            self._attempt.link.denied(Denial(f"use the tools {', '.join(lent.names)}", setting))
         return answer
 
-    async def _open(self, abilities: Message) -> Message:
-        lent, offered = self._attempt.lent, abilities.get("sessionCapabilities") or {}
+    async def _open(self, reopen: str | None) -> Message:
+        lent = self._attempt.lent
         servers = (
             [{"name": SERVER_NAME, "command": lent.command, "args": lent.arguments, "env": []}]
             if lent
             else []
         )
         options = {"cwd": str(self._task.scope.directory), "mcpServers": servers}
-        if not self._saved:
-            method = "session/new"
-        elif offered.get("fork") is not None:
-            # Always a copy, so that the checkpoint stays as it is.
-            method = "session/fork"
-        elif offered.get("resume") is not None:
-            method = "session/resume"
-        elif abilities.get("loadSession"):
-            method = "session/load"
-        else:
-            raise CallFailure(Cause.PROVIDER, f"{self._name} cannot continue a conversation.")
-        if self._saved:
-            self._id = options["sessionId"] = self._saved["session"]
+        method = "session/new"
+        if reopen and self._saved:
+            method, self._id = reopen, self._saved["session"]
+            options["sessionId"] = self._id
         session: Message = await self._call(method, **options)
         self._id = session.get("sessionId", self._id)
         return session
@@ -138,16 +142,9 @@ class _Session:
         return wanted
 
     async def _choose_effort(self, session: Message) -> None:
-        if (effort := self._task.route.effort) is None:
-            return
-        option = _option(session, "thought_level")
-        spellings = {effort, "none"} if effort == "off" else {effort}
-        if option and (values := sorted(spellings.intersection(_values(option)))):
-            await self._set(session, option, values[0])
-        else:
-            self._attempt.link.record(
-                Entry("note", f"{self._name} offers no effort {effort}, and used its own.")
-            )
+        option = _option(session, "thought_level") or {}
+        if level := self._attempt.nearest_effort(_values(option)):
+            await self._set(session, option, level)
 
     async def _set(self, session: Message, option: Message, value: str) -> None:
         # The answer lists the options anew: efforts differ by model.
@@ -176,6 +173,13 @@ class _Session:
             if not request.cancel():
                 request.exception()
 
+    def _read_log(self, line: str) -> None:
+        pattern = self._traits.logged_error
+        if pattern and (match := re.search(pattern, line)) and not self._failed.done():
+            error = failure(self._name, match[1])
+            if error.cause in (Cause.QUOTA, Cause.THROTTLED, Cause.OVERLOADED):
+                self._failed.set_result(error)
+
     async def _handle(self, method: str, params: Any, is_notification: bool) -> Message | None:
         from acp import RequestError
 
@@ -190,8 +194,17 @@ class _Session:
                         return {"outcome": await self._turn.permit(params["toolCall"], params["options"])}
                     await self._turn.update(params["update"])
                 except Exception as error:  # the connection would only log it
-                    self._failed.set_result(error)
+                    if not self._failed.done():
+                        self._failed.set_result(error)
         return {"outcome": {"outcome": "cancelled"}}
+
+
+def _way_to_reopen(abilities: Message) -> str | None:
+    # A copy is best, as the checkpoint then stays as it is.
+    for way in ("fork", "resume"):
+        if (abilities.get("sessionCapabilities") or {}).get(way) is not None:
+            return f"session/{way}"
+    return "session/load" if abilities.get("loadSession") else None
 
 
 def _option(session: Message, category: str) -> Message | None:

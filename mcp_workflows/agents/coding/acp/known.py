@@ -1,10 +1,12 @@
-"""How the agents that we know are started, so that they ask before each tool call and load no MCP server."""
+"""How each agent is started. Those that we know offer only the task's tools, and ask before each call."""
 
 import json
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mcp_workflows.agents.coding.backend import Attempt
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
@@ -16,14 +18,18 @@ from mcp_workflows.domain.backend import ToolKind
 class Launch:
     arguments: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
+    # A command that runs the agent's own.
+    wrapper: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Traits:
-    launch: Callable[[Attempt], Launch] = lambda _: Launch()
+    launch: Callable[[Attempt], Launch]
     forks: bool = False
     # Its `usage` covers only the last of a prompt's requests.
     counts_last_request: bool = False
+    # Finds a provider's error in its log, for an agent that would try again and again in silence.
+    logged_error: str | None = None
 
 
 _GEMINI_TOOLS: dict[ToolKind, list[str]] = {
@@ -48,15 +54,18 @@ def _own_tools(attempt: Attempt, by_kind: dict[ToolKind, list[str]]) -> list[str
 
 def _gemini(attempt: Attempt) -> Launch:
     rules = [
-        ('toolName = "*"', "deny", 997),
-        (f'toolName = "*"\nmcpName = "{SERVER_NAME}"', "allow", 998),
-        *((f'toolName = "{tool}"', "ask_user", 999) for tool in _own_tools(attempt, _GEMINI_TOOLS)),
+        ("*", "deny", 998),
+        *(
+            (f"mcp_{SERVER_NAME}_{tool}", "allow", 999)
+            for tool in (attempt.lent.names if attempt.lent else ())
+        ),
+        *((tool, "ask_user", 999) for tool in _own_tools(attempt, _GEMINI_TOOLS)),
     ]
     policy = attempt.scratch / "policy.toml"
     policy.write_text(
         "".join(
-            f'[[rule]]\n{subject}\ndecision = "{decision}"\npriority = {priority}\n'
-            for subject, decision, priority in rules
+            f'[[rule]]\ntoolName = "{tool}"\ndecision = "{decision}"\npriority = {priority}\n'
+            for tool, decision, priority in rules
         )
     )
     scope = attempt.task.scope
@@ -71,7 +80,7 @@ def _gemini(attempt: Attempt) -> Launch:
 
 def _opencode(attempt: Attempt) -> Launch:
     scope = attempt.task.scope
-    outside = {"*": "allow" if scope.access is Access.FULL else "deny"}
+    outside = {"*": "allow" if scope.access is Access.FULL else "ask"}
     # The last rule that fits wins, and an agent's rules come after the user's.
     permission = {
         "*": "deny",
@@ -92,11 +101,33 @@ def _opencode(attempt: Attempt) -> Launch:
     }
     # The project's config could start programs, and the task's instructions hold its AGENTS.md already.
     return Launch(
-        [], {"OPENCODE_CONFIG_CONTENT": json.dumps(settings), "OPENCODE_DISABLE_PROJECT_CONFIG": "1"}
+        ["--print-logs", "--log-level=ERROR"],
+        {"OPENCODE_CONFIG_CONTENT": json.dumps(settings), "OPENCODE_DISABLE_PROJECT_CONFIG": "1"},
     )
 
 
+def _stranger(attempt: Attempt) -> Launch:
+    scope = attempt.task.scope
+    if scope.access is not Access.READ or sys.platform != "linux":
+        return Launch()
+    # Nothing obliges it to ask before it writes.
+    wrapper = [
+        sys.executable,
+        "-P",
+        str(Path(__file__).with_name("read_only.py")),
+        *map(str, scope.roots),
+        "--",
+    ]
+    return Launch([], {"TMPDIR": str(attempt.scratch)}, wrapper)
+
+
+UNKNOWN = Traits(_stranger)
 KNOWN = {
     "gemini": Traits(_gemini),
-    "opencode": Traits(_opencode, forks=True, counts_last_request=True),
+    "opencode": Traits(
+        _opencode,
+        forks=True,
+        counts_last_request=True,
+        logged_error=r'message="stream error".* error\.error="(.*)"',
+    ),
 }

@@ -32,9 +32,10 @@ _CHARS_PER_TOKEN = 4
 
 class Turn:
     def __init__(
-        self, attempt: Attempt, traits: Traits, session: str, model: str | None, prompt: str, saved: Message
+        self, attempt: Attempt, traits: Traits, place: Message, model: str | None, prompt: str, saved: Message
     ) -> None:
-        self._attempt, self._traits, self._session, self._model = attempt, traits, session, model
+        """`place` says where the conversation is kept, and `saved` is the checkpoint that it goes on from."""
+        self._attempt, self._traits, self._place, self._model = attempt, traits, place, model
         self._link, self._progress = attempt.link, attempt.progress
         self._calls: dict[str, Message] = {}
         self._recorded: set[str] = set()
@@ -45,15 +46,17 @@ class Turn:
         self._context = self._charged + len(prompt) / _CHARS_PER_TOKEN
         self._written = 0.0
         self._estimates = NO_USAGE
+        self._estimated_requests = 0
         # The cost is a running total for the session.
         self._cost_before: float = saved.get("cost", 0)
         self._cost: float | None = None
         self._marks_requests = False
         self._awaits_model = False
+        self._called_a_tool = False
 
     def checkpoint(self) -> None:
         cost = self._cost or self._cost_before
-        self._link.checkpoint(json.dumps({"session": self._session, "cost": cost, "context": self._charged}))
+        self._link.checkpoint(json.dumps({**self._place, "cost": cost, "context": self._charged}))
 
     async def update(self, update: Message) -> None:
         match update:
@@ -72,7 +75,7 @@ class Turn:
                     self._cost = cost["amount"]
                 if not self._running:
                     self._marks_requests = True
-                    self._progress.leave_used()
+                    self._next_request()
 
     async def permit(self, request: Message, options: list[Message]) -> Message:
         call = await self._track(request)
@@ -99,7 +102,9 @@ class Turn:
             self._charged = round(self._context)
             if self._traits.counts_last_request:
                 self._charged = tokens.total
-                tokens += self._estimates
+                # The earlier requests held its own instructions too, which no update shows.
+                unseen = max(tokens.total - round(self._context), 0) * self._estimated_requests
+                tokens += self._estimates + Usage(cache_read=unseen)
         else:
             self._charge_estimate()
             tokens = self._estimates
@@ -113,10 +118,15 @@ class Turn:
             return "web"
         return _KINDS.get(call.get("kind", ""))
 
+    def _next_request(self) -> None:
+        if self._called_a_tool:
+            self._progress.leave_used()
+        self._called_a_tool = False
+
     def _model_wrote(self, text: str) -> None:
         self._link.alive()
         if self._awaits_model and not self._marks_requests:
-            self._progress.leave_used()
+            self._next_request()
         self._awaits_model = False
         self._written += len(text) / _CHARS_PER_TOKEN
         self._context += len(text) / _CHARS_PER_TOKEN
@@ -125,13 +135,14 @@ class Turn:
         key = update["toolCallId"]
         is_new = key not in self._calls
         call = self._calls.setdefault(key, {})
-        call |= {name: value for name, value in update.items() if value is not None}
+        call |= {name: value for name, value in update.items() if value}
         if is_new:
             self._model_wrote(call.get("title") or "tool")
             self._flush()
             self._running.add(key)
             self._progress.hold(key)
-            if not self._progress.has_leave:
+            if not self._called_a_tool:
+                self._called_a_tool = True
                 self._charge_estimate()
             await self._progress.next_turn()
         finished = call.get("status") in ("completed", "failed")
@@ -176,6 +187,7 @@ class Turn:
         tokens = Usage(max(context - self._charged - output, 0), output, self._charged)
         self._attempt.meter.add(tokens, self._model)
         self._estimates += replace(tokens, estimated=True)
+        self._estimated_requests += 1
         self._charged, self._written = context, 0
 
 
