@@ -10,6 +10,8 @@ import typer
 from mcp_workflows.cli import config, inspect, run, saved
 from mcp_workflows.cli.doctor import doctor
 from mcp_workflows.cli.install import install
+from mcp_workflows.cli.report import report
+from mcp_workflows.cli.watch import watch
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import printable
 from mcp_workflows.reports.views import as_json
@@ -20,6 +22,8 @@ commands = typer.Typer(add_completion=False, pretty_exceptions_enable=False, ric
 commands.command()(run.run)
 commands.command()(inspect.status)
 commands.command()(inspect.stop)
+commands.command()(watch)
+commands.command()(report)
 commands.command("list")(saved.list_saved)
 commands.command()(saved.save)
 commands.command()(saved.check)

@@ -1,0 +1,107 @@
+"""The page. Its policy allows only its own style sheet, so even a slip in escaping runs nothing."""
+
+import base64
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from importlib.resources import files
+
+from mcp_workflows.domain.run_state import CallState, RunState
+from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.domain.text import counted, head_and_tail, one_line
+from mcp_workflows.reports.html.calls import call_folds
+from mcp_workflows.reports.html.costs import costs
+from mcp_workflows.reports.html.markup import Child, Markup, tag
+from mcp_workflows.reports.html.timeline import timeline
+from mcp_workflows.reports.sections import sections, totals
+from mcp_workflows.reports.views import result_text
+from mcp_workflows.reports.wording import call_name, cost, duration, headline, placeholder_note
+from mcp_workflows.store.runs import StoredRun
+
+_MOST = 1000
+_TEXT_BYTES = 1_000_000
+_UNFOLDED_FAILURES = 10
+
+
+def html_report(run: StoredRun) -> str:
+    state = run.state()
+    style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
+    head = tag(
+        "head",
+        Markup('<meta charset="utf-8">'),
+        Markup(f'<meta http-equiv="Content-Security-Policy" content="{policy}">'),
+        Markup('<meta name="viewport" content="width=device-width, initial-scale=1">'),
+        tag("title", f"{one_line(state.started.name, 80)}: {state.status}"),
+        tag("style", Markup(style)),
+    )
+    parts = {title.lower().replace(" ", "-"): (title, body) for title, body in _parts(run, state)}
+    links = tag("nav", (tag("a", title, href=f"#{anchor}") for anchor, (title, _) in parts.items()))
+    main = tag(
+        "main", (tag("section", tag("h2", title), body, id=key) for key, (title, body) in parts.items())
+    )
+    return f"<!doctype html>\n{tag('html', head, tag('body', _header(state), links, main), lang='en')}\n"
+
+
+def _header(state: RunState) -> Markup:
+    succeeded = sum(call.status is CallStatus.SUCCEEDED for call in state.calls)
+    figures = {
+        "Calls succeeded": f"{succeeded:,} of {len(state.calls):,}",
+        "Elapsed": duration(state.elapsed),
+        "New tokens": f"{'~' if state.usage.estimated else ''}{state.usage.total:,}",
+        "Cost": cost(state.usage),
+    }
+    started = f"{datetime.fromtimestamp(state.started_at, UTC):%Y-%m-%d %H:%M} UTC"
+    notes = [placeholder_note(state), "The run was still live when this was written." * state.status.live]
+    status = tag("span", state.status.replace("_", " "), class_=f"status {state.status}")
+    return tag(
+        "header",
+        tag("h1", one_line(state.started.name, 80), " ", status),
+        tag("p", headline(state)),
+        tag("p", f"Started {started}. {totals(state)}", class_="aside"),
+        (tag("p", note, class_="notice") for note in notes if note),
+        tag("dl", (tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items())),
+    )
+
+
+def _parts(run: StoredRun, state: RunState) -> Iterator[tuple[str, Child]]:
+    for section in sections(state, _MOST):
+        if section.title == "Failures":
+            yield section.title, _failures(state)
+        # The timeline and the costs tell the phases.
+        elif section.title != "Phases":
+            yield section.title, tag("pre", "\n".join(section.lines))
+    if state.calls:
+        yield "Timeline", timeline(state)
+        yield "Cost", costs(state)
+    if (result := result_text(run, indent=2)) is not None:
+        yield "Result", _long_text(result, f"mcp-workflows status {state.run_id} --view result")
+    if state.log_lines:
+        log = "\n".join(run.reader.log())
+        yield "Log", _long_text(log, f"mcp-workflows status {state.run_id} --view log")
+    if state.calls:
+        yield "Calls", call_folds(state, run.reader)
+
+
+def _long_text(text: str, command: str) -> Iterator[Markup]:
+    yield tag("pre", shown := head_and_tail(text, _TEXT_BYTES))
+    if shown != text:
+        yield tag("p", "It is cut. To read it whole: ", tag("code", command), class_="aside")
+
+
+def _failures(state: RunState) -> Iterator[Markup]:
+    causes: dict[str, list[CallState]] = defaultdict(list)
+    for call in state.calls:
+        if call.cause:
+            causes[call.cause].append(call)
+    for cause, calls in sorted(causes.items(), key=lambda item: -len(item[1])):
+        summary = tag("summary", tag("span", cause, class_="status failed"), counted(len(calls), "call"))
+        items = (
+            tag(
+                "li", tag("a", call_name(call), href=f"#call-{call.number}"), " ", one_line(call.message, 300)
+            )
+            for call in calls
+        )
+        yield tag("details", summary, tag("ul", items), open="" if len(calls) <= _UNFOLDED_FAILURES else None)
