@@ -68,13 +68,15 @@ class PythonTree:
 
     def is_only_python(self) -> bool:
         """Of source that parses as JavaScript too: keyword arguments, None or undeclared variables."""
+        # In {type: 'string'}, `type` is a JavaScript key, not Python's builtin.
+        keys = {key for node in self.nodes if isinstance(node, ast.Dict) for key in node.keys}
         for node in self.nodes:
             match node:
                 case ast.keyword() | ast.Pass() | ast.Constant(value=None | True | False):
                     return True
                 case ast.Name(id=name, ctx=ast.Store()) if name not in GLOBALS:
                     return True
-                case ast.Name(id=name) if name in _PYTHON_NAMES:
+                case ast.Name(id=name) if name in _PYTHON_NAMES and node not in keys:
                     return True
         return False
 

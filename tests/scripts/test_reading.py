@@ -8,6 +8,7 @@ from mcp_workflows.domain.limits import MAX_SCRIPT_BYTES
 from mcp_workflows.scripts.reading import load_script, read_script
 
 JAVASCRIPT = [
+    "return await agent('a', {schema: {type: 'object', properties: {id: {format: 'date'}}}})",
     "export const meta = { name: 'a' }\nreturn None",
     "// about\nconst meta = { name: 'a' }\nreturn (",
     "let meta = { name: 'a' }\nreturn 1",
