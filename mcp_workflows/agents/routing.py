@@ -46,6 +46,7 @@ class Router:
         choices = [*config.tiers.values(), *config.aliases.values()]
         named = [default, config.model, *(choice.model for choice in choices), *config.allowed_models]
         self._allowed = list(dict.fromkeys(expanded(name, config).model for name in named if name))
+        self._exact = [spec for spec in self._allowed if "*" not in spec]
 
     def route(
         self, tier: Tier | None, model: str | None, provider: str | None, effort: Effort | None
@@ -76,10 +77,13 @@ class Router:
             if bare and family in name.lower():
                 self._warn(f"The config does not name the model {one_line(name, 80)}; it ran as tier {tier}.")
                 return self._tier(tier)
+        if bare and self._default.model == MOCK:
+            self._warn(f"The model {one_line(name, 80)} ran on mock. To use it, add it to [aliases].")
+            return self._default
         raise self._not_allowed(name)
 
     def _named(self, name: str) -> Route:
-        of_provider = (spec for spec in self._allowed if spec.startswith(f"{name}:") and "*" not in spec)
+        of_provider = (spec for spec in self._exact if spec.startswith(f"{name}:"))
         if spec := self._find(name) or next(of_provider, None):
             return Route(spec)
         raise self._not_allowed(name)
@@ -88,7 +92,7 @@ class Router:
         spec = name.replace("/", ":", 1) if "/" in name.partition(":")[0] else name
         if any(spec == allowed or fnmatchcase(spec, allowed) for allowed in self._allowed):
             return spec
-        return next((spec for spec in self._allowed if spec.partition(":")[2] == name and name != "*"), None)
+        return next((spec for spec in self._exact if spec.partition(":")[2] == name), None)
 
     def _not_allowed(self, name: str) -> Refusal:
         return Refusal(
