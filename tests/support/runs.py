@@ -7,9 +7,11 @@
 Keywords are those of `Launch` and `Choices`. Without `model`, `workflows.use(server)` or the config decides.
 """
 
+import asyncio
 from dataclasses import fields
 
 from mcp_workflows.app import App
+from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.launch import Choices, Launch
 from mcp_workflows.reports.views import run_json
 
@@ -50,6 +52,8 @@ class Workflows:
         self.app.home.config_file.write_text(text)
 
     async def start(self, script=None, **keywords):
+        if "access" in keywords:
+            keywords["access"] = Access(keywords["access"])
         choices = Choices(**{name: keywords.pop(name) for name in CHOICES & set(keywords)})
         return await self.app.launch(Launch(self.project, script=script, choices=choices, **keywords))
 
@@ -59,3 +63,15 @@ class Workflows:
 
     async def run(self, script=None, **keywords):
         return await self.finish(await self.start(script, **keywords))
+
+
+async def until(run, condition):
+    """Waits until the run's state meets the condition."""
+    async with asyncio.timeout(60):
+        while not condition(state := run.state()):
+            assert state.status.live, state.error
+            await run.wait(0.01)
+
+
+def count(state, status):
+    return sum(call.status == status for call in state.calls)

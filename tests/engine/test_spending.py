@@ -1,0 +1,96 @@
+"""Budgets, caps and costs."""
+
+import threading
+
+import pytest
+
+from tests.support.model_server import Answer, Call
+
+pytestmark = pytest.mark.anyio
+
+FAN_OUT = "return await parallel(Array.from({length: args}, (_, i) => () => agent(`item ${i}`)))"
+LOOP = "for (let i = 0; i < 50; i++) await agent(`item ${i}`)"
+
+
+async def test_only_running_calls_overshoot_a_budget_and_a_resume_goes_on(workflows, model):
+    release = threading.Event()
+    model.respond = lambda _: Answer("done", output_tokens=500, hold=release)
+    run = await workflows.start(FAN_OUT, args=200, budget_tokens=1000)
+    await model.until(16)
+    release.set()
+    first = await workflows.finish(run)
+    # The first answer leaves half of the budget, so its slot may go to one more call.
+    sent = len(model.requests)
+    assert sent in (16, 17)
+    assert (first.status, first.json["failures"]) == ("completed_with_errors", {"budget": 200 - sent})
+    assert f"{200 - sent} budget" in first.report.splitlines()[0]
+    second = await workflows.run(resume=first.id, budget_tokens=1_000_000, retry_failed=False)
+    assert (second.status, len(model.requests)) == ("completed", 200)
+
+
+async def test_a_spent_budget_throws_by_name_in_both_languages(workflows, model):
+    scripts = [
+        "await agent('a'); try { await agent('b') } catch (error) { return error.name }",
+        "await agent('a')\ntry:\n    await agent('b')\nexcept WorkflowBudgetExceededError:\n"
+        "    return 'WorkflowBudgetExceededError'",
+    ]
+    for script in scripts:
+        outcome = await workflows.run(script, budget_tokens=10)
+        assert (outcome.status, outcome.result) == ("completed_with_errors", "WorkflowBudgetExceededError")
+    uncaught = await workflows.run("await agent('a')\nawait agent('b')", budget_tokens=10)
+    assert (uncaught.status, uncaught.json["error"]["line"]) == ("failed", 2)
+    assert "20 of 10 output tokens (budget_tokens)" in uncaught.error
+
+
+async def test_the_budget_and_the_turn_limit_act_between_an_agents_turns(workflows, model):
+    model.respond = lambda _: Answer(calls=[Call("list")])
+    outcome = await workflows.run("return await parallel([agent('a')])", budget_tokens=50)
+    assert (outcome.json["failures"], len(model.requests)) == ({"budget": 1}, 3)
+    workflows.configure("max_turns = 4")
+    outcome = await workflows.run("return await agent('a')")
+    assert (outcome.json["failures"], len(model.requests)) == ({"turn_limit": 1}, 3 + 4)
+
+
+async def test_the_default_cap_is_25_dollars_at_the_configured_price(workflows, model):
+    workflows.configure('[prices."openai-chat:gpt-5.2"]\ninput = 0\noutput = 500000')
+    outcome = await workflows.run(LOOP)
+    assert (outcome.status, len(model.requests)) == ("failed", 3)
+    assert outcome.json["usage"]["cost_usd"] == 30
+    assert "budget_usd" in outcome.error
+
+
+async def test_an_unknown_price_is_never_zero_and_is_capped_in_tokens(workflows, model):
+    workflows.use(model, "ollama")
+    model.respond = lambda _: Answer("done", input_tokens=2_000_000)
+    outcome = await workflows.run(LOOP)
+    assert (outcome.status, len(model.requests)) == ("failed", 3)
+    assert outcome.json["usage"]["cost_usd"] is None
+    assert "cost unknown" in outcome.report
+    assert "max_unpriced_tokens" in outcome.error
+    assert any("large run" in warning for warning in outcome.json["warnings"])
+
+
+async def test_an_estimated_count_says_so(workflows, model):
+    model.respond = lambda _: Answer("done", reports_usage=False)
+    outcome = await workflows.run("return await agent('a')")
+    assert outcome.json["usage"]["estimated"]
+    assert outcome.json["usage"]["cost_usd"] > 0
+    assert "(estimated)" in outcome.report
+
+
+async def test_no_more_calls_run_at_once_than_there_are_slots(workflows, model):
+    release = threading.Event()
+    model.respond = lambda _: Answer("done", hold=release)
+    run = await workflows.start(FAN_OUT, args=12, concurrency=3)
+    await model.until(3)
+    assert [call.status for call in run.state().calls] == ["running"] * 3 + ["queued"] * 9
+    release.set()
+    assert (await workflows.finish(run)).status == "completed"
+    assert model.peak_in_flight == 3
+
+
+async def test_the_call_cap_throws_and_names_its_setting(workflows):
+    workflows.configure("max_agent_calls = 5")
+    outcome = await workflows.run(LOOP, model="mock")
+    assert (outcome.status, outcome.json["agents"]["total"]) == ("failed", 5)
+    assert "max_agent_calls" in outcome.error

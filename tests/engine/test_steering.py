@@ -1,0 +1,92 @@
+"""Stop, pause, skip, retry and answers, sent through the store as another process would."""
+
+import threading
+
+import pytest
+
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.steering import Steering
+from tests.support.model_server import Answer, in_turn
+from tests.support.runs import count, until
+
+pytestmark = pytest.mark.anyio
+
+THREE = "return await parallel(['a', 'b', 'c'].map(x => () => agent(x, args)))"
+
+
+def outsider(workflows, run):
+    return workflows.app.store.find(run.folder.run_id)
+
+
+async def test_a_stop_hangs_up_on_the_model_and_keeps_finished_calls(workflows, model):
+    model.respond = lambda request: "done" if request.last_prompt == "a" else Answer(hold=threading.Event())
+    run = await workflows.start(THREE)
+    await model.until(3)
+    await until(run, lambda state: count(state, "succeeded") == 1)
+    await (stored := outsider(workflows, run)).steer(Steering("stop"))
+    await stored.steer(Steering("stop"))
+    assert (stored.state().status, count(stored.state(), "stopped")) == ("stopped", 2)
+    await model.until(lambda _: model.in_flight == 0)
+    model.respond = lambda _: "done"
+    assert (await workflows.run(resume=run.folder.run_id)).json["misses"] == {"unfinished": 2}
+
+
+async def test_a_pause_lets_running_agents_finish_starts_none_and_holds_the_clock(workflows, model):
+    release = threading.Event()
+    model.respond = lambda _: Answer("done", hold=release)
+    run = await workflows.start(THREE, concurrency=1)
+    await model.until(1)
+    await (stored := outsider(workflows, run)).steer(Steering("pause"))
+    elapsed = stored.state().elapsed
+    release.set()
+    await until(stored, lambda state: count(state, "succeeded") == 1)
+    state = stored.state()
+    assert (state.status, count(state, "queued"), state.elapsed) == ("paused", 2, elapsed)
+    await stored.steer(Steering("continue"))
+    assert (await workflows.finish(run)).result == ["done"] * 3
+
+
+async def test_a_skipped_call_gives_null_whether_running_or_queued(workflows, model):
+    model.respond = in_turn(Answer(hold=threading.Event()), "done")
+    run = await workflows.start(THREE, args={"operator": "one"})
+    await model.until(1)
+    await run.steer(Steering("skip", 2))
+    assert count(run.state(), "running") == 1
+    await run.steer(Steering("skip", 1))
+    outcome = await workflows.finish(run)
+    assert (outcome.status, outcome.result) == ("completed_with_errors", [None, None, "done"])
+    assert "2 skipped" in outcome.report.splitlines()[0]
+    with pytest.raises(Refusal, match="too late"):
+        await run.steer(Steering("retry", 3))
+    with pytest.raises(Refusal, match="from 1 to 3"):
+        await run.steer(Steering("skip", 4))
+
+
+async def test_a_retry_starts_a_running_call_afresh(workflows, model):
+    model.respond = in_turn(Answer(hold=threading.Event()), "second try")
+    run = await workflows.start("return await agent('a')")
+    await model.until(1)
+    await outsider(workflows, run).steer(Steering("retry", 1))
+    outcome = await workflows.finish(run)
+    assert (outcome.status, outcome.result, model.requests[1].user_texts) == (
+        "completed",
+        "second try",
+        ["a"],
+    )
+
+
+async def test_a_question_waits_while_other_branches_go_on_and_is_not_asked_twice(workflows):
+    script = "return (await parallel([() => ask('Ship?', {choices: ['Yes', 'No']}), () => agent('a')]))[0]"
+    run = await workflows.start(script, model="mock", concurrency=1)
+    await until(stored := outsider(workflows, run), lambda state: count(state, "succeeded") == 1)
+    with pytest.raises(Refusal, match="one of: Yes, No"):
+        await stored.steer(Steering("continue", answer="maybe"))
+    await stored.steer(Steering("continue", answer="yes"))
+    first = await workflows.finish(run)
+    assert first.result == (await workflows.run(resume=first.id)).result == "Yes"
+
+
+async def test_an_unattended_question_takes_its_default_or_fails(workflows):
+    unattended = {"model": "mock", "attended": False}
+    assert (await workflows.run("return await ask('Ship?', {default: 'no'})", **unattended)).result == "no"
+    assert "Give it a default" in (await workflows.run("return await ask('Ship?')", **unattended)).error

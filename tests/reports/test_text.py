@@ -1,0 +1,27 @@
+"""Reports as text and Markdown."""
+
+import pytest
+from markdown_it import MarkdownIt
+
+from mcp_workflows.reports.status import status_text
+from mcp_workflows.reports.views import view_text
+
+pytestmark = pytest.mark.anyio
+
+SLY = "```\n<script>x</script> ![a](http://localhost/a) \x1b[2J\x07\u202e"
+
+
+async def test_what_a_script_wrote_stays_text_in_every_view(workflows):
+    script = f"""
+        export const meta = {{ name: {SLY!a} }}
+        phase(args); log(args); await agent(args, {{ label: args, [args]: 1 }})
+        await parallel([() => {{ throw new Error(args) }}])
+        return args"""
+    outcome = await workflows.run(script, args=SLY, model="mock")
+    views = [view_text(outcome.run, view, 1) for view in ("result", "agents", "agent", "log")]
+    for text in (outcome.report, status_text(outcome.state, 8000), *views):
+        assert "<script>" in text
+        assert not set(text) & set("\x1b\x07\u202e")
+    page = MarkdownIt().render(outcome.report)
+    assert "<script>" not in page
+    assert "<img" not in page

@@ -1,0 +1,98 @@
+"""Stored runs: damaged ones, ones from a later release, and the formats of earlier ones."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.reports.views import run_json, view_text
+from mcp_workflows.store.codec import FORMAT_VERSION, KINDS
+from mcp_workflows.store.runs import RunStore
+
+pytestmark = pytest.mark.anyio
+
+FIXTURES = Path(__file__).with_name("formats")
+
+
+def execute(journal, statement):
+    with closing(sqlite3.connect(journal)) as db, db:
+        db.execute(statement)
+
+
+@pytest.mark.parametrize(
+    ("damage", "says"),
+    [
+        (lambda journal: journal.write_bytes(b"garbage" * 999), "cannot be read"),
+        (lambda journal: journal.write_bytes(journal.read_bytes()[:5000]), "cannot be read"),
+        (lambda journal: journal.write_bytes(b""), "cannot be read"),
+        (
+            lambda journal: execute(journal, "UPDATE events SET data = '{' WHERE seq = 2"),
+            "event 2 is malformed",
+        ),
+        (lambda journal: execute(journal, "PRAGMA user_version = 999"), "later release"),
+    ],
+)
+async def test_a_damaged_journal_is_reported_and_hides_no_other_run(workflows, damage, says):
+    sound = await workflows.run("await agent('a')", model="mock")
+    broken = await workflows.run("await agent('a')", model="mock")
+    damage(broken.run.folder.journal)
+    listed = {summary["run_id"]: summary for summary in workflows.app.store.summaries()}
+    assert (listed[sound.id]["status"], listed[broken.id]["status"]) == ("completed", "damaged")
+    assert says in listed[broken.id]["error"]["message"]
+    with pytest.raises(Refusal, match=says):
+        await workflows.start(resume=broken.id)
+
+
+async def test_another_process_reads_just_what_the_owner_knew(workflows):
+    script = "phase('P'); log('x'); await agent('a', {x: 1}); await parallel([() => null.x]); return [1]"
+    outcome = await workflows.run(script, model="mock")
+    assert run_json(RunStore(workflows.app.home.runs).find(outcome.id)) == outcome.json
+    folder = outcome.run.folder
+    assert (folder.script("javascript").read_text(), folder.args.read_text()) == (script, "null")
+    assert folder.result.read_text() == "[1]"
+
+
+def test_an_ambiguous_end_of_an_id_lists_its_runs(tmp_path):
+    for run_id in ("wf_0000000000ab", "wf_1111111111ab"):
+        (tmp_path / run_id).mkdir()
+    with pytest.raises(Refusal, match="wf_0000000000ab, wf_1111111111ab"):
+        RunStore(tmp_path).find("ab")
+    assert RunStore(tmp_path).find("1AB").folder.run_id == "wf_1111111111ab"
+
+
+def restore(version, runs):
+    """Journals are kept as SQL text, which can be read in a diff."""
+    for fixture in (FIXTURES / str(version)).iterdir():
+        folder = Path(shutil.copytree(fixture, runs / fixture.name))
+        with closing(sqlite3.connect(folder / "journal.sqlite")) as db:
+            db.executescript((folder / "journal.sql").read_text())
+    return RunStore(runs)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+async def test_runs_of_every_format_open_whole_and_resume(workflows, version):
+    store = restore(version, workflows.app.home.runs)
+    dry, resumed, *_ = store.summaries()
+    assert (dry["dry_run"], resumed["status"], resumed["agents"]["replayed"]) == (
+        True,
+        "completed_with_errors",
+        1,
+    )
+    run = store.find(resumed["run_id"])
+    assert run_json(run)["result"] == ["Answer to: read", None, "yes"]
+    assert "[prompt]\nread" in view_text(run, "agent", 1)
+
+    # A key holds its call's folder, so these runs were made in one that every machine has.
+    workflows.configure('workspaces = ["/usr"]')
+    again = await workflows.run(resume=resumed["run_id"], model="mock", reuse="all", retry_failed=False)
+    assert [call.replayed for call in again.state.calls] == [True] * 3
+
+
+def test_the_current_formats_fixture_holds_every_kind_of_event(tmp_path):
+    store = restore(FORMAT_VERSION, tmp_path)
+    readers = [store.find(run_id).reader for run_id in store.run_ids()]
+    found = {type(event) for reader in readers for _, _, event in reader.events(list(KINDS))}
+    assert found == set(KINDS)
