@@ -1,6 +1,7 @@
 """The keys of config.toml."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -21,7 +22,8 @@ def read_tokens(value: Any) -> int | Off:
     text = str(value).strip().lower()
     if text == "off":
         return "off"
-    if match := re.fullmatch(r"(\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?) ?([km]?)", text):
+    # A fraction needs a suffix: 200.000 is how much of the world writes 200,000.
+    if match := re.fullmatch(r"(\d{1,3}(?:[,_]\d{3}){1,5}|\d{1,18}(?:\.0|\.\d+(?= ?[km]))?) ?([km]?)", text):
         tokens = round(float(re.sub("[,_]", "", match[1])) * {"": 1, "k": 1e3, "m": 1e6}[match[2]])
         if tokens > 0:
             return tokens
@@ -42,7 +44,8 @@ def unless_off(limit: Number | Off | None) -> Number | None:
 
 
 def _absolute(path: Path) -> Path:
-    path = path.expanduser()
+    with suppress(RuntimeError):
+        path = path.expanduser()
     if not path.is_absolute():
         raise ValueError("write an absolute path, or one that starts with ~")
     return path.resolve()
@@ -56,6 +59,7 @@ Tokens = Annotated[int | Off, BeforeValidator(read_tokens)]
 Dollars = Annotated[float | Off, BeforeValidator(read_dollars)]
 Folder = Annotated[Path, AfterValidator(_absolute)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Name = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -97,12 +101,19 @@ class Price(Section):
 class Temporal(Section):
     """Runs agents on `mcp-workflows worker` processes."""
 
-    address: str
-    git_remote: str
-    namespace: str = "default"
-    task_queue: str = "mcp-workflows"
-    tls: bool = False
-    api_key_env: str | None = None
+    address: Name
+    # A git URL or an absolute path. Where runs are launched, also the name of one of the project's remotes.
+    git_remote: Name
+    namespace: Name = "default"
+    task_queue: Name = "mcp-workflows"
+    # Unless set, on if there is an API key or a certificate.
+    tls: bool | None = None
+    tls_ca_file: Folder | None = None
+    tls_cert_file: Folder | None = None
+    tls_key_file: Folder | None = None
+    api_key_env: Name | None = None
+    # A worker, or a run's owner, that is silent for this long counts as dead.
+    silence_seconds: Annotated[Seconds, Field(ge=3, le=3600)] = 30
 
 
 class Config(Section):

@@ -9,8 +9,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from mcp_workflows.domain.access import Denial, Scope
+from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.usage import Usage
+from mcp_workflows.domain.worktree import Worktree
 
 Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Tier = Literal["fast", "standard", "deep"]
@@ -25,6 +26,12 @@ class Route:
 
     model: str
     effort: Effort | None = None
+
+
+@dataclass(frozen=True)
+class Gate:
+    command: str
+    access: Access
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,10 @@ class Task:
     conversation: str | None = None
     # Others may go on from `conversation` too, so a backend with stateful sessions must copy it.
     fork: bool = False
+    # Only a remote backend gets these, because they must be seen to where the agent works.
+    gate: Gate | None = None
+    worktree: Worktree | None = None
+    stall_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,8 @@ class Reply:
     """With a schema, `text` is the value as JSON text, or whatever the model said instead."""
 
     text: str
+    # The task's gate ran and let the work pass.
+    gated: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,6 +95,8 @@ class Capabilities:
     verifies: bool = False
     # Its answers are made up: they never replay into a real run.
     placeholder: bool = False
+    # Works on another machine, so the gate, the worktree and the watchdog are its own job.
+    remote: bool = False
 
 
 class Link(Protocol):
@@ -108,6 +123,15 @@ class Link(Protocol):
     def observed(self, observation: Observation) -> None: ...
 
     def denied(self, denial: Denial) -> None: ...
+
+    async def wait_for_backoff(self) -> None:
+        """Wait until `turn` would not, without taking a turn."""
+
+    def moved(self, host: str) -> None:
+        """The machine that has the call now. Empty while it waits for one."""
+
+    def returned(self, worktree: Worktree) -> None:
+        """Work from another machine is now on the branch of the task's worktree."""
 
 
 class Backend(Protocol):

@@ -33,6 +33,7 @@ class Cause(StrEnum):
     GATE = "gate"
     COMMAND = "command"
     WORKTREE = "worktree"
+    WORKER = "worker"  # a remote worker refused the call, or none could finish it
     PROTECTED = "protected_files"
     UNANSWERED = "unanswered"
     INTERNAL = "internal"

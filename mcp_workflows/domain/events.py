@@ -113,6 +113,14 @@ class CallStarted:
 
 
 @dataclass
+class CallMoved:
+    """The remote worker that has the call. Empty while it waits for one."""
+
+    call: int
+    host: str
+
+
+@dataclass
 class CallSpent:
     call: int
     usage: Usage
@@ -193,6 +201,7 @@ Event = (
     | RunEnded
     | CallAsked
     | CallStarted
+    | CallMoved
     | CallSpent
     | CallSaid
     | CallDenied

@@ -48,6 +48,8 @@ class CallState:
     tool_calls: int = 0
     cause: Cause | None = None
     message: str = ""
+    # The remote worker that has or had it. Empty while it waits for one, and None for a local call.
+    host: str | None = None
 
     @property
     def seconds(self) -> float:
@@ -184,6 +186,9 @@ class RunState:
         call = self._call(event.call)
         call.status, call.started_at = CallStatus.RUNNING, self.updated_at
 
+    def _call_moved(self, event: events.CallMoved) -> None:
+        self._call(event.call).host = event.host
+
     def _call_spent(self, event: events.CallSpent) -> None:
         call = self._call(event.call)
         call.usage += event.usage
@@ -218,6 +223,7 @@ _HANDLERS: dict[type, Callable[[RunState, Any], None]] = {
     events.CallAsked: RunState._call_asked,
     events.CallReplayed: RunState._call_replayed,
     events.CallStarted: RunState._call_started,
+    events.CallMoved: RunState._call_moved,
     events.CallSpent: RunState._call_spent,
     events.CallDenied: RunState._call_denied,
     events.WorktreeChanged: RunState._worktree_changed,

@@ -26,10 +26,10 @@ async def valid_answer(backend: Backend, task: Task, link: CallLink, throttle_se
     first = task
     for attempt in range(1, SCHEMA_ATTEMPTS + 1):
         reply = await _reply(backend, task, link, throttle_seconds)
-        if task.schema is None:
-            return reply.text
-        value, problems = read_value(reply.text, task.schema)
+        value, problems = (reply.text, []) if task.schema is None else read_value(reply.text, task.schema)
         if not problems:
+            if task.gate and not reply.gated:
+                raise CallFailure(Cause.WORKER, "The worker did not run the gate. Update it to this version.")
             return value
         listed = "\n".join(f"- {problem}" for problem in problems)
         link.record(Entry("note", f"Answer {attempt} does not meet the schema:\n{listed}\n{reply.text}"))
@@ -86,8 +86,7 @@ async def _reply(backend: Backend, task: Task, link: CallLink, throttle_seconds:
 async def _attempt(backend: Backend, task: Task, link: CallLink) -> Reply:
     await link.wait_for_backoff()
     if backend.capabilities.streams:
-        async with link.watchdog.watching():
-            reply = await backend.run(task, link)
+        reply = await link.watchdog.watch(backend.run(task, link))
     else:
         reply = await backend.run(task, link)
     link.answered()

@@ -108,6 +108,11 @@ class Intake:
             raise Refusal(f"{agent.route.model} cannot honour fork. Pass the earlier result with inputs.")
         if (parent or options.operator is not None) and not capabilities.continues:
             raise Refusal(f"{agent.route.model} cannot honour resume or operator. Use inputs instead.")
+        if capabilities.remote and agent.scope.access is not Access.READ and not agent.isolation:
+            raise Refusal(
+                f"With [temporal], an agent with {agent.scope.access} access needs a worktree, as its edits "
+                'come back as a branch. Give it isolation: "worktree", or access: "read".'
+            )
         call.effects = (granted if options.gate else agent.scope.access) is not Access.READ
         call.placeholder |= capabilities.placeholder
         # Only now, as nothing can refuse the call any more.

@@ -6,10 +6,12 @@ from contextlib import AbstractContextManager
 from mcp_workflows.domain.access import Denial
 from mcp_workflows.domain.backend import Entry, Observation
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.domain.events import CallDenied, CallSaid, CallSpent
+from mcp_workflows.domain.events import CallDenied, CallMoved, CallSaid, CallSpent, WorktreeChanged
 from mcp_workflows.domain.usage import NO_USAGE, Usage
+from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.backoff import Backoff
 from mcp_workflows.engine.budget import overspent
+from mcp_workflows.engine.call import Isolation
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.slots import Slot
 from mcp_workflows.engine.watchdog import Watchdog
@@ -31,6 +33,8 @@ class CallLink:
         self.turns = 0
         # When the request in flight was sent.
         self.sent_at: float | None = None
+        # Where the work of a remote call is noted as it comes back.
+        self.isolation: Isolation | None = None
         self._call = call
         self._recorder = recorder
         self._max_turns = max_turns
@@ -82,3 +86,11 @@ class CallLink:
 
     def denied(self, denial: Denial) -> None:
         self._recorder.record(CallDenied(self._call, denial))
+
+    def moved(self, host: str) -> None:
+        self._recorder.record(CallMoved(self._call, host))
+
+    def returned(self, worktree: Worktree) -> None:
+        assert self.isolation is not None
+        self.isolation.worktree = worktree
+        self._recorder.record(WorktreeChanged(self._call, worktree))

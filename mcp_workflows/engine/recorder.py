@@ -18,6 +18,9 @@ class Recorder:
         self.state = state
 
     def record(self, event: Event) -> None:
+        # After an interruption, a remote call can report when the journal is already closed.
+        if not self.state.status.live:
+            return
         now = time.time()
         self.journal.append(event, now)
         self.state.apply(event, now)

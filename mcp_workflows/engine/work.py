@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import Entry, Task
+from mcp_workflows.domain.backend import Entry, Gate, Link, Task
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.events import CallFinished, ConversationSaved
 from mcp_workflows.domain.options import AgentOptions, ShellOptions
@@ -45,7 +45,10 @@ class Work:
         assert call.agent and isinstance(call.options, AgentOptions)
         if call.agent.isolation:
             self.worktrees.check_access()
-            if not self._plan.settings.dry_run:
+            if call.backend and call.backend.capabilities.remote:
+                link.isolation = call.agent.isolation
+                await self.worktrees.reserve(call, call.agent.isolation)
+            elif not self._plan.settings.dry_run:
                 async with self.worktrees.use(call, call.agent.isolation) as worktree:
                     return await self._in_time(call, call.options, worktree_scope(worktree, call.scope), link)
         return await self._in_time(call, call.options, call.scope, link)
@@ -87,9 +90,14 @@ class Work:
             conversation=self._conversation(agent),
             fork=options.fork is not None,
         )
+        gate = Gate(options.gate, self._plan.settings.access) if options.gate else None
+        if backend.capabilities.remote:
+            worktree = agent.isolation.worktree if agent.isolation else None
+            stall_seconds = options.stall_ms and options.stall_ms / 1000
+            task = replace(task, gate=gate, worktree=worktree, stall_seconds=stall_seconds)
         value = await valid_answer(backend, task, link, self._plan.config.throttle_timeout_seconds)
-        if options.gate and not self._plan.settings.dry_run:
-            await self._gate(options.gate, replace(scope, access=self._plan.settings.access), link)
+        if gate and not task.gate and not self._plan.settings.dry_run:
+            await run_gate(gate, scope, link)
         return value
 
     def _conversation(self, agent: Agent) -> str | None:
@@ -104,17 +112,19 @@ class Work:
         before = agent.parent and self._recorder.reader.last(CallFinished, agent.parent.record)
         return f"{before.message}\n\n" if before and before.cause is Cause.GATE else ""
 
-    async def _gate(self, command: str, scope: Scope, link: CallLink) -> None:
-        result = await _command(command, scope, scope.command_timeout, link)
-        ending = "timed out" if result.timed_out else f"exited with code {result.code}"
-        output = f"{result.stdout}\n{result.stderr}".strip()
-        link.record(Entry("note", f"The gate `{command}` {ending}:\n{output}"))
-        if result.code or result.timed_out:
-            shown = head_and_tail(output, _GATE_OUTPUT_BYTES)
-            raise CallFailure(Cause.GATE, f"The gate `{command}` rejected the work. It {ending}:\n{shown}")
+
+async def run_gate(gate: Gate, scope: Scope, link: Link) -> None:
+    command = gate.command
+    result = await _command(command, replace(scope, access=gate.access), scope.command_timeout, link)
+    ending = "timed out" if result.timed_out else f"exited with code {result.code}"
+    output = f"{result.stdout}\n{result.stderr}".strip()
+    link.record(Entry("note", f"The gate `{command}` {ending}:\n{output}"))
+    if result.code or result.timed_out:
+        shown = head_and_tail(output, _GATE_OUTPUT_BYTES)
+        raise CallFailure(Cause.GATE, f"The gate `{command}` rejected the work. It {ending}:\n{shown}")
 
 
-async def _command(command: str, scope: Scope, seconds: float, link: CallLink) -> CommandResult:
+async def _command(command: str, scope: Scope, seconds: float, link: Link) -> CommandResult:
     result = await run_command(command, scope, timeout=seconds)
     for denial in result.denials:
         link.denied(denial)

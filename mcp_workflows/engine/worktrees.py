@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from mcp_workflows.domain.access import Access
@@ -48,14 +49,23 @@ class Worktrees:
             self._users[isolation] -= 1
             await self._settle(call, isolation)
 
+    async def reserve(self, call: Call, isolation: Isolation) -> None:
+        """Names the branch to which a remote call's work will come back."""
+        async with self._locks[isolation]:
+            if isolation.worktree is None:
+                isolation.worktree = replace(await self._plan(call), kept=False)
+
+    async def _plan(self, call: Call) -> Worktree:
+        state = self._recorder.state
+        name = f"{state.run_id}/{call.id - state.started.last_inherited_call}"
+        return await plan_worktree(call.scope.directory, self._parent, name)
+
     async def _open(self, call: Call, isolation: Isolation) -> None:
         if isolation.worktree is None:
-            state = self._recorder.state
-            name = f"{state.run_id}/{call.id - state.started.last_inherited_call}"
-            self._note(call, isolation, await plan_worktree(call.scope.directory, self._parent, name))
+            self._note(call, isolation, await self._plan(call))
             await self._recorder.journal.committed()
         assert isolation.worktree is not None
-        self._note(call, isolation, await open_worktree(isolation.worktree))
+        self._note(call, isolation, await open_worktree(replace(isolation.worktree, host="")))
         self._opened.add(isolation)
 
     async def _settle(self, call: Call, isolation: Isolation) -> None:

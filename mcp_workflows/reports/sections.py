@@ -10,7 +10,15 @@ from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import counted, head_and_tail, one_line, printable
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.reports.forecast import forecast_lines
-from mcp_workflows.reports.wording import MISSES, by_phase, call_name, duration, phase_name, spend
+from mcp_workflows.reports.wording import (
+    MISSES,
+    by_phase,
+    call_name,
+    duration,
+    phase_name,
+    spend,
+    whereabouts,
+)
 from mcp_workflows.store.summary import all_warnings
 
 
@@ -56,6 +64,7 @@ def _waiting(state: RunState, most: int) -> Iterator[str]:
     questions = [
         f"Question #{question.number}: {one_line(question.text, 200 * most)}"
         + (f" Choices: {one_line(' | '.join(question.choices), 100 * most)}" if question.choices else "")
+        + (f" (default: {one_line(question.default, 100)})" if question.default else "")
         for question in state.questions.values()
     ]
     yield from _cut(questions, most)
@@ -68,10 +77,15 @@ def _failures(state: RunState, most: int) -> Iterator[str]:
             causes[call.cause].append(call)
     for cause, calls in sorted(causes.items(), key=lambda item: -len(item[1])):
         yield f"{cause}: {counted(len(calls), 'call')}"
-        shown = [f"{call_name(call)}: {one_line(call.message, 300)}" for call in calls[:most]]
-        yield from (f"  {line}" for line in shown)
-        if len(calls) > most:
-            yield f"  … and {len(calls) - most:,} more"
+        alike: dict[str, list[CallState]] = defaultdict(list)
+        for call in calls:
+            alike[call.message].append(call)
+        groups = sorted(alike.values(), key=len, reverse=True)
+        for group in groups[:most]:
+            others = f" and {len(group) - most:,} more" if len(group) > most else ""
+            yield f"  {', '.join(map(call_name, group[:most]))}{others}: {one_line(group[0].message, 300)}"
+        if rest := sum(map(len, groups[most:])):
+            yield f"  … and {rest:,} more"
 
 
 def _script_errors(state: RunState, most: int) -> Iterator[str]:
@@ -94,8 +108,8 @@ def _phases(state: RunState, most: int) -> Iterator[str]:
         if statuses[CallStatus.RUNNING]:
             running = [call for call in calls if call.status is CallStatus.RUNNING]
             for call in running[:most]:
-                tools = counted(call.tool_calls, "tool call")
-                yield f"  {call_name(call)} ({duration(call.seconds)}, {tools})"
+                facts = [duration(call.seconds), counted(call.tool_calls, "tool call"), *whereabouts(call)]
+                yield f"  {call_name(call)} ({', '.join(facts)})"
 
 
 def _resume(state: RunState) -> Iterator[str]:
@@ -117,15 +131,25 @@ def _worktrees(state: RunState, most: int) -> Iterator[str]:
 
 
 def _worktree(worktree: Worktree, most: int, *, live: bool) -> Iterator[str]:
-    yield printable(f"{worktree.branch}, cut from {worktree.base[:12]}, at {worktree.path}")
+    place = f"made on {one_line(worktree.host, 60)}" if worktree.host else f"at {worktree.path}"
+    yield printable(f"{worktree.branch}, cut from {worktree.base[:12]}, {place}")
     if worktree.changed_files:
         names = [one_line(name, 200) for name in worktree.changed_files]
         yield f"  changed: {', '.join(_cut(names, most * 2))}"
     if worktree.note:
         yield f"  {one_line(worktree.note, 400)}"
-    elif not worktree.changed_files and not live:
+    elif not worktree.changed_files and not live and not worktree.host:
         yield "  It may hold work that is not committed: look there before you merge."
-    yield printable(f"  to merge: {shlex.join(['git', '-C', worktree.repository, 'merge', worktree.branch])}")
+    if worktree.carried:
+        yield "  The agent built on uncommitted changes of yours. The branch holds them, so stash them first."
+    yield printable(f"  to merge: {merge_line(worktree)}")
+
+
+def merge_line(worktree: Worktree) -> str:
+    git = ["git", "-C", worktree.repository]
+    stash = [*git, "stash", "push", "-u", "--", *(f":(literal){name}" for name in worktree.carried)]
+    merge = shlex.join([*git, "merge", worktree.branch])
+    return f"{shlex.join(stash)} && {merge}" if worktree.carried else merge
 
 
 def _denials(state: RunState) -> list[str]:

@@ -1,16 +1,20 @@
 """A run's result, calls and log as whole texts, and the run as JSON."""
 
 import json
+import re
 from typing import Any, Literal
 
 from mcp_workflows.domain.run_state import CallState
 from mcp_workflows.domain.steering import numbered_call
 from mcp_workflows.domain.text import counted, one_line, printable
-from mcp_workflows.reports.wording import MISSES, call_name, duration, models, phase_name, spend
+from mcp_workflows.reports.wording import MISSES, call_name, duration, models, phase_name, spend, whereabouts
 from mcp_workflows.store.runs import StoredRun
 from mcp_workflows.store.summary import summarize
 
 View = Literal["result", "agents", "agent", "log"]
+
+# What JSON may hold raw but `printable` would drop.
+_UNPRINTABLE = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def run_json(run: StoredRun) -> dict[str, Any]:
@@ -37,17 +41,19 @@ def view_text(run: StoredRun, view: View, agent: int | None = None) -> str:
 
 
 def result_text(run: StoredRun, indent: int | None = None) -> str | None:
-    """Text as it is; anything else as JSON."""
+    """Text as it is, less control characters; anything else as JSON that parses to the very same value."""
     text = run.folder.result_text()
     if text is None:
         return None
     if text.startswith('"'):
         return printable(json.loads(text))
-    return printable(json.dumps(json.loads(text), indent=indent, ensure_ascii=False) if indent else text)
+    if indent:
+        text = json.dumps(json.loads(text), indent=indent, ensure_ascii=False)
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def call_line(call: CallState) -> str:
-    facts = [phase_name(call.phase), models(call)]
+    facts = [phase_name(call.phase), models(call), *whereabouts(call)]
     if call.replayed:
         facts.append("replayed")
     elif call.started_at:

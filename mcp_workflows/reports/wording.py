@@ -83,6 +83,13 @@ def spend(usage: Usage) -> str:
     return f"{usage.total - usage.output:,} tokens in{cached}, {usage.output:,} out{estimated}, {cost(usage)}"
 
 
+def whereabouts(call: CallState) -> list[str]:
+    """Nothing for a local call."""
+    if call.host:
+        return [f"on {one_line(call.host, 60)}"]
+    return ["waiting for a worker"] if call.host is not None and call.status.open else []
+
+
 def models(call: CallState) -> str:
     """What was asked for and what ran."""
     ran = call.model or call.function

@@ -119,6 +119,12 @@ class RecordingLink:
     def denied(self, denial):
         self.denials.append(denial)
 
+    async def wait_for_backoff(self):
+        """Nothing throttles it."""
+
+    def moved(self, host):
+        self.host = host
+
 
 def said(request):
     """All that the user's side has said in a request."""
