@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _PROBLEMS_SHOWN = 20
 _PROBLEM_CHARS = 400
+_TOO_SLOW = "checking takes too long: the schema has a pattern that backtracks, or $refs that multiply."
 
 
 def check_schema(schema: dict[str, Any], what: str = "schema") -> None:
@@ -23,8 +24,19 @@ def check_schema(schema: dict[str, Any], what: str = "schema") -> None:
 
 def violations(schema: dict[str, Any], value: Any) -> list[str]:
     """Each way in which `value` breaks a checked schema, as `$.path: problem`."""
-    errors = islice(_validator(json.dumps(schema), "schema").iter_errors(value), _PROBLEMS_SHOWN)
-    return [f"{error.json_path}: {_brief(error.message)}" for error in errors]
+    from mcp_workflows.domain.bounded_validation import time_limit
+
+    try:
+        with time_limit():
+            errors = islice(validator(schema).iter_errors(value), _PROBLEMS_SHOWN)
+            return [f"{error.json_path}: {_brief(error.message)}" for error in errors]
+    except TimeoutError:
+        return [f"$: {_TOO_SLOW}"]
+
+
+def validator(schema: dict[str, Any]) -> "Validator":
+    """Of a checked schema. Use it within `time_limit`."""
+    return _validator(json.dumps(schema), "schema")
 
 
 def _brief(message: str) -> str:
@@ -40,6 +52,8 @@ def _validator(text: str, what: str) -> "Validator":
     from jsonschema.validators import validator_for
     from referencing import Registry
 
+    from mcp_workflows.domain.bounded_validation import PATTERN_SYNTAX, bounded, time_limit
+
     schema = json.loads(text)
     _check_size(schema, what)
     # People write draft 7's tuple form without naming a draft.
@@ -48,13 +62,23 @@ def _validator(text: str, what: str) -> "Validator":
     if isinstance(schema.get("$schema"), str):
         kind = validator_for(schema, default=kind)
     try:
-        kind.check_schema(schema)
+        kind.check_schema(schema, format_checker=PATTERN_SYNTAX)  # type: ignore[call-arg]
     except SchemaError as error:
         raise Refusal(
             f"{what} is not valid JSON Schema at {error.json_path}: {_brief(error.message)}"
         ) from None
-    _check_references(schema, kind, what)
-    return kind(schema, registry=Registry())
+    for part in _resolved_parts(schema, kind, what):
+        # At a part that names its draft, jsonschema would go back to its own unbounded validator.
+        part.pop("$schema", None)
+    checked = bounded(kind)(schema, registry=Registry())
+    try:
+        with time_limit():
+            checked.is_valid(None)
+    except (RecursionError, TimeoutError):
+        raise Refusal(
+            f"{what} has $refs that lead to each other without end, or multiply. Simplify it."
+        ) from None
+    return checked
 
 
 def _nodes(root: Any) -> Iterator[tuple[Any, int]]:
@@ -74,16 +98,21 @@ def _check_size(schema: dict[str, Any], what: str) -> None:
             raise Refusal(f"{what} is over the limit of depth {MAX_SCHEMA_DEPTH}. Flatten it or use $defs.")
 
 
-def _check_references(schema: dict[str, Any], kind: "type[Validator]", what: str) -> None:
+def _resolved_parts(schema: dict[str, Any], kind: "type[Validator]", what: str) -> list[dict[str, Any]]:
+    """The schema and each schema within it. Refuses a `$ref` that leads nowhere."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import specification_with
 
     root = specification_with(kind.META_SCHEMA["$schema"]).create_resource(schema)
     stack = [(root, Registry().resolver_with_root(root))]
+    parts = []
     while stack:
         resource, resolver = stack.pop()
-        if isinstance(resource.contents, dict) and (reference := resource.contents.get("$ref")):
+        if not isinstance(resource.contents, dict):
+            continue
+        parts.append(resource.contents)
+        if reference := resource.contents.get("$ref"):
             try:
                 resolver.lookup(reference)
             except Unresolvable:
@@ -92,3 +121,4 @@ def _check_references(schema: dict[str, Any], kind: "type[Validator]", what: str
                     "Remote schemas are never fetched: copy it into $defs."
                 ) from None
         stack.extend((child, resolver.in_subresource(child)) for child in resource.subresources())
+    return parts

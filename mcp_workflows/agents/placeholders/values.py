@@ -4,22 +4,21 @@ Each place in the value has a list of schemas that must all hold. Candidates for
 The first pass takes the first at each place; only if the whole is invalid does a second check each.
 """
 
-import json
-import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, count, islice
 from random import Random
 from typing import Any
 
-from jsonschema import Draft7Validator, Draft202012Validator
-from jsonschema.validators import validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from mcp_workflows.agents.placeholders.scalars import Parts, every, numbers, size_range, strings
+from mcp_workflows.domain.bounded_validation import matches, time_limit
 from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.schemas import validator
 
 # A schema without a type is taken for the first one whose keywords it uses.
 _KEYWORDS = {
@@ -62,22 +61,22 @@ class _Place:
 
 def placeholder(schema: dict[str, Any], seed: str, list_length: int) -> Any:
     """Raises `CallFailure` if it finds no value."""
-    for careful in (False, True):
-        maker = _Maker(schema, list_length, careful=careful)
-        value = maker.make([schema], _Place(seed))
-        if value is not _NOTHING and maker.meets([schema], value):
-            return value
+    with suppress(TimeoutError), time_limit():
+        for careful in (False, True):
+            maker = _Maker(schema, list_length, careful=careful)
+            value = maker.make([maker.root], _Place(seed))
+            if value is not _NOTHING and maker.meets([maker.root], value):
+                return value
     raise CallFailure(
         Cause.SCHEMA, "mock found no value that meets this schema. Check that its rules can all hold at once."
     )
 
 
 class _Maker:
-    def __init__(self, root: dict[str, Any], list_length: int, *, careful: bool) -> None:
-        tuples = '"items": [' in json.dumps(root)
-        kind = validator_for(root, default=Draft7Validator if tuples else Draft202012Validator)
-        resource = specification_with(kind.META_SCHEMA["$schema"]).create_resource(root)
-        self._validator = kind(root, registry=Registry())
+    def __init__(self, schema: dict[str, Any], list_length: int, *, careful: bool) -> None:
+        self._validator = validator(schema)
+        self.root = self._validator.schema
+        resource = specification_with(self._validator.META_SCHEMA["$schema"]).create_resource(self.root)
         self._resolver = Registry().resolver_with_root(resource)
         self._list_length = list_length
         self._careful = careful
@@ -149,7 +148,7 @@ class _Maker:
                 case "string":
                     patterns = every(parts, "pattern")
                     texts = strings(parts, place.name, f"{place.path}#{place.variant}")
-                    yield from (text for text in texts if all(re.search(p, text) for p in patterns))
+                    yield from (text for text in texts if all(matches(p, text) for p in patterns))
                 case "number" | "integer":
                     yield from numbers(parts, place.variant, whole=kind == "integer")
                 case "boolean":
@@ -274,7 +273,7 @@ def _types(parts: Parts) -> list[str]:
 def _field_schemas(parts: Parts, name: str) -> list[Any]:
     schemas = []
     for part in parts:
-        own = [schema for key, schema in part.get("patternProperties", {}).items() if re.search(key, name)]
+        own = [schema for key, schema in part.get("patternProperties", {}).items() if matches(key, name)]
         if name in part.get("properties", {}):
             own.append(part["properties"][name])
         schemas += own or [part.get("additionalProperties", True)]
