@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,7 +27,7 @@ from mcp_workflows.engine.work import CommandTimeout, Work
 
 logger = logging.getLogger(__name__)
 
-_HURRIED_SECONDS = 0.2
+_HURRIED_SECONDS = 0.15
 
 
 @dataclass(slots=True, eq=False)
@@ -88,16 +90,20 @@ class LiveCalls:
         self.slots.close()
         self._backoff.close()
 
-    async def drain(self, seconds: float | None) -> None:
-        if tasks := [job.task for job in self._jobs.values() if job.task]:
-            await asyncio.wait(tasks, timeout=seconds)
+    async def drain(self, seconds: float = math.inf) -> None:
+        """Waits for the calls in flight, but only for a moment once the process must exit."""
+        deadline = time.monotonic() + seconds
+        while tasks := [job.task for job in self._jobs.values() if job.task]:
+            _, unfinished = await asyncio.wait(tasks, timeout=_HURRIED_SECONDS)
+            if not unfinished or self._work.worktrees.hurried or time.monotonic() > deadline:
+                return
 
-    async def stop(self, *, hurried: bool) -> None:
-        """In a hurry, the calls in flight get no recorded end, just as in a crash."""
-        verdict = CallStatus.UNCERTAIN if hurried else CallStatus.STOPPED
+    async def stop(self, *, interrupted: bool) -> None:
+        """Interrupted calls get no recorded end, just as in a crash."""
+        verdict = CallStatus.UNCERTAIN if interrupted else CallStatus.STOPPED
         for job in [job for job in self._jobs.values() if job.task]:
             self.cancel(job.call.id, verdict)
-        await self.drain(_HURRIED_SECONDS if hurried else None)
+        await self.drain()
         self._jobs.clear()
 
     def _queue(self, job: Job) -> None:

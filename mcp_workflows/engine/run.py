@@ -168,7 +168,7 @@ class Run(StoredRun):
     async def _stop_calls(self, ending: RunEnded) -> None:
         if ending.error and ending.error.cause in FATAL_CAUSES:
             await self._live.drain(_GRACE_SECONDS)
-        await self._live.stop(hurried=ending.status is RunStatus.INTERRUPTED)
+        await self._live.stop(interrupted=ending.status is RunStatus.INTERRUPTED)
 
     def _record_end(self, ending: RunEnded) -> None:
         self._recorder.record(ending)
