@@ -75,8 +75,11 @@ class CallLink:
         self._recorder.record(CallSpent(self._call, usage, model, self.tool_calls))
 
     def record(self, entry: Entry) -> None:
-        self.tool_calls += entry.role == "tool_call"
         self._recorder.record(CallSaid(self._call, entry))
+        if entry.role == "tool_call":
+            self.tool_calls += 1
+            # A run's state leaves transcripts out, so it would otherwise learn of this a turn late.
+            self.spent(NO_USAGE)
 
     def checkpoint(self, conversation: str) -> None:
         self.conversation = conversation

@@ -35,7 +35,8 @@ def summarize(state: RunState, folder: RunFolder) -> dict[str, Any]:
         "warnings": all_warnings(state),
         "run_dir": str(folder.path),
         "started_at": _timestamp(state.started_at),
-        "phase": state.phase,
+        # A pipeline names its phases on the calls, and may never call `phase()`.
+        "phase": state.phase or (state.calls[-1].phase if state.calls else ""),
         "model": started.settings.model,
         "project": started.settings.project,
         "dry_run": started.settings.dry_run,
