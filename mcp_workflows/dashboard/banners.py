@@ -20,7 +20,7 @@ from mcp_workflows.dashboard.looks import (
 from mcp_workflows.domain.run_state import CallState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import counted, one_line
-from mcp_workflows.reports.wording import MISSES, call_name, cost, models, spend
+from mcp_workflows.reports.wording import MISSES, call_name, cost, models, spend, whereabouts
 
 _BAR = {
     CallStatus.SUCCEEDED: GREEN,
@@ -86,7 +86,9 @@ def call_banner(call: CallState, width: int) -> Text:
         else faint(" · ".join(figures))
     )
     place = faint(f"script line {call.line}" if call.line else "")
-    return Text("\n").join([title, spread(Text(models(call)), place, width), last])
+    return Text("\n").join(
+        [title, spread(Text(", ".join([models(call), *whereabouts(call)])), place, width), last]
+    )
 
 
 def key_hints(keys: dict[str, str], width: int = 1000) -> Text:

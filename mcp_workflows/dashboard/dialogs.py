@@ -1,6 +1,6 @@
 """Small questions put to the user. Escape leaves each with None."""
 
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -11,28 +11,25 @@ from textual.widget import Widget
 from textual.widgets import Input, OptionList, Static
 
 from mcp_workflows.dashboard.banners import key_hints
+from mcp_workflows.dashboard.layer import Layer, Result
 from mcp_workflows.domain.text import head_and_tail, one_line, printable
-
-Result = TypeVar("Result")
 
 _MESSAGE_BYTES = 20_000
 
 
-class Dialog(ModalScreen[Result | None]):
+class Dialog(Layer[Result], ModalScreen[Result | None]):
     AUTO_FOCUS = "Input, OptionList"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape", "dismiss"),
+        Binding("escape", "leave"),
         Binding("pagedown", "page(1)", priority=True),
         Binding("pageup", "page(-1)", priority=True),
     ]
 
     def __init__(self, title: str, message: str, keys: dict[str, str], *fields: Widget) -> None:
         super().__init__()
-        self._parts = (
-            VerticalScroll(Static(Text(printable(head_and_tail(message, _MESSAGE_BYTES)))), can_focus=False),
-            *fields,
-            Static(key_hints(keys), classes="hints"),
-        )
+        text = Text(printable(head_and_tail(message, _MESSAGE_BYTES)))
+        self._message = VerticalScroll(Static(text), can_focus=False)
+        self._parts = (self._message, *fields, Static(key_hints(keys), classes="hints"))
         self._heading = Text(title)
 
     def compose(self) -> ComposeResult:
@@ -41,12 +38,11 @@ class Dialog(ModalScreen[Result | None]):
         yield box
 
     def action_page(self, pages: int) -> None:
-        message = self.query_one(VerticalScroll)
-        message.scroll_relative(y=pages * message.size.height, animate=False)
+        self._message.scroll_relative(y=pages * self._message.size.height, animate=False)
 
 
 class Confirmation(Dialog[bool]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "dismiss(True)"), Binding("n", "dismiss")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "leave(True)"), Binding("n", "leave")]
 
     def __init__(self, title: str, message: str) -> None:
         super().__init__(title, message, {"y": "yes", "n": "no"})
@@ -58,7 +54,7 @@ class TextDialog(Dialog[str]):
         super().__init__(title, message, {"enter": "accept", "esc": "cancel"}, field)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.dismiss(event.value)
+        self.action_leave(event.value)
 
 
 class _Choices(OptionList):
@@ -73,4 +69,4 @@ class ChoiceDialog(Dialog[str]):
         self._choices = choices
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.dismiss(self._choices[event.option_index])
+        self.action_leave(self._choices[event.option_index])

@@ -2,12 +2,11 @@
 
 from typing import ClassVar
 
-from textual import work
 from textual.binding import Binding, BindingType
 
 from mcp_workflows.dashboard.dialogs import ChoiceDialog, TextDialog
 from mcp_workflows.dashboard.following import FollowedRun, Snapshot
-from mcp_workflows.dashboard.screen import LiveScreen, Reading, steering_keys
+from mcp_workflows.dashboard.screen import LiveScreen, Reading, errand, steering_keys
 from mcp_workflows.domain.run_state import CallState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.steering import Steering
@@ -46,13 +45,13 @@ class InsideRun(LiveScreen[Reading]):
             self.tell("Choose a call first.")
         return call
 
-    @work
+    @errand
     async def action_skip(self) -> None:
         if call := self._chosen_call():
             done = f"Call {call.number} is skipped: the script gets null."
             await self.steer(self.followed, Steering("skip", call.number), done)
 
-    @work
+    @errand
     async def action_retry(self) -> None:
         if (call := self._chosen_call()) is None:
             return
@@ -63,7 +62,7 @@ class InsideRun(LiveScreen[Reading]):
                 self.followed, Steering("retry", call.number), f"Call {call.number} starts again."
             )
 
-    @work
+    @errand
     async def action_answer(self) -> None:
         if not self.snapshot or not (questions := self.snapshot.questions):
             self.tell("This run is not waiting for an answer.")
@@ -71,7 +70,7 @@ class InsideRun(LiveScreen[Reading]):
         call = self.call()
         question = next((asked for asked in questions if call and asked.number == call.number), questions[0])
         title = f"Question #{question.number}"
-        answer = await self.app.push_screen_wait(
+        answer = await self.consult(
             ChoiceDialog(title, question.text, question.choices, question.default)
             if question.choices
             else TextDialog(title, question.text, question.default or "")

@@ -1,11 +1,11 @@
 """The inspector. It reads and steers through the store alone, so any process may own the runs."""
 
+from pathlib import Path
 from typing import ClassVar
 
 from textual.app import App
 from textual.binding import Binding, BindingType
 
-from mcp_workflows.dashboard.dialogs import Dialog
 from mcp_workflows.dashboard.following import FollowedRun
 from mcp_workflows.dashboard.looks import THEME
 from mcp_workflows.dashboard.run_screen import RunScreen
@@ -13,26 +13,10 @@ from mcp_workflows.dashboard.runs_screen import RunsScreen
 from mcp_workflows.store.folder import RunFolder
 from mcp_workflows.store.runs import RunStore
 
-_KEYS = """\
-↑ ↓  k j      move; page up, page down and space move a page
-g  G          first, last; at the end, a transcript is followed
-enter  → l    open
-esc  ← h      back
-c             a call's whole conversation
-o             overview: failures, worktrees, log and result
-f             the next failed call
-x             stop the run
-p             pause the run, or let it continue
-s             skip the call: the script gets null
-r             start the running call again
-a             answer a question
-w             write the report
-q             quit; runs go on"""
-
 
 class Inspector(App[None]):
     TITLE = "mcp-workflows"
-    CSS_PATH = "inspector.tcss"
+    CSS_PATH = Path(__file__).with_suffix(".tcss")
     ENABLE_COMMAND_PALETTE = False
     NOTIFICATION_TIMEOUT = 4
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", priority=True)]
@@ -50,6 +34,3 @@ class Inspector(App[None]):
         self.push_screen(RunsScreen(self._store))
         if self._folder:
             self.push_screen(RunScreen(FollowedRun(self._folder)))
-
-    def action_keys(self) -> None:
-        self.push_screen(Dialog("Keys", _KEYS, {"esc": "close"}))

@@ -129,30 +129,28 @@ class RunScreen(InsideRun[Snapshot]):
         self.show_keys()
 
     def on_table_chosen(self) -> None:
-        if not self.is_active:
-            return
         if (call := self.call()) is None:
             self.set_focus(self._calls)
         elif call_state(call) == "asking":
             self.action_answer()
         else:
-            self.app.push_screen(CallScreen(self.followed, call, whole=False))
+            self.open(CallScreen(self.followed, call, whole=False))
 
     def action_back(self) -> None:
         if self.focused is self._calls:
             self.set_focus(self._phases)
         else:
-            self.dismiss()
+            self.action_leave()
 
     def action_left(self) -> None:
         self.action_back()
 
     def action_conversation(self) -> None:
         if call := self._calls.selected:
-            self.app.push_screen(CallScreen(self.followed, call, whole=True))
+            self.open(CallScreen(self.followed, call, whole=True))
 
     def action_overview(self) -> None:
-        self.app.push_screen(OverviewScreen(self.followed))
+        self.open(OverviewScreen(self.followed))
 
     def action_next_failure(self) -> None:
         failed = [index for index, call in enumerate(self._calls.rows) if call.cause]

@@ -98,8 +98,8 @@ class RunsScreen(LiveScreen[list[Summary]]):
         self.show_keys()
 
     def on_table_chosen(self) -> None:
-        if self.is_active and (run := self.target()):
-            self.app.push_screen(RunScreen(run))
+        if run := self.target():
+            self.open(RunScreen(run))
 
     def action_back(self) -> None:
-        self.app.exit()
+        """Nothing lies behind the list, and one escape too many must not quit."""

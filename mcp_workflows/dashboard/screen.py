@@ -1,6 +1,7 @@
 """What all screens share: reading in a thread, over and over, and the keys that steer a run."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
@@ -13,8 +14,9 @@ from textual.screen import Screen
 from textual.widgets import Static
 
 from mcp_workflows.dashboard.banners import key_hints
-from mcp_workflows.dashboard.dialogs import Confirmation, TextDialog
+from mcp_workflows.dashboard.dialogs import Confirmation, Dialog, TextDialog
 from mcp_workflows.dashboard.following import FollowedRun
+from mcp_workflows.dashboard.layer import Layer
 from mcp_workflows.dashboard.looks import faint
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.status import RunStatus
@@ -24,6 +26,33 @@ from mcp_workflows.reports.formats import write_report
 from mcp_workflows.store.runs import StoredRun
 
 Reading = TypeVar("Reading")
+Owner = TypeVar("Owner", bound=Screen[None])
+
+
+_KEYS = """\
+↑ ↓  k j      move; page up, page down and space move a page
+g  G          first, last; at the end, a transcript is followed
+enter  → l    open
+esc  ← h      back
+c             a call's whole conversation
+o             overview: failures, worktrees, log and result
+f             the next failed call
+x             stop the run
+p             pause the run, or let it continue
+s             skip the call: the script gets null
+r             start the running call again
+a             answer a question
+w             write the report
+q             quit; runs go on"""
+
+
+def errand(action: Callable[[Owner], Awaitable[None]]) -> Callable[[Owner], None]:
+    """An action that the app sees through, so that its outcome is told even if its screen is left."""
+
+    def start(screen: Owner) -> None:
+        screen.app.run_worker(action(screen))
+
+    return start
 
 
 class Banner(Static):
@@ -35,13 +64,13 @@ class Banner(Static):
             self.update(text, layout=str(old).count("\n") != text.plain.count("\n"))
 
 
-class LiveScreen(Screen[None], Generic[Reading]):
+class LiveScreen(Layer[None], Generic[Reading]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "back"),
         Binding("x", "stop"),
         Binding("p", "pause"),
         Binding("w", "write_report"),
-        Binding("question_mark", "app.keys"),
+        Binding("question_mark", "list_keys"),
         Binding("q", "app.quit"),
     ]
     SECONDS_BETWEEN_READS = 0.25
@@ -123,7 +152,10 @@ class LiveScreen(Screen[None], Generic[Reading]):
         self.app.notify(printable(message), severity="error" if trouble else "information", markup=False)
 
     def action_back(self) -> None:
-        self.dismiss()
+        self.action_leave()
+
+    def action_list_keys(self) -> None:
+        self.open(Dialog("Keys", _KEYS, {"esc": "close"}))
 
     async def live_status(self, run: FollowedRun) -> RunStatus | None:
         """None, after saying why, if the run cannot be steered."""
@@ -146,7 +178,7 @@ class LiveScreen(Screen[None], Generic[Reading]):
             self.tell(done)
         self.read_again()
 
-    @work
+    @errand
     async def action_stop(self) -> None:
         if (run := self.target()) and await self.live_status(run):
             run_id = run.folder.run_id
@@ -154,10 +186,10 @@ class LiveScreen(Screen[None], Generic[Reading]):
                 "Running agents end at once. Finished calls are kept, and are not paid for again if you "
                 f"go on with:\n\nmcp-workflows run --resume {run_id}"
             )
-            if await self.app.push_screen_wait(Confirmation(f"Stop {run_id}?", message)):
+            if await self.consult(Confirmation(f"Stop {run_id}?", message)):
                 await self.steer(run, Steering("stop"), f"{run_id} has ended.")
 
-    @work
+    @errand
     async def action_pause(self) -> None:
         if (run := self.target()) and (status := await self.live_status(run)):
             if status is RunStatus.PAUSED:
@@ -165,21 +197,17 @@ class LiveScreen(Screen[None], Generic[Reading]):
             else:
                 await self.steer(run, Steering("pause"), "Paused: running agents finish, and none start.")
 
-    @work
+    @errand
     async def action_write_report(self) -> None:
         if (run := self.target()) is None:
             return
         message = "Name a file that ends in .html, .md or .jsonl."
-        name = await self.app.push_screen_wait(
-            TextDialog("Write the report", message, f"{run.folder.run_id}.html")
-        )
+        name = await self.consult(TextDialog("Write the report", message, f"{run.folder.run_id}.html"))
         if not name:
             return
         try:
             path = Path(name.strip()).expanduser().absolute()
-            if path.is_file() and not await self.app.push_screen_wait(
-                Confirmation("Replace the file?", str(path))
-            ):
+            if path.is_file() and not await self.consult(Confirmation("Replace the file?", str(path))):
                 return
             # A reader of its own, so that the screen goes on following the run meanwhile.
             await asyncio.to_thread(write_report, StoredRun(run.folder), path)

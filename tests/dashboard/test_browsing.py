@@ -61,7 +61,7 @@ async def test_a_transcript_is_followed_as_it_grows_and_c_shows_it_whole(workflo
         await terminal.press("l", "j", "enter")
         await terminal.shows("● running  #2", r"Prompt\s+Count rows")
         reads.set()
-        await terminal.shows("Result read", "c shows all")
+        await terminal.shows("Result read", "c shows all", "5 tool calls")
         answers.set()
         await terminal.shows("✓ succeeded", "5 tool calls", r"Answer\W+Forty rows")
         assert "Count rows  " not in terminal.text.split("\n", 3)[3]
@@ -98,7 +98,7 @@ async def test_a_damaged_run_says_why_and_hides_no_other(workflows, watch):
     broken.run.folder.journal.write_bytes(b"not a database" * 100)
     async with watch(broken.run) as terminal:
         await terminal.shows(r"cannot\s+be\s+read", r"Restore\s+it")
-        await terminal.press(*"ljcfsrapo", "escape", "escape", "escape")
+        await terminal.press(*"ljcfsrapo", "escape", "escape", "escape", "h")
         await terminal.shows("✗ damaged", "✓ completed")
 
 
@@ -143,3 +143,9 @@ def test_wrapping_loses_nothing_and_fits_the_width(text):
     assert heading == "Heading"
     assert max(map(cell_len, lines)) <= 40
     assert "".join("".join(lines).split()) == "".join(text.split())
+
+
+async def test_the_list_shows_a_phase_that_only_the_calls_name(workflows, watch):
+    await workflows.run("await agent('a', {phase: 'Find'}); await agent('b', {phase: 'Judge'})", model="mock")
+    async with watch() as terminal:
+        await terminal.shows("Judge +2/2")

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from textual.events import Key
 
 pytestmark = pytest.mark.anyio
 
@@ -99,3 +100,16 @@ async def test_the_report_is_written_and_replaces_no_file_unasked(workflows, wat
         await terminal.press("w", *"b.pdf", "enter")
         await terminal.shows("No format goes by .pdf")
     assert json.loads(kept.read_text().splitlines()[0])["kind"] == "run_started"
+
+
+async def test_a_held_key_closes_a_dialog_once(workflows, watch):
+    run = await workflows.start("return await ask('Name?', {default: 'x'})", model="mock")
+    async with watch(run) as terminal:
+        await terminal.shows("a answer")
+        await terminal.press("a")
+        await terminal.shows("Question #1")
+        # Faster than the pilot, which lets each key settle.
+        for _ in range(5):
+            terminal.pilot.app.post_message(Key("enter", None))
+        await terminal.shows("✓ completed", "1/1 settled")
+    assert (await workflows.finish(run)).result == "x"

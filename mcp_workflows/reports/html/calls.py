@@ -7,7 +7,16 @@ from mcp_workflows.domain.text import counted, head_and_tail, well_formed
 from mcp_workflows.reports.html.markup import Markup, tag
 from mcp_workflows.reports.html.timeline import look
 from mcp_workflows.reports.transcript import passages
-from mcp_workflows.reports.wording import MISSES, by_phase, call_name, duration, models, phase_name, spend
+from mcp_workflows.reports.wording import (
+    MISSES,
+    by_phase,
+    call_name,
+    duration,
+    models,
+    phase_name,
+    spend,
+    whereabouts,
+)
 from mcp_workflows.store.reading import JournalReader
 
 _ALL_CALLS_BYTES = 40_000_000
@@ -42,6 +51,7 @@ def _call(run_id: str, call: CallState, reader: JournalReader, room: int) -> Mar
     )
     facts = ["Replayed at no cost" if call.replayed else spend(call.usage)]
     facts += [counted(call.tool_calls, "tool call")] + ([f"script line {call.line}"] if call.line else [])
+    facts += whereabouts(call)
     if call.miss:
         facts.append(f"not reused: {MISSES[call.miss]}")
     # A link to something inside a fold unfolds it.
