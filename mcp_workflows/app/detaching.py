@@ -14,7 +14,7 @@ from dataclasses import asdict, replace
 from pydantic import TypeAdapter
 
 from mcp_workflows.app.application import App
-from mcp_workflows.app.signals import exit_requested
+from mcp_workflows.app.signals import exit_now, exit_requested
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Launch
 
@@ -34,14 +34,15 @@ async def launch_detached(launch: Launch) -> str:
     process.stdin.write(json.dumps(asdict(replace(launch, attended=True)), default=str).encode())
     process.stdin.close()
     reply = json.loads(await process.stdout.read() or "{}")
+    if hasattr(os, "fork"):
+        await process.wait()
     if "run_id" not in reply:
-        raise Refusal(
-            reply.get("refusal") or "The run's process ended at once. Try without detach to see why."
-        )
+        silent = "The run's process ended at once. Try without detach to see why."
+        raise Refusal(reply.get("refusal", silent), reply.get("line"))
     return str(reply["run_id"])
 
 
-def _reply(**reply: str) -> None:
+def _reply(**reply: object) -> None:
     print(json.dumps(reply), flush=True)
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -53,9 +54,10 @@ async def _own(launch: Launch) -> None:
         _reply(run_id=run.folder.run_id)
         await asyncio.wait([run.life, signalled], return_when=asyncio.FIRST_COMPLETED)
     except Refusal as refusal:
-        _reply(refusal=str(refusal))
+        _reply(refusal=str(refusal), line=refusal.line)
     finally:
         await app.close()
+    exit_now(0)
 
 
 if __name__ == "__main__":

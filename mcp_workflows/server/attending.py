@@ -66,16 +66,24 @@ class Attendance:
         while (state := run.state()).status.live:
             if self._has_new_question(run, state) or wait.rounds >= _MAX_ROUNDS:
                 break
-            if (left := wait.deadline - time.monotonic()) <= 0:
+            left = wait.deadline - time.monotonic()
+            # A call that does not wait still carries one round, or mere polling would starve the run.
+            if left <= 0 and wait.rounds:
                 break
             self.relay.reclaim(wait.began)
             if self.relay.offered.is_set():
                 await asyncio.sleep(_GATHER_SECONDS)
             if requests := self.relay.lend():
                 return types.InputRequiredResult(input_requests=requests, request_state=wait.next_round())
+            if left <= 0:
+                break
             await progress.report(state)
             await self._tick(run, min(left, _TICK_SECONDS))
         return None
+
+    def with_user(self) -> set[int]:
+        """The questions that the client is putting to the user."""
+        return {number for number, task in self._eliciting.items() if not task.done()}
 
     def close(self) -> None:
         for task in self._eliciting.values():
@@ -98,8 +106,7 @@ class Attendance:
         for number, question in state.questions.items():
             if self._can_elicit and number not in self._eliciting:
                 self._eliciting[number] = asyncio.create_task(self._elicit(run, question))
-        with_user = {number for number, task in self._eliciting.items() if not task.done()}
-        new = state.questions.keys() - with_user - self._shown
+        new = state.questions.keys() - self.with_user() - self._shown
         self._shown |= new
         return bool(new)
 

@@ -19,7 +19,7 @@ from mcp_workflows.reports.markdown import markdown_report
 from mcp_workflows.reports.views import as_json, run_json
 from mcp_workflows.scripts.arguments import args_from_prompt
 from mcp_workflows.scripts.saved import Library, Saved
-from mcp_workflows.server.roots import Context, Roots
+from mcp_workflows.server.roots import Context, Roots, can_push
 from mcp_workflows.server.surface import guide
 
 _SCHEME = "workflow://"
@@ -40,6 +40,12 @@ def _refusals_as_errors() -> Iterator[None]:
         yield
     except Refusal as refusal:
         raise MCPError(types.INVALID_PARAMS, printable(str(refusal))) from None
+
+
+async def announce_saved(context: Context) -> None:
+    """So that a new slash command shows at once. Later protocols never keep a list unless told to."""
+    if can_push(context):
+        await context.session.send_prompt_list_changed()
 
 
 class Catalog:

@@ -91,7 +91,9 @@ class Relay:
         self.offered.clear()
         ready = {key: offer for key, offer in self._open().items() if offer.lent_at is None}
         again = [key for key, offer in ready.items() if offer.times_lent]
-        lent = {key: ready[key] for key in again[:1] or ready}
+        # A round is answered as a whole, so a person's dialog would use up the deadlines of the rest.
+        questions = [key for key, offer in ready.items() if isinstance(offer.request, types.ElicitRequest)]
+        lent = {key: ready[key] for key in again[:1] or questions[:1] or ready}
         for offer in lent.values():
             offer.lent_at = time.monotonic()
             offer.times_lent += 1

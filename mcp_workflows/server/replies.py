@@ -1,6 +1,7 @@
 """Tool replies: text of at most 8 KB that starts with the status and ends with the next useful call."""
 
 import json
+from collections.abc import Set
 from typing import Any
 
 import mcp_types as types
@@ -38,10 +39,9 @@ def call(tool: str, **arguments: Any) -> str:
     return f"{tool}({', '.join(given)})"
 
 
-def summary(run: StoredRun, wait_seconds: float) -> str:
+def summary(run: StoredRun, last: str) -> str:
     state = run.state()
     head = f"{status_text(state, _STATUS_BYTES)}\n{launch_note(run)}"
-    last = next_step(state, wait_seconds)
     if state.status.live or (result := result_text(run)) is None:
         return f"{head}\n{last}"
     shown = within_bytes(result, MAX_BYTES - _FRAME_BYTES - len(f"{head}{last}".encode()))
@@ -66,26 +66,28 @@ def page(head: str, text: str, offset: int, last: str, **view: Any) -> str:
     return f"{head}\n{shown}\n[Cut at {end:,} of {len(text):,} characters.] Next: {rest}"
 
 
-def next_step(state: RunState, wait_seconds: float) -> str:
+def next_step(state: RunState, wait_seconds: float, with_user: Set[int]) -> str:
+    """`with_user` are the questions that the client already shows in a dialog."""
     run_id = state.run_id
     wait = call("workflow_status", run_id=run_id, wait_seconds=int(wait_seconds) or wait_seconds)
     resume = call("workflow", resume_from_run_id=run_id)
-    if state.questions:
-        answer = call(
-            "workflow_stop", run_id=run_id, action="continue", agent=min(state.questions), answer="…"
-        )
+    if questions := state.questions.keys() - with_user:
+        answer = call("workflow_stop", run_id=run_id, action="continue", agent=min(questions), answer="…")
         return f"Next: put the question to the user and answer with {answer}. Then keep waiting: {wait}"
     if state.status is RunStatus.PAUSED:
         return f"Next: {call('workflow_stop', run_id=run_id, action='continue')}, then keep waiting: {wait}"
     if state.status.live:
         return f"Next: the run is still going, so do not end your turn. Keep waiting: {wait}"
     if state.started.settings.dry_run:
-        return (
-            "Next: fix any error above, tell the user the forecast, and call workflow again without dry_run."
-        )
+        return f"Next: fix any error above and tell the user the forecast. To run it for real: {resume}"
     if state.status is RunStatus.COMPLETED:
         details = call("workflow_status", run_id=run_id, view="agents")
         return f"Next: give the user the result. For each call: {details}"
+    if state.status is RunStatus.STOPPED:
+        return f"Next: nothing, unless the user wants it to go on, reusing finished calls: {resume}"
+    if state.error and state.error.line and not state.error.cause:
+        mended = call("workflow", resume_from_run_id=run_id, script="…")
+        return f"Next: fix the script and run it again, reusing finished calls: {mended}"
     failed = next((call.number for call in state.calls if call.status is CallStatus.FAILED), None)
     look = (
         f" See why: {call('workflow_status', run_id=run_id, view='agent', agent=failed)}." if failed else ""

@@ -17,7 +17,11 @@ class ClientModel:
     async def sample(self, request: dict[str, Any]) -> dict[str, Any]:
         message = types.CreateMessageRequest(params=types.CreateMessageRequestParams.model_validate(request))
         try:
-            return await self._relay.send(message, types.CreateMessageResultWithTools, self._seconds)
+            result = await self._relay.send(message, types.CreateMessageResultWithTools, self._seconds)
+            # Copilot CLI words the user's "no" as an ordinary result.
+            if result.get("stopReason") == "cancelled" or result.get("role") != "assistant":
+                raise Unanswered("declined the request")
+            return result
         except Unanswered as why:
             raise CallFailure(
                 Cause.SAMPLING,

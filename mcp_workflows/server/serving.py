@@ -1,12 +1,14 @@
 """Serves MCP on stdio until the input ends or a signal comes. Live runs are left resumable."""
 
 import asyncio
+import sys
 from importlib.metadata import version
 
-from mcp.server.lowlevel import Server
+from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
 from mcp_workflows.app import App
+from mcp_workflows.app.preloading import preload
 from mcp_workflows.app.signals import exit_now, exit_requested
 from mcp_workflows.server.catalog import Catalog
 from mcp_workflows.server.roots import Roots
@@ -15,14 +17,17 @@ from mcp_workflows.server.tools import Tools
 
 
 def serve() -> None:
+    if sys.stdin.isatty():
+        print("Serving MCP on stdio. Ctrl-C quits; --help lists the commands.", file=sys.stderr)
     asyncio.run(_serve())
 
 
 async def _serve() -> None:
     app, signalled = App(keep_warm=True), exit_requested()
     serving = asyncio.create_task(_speak(_server(app)))
-    app.warm()
+    preloading = asyncio.create_task(preload(app))
     await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
+    preloading.cancel()
     await app.close()
     if serving.done():
         serving.result()
@@ -49,4 +54,5 @@ def _server(app: App) -> Server[object]:
 
 async def _speak(server: Server[object]) -> None:
     async with stdio_server() as (incoming, outgoing):
-        await server.run(incoming, outgoing, server.create_initialization_options())
+        options = server.create_initialization_options(NotificationOptions(prompts_changed=True))
+        await server.run(incoming, outgoing, options)

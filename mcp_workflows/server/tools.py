@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from pathlib import Path
 
 import mcp_types as types
@@ -14,11 +15,12 @@ from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices, Launch
 from mcp_workflows.domain.steering import Steering
-from mcp_workflows.domain.text import counted, one_line
+from mcp_workflows.domain.text import counted, one_line, printable
 from mcp_workflows.reports.library import saved_line
-from mcp_workflows.reports.views import runs_text, view_text
+from mcp_workflows.reports.views import View, runs_text, view_text
 from mcp_workflows.server import replies
 from mcp_workflows.server.attending import Attendance, Wait
+from mcp_workflows.server.catalog import announce_saved
 from mcp_workflows.server.parameters import StatusParameters, StopParameters, WorkflowParameters
 from mcp_workflows.server.roots import Context, Roots, capabilities
 from mcp_workflows.server.sampling import ClientModel
@@ -37,6 +39,8 @@ class Tools:
         self._app = app
         self._roots = roots
         self._attendances: dict[str, Attendance] = {}
+        self._launches: list[asyncio.Task[StoredRun]] = []
+        self._pager = _Pager()
 
     async def call(
         self, context: Context, params: types.CallToolRequestParams
@@ -62,10 +66,26 @@ class Tools:
             return question
         else:
             launch = _launch(given, await self._roots.project(context))
+            self._check_room()
+            self._launches.append(asyncio.create_task(self._start(context, launch, detach=given.detach)))
+            asked_at = time.monotonic()
             # A launch that is cut short halfway would leave a run that nobody owns.
-            run = await asyncio.shield(self._start(context, launch, detach=given.detach))
-            wait = Wait.of(run, self._max_wait() if given.waits else 0)
-        return await self._attend(context, params, run, wait) or replies.summary(run, self._max_wait())
+            run = await asyncio.shield(self._launches[-1])
+            if given.save_as:
+                await announce_saved(context)
+            if not given.waits:
+                return self._summary(run)
+            wait = Wait.of(run, self._max_wait() - (time.monotonic() - asked_at))
+        return await self._attend(context, params, run, wait) or self._summary(run)
+
+    def _check_room(self) -> None:
+        """Detached runs count too, or a tool call could get round the user's limit."""
+        self._launches = list(filter(_is_live, self._launches))
+        if (live := len(self._launches)) >= self._app.config().max_live_runs:
+            raise Refusal(
+                f"This server has {counted(live, 'live run')}, which is its limit. "
+                "Wait for one, stop one, or have the user raise max_live_runs in the config."
+            )
 
     async def _start(self, context: Context, launch: Launch, *, detach: bool) -> StoredRun:
         config, sampling = self._app.config(), capabilities(context).sampling
@@ -92,21 +112,25 @@ class Tools:
             if given.view not in (None, "summary"):
                 raise Refusal(f"The view {given.view} needs a run_id. Leave both out to list the runs.")
             return self._roots.question(context, params) or await self._overview(context, given.offset)
-        run, max_wait = self._app.find(given.run_id), self._max_wait()
-        wait = Wait.restored(params.request_state) or Wait.of(run, min(given.wait_seconds, max_wait))
+        run = self._app.find(given.run_id)
+        wait = Wait.restored(params.request_state) or Wait.of(run, min(given.wait_seconds, self._max_wait()))
         if carried := await self._attend(context, params, run, wait):
             return carried
         view = given.view or ("agent" if given.agent else "summary")
         if view == "summary":
-            return replies.summary(run, max_wait)
-        state, text = run.state(), view_text(run, view, given.agent)
-        head, last = f"{state.status} {state.run_id}, {view}:", replies.next_step(state, max_wait)
+            return self._summary(run)
+        state, text = run.state(), self._pager.text(run, view, given.agent)
+        head, last = f"{state.status} {state.run_id}, {view}:", self._next_step(run)
         return replies.page(head, text, given.offset, last, run_id=state.run_id, view=view, agent=given.agent)
 
     async def _overview(self, context: Context, offset: int) -> str:
-        saved = self._app.library(await self._roots.project(context)).entries()
+        project = await self._roots.project(context)
+        try:
+            saved = [saved_line(entry) for entry in self._app.library(project).entries()]
+        except Refusal as refusal:
+            saved = [printable(str(refusal))]
         runs = self._app.store.summaries()
-        text = "\n".join([runs_text(runs[:_LISTED_RUNS]), "Saved workflows:", *map(saved_line, saved)])
+        text = "\n".join([runs_text(runs[:_LISTED_RUNS]), "Saved workflows:", *saved])
         last = 'Next: workflow(name="…", args="…"), or workflow_status(run_id="…")'
         return replies.page(f"{counted(len(runs), 'run')}, newest first:", text.lstrip(), offset, last)
 
@@ -117,7 +141,15 @@ class Tools:
         # Models that fill in every parameter send "" and 0 for those that they do not mean.
         answer = given.answer if given.answer or (action == "continue" and run.state().questions) else None
         await run.steer(Steering(action, given.agent or None, answer))
-        return replies.summary(run, self._max_wait())
+        return self._summary(run)
+
+    def _summary(self, run: StoredRun) -> str:
+        return replies.summary(run, self._next_step(run))
+
+    def _next_step(self, run: StoredRun) -> str:
+        attendance = self._attendances.get(run.folder.run_id)
+        with_user = attendance.with_user() if attendance else set()
+        return replies.next_step(run.state(), self._max_wait(), with_user)
 
     async def _attend(
         self, context: Context, params: types.CallToolRequestParams, run: StoredRun, wait: Wait
@@ -141,6 +173,24 @@ class Tools:
         except Refusal:
             # A broken config must not keep anyone from watching or stopping a run.
             return Config().max_wait_seconds
+
+
+class _Pager:
+    """Keeps the last view, so that a page of a large one does not cost reading all of it again."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._text = ""
+
+    def text(self, run: StoredRun, view: View, agent: int | None) -> str:
+        key, live = (run.folder.run_id, view, agent), run.state().status.live
+        if key != self._key:
+            self._text, self._key = view_text(run, view, agent), None if live else key
+        return self._text
+
+
+def _is_live(launch: asyncio.Task[StoredRun]) -> bool:
+    return not launch.done() or (launch.exception() is None and launch.result().is_live())
 
 
 def _launch(given: WorkflowParameters, project: Path) -> Launch:
