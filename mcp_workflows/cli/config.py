@@ -6,11 +6,9 @@ from typing import Annotated, Any
 import tomlkit
 import typer
 
-from mcp_workflows.config.editing import set_key, split_key
+from mcp_workflows.config.editing import check_known, set_key, split_key
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
-from mcp_workflows.config.settings import Config
-from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import printable
 
 commands = typer.Typer(rich_markup_mode=None)
@@ -46,9 +44,7 @@ def path() -> None:
 @commands.command()
 def get(key: Key) -> None:
     """Show one setting."""
-    steps = split_key(key)
-    if steps[0] not in Config.model_fields:
-        raise Refusal(f"There is no setting {key}. The settings are {', '.join(Config.model_fields)}.")
+    check_known(steps := split_key(key))
     value: Any = _settings()
     for step in steps:
         value = value.get(step) if isinstance(value, dict) else None

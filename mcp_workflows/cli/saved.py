@@ -50,18 +50,22 @@ def save(
 def check(workflow: Annotated[str, typer.Argument(metavar="FILE|NAME")], json: Json = False) -> None:
     """Check a script without running it. Exits 2 if it has an error."""
     app = App()
-    script = load_script(Path(workflow)) if names_a_file(workflow) else app.library(Path.cwd()).find(workflow)
+    try:
+        script = (
+            load_script(Path(workflow)) if names_a_file(workflow) else app.library(Path.cwd()).find(workflow)
+        )
+    except Refusal as refusal:
+        unread = {"severity": "error", "message": str(refusal), "line": refusal.line, "column": None}
+        print(as_json({"ok": False, "findings": [unread]}) if json else printable(f"error: {refusal}"))
+        raise typer.Exit(2) from None
     findings = asyncio.run(app.check(script))
     ok = all(finding.severity != "error" for finding in findings)
     if json:
         print(as_json({"ok": ok, **_facts(script), "findings": findings}))
     else:
         for finding in findings:
-            print(
-                printable(
-                    f"{finding.severity}: {explain(script, finding.message, finding.line, finding.column)}"
-                )
-            )
+            explained = explain(script, finding.message, finding.line, finding.column)
+            print(printable(f"{finding.severity}: {explained}"))
         verdict = "no errors" if ok else "cannot run as it is"
         print(printable(f"{script.name} ({script.language}, {script.dialect} dialect): {verdict}."))
     raise typer.Exit(0 if ok else 2)

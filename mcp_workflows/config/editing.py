@@ -1,40 +1,32 @@
 """Changes one key of config.toml, keeping the rest as the user wrote it."""
 
 import tomllib
+from pathlib import Path
 from typing import Any
 
 import tomlkit
-from tomlkit.exceptions import TOMLKitError
 
 from mcp_workflows.config.home import Home
-from mcp_workflows.config.loading import parse_config, read_config_text
+from mcp_workflows.config.loading import BadSettings, parse_config, read_config_text
+from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.options import near_miss
 
 
 def set_key(home: Home, key: str, text: str | None) -> None:
-    """Sets a dotted key, or removes it if `text` is None. Nothing invalid is ever written."""
+    """Sets a dotted key, or removes it if `text` is None. It adds no mistake, and mends one at a time."""
     path = home.config_file.resolve()
     before = read_config_text(path)
-    *sections, name = split_key(key)
-    try:
-        table: Any = (document := tomlkit.parse(before))
-        for section in sections:
-            table = table.setdefault(section, tomlkit.table())
-        if text is None:
-            table.pop(name, None)
-        else:
-            table[name] = _value(text)
-    except (TOMLKitError, TypeError, AttributeError):
-        parse_config(before, path)
-        raise Refusal(f"{'.'.join(sections)} is not a section in {path}. Unset it first.") from None
-    after = tomlkit.dumps(document)
-    parse_config(after, path)
-    draft = path.with_suffix(".draft")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # The file may hold a key.
-    draft.touch(0o600)
-    draft.write_text(after, encoding="utf-8")
-    draft.replace(path)
+    known = _mistakes(before, path)
+    refused: list[str] = []
+    for value in _readings(text):
+        after = _changed(before, split_key(key), value)
+        new = [mistake for mistake in _mistakes(after, path) if mistake not in known or _about(key, mistake)]
+        if not new:
+            _write(path, after)
+            return
+        refused = refused or new
+    raise Refusal("\n  ".join([f"{path} was left as it is:", *refused]))
 
 
 def split_key(key: str) -> list[str]:
@@ -51,8 +43,51 @@ def split_key(key: str) -> list[str]:
     return steps
 
 
-def _value(text: str) -> Any:
+def _readings(text: str | None) -> list[Any]:
+    """What was typed as TOML, then as text: a shell strips the quotes that would tell them apart."""
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        return [None] if text is None else [tomllib.loads(f"value = {text}")["value"], text]
     except tomllib.TOMLDecodeError:
-        return text
+        return [text]
+
+
+def _mistakes(text: str, path: Path) -> list[str]:
+    try:
+        parse_config(text, path)
+    except BadSettings as bad:
+        return bad.mistakes
+    return []
+
+
+def _about(key: str, mistake: str) -> bool:
+    return mistake.startswith(f"{'.'.join(split_key(key))}:")
+
+
+def _changed(text: str, steps: list[str], value: Any) -> str:
+    *sections, name = steps
+    table: Any = (document := tomlkit.parse(text.replace("\r\n", "\n")))
+    for section in sections:
+        table = table.get(section, {}) if value is None else table.setdefault(section, tomlkit.table())
+        if not isinstance(table, dict):
+            raise Refusal(f"{section} is set to one value, not a section. Unset it first.")
+    if value is not None:
+        table[name] = value
+    elif table.pop(name, None) is None:
+        check_known(steps)
+    return tomlkit.dumps(document).replace("\n", "\r\n" if "\r\n" in text else "\n")
+
+
+def check_known(steps: list[str]) -> None:
+    if steps[0] not in Config.model_fields:
+        meant = near_miss(steps[0], Config.model_fields)
+        fix = f"Did you mean {meant}?" if meant else f"The settings are {', '.join(Config.model_fields)}."
+        raise Refusal(f"There is no setting {steps[0]}. {fix}")
+
+
+def _write(path: Path, text: str) -> None:
+    draft = path.with_suffix(".draft")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The file may hold a key.
+    draft.touch(0o600)
+    draft.write_text(text, encoding="utf-8", newline="")
+    draft.replace(path)

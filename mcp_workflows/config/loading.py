@@ -11,6 +11,21 @@ from mcp_workflows.config.settings import SECTIONS, Config
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.options import near_miss
 
+_WANTED = {
+    "tuple_type": 'write a list, as in ["a", "b"]',
+    "string_type": "write text, in quotes",
+    "path_type": "write a path, in quotes",
+    "bool_type": "write true or false",
+    "bool_parsing": "write true or false",
+    **dict.fromkeys(("dict_type", "model_type"), "write a [section] with keys of its own"),
+}
+
+
+class BadSettings(Refusal):
+    def __init__(self, path: Path, mistakes: list[str]) -> None:
+        super().__init__("\n  ".join([f"Fix {path}:", *mistakes]))
+        self.mistakes = mistakes
+
 
 def load_config(home: Home) -> Config:
     return parse_config(read_config_text(home.config_file), home.config_file)
@@ -18,7 +33,7 @@ def load_config(home: Home) -> Config:
 
 def read_config_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes().decode("utf-8-sig")
     except FileNotFoundError:
         return ""
     except UnicodeDecodeError:
@@ -35,19 +50,22 @@ def parse_config(text: str, path: Path) -> Config:
             f'{path} is not valid TOML: {error}. Text needs quotes, as in model = "mock".'
         ) from None
     except ValidationError as error:
-        problems = "\n".join(f"  {_describe(problem)}" for problem in error.errors())
-        raise Refusal(f"Fix {path}:\n{problems}") from None
+        raise BadSettings(path, [_describe(problem) for problem in error.errors()]) from None
 
 
 def _describe(problem: Any) -> str:
     steps = [str(step) for step in problem["loc"] if step != "[key]"]
     key = ".".join(steps)
-    if problem["type"] != "extra_forbidden" and not (len(steps) > 1 and steps[-1] in Config.model_fields):
+    unknown = problem["type"] == "extra_forbidden"
+    # TOML puts a key that was added at the end of the file into the last section.
+    if steps[-1] in Config.model_fields and (unknown or (len(steps) == 2 and steps[0] in SECTIONS)):
+        return f"{key}: no such key in this section. To set {steps[-1]}, move it above the first [section]."
+    if problem["type"] == "missing":
+        required = [name for name, field in SECTIONS[steps[0]].model_fields.items() if field.is_required()]
+        return f"{key}: missing. Give {'.'.join(steps[:-1])} as {{{' = …, '.join(required)} = …}}."
+    if not unknown:
         # The value is left out because it may be a key.
-        message = problem["msg"].removeprefix("Value error, ")
-        return f"{key}: {message.replace('a valid tuple', 'a list, written in [brackets]')}."
-    if steps[-1] in Config.model_fields:
-        return f"{key}: {problem['msg']}. To set {steps[-1]} itself, move it above the first [section]."
+        return f"{key}: {_WANTED.get(problem['type'], problem['msg'].removeprefix('Value error, '))}."
     if meant := near_miss(steps[-1], _known_keys(steps[:-1])):
         return f"{key}: no such key. Did you mean {meant}?"
     return f"{key}: no such key. The keys here are {', '.join(_known_keys(steps[:-1]))}."
