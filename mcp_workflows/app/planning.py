@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mcp_workflows.agents.coding import INSIDE_AGENT
 from mcp_workflows.agents.providers import SAMPLING
+from mcp_workflows.agents.remote.fleet import check_remote_model, reach_fleet
 from mcp_workflows.agents.routing import check_spec, default_model, expanded
 from mcp_workflows.app.ceilings import inherit, settle
 from mcp_workflows.config.home import Home
@@ -53,6 +54,8 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
     settings, warnings = settle(launch, choices, places, directory, model)
     check_needs(script, settings.access, web=settings.web)
     check_args(script, args)
+    if config.temporal and _is_remote(model, config) and not launch.dry_run:
+        await reach_fleet(config.temporal, directory)
     if settings.access is not Access.FULL and not commands_confined():
         warnings.append("This system cannot confine commands, so they are offered only at full access.")
     if settings.access is Access.WRITE and home.runs.is_relative_to(places.root_of(directory)):
@@ -128,12 +131,19 @@ def _model(
         why = "No model is configured" if model is None else "The model is sampling"
         raise Refusal(
             f"{why}, and no MCP client that offers sampling is attached. Set a model with:\n"
-            "  mcp-workflows config set model anthropic:claude-sonnet-4-5\n"
+            "  mcp-workflows config set model anthropic:claude-haiku-4-5\n"
             f"That writes {places.home.config_file}; MCP_WORKFLOWS_MODEL and --model work too. Or: "
             "openai:…, google:…, ollama:…, claude-code or codex (no key), mock (placeholders)."
         )
-    check_spec(model, config)
+    if _is_remote(model, config):
+        check_remote_model(expanded(model, config).model)
+    else:
+        check_spec(model, config)
     return model
+
+
+def _is_remote(model: str, config: Config) -> bool:
+    return config.temporal is not None and expanded(model, config).model != MOCK
 
 
 async def _resume_warnings(history: History, settings: RunSettings, home: Home) -> list[str]:

@@ -10,7 +10,9 @@ from mcp_workflows.agents.instructions import project_instructions
 from mcp_workflows.agents.loop.backend import LoopBackend
 from mcp_workflows.agents.mock import MockBackend
 from mcp_workflows.agents.providers import SAMPLING, check_model
+from mcp_workflows.agents.remote.fleet import Fleet
 from mcp_workflows.agents.routing import Router
+from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.backend import (
     MOCK,
@@ -28,6 +30,16 @@ from mcp_workflows.engine.plan import Plan
 MOCK_LIST_LENGTH = 2
 
 
+def open_backend(spec: str, config: Config, sampling: SamplingChannel | None = None) -> Backend:
+    """One that works on this machine. Raises `Refusal`."""
+    if is_coding_agent(spec):
+        return open_coding_agent(spec, config)
+    if spec == SAMPLING and sampling is None:
+        raise Refusal("The model sampling needs an MCP client that offers it. Configure another model.")
+    check_model(spec, config)
+    return LoopBackend(spec, config, sampling)
+
+
 class RunRoster:
     """Reads each file once, so that all of a run's agents get the same bytes."""
 
@@ -35,6 +47,7 @@ class RunRoster:
         self,
         plan: Plan,
         warn: Callable[[str], None],
+        notice: Callable[[str], None],
         sampling: SamplingChannel | None = None,
         list_length: int = MOCK_LIST_LENGTH,
     ) -> None:
@@ -44,6 +57,8 @@ class RunRoster:
         # `--model mock` must spend nothing, whatever the tiers say.
         self._all_mock = plan.settings.dry_run or plan.choices.model == MOCK
         self._backends: dict[str, Backend] = {}
+        remote = plan.config.temporal
+        self._fleet = Fleet(remote, plan.directory, plan.places.home, notice) if remote else None
         router = Router(plan.config, plan.settings.model, warn, pinned=plan.choices.model is not None)
         self._route = cache(router.route)
         self._agent_type = cache(partial(find_agent_type, project=plan.workspace))
@@ -68,12 +83,7 @@ class RunRoster:
         return self._backends[route.model]
 
     def _open(self, spec: str) -> Backend:
-        if is_coding_agent(spec):
-            return open_coding_agent(spec, self._config)
-        if spec == SAMPLING and self._sampling is None:
-            raise Refusal("The model sampling needs an MCP client that offers it. Configure another model.")
-        check_model(spec, self._config)
-        return LoopBackend(spec, self._config, self._sampling)
+        return self._fleet.backend(spec) if self._fleet else open_backend(spec, self._config, self._sampling)
 
     async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
         from mcp_workflows.agents.tools.toolbox import still_holds

@@ -40,7 +40,7 @@ async def start_run(
         await worker.close()
         raise
     recorder = Recorder(owned.journal, RunState(started, asked_at))
-    roster = RunRoster(plan, recorder.warn, sampling, list_length)
+    roster = RunRoster(plan, recorder.warn, recorder.notice, sampling, list_length)
     return Run(plan, owned, recorder, worker, roster, markdown_report, forecaster)
 
 

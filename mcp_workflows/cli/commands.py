@@ -12,6 +12,7 @@ from mcp_workflows.cli.doctor import doctor
 from mcp_workflows.cli.install import install
 from mcp_workflows.cli.report import report
 from mcp_workflows.cli.watch import watch
+from mcp_workflows.cli.worker import worker
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import printable
 from mcp_workflows.reports.views import as_json
@@ -31,6 +32,7 @@ commands.add_typer(config.commands, name="config")
 commands.command()(install)
 commands.command()(doctor)
 commands.command()(inspect.clean)
+commands.command()(worker)
 
 
 def _show_version(wanted: bool) -> None:

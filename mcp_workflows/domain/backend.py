@@ -54,6 +54,7 @@ class Task:
     gate: Gate | None = None
     worktree: Worktree | None = None
     stall_seconds: float | None = None
+    commit_message: str = ""
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,10 @@ class Link(Protocol):
     def observed(self, observation: Observation) -> None: ...
 
     def denied(self, denial: Denial) -> None: ...
+
+
+class RemoteLink(Link, Protocol):
+    """The link that a `remote` backend gets."""
 
     async def wait_for_backoff(self) -> None:
         """Wait until `turn` would not, without taking a turn."""

@@ -10,7 +10,7 @@ from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.events import CallFinished, ConversationSaved
 from mcp_workflows.domain.options import AgentOptions, ShellOptions
 from mcp_workflows.domain.roster import Roster
-from mcp_workflows.domain.text import head_and_tail
+from mcp_workflows.domain.text import head_and_tail, one_line
 from mcp_workflows.engine.attempts import valid_answer
 from mcp_workflows.engine.call import Agent, Call
 from mcp_workflows.engine.link import CallLink
@@ -38,8 +38,9 @@ class Work:
         self._roster = roster
         self._recorder = recorder
 
-    async def perform(self, call: Call, link: CallLink) -> Any:
-        await self._recorder.journal.committed()
+    async def perform(self, call: Call, link: CallLink, started: int) -> Any:
+        """Does nothing until the journal is stored up to the position `started`."""
+        await self._recorder.journal.committed(started)
         if isinstance(call.options, ShellOptions):
             return await self._shell(call, call.options, link)
         assert call.agent and isinstance(call.options, AgentOptions)
@@ -95,6 +96,7 @@ class Work:
             worktree = agent.isolation.worktree if agent.isolation else None
             stall_seconds = options.stall_ms and options.stall_ms / 1000
             task = replace(task, gate=gate, worktree=worktree, stall_seconds=stall_seconds)
+            task = replace(task, commit_message=one_line(call.label or call.prompt, 72))
         value = await valid_answer(backend, task, link, self._plan.config.throttle_timeout_seconds)
         if gate and not task.gate and not self._plan.settings.dry_run:
             await run_gate(gate, scope, link)

@@ -1,0 +1,86 @@
+"""The owner's view of one activity. Each thing that the worker reports reaches the link exactly once."""
+
+import asyncio
+import uuid
+from contextlib import suppress
+
+from temporalio.client import ActivityHandle
+from temporalio.service import RPCError, RPCStatusCode
+
+from mcp_workflows.agents.remote.connection import RPC_TIMEOUT
+from mcp_workflows.agents.remote.messages import Failure, Leave, Report, Request, decode
+from mcp_workflows.domain.backend import RemoteLink
+from mcp_workflows.domain.errors import CallFailure
+
+_LOOK_SECONDS = 1.0
+_LOOK_WHILE_QUEUED_SECONDS = 5.0
+
+
+async def result_of(handle: ActivityHandle[bytes]) -> bytes:
+    """Outlasts a server that is busy or away: the activity may be doing fine."""
+    while True:
+        try:
+            return await handle.result()
+        except RPCError as error:
+            if error.status is RPCStatusCode.NOT_FOUND:
+                raise
+            await asyncio.sleep(_LOOK_SECONDS)
+
+
+class Attempt:
+    def __init__(self, link: RemoteLink) -> None:
+        self.id = uuid.uuid4().hex
+        self.host = ""
+        self.called_off = asyncio.Event()
+        self._link = link
+        self._heard = self._signs_of_life = 0
+        self._started = asyncio.Event()
+
+    def hear(self, report: Report) -> None:
+        link = self._link
+        if not self._started.is_set():
+            self._started.set()
+            self.host = report.host
+            link.moved(report.host)
+        if report.signs_of_life > self._signs_of_life:
+            self._signs_of_life = report.signs_of_life
+            link.alive()
+        for happening in report.happenings[max(self._heard - report.first, 0) :]:
+            if happening.usage:
+                link.spent(happening.usage, happening.model)
+            elif happening.entry:
+                link.record(happening.entry)
+            elif happening.observation:
+                link.observed(happening.observation)
+            elif happening.denial:
+                link.denied(happening.denial)
+        self._heard = max(self._heard, report.first + len(report.happenings))
+
+    async def answer(self, request: Request) -> Leave:
+        self.hear(request.report)
+        if self.called_off.is_set():
+            return Leave()
+        try:
+            # In a backoff this call may wait for others, which may be waiting for its worker's slot.
+            async with asyncio.timeout(request.patience_seconds):
+                await self._link.turn()
+        except TimeoutError:
+            return Leave()
+        except CallFailure as failure:
+            return Leave(failure=Failure.of(failure))
+        return Leave(granted=not self.called_off.is_set())
+
+    async def follow(self, handle: ActivityHandle[bytes]) -> None:
+        """Reads the heartbeats, until cancelled."""
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_WHILE_QUEUED_SECONDS):
+                    await self._started.wait()
+            await asyncio.sleep(_LOOK_SECONDS)
+            await self.look(handle)
+
+    async def look(self, handle: ActivityHandle[bytes]) -> None:
+        with suppress(RPCError):
+            described = await handle.describe(include_heartbeat_details=True, rpc_timeout=RPC_TIMEOUT)
+            for detail in await described.heartbeat_details() or ():
+                self.hear(decode(Report, detail))

@@ -1,0 +1,228 @@
+"""A run's line to its workers. It starts activities, answers for the run, and leaves no ref behind.
+
+Temporal retries nothing. Every attempt is an activity of its own, so the cost of each is known.
+"""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.client import ActivityFailureError, ActivityHandle, Client
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
+from temporalio.worker import Worker
+
+from mcp_workflows.agents.remote.attempt import Attempt, result_of
+from mcp_workflows.agents.remote.connection import RPC_TIMEOUT, is_polled
+from mcp_workflows.agents.remote.messages import (
+    ASK_LEAVE,
+    RUN_AGENT,
+    Leave,
+    Order,
+    Outcome,
+    Request,
+    encode,
+    owner_queue,
+)
+from mcp_workflows.agents.remote.shipping import Shipment, Shipping
+from mcp_workflows.config.settings import Temporal
+from mcp_workflows.domain.backend import RemoteLink, Task
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.limits import MAX_CONCURRENCY
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.workspace.cancellation import to_the_end
+from mcp_workflows.workspace.git import GitError
+
+logger = logging.getLogger(__name__)
+
+# Temporal wants a limit. Ours are the heartbeats, the turn limit and `timeoutMs`.
+_LONGEST_ATTEMPT = timedelta(days=30)
+_WATCH_SECONDS = 1.0
+_CLOSE_SECONDS = 30
+# For this long, work that was pushed for an owner that died can still be fetched by hand.
+_ORPHAN_SECONDS = 24 * 3600
+
+
+def new_owner() -> str:
+    return f"{int(time.time())}-{uuid.uuid4().hex[:12]}"
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        client: Client,
+        settings: Temporal,
+        owner: str,
+        shipping: Shipping,
+        notice: Callable[[str], None],
+    ) -> None:
+        self._client = client
+        self._settings = settings
+        self._owner = owner
+        self._shipping = shipping
+        self._notice = notice
+        self._attempts: dict[str, Attempt] = {}
+        self._listener = Worker(
+            client,
+            task_queue=owner_queue(owner),
+            activities=[self._give_leave],
+            max_concurrent_activities=2 * MAX_CONCURRENCY,
+        )
+        self._listening = asyncio.create_task(self._listener.run())
+        self._watching = asyncio.create_task(self._watch_queue())
+
+    async def attempt(self, task: Task, link: RemoteLink) -> Outcome | None:
+        """None if the worker was lost. When cancelled, it still collects the cost and the work."""
+        if self._listening.done():
+            why = self._listening.exception()
+            raise CallFailure(Cause.WORKER, f"The run can no longer hear its workers through Temporal: {why}")
+        attempt = Attempt(link)
+        link.moved("")
+        shipment = await self._shipping.send(task)
+        payload = await self._shipping.depot.pack(self._order(attempt, task, shipment), self._owner)
+        self._attempts[attempt.id] = attempt
+        running = asyncio.create_task(self._see_through(attempt, payload, shipment, link))
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            attempt.called_off.set()
+            try:
+                await to_the_end(running)
+            except CallFailure as failure:
+                logger.warning("After a call was ended: %s", failure.message)
+            raise
+        finally:
+            del self._attempts[attempt.id]
+
+    async def close(self) -> None:
+        self._watching.cancel()
+        try:
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                await asyncio.gather(
+                    self._listener.shutdown(),
+                    self._shipping.clear(self._is_dead, in_flight=bool(self._attempts)),
+                )
+        except (GitError, OSError, TimeoutError):
+            logger.warning(
+                "This run's refs could not be deleted from git_remote. A later run will try again."
+            )
+
+    def _order(self, attempt: Attempt, task: Task, shipment: Shipment) -> Order:
+        return Order(
+            owner=self._owner,
+            attempt=attempt.id,
+            silence_seconds=self._settings.silence_seconds,
+            prompt=task.prompt,
+            route=task.route,
+            schema=task.schema,
+            instructions=task.instructions,
+            tools=None if task.tools is None else tuple(task.tools),
+            conversation=task.conversation,
+            fork=task.fork,
+            gate=task.gate,
+            stall_seconds=task.stall_seconds,
+            commit_message=task.commit_message,
+            access=task.scope.access,
+            web=task.scope.web,
+            start=shipment.start,
+            head=shipment.head,
+            root=shipment.root,
+            directory=shipment.directory,
+        )
+
+    async def _see_through(
+        self, attempt: Attempt, payload: bytes, shipment: Shipment, link: RemoteLink
+    ) -> Outcome | None:
+        try:
+            handle = await self._client.start_activity(
+                RUN_AGENT,
+                payload,
+                id=f"{self._owner}-{attempt.id}",
+                task_queue=self._settings.task_queue,
+                start_to_close_timeout=_LONGEST_ATTEMPT,
+                heartbeat_timeout=timedelta(seconds=self._settings.silence_seconds),
+                retry_policy=RetryPolicy(maximum_attempts=1),
+                rpc_timeout=RPC_TIMEOUT,
+            )
+            result = await self._result(attempt, handle)
+        except RPCError as error:
+            message = f"Temporal at {self._settings.address} did not take or keep the call: {error}"
+            raise CallFailure(Cause.CONNECTION, message) from None
+        if result is None:
+            return None
+        outcome = await self._shipping.depot.unpack(Outcome, result)
+        attempt.hear(outcome.report)
+        if outcome.conversation:
+            link.checkpoint(outcome.conversation)
+        await self._shipping.receive(shipment, outcome, link)
+        return outcome
+
+    async def _result(self, attempt: Attempt, handle: ActivityHandle[bytes]) -> bytes | None:
+        result = asyncio.create_task(result_of(handle))
+        cancelling = asyncio.create_task(self._cancel_on_request(attempt, handle))
+        following = asyncio.create_task(attempt.follow(handle))
+        try:
+            await asyncio.wait([result, cancelling], return_when=asyncio.FIRST_COMPLETED)
+            return result.result() if result.done() else None
+        except ActivityFailureError as error:
+            await attempt.look(handle)
+            if isinstance(error.cause, ApplicationError) and not attempt.called_off.is_set():
+                worker = f"The worker {attempt.host}".strip()
+                why = one_line(error.cause.message, 600)
+                raise CallFailure(Cause.WORKER, f"{worker} could not run the call: {why}") from None
+            return None
+        finally:
+            for task in (result, cancelling, following):
+                task.cancel()
+
+    async def _cancel_on_request(self, attempt: Attempt, handle: ActivityHandle[bytes]) -> None:
+        """Ends when the worker has had its time to hand in the work."""
+        await attempt.called_off.wait()
+        # If this does not get through, the worker stops when it next asks for leave.
+        with suppress(RPCError):
+            await handle.cancel(rpc_timeout=RPC_TIMEOUT)
+            await asyncio.sleep(2 * self._settings.silence_seconds)
+
+    @activity.defn(name=ASK_LEAVE)
+    async def _give_leave(self, payload: bytes) -> bytes:
+        request = await self._shipping.depot.unpack(Request, payload)
+        attempt = self._attempts.get(request.attempt)
+        return encode(await attempt.answer(request) if attempt else Leave())
+
+    async def _watch_queue(self) -> None:
+        shown = ""
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            trouble = await self._trouble()
+            # The run has one notice, which may be the backoff's.
+            if trouble or shown:
+                self._notice(shown := trouble)
+
+    async def _trouble(self) -> str:
+        queue = self._settings.task_queue
+        try:
+            polled = not self._attempts or await is_polled(self._client, queue)
+        except RPCError as error:
+            return f"Temporal at {self._settings.address} does not answer: {one_line(str(error), 200)}"
+        # A worker whose slots are full does not poll.
+        if polled or not self._attempts or any(attempt.host for attempt in self._attempts.values()):
+            return ""
+        return (
+            f"No worker polls the task queue {queue}: none is running, or all are busy with other runs. "
+            "Start one with: mcp-workflows worker"
+        )
+
+    async def _is_dead(self, owner: str) -> bool:
+        born = owner.partition("-")[0]
+        if not born.isdigit() or time.time() - int(born) < _ORPHAN_SECONDS:
+            return False
+        try:
+            return not await is_polled(self._client, owner_queue(owner))
+        except RPCError:
+            return False

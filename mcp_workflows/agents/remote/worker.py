@@ -1,0 +1,154 @@
+"""Serves the task queue. However an attempt ends, its cost and its work go back to the run's owner."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from typing import Protocol
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import Worker
+
+from mcp_workflows.agents.remote.clone import Clone
+from mcp_workflows.agents.remote.depot import Depot
+from mcp_workflows.agents.remote.messages import RUN_AGENT, Failure, Order, Outcome
+from mcp_workflows.agents.remote.relay import HandedBack, Owners, Relay, Watchdog
+from mcp_workflows.domain.access import Scope
+from mcp_workflows.domain.backend import Link, Reply, Task
+from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
+
+logger = logging.getLogger(__name__)
+
+# The answer to a heartbeat is also how a stop arrives.
+_HEARTBEAT_SECONDS = 1.0
+
+
+class Machine(Protocol):
+    """What a worker's own config decides."""
+
+    def admit(self, order: Order) -> Scope:
+        """The reach that the order gets, its folders aside. Raises `Refusal`."""
+
+    def watchdog(self, order: Order) -> Watchdog: ...
+
+    async def perform(self, task: Task, link: Link) -> Reply:
+        """The agent and then its gate. Raises `CallFailure`."""
+
+
+class Service:
+    def __init__(self, client: Client, depot: Depot, clone: Clone, machine: Machine, host: str) -> None:
+        self._client = client
+        self._depot = depot
+        self._clone = clone
+        self._machine = machine
+        self._host = host
+        self._owners = Owners(client, depot)
+
+    def worker(self, queue: str, slots: int) -> Worker:
+        """When it is shut down, it hands its calls back."""
+        return Worker(
+            self._client,
+            task_queue=queue,
+            activities=[self._run_agent],
+            max_concurrent_activities=slots,
+            max_heartbeat_throttle_interval=timedelta(seconds=_HEARTBEAT_SECONDS / 2),
+        )
+
+    @activity.defn(name=RUN_AGENT)
+    async def _run_agent(self, payload: bytes) -> bytes:
+        attempt = _Attempt()
+        beating = asyncio.create_task(attempt.beat())
+        serving = asyncio.create_task(self._serve(payload, attempt))
+        try:
+            try:
+                return await asyncio.shield(serving)
+            except asyncio.CancelledError:
+                # Only the agent is cancelled. An activity that ended as cancelled could hand in nothing.
+                attempt.cancel()
+                while not serving.done():
+                    with suppress(asyncio.CancelledError):
+                        await asyncio.wait([serving])
+                return serving.result()
+        except CallFailure as failure:
+            raise ApplicationError(failure.message) from None
+        finally:
+            beating.cancel()
+
+    async def _serve(self, payload: bytes, attempt: "_Attempt") -> bytes:
+        order = await self._depot.unpack(Order, payload)
+        relay = attempt.relay = Relay(order, self._host, self._owners, self._machine.watchdog(order))
+        try:
+            outcome = await self._work(order, relay, attempt)
+        except Refusal as refusal:
+            message = f"The worker {self._host} refused the call. {refusal}"
+            outcome = Outcome(relay.report(), failure=Failure(Cause.WORKER, message))
+        except CallFailure as failure:
+            message = f"On the worker {self._host}: {failure.message}"
+            outcome = Outcome(relay.report(), failure=Failure(failure.cause, message))
+        ending = outcome.failure.cause if outcome.failure else "answered" if outcome.reply else "handed back"
+        logger.info("%s on %s: %s", order.attempt[:8], order.route.model, ending)
+        return await self._depot.pack(outcome, order.owner)
+
+    async def _work(self, order: Order, relay: Relay, attempt: "_Attempt") -> Outcome:
+        own = self._machine.admit(order)
+        if self._owners.is_silent(order.owner):
+            return Outcome(relay.report())
+        async with self._clone.worktree(order) as worktree:
+            task = _task(order, self._clone.scope(order, worktree, own))
+            ending = await attempt.run(asyncio.create_task(self._perform(task, relay)))
+            work, note = (None, "") if order.head else await self._clone.hand_in(order, worktree)
+        outcome = Outcome(relay.report(), conversation=relay.conversation, work=work, note=note)
+        return (
+            replace(outcome, reply=ending) if isinstance(ending, Reply) else replace(outcome, failure=ending)
+        )
+
+    async def _perform(self, task: Task, relay: Relay) -> Reply:
+        return await relay.watchdog.watch(self._machine.perform(task, relay))
+
+
+class _Attempt:
+    def __init__(self) -> None:
+        self.relay: Relay | None = None
+        self._agent: asyncio.Task[Reply] | None = None
+        self._cancelled = False
+
+    async def beat(self) -> None:
+        while True:
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            activity.heartbeat(*([self.relay.heartbeat()] if self.relay else []))
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if self._agent:
+            self._agent.cancel()
+
+    async def run(self, agent: asyncio.Task[Reply]) -> Reply | Failure | None:
+        self._agent = agent
+        if self._cancelled:
+            agent.cancel()
+        await asyncio.wait([agent])
+        if agent.cancelled() or isinstance(error := agent.exception(), HandedBack):
+            return None
+        if error is None:
+            return agent.result()
+        if isinstance(error, CallFailure):
+            return Failure.of(error)
+        logger.error("A call broke", exc_info=error)
+        return Failure(Cause.INTERNAL, f"{type(error).__name__}: {error}")
+
+
+def _task(order: Order, scope: Scope) -> Task:
+    return Task(
+        prompt=order.prompt,
+        route=order.route,
+        scope=scope,
+        schema=order.schema,
+        instructions=order.instructions,
+        tools=None if order.tools is None else frozenset(order.tools),
+        conversation=order.conversation,
+        fork=order.fork,
+        gate=order.gate,
+    )
