@@ -76,6 +76,8 @@ async def test_no_answer_is_stale_and_an_unchanged_script_makes_no_live_call(wor
     world.reset(chance.random())
     whole = await workflows.run(args=tree, resume=last)
     assert whole.result["stale"] == []
+    # A failure that an operator went on from stays as it was.
+    assert all(call.status == "succeeded" or call.replayed for call in whole.state.calls), whole
 
     world.reset(chance.random())
     again = await workflows.run(resume=whole.id)
