@@ -57,7 +57,7 @@ class AgentOptions(Options):
     def _check_together(self) -> Self:
         if self.tier and (self.model or self.provider or self.effort):
             raise Refusal("agent() takes tier, or model, provider and effort, but not both. Drop one.")
-        if sum(handle is not None for handle in (self.resume, self.operator, self.fork)) > 1:
+        if (self.resume, self.operator, self.fork).count(None) < 2:
             raise Refusal("agent() takes only one of resume, operator and fork.")
         if self.output_schema is not None:
             check_schema(self.output_schema)

@@ -10,11 +10,13 @@ _SURROGATES = re.compile("[\ud800-\udfff]")
 
 def well_formed(text: str) -> str:
     """Text that UTF-8 can carry. Slicing an emoji in JavaScript leaves half of it behind."""
-    return _SURROGATES.sub("\ufffd", text)
+    return text if text.isascii() else _SURROGATES.sub("\ufffd", text)
 
 
 def printable(text: str) -> str:
     """Text that cannot steer a terminal."""
+    if text.isprintable():
+        return text
     return well_formed(_CONTROLS.sub("", _ESCAPE_SEQUENCES.sub("", text)))
 
 

@@ -20,6 +20,8 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         if other is NO_USAGE:
             return self
+        if self is NO_USAGE:
+            return other
         return Usage(
             self.input + other.input,
             self.output + other.output,

@@ -24,6 +24,8 @@ from mcp_workflows.sandbox.worker import Worker
 from mcp_workflows.scripts.errors import explain
 
 _ERROR_CHARS = 20_000
+# A step may hold thousands of calls, and the server has others to answer meanwhile.
+_HAPPENINGS_PER_TURN = 64
 
 
 class ScriptFailure(Exception):
@@ -100,7 +102,9 @@ class Conductor:
             await self._absorb(step, delivery.script)
 
     async def _absorb(self, step: Step, script: int = 0) -> None:
-        for happening in step:
+        for count, happening in enumerate(step, 1):
+            if count % _HAPPENINGS_PER_TURN == 0:
+                await asyncio.sleep(0)
             if (frame := self._frames.get(happening.script)) is None:
                 continue
             if isinstance(happening, Requested):

@@ -146,7 +146,7 @@ class LiveCalls:
         return True
 
     def _launch(self, job: Job, link: CallLink) -> None:
-        job.task = asyncio.create_task(self._work.perform(job.call, link))
+        job.task = asyncio.create_task(self._work.perform(job.call, link, self._recorder.journal.position))
         job.task.add_done_callback(partial(self._done, job, link))
 
     def _done(self, job: Job, link: CallLink, task: asyncio.Task[Any]) -> None:

@@ -1,9 +1,10 @@
 """Ends an attempt whose model has gone silent."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 
+from mcp_workflows.domain.backend import Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.limits import FIRST_EVENT_SECONDS, STALL_SECONDS
 
@@ -30,14 +31,13 @@ class Watchdog:
             self._busy -= 1
             self._last_life = self._loop.time()
 
-    @asynccontextmanager
-    async def watching(self) -> AsyncIterator[None]:
+    async def watch(self, attempt: Awaitable[Reply]) -> Reply:
         self._last_life, self._allowed = self._loop.time(), self._first_event
         try:
             async with asyncio.timeout(None) as timeout:
                 self._check(timeout)
                 try:
-                    yield
+                    return await attempt
                 finally:
                     self._timer.cancel()
         except TimeoutError:

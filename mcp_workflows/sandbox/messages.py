@@ -22,7 +22,7 @@ class ScriptLimits:
     budget_tokens: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Answer:
     """Settles one request. With `error`, the script gets an error named `error_name` thrown."""
 

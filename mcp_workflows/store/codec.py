@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter
 from pydantic.alias_generators import to_snake
+from pydantic_core import to_json
 
 from mcp_workflows.domain.events import Event
 
@@ -14,8 +15,14 @@ FORMAT_VERSION = 1
 KINDS: dict[type, str] = {kind: to_snake(kind.__name__) for kind in get_args(Event)}
 _CLASSES = {name: kind for kind, name in KINDS.items()}
 
-# ASCII, because a script's text may hold half of a surrogate pair, which SQLite refuses.
-encode = json.JSONEncoder(default=vars, separators=(",", ":"), check_circular=False).encode
+
+def encode(event: Event) -> str:
+    """ASCII, because a script's text may hold half of a surrogate pair, which SQLite refuses."""
+    try:
+        return to_json(vars(event), ensure_ascii=True).decode()
+    except ValueError:
+        # So does pydantic's much faster writer, and deeply nested values too.
+        return json.dumps(event, default=vars, separators=(",", ":"))
 
 
 @cache

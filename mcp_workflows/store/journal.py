@@ -16,10 +16,11 @@ from mcp_workflows.store.codec import FORMAT_VERSION, KINDS, encode
 
 _INSERT = "INSERT INTO events VALUES (?, ?, ?, ?, ?)"
 _SCHEMA = f"""
+PRAGMA synchronous = OFF; -- only while there is nothing to lose
 PRAGMA journal_mode = WAL;
+PRAGMA user_version = {FORMAT_VERSION};
 PRAGMA synchronous = NORMAL;
 BEGIN;
-PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE events (seq INTEGER PRIMARY KEY, at REAL, kind TEXT, call INTEGER, data TEXT);
 CREATE INDEX events_by_call ON events (call);
 """
@@ -67,14 +68,14 @@ class Journal:
 
     def append(self, event: Event, at: float) -> None:
         if not self._pending:
-            asyncio.get_running_loop().call_soon(self.commit)
+            # Unlike `call_soon`, this comes last in the next turn, so what that appends shares the commit.
+            asyncio.get_running_loop().call_later(0, self.commit)
         self.position += 1
-        fields = vars(event)
-        self._pending.append((self.position, at, KINDS[type(event)], fields.get("call"), encode(fields)))
+        self._pending.append((self.position, at, KINDS[type(event)], vars(event).get("call"), encode(event)))
 
-    async def committed(self) -> None:
-        """Returns once all that was appended is stored."""
-        if self._pending or self.fault:
+    async def committed(self, position: int | None = None) -> None:
+        """Returns once all that was appended is stored, or all up to `position`."""
+        if (position or self.position) > self.position - len(self._pending) or self.fault:
             self._waiting.append(waiter := asyncio.get_running_loop().create_future())
             await waiter
 
