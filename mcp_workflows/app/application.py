@@ -23,6 +23,8 @@ from mcp_workflows.scripts.saved import Library
 from mcp_workflows.store.runs import RunStore, StoredRun
 
 _REMEMBERED_RUNS = 4
+# A run is busiest as it starts, so the next worker is started this much later, or when the run ends.
+_REWARM_SECONDS = 0.5
 
 
 class App:
@@ -72,13 +74,17 @@ class App:
             )
         finally:
             self._launching -= 1
-            if self._keep_warm:
-                self._pool.warm(plan.config.script_memory_mb)
+            asyncio.get_running_loop().call_later(_REWARM_SECONDS, self._warm_again)
         self._owned[run.folder.run_id] = run
         run.life.add_done_callback(lambda _: self._let_go(run))
         return run
 
+    def _warm_again(self) -> None:
+        if self._keep_warm:
+            self.warm()
+
     def _let_go(self, run: Run) -> None:
+        self._warm_again()
         # If its end could not be stored, only this process knows why it ended.
         if run.recorded_whole:
             del self._owned[run.folder.run_id]
@@ -94,4 +100,5 @@ class App:
         return [Finding("error", error.message, error.line, error.column)] if error else check_script(script)
 
     async def close(self) -> None:
+        self._keep_warm = False
         await asyncio.gather(self._pool.close(), *(run.interrupt() for run in self._owned.values()))

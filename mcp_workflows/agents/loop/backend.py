@@ -27,13 +27,16 @@ class LoopBackend:
         self._loading: asyncio.Future[Model] | None = None
 
     async def run(self, task: Task, link: Link) -> Reply:
-        if self._loading is None:
-            self._loading = asyncio.get_running_loop().run_in_executor(None, self._load)
         with link.busy():
-            model = await asyncio.shield(self._loading)
+            model = await self.load()
         from mcp_workflows.agents.loop.agent import Agent
 
         return await Agent(model, task, link).run()
+
+    async def load(self) -> "Model":
+        if self._loading is None:
+            self._loading = asyncio.get_running_loop().run_in_executor(None, self._load)
+        return await asyncio.shield(self._loading)
 
     async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
         from mcp_workflows.agents.tools.toolbox import still_holds
