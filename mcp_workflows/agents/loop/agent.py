@@ -59,10 +59,11 @@ class Agent:
         self._json_only = self._missed_schema_in_text()
         self._request = self._bare_request()
 
-    async def run(self) -> Reply:
+    async def run(self, shared_start: int = 0) -> Reply:
+        """`shared_start` is how many of the prompt's characters other tasks start with too."""
         conversation = self._conversation
         if self._task.prompt is not None:
-            self._add_prompt(well_formed(self._task.prompt))
+            self._add_prompt(well_formed(self._task.prompt), shared_start)
         while conversation.answer is None:
             response = await self._respond()
             self._request = replace(self._request, opening=False)
@@ -107,7 +108,7 @@ class Agent:
         except ValueError:
             return True
 
-    def _add_prompt(self, prompt: str) -> None:
+    def _add_prompt(self, prompt: str, shared_start: int = 0) -> None:
         conversation, schema = self._conversation, self._task.schema
         if self._json_only or schema != conversation.tool_schema:
             prompt += how_to_answer(schema, has_tool=conversation.tool_schema is not None)
@@ -115,9 +116,13 @@ class Agent:
             prompt += f"\n\nAnswer by calling {ANSWER_TOOL} again."
         # Providers refuse an empty message.
         prompt = prompt if prompt.strip() else "(no prompt)"
-        # Marks where the part that all forks share ends.
-        shares = self._task.fork and conversation.messages
-        conversation.add(ModelRequest([UserPromptPart([CachePoint(), prompt] if shares else prompt)]))
+        # A marker follows the part that siblings share.
+        part = UserPromptPart(prompt)
+        if shared_start:
+            part.content = [prompt[:shared_start], CachePoint(), prompt[shared_start:]]
+        elif self._task.fork and conversation.messages:
+            part.content = [CachePoint(), prompt]
+        conversation.add(ModelRequest([part]))
         conversation.asked, conversation.answer = schema, None
         self._link.checkpoint(conversation.dump())
 

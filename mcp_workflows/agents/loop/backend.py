@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from mcp_workflows.agents.loop.shared_starts import SharedStarts
 from mcp_workflows.agents.providers import SAMPLING, check_key, locate
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Scope
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # Two threads that import the same packages can each see the other's half-made modules.
 _IMPORTING = threading.Lock()
+_TAKE_CACHE_MARKERS = ("anthropic", "openai", "openrouter")
 
 
 class LoopBackend:
@@ -25,13 +27,17 @@ class LoopBackend:
         self._config = config
         self._sampling = sampling
         self._loading: asyncio.Future[Model] | None = None
+        self._starts: SharedStarts | None = None
 
     async def run(self, task: Task, link: Link) -> Reply:
         with link.busy():
             model = await self.load()
         from mcp_workflows.agents.loop.agent import Agent
 
-        return await Agent(model, task, link).run()
+        shared_start = 0
+        if self._starts and task.prompt and not task.conversation:
+            shared_start = await self._starts.length(task.prompt)
+        return await Agent(model, task, link).run(shared_start)
 
     async def load(self) -> "Model":
         if self._loading is None:
@@ -77,4 +83,6 @@ class LoopBackend:
             check_key(endpoint)
         except Refusal as refusal:
             raise CallFailure(Cause.AUTH, str(refusal)) from None
+        if endpoint.api in _TAKE_CACHE_MARKERS:
+            self._starts = SharedStarts()
         return TextTools(ApiModel(endpoint, self._config), native_first=True)

@@ -10,6 +10,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
+from pydantic_ai.messages import UserPromptPart
+
 from mcp_workflows.agents.loop.model import Request, estimate_tokens, message_text, preamble_text
 from mcp_workflows.domain.backend import Link
 
@@ -26,6 +28,18 @@ class _Prefix:
     last_used: float = field(default_factory=time.monotonic)
 
 
+def _shared_text(request: Request) -> str:
+    """All before the prompt, and the prompt up to its cache marker if it has one."""
+    *earlier, last = request.messages
+    prompt = last.parts[-1]
+    start = (
+        prompt.content[0]
+        if isinstance(prompt, UserPromptPart) and not isinstance(prompt.content, str)
+        else ""
+    )
+    return preamble_text(request) + message_text(earlier) + (start if isinstance(start, str) else "")
+
+
 class Warmup:
     def __init__(self) -> None:
         self._prefixes: dict[int, _Prefix] = {}
@@ -33,7 +47,7 @@ class Warmup:
     @asynccontextmanager
     async def queue(self, request: Request, link: Link) -> AsyncIterator[Callable[[], None]]:
         """Hold this around the request, and call what it gives when a chunk arrives."""
-        shared = preamble_text(request) + message_text(request.messages[:-1]) if request.opening else ""
+        shared = _shared_text(request) if request.opening else ""
         if estimate_tokens(shared) < WORTH_WARMING_TOKENS:
             yield lambda: None
             return

@@ -165,3 +165,31 @@ async def test_siblings_are_not_kept_waiting(rig_for, server, monkeypatch, endin
     await server.until(3)
     start.set()
     assert set(await asyncio.gather(*running)) == {"Red."}
+
+
+async def test_prompts_that_start_alike_share_a_cache_entry(rig_for, server):
+    rig, start = rig_for(), "Follow the house style.\n" * 500
+    # Two of them have one more line in common, and one differs only after its last line break.
+    endings = ["In src:\nRead a.", "In src:\nRead b.", "In tests:\nRead c.", "Read d.\n"]
+    held = threading.Event()
+    server.respond = lambda request: Answer("Red.", hold=held)
+    links = [WaitingLink() for _ in endings]
+    running = asyncio.gather(*map(rig.run, [start + ending for ending in endings], links))
+    await links[-1].waiting.wait()
+    assert [link.turns for link in links] == [1, 0, 0, 0]
+    held.set()
+    await running
+    prompts = [request.body["messages"][0]["content"] for request in server.requests]
+    assert all(first["text"] == start and "cache_control" in first for first, _ in prompts)
+    assert {rest["text"] for _, rest in prompts} == set(endings)
+
+
+@pytest.mark.parametrize(
+    ("api", "start"),
+    [("anthropic", "Short.\n"), ("anthropic", "\n" * 9000), ("ollama", "Long.\n" * 2000)],
+    ids=["short", "blank", "no markers"],
+)
+async def test_a_prompt_stays_whole_where_a_marker_would_not_help(rig_for, server, api, start):
+    rig = rig_for(api)
+    await asyncio.gather(rig.run(f"{start}a"), rig.run(f"{start}b"))
+    assert {request.last_prompt for request in server.requests} == {f"{start}a", f"{start}b"}
