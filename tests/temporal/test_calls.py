@@ -10,6 +10,7 @@ import pytest
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.steering import Steering
 from mcp_workflows.reports.views import view_text
+from tests.support.client import Place, connect
 from tests.support.model_server import Answer, Call, in_turn
 from tests.support.repository import git, write_files
 from tests.temporal.conftest import obey
@@ -166,6 +167,20 @@ async def test_a_task_cannot_raise_a_workers_ceiling(remote, server, launch, nam
     assert causes(run) == ["worker"]
     assert named in run.state.calls[0].message
     assert server.requests == []
+
+
+async def test_the_mcp_server_shows_the_host_and_its_stop_reaches_the_worker(
+    remote, cluster, server, tmp_path
+):
+    place = Place(tmp_path)
+    place.configure(cluster.config("main"))
+    server.respond = lambda request: Answer(hold=threading.Event())
+    async with connect(place, "auto") as assistant:
+        launched = await assistant.call("workflow", script="await agent('Wait')")
+        await server.until(1)
+        assert "on steady" in await assistant.call("workflow_status", run_id=launched.id, wait_seconds=0)
+        assert (await assistant.call("workflow_stop", run_id=launched.id)).status == "stopped"
+        await server.until(lambda requests: requests[0].abandoned)
 
 
 async def test_a_writer_without_a_worktree_is_refused(remote):

@@ -36,6 +36,7 @@ async def test_sixty_agents_are_right_though_a_worker_is_killed_midway(remote, c
     )
     # Every slot of both workers holds an agent that has paid for its first turn.
     await server.until(lambda requests: sum(r.after_tool and r.number > 30 for r in requests) == 8)
+    await eventually(lambda: len(running_on(live, "doomed")) == 4)
     victims = running_on(live, "doomed")
     doomed.kill()
     killed.set()

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from mcp_workflows.agents.remote.depot import Depot, failing_as
 from mcp_workflows.agents.remote.messages import Order, Pushed
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.cancellation import to_the_end
 from mcp_workflows.workspace.git import GitError, git
@@ -46,7 +46,10 @@ class Clone:
                 break
         try:
             clone = cls(folder, depot)
-            await clone._tidy(folder)
+            try:
+                await clone._tidy(folder)
+            except GitError as error:
+                raise Refusal(f"The clone {clone.repository} is damaged ({error}). Delete it.") from None
             yield clone
         finally:
             lock.release()
@@ -98,11 +101,12 @@ class Clone:
                 pushed = await self._depot.push(self.repository, tip, order.owner)
         except CallFailure as failure:
             kept = self._kept / order.attempt
-            with suppress(OSError):
+            try:
                 self._kept.mkdir(exist_ok=True)
                 Path(worktree.path).rename(kept)
-                failure.message += f". Its files are kept on the worker, in {kept}."
-            raise
+            except OSError:
+                raise failure from None
+            raise CallFailure(failure.cause, f"The files are kept in {kept}. {failure.message}") from None
         return pushed, settled.note and f"{settled.note} The worker has removed that folder."
 
     async def _fetch(self, start: Pushed) -> None:

@@ -1,15 +1,18 @@
 """The connection to the Temporal server. Whatever is wrong with it is a quick `Refusal`."""
 
 import asyncio
+import logging
 import os
 import time
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, TLSConfig
 
 from mcp_workflows.config.settings import Temporal
@@ -18,6 +21,8 @@ from mcp_workflows.domain.text import one_line
 
 RPC_TIMEOUT = timedelta(seconds=10)
 _CONNECT_SECONDS = 10
+# While the server is away, each retry would be a line.
+_LOGGED = "error,temporalio_client::retry=off"
 # A poll lasts a minute, and the server lists a poller for some minutes after its last.
 _POLL_SECONDS = 70
 
@@ -27,7 +32,7 @@ async def connect(settings: Temporal) -> Client:
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
             client = await Client.connect(
-                settings.address, namespace=settings.namespace, api_key=key, tls=tls
+                settings.address, namespace=settings.namespace, api_key=key, tls=tls, runtime=_runtime()
             )
             request = DescribeNamespaceRequest(namespace=settings.namespace)
             described = await client.workflow_service.describe_namespace(request)
@@ -53,6 +58,13 @@ async def is_polled(client: Client, queue: str) -> bool:
     )
     described = await client.workflow_service.describe_task_queue(request, timeout=RPC_TIMEOUT)
     return any(time.time() - poller.last_access_time.seconds < _POLL_SECONDS for poller in described.pollers)
+
+
+@cache
+def _runtime() -> Runtime:
+    """Its native core would print by itself, and stdout may be carrying MCP."""
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio.core"))
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(_LOGGED, forwarding)))
 
 
 def _api_key(settings: Temporal) -> str | None:
