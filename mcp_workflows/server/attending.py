@@ -67,10 +67,11 @@ class Attendance:
             if self._has_new_question(run, state) or wait.rounds >= _MAX_ROUNDS:
                 break
             left = wait.deadline - time.monotonic()
-            # A call that does not wait still carries one round, or mere polling would starve the run.
-            if left <= 0 and wait.rounds:
-                break
             self.relay.reclaim(wait.began)
+            # A call that does not wait still carries one round, or mere polling would starve the run.
+            # Not after a refusal, though: the assistant must have a way to read the status.
+            if left <= 0 and (wait.rounds or self.relay.in_doubt):
+                break
             if self.relay.offered.is_set():
                 await asyncio.sleep(_GATHER_SECONDS)
             if requests := self.relay.lend():

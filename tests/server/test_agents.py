@@ -3,6 +3,7 @@
 import json
 import threading
 from collections import defaultdict
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -108,7 +109,7 @@ async def test_stopping_16_agents_in_flight_leaves_no_request_and_no_process(ass
         "await agent('early'); await parallel([...Array(20).keys()].map(i => agent(`${i}`)))"
     )
     await model.until(17)
-    while sum(child.name() == "sleep" for child in living(assistant.process.children(recursive=True))) < 3:
+    while [*living(assistant.process.children(recursive=True)).values()].count("sleep") < 3:
         assert (await assistant.status(run.id, wait_seconds=0.05)).status == "running"
     started = assistant.process.children(recursive=True)
     stopped = await assistant.steer(run.id)
@@ -122,11 +123,10 @@ async def test_stopping_16_agents_in_flight_leaves_no_request_and_no_process(ass
 
 
 def living(processes):
-    alive = []
+    """The name of each process that has not ended."""
+    names = {}
     for process in processes:
-        try:
+        with suppress(psutil.NoSuchProcess):
             if process.status() != psutil.STATUS_ZOMBIE:
-                alive.append(process)
-        except psutil.NoSuchProcess:
-            continue
-    return alive
+                names[process] = process.name()
+    return names

@@ -138,13 +138,15 @@ async def test_a_run_gets_on_under_a_client_that_polls_without_waiting(assistant
 
 async def persist(assistant, run):
     """A carried request that the client refuses ends its own tool call, so the assistant calls again."""
+    failed_tool_calls = 0
     with anyio.fail_after(60):
         while run.status == "running":
             try:
                 run = await assistant.status(run.id, wait_seconds=45)
             except MCPError as error:
                 assert error.message == REFUSAL.message
-    return run
+                failed_tool_calls += 1
+    return run, failed_tool_calls
 
 
 @on_each_protocol
@@ -153,13 +155,34 @@ async def test_a_refusal_fails_that_call_alone(assistant, user):
         return REFUSAL if prompt_of(params) == "bad" else await user.echo(params)
 
     user.sample = refuse_one
-    run = await persist(
+    run, _ = await persist(
         assistant, await assistant.start("return await parallel([agent('bad'), agent('good')])")
     )
     assert (run.status, run.result) == ("completed_with_errors", [None, "good"])
     assert "1 of 2 calls failed (1 sampling)" in run
     assert "refused" in run
     assert "MCP_WORKFLOWS_MODEL" in run
+
+
+@on_each_protocol
+async def test_a_client_that_refuses_everything_is_not_asked_for_each_call(assistant, user):
+    async def refuse(_params):
+        return REFUSAL
+
+    user.sample = refuse
+    run = await assistant.start("await pipeline([...Array(40).keys()], n => agent(`${n}`))")
+    run, failed_tool_calls = await persist(assistant, run)
+    assert "40 of 40 calls failed (40 sampling)" in run
+    assert failed_tool_calls < 8
+
+
+@on_each_protocol
+async def test_a_refusal_that_is_worded_as_an_answer_is_no_answer(assistant, user):
+    async def cancel(_params):
+        return user.says("The user declined.").model_copy(update={"stop_reason": "cancelled"})
+
+    user.sample = cancel
+    assert (await assistant.run("return [await agent('x')]")).result == [None]
 
 
 @on_each_protocol
@@ -193,6 +216,27 @@ async def test_a_question_goes_to_the_user_in_a_dialog(assistant, user):
     user.elicit = choose_the_last
     run = await assistant.run("return await parallel([ask('Which?', {choices: ['a', 'é']}), agent('aside')])")
     assert (run.status, run.result) == ("completed", ["é", "aside"])
+
+
+@on_each_protocol
+async def test_the_assistant_is_not_told_to_ask_what_a_dialog_already_asks(assistant, user):
+    shown, answered = anyio.Event(), anyio.Event()
+
+    async def think(_params):
+        shown.set()
+        await answered.wait()
+        return types.ElicitResult(action="accept", content={"answer": "Ada"})
+
+    user.elicit = think
+    run = await assistant.start("return [await ask('Name?')]")
+    async with anyio.create_task_group() as group:
+        group.start_soon(assistant.finish, run)
+        await shown.wait()
+        meanwhile = await assistant.status(run.id)
+        answered.set()
+    assert "Name?" in meanwhile
+    assert "workflow_stop" not in meanwhile
+    assert (await assistant.status(run.id)).result == ["Ada"]
 
 
 @on_each_protocol

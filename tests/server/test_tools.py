@@ -284,6 +284,8 @@ async def test_save_as_makes_a_prompt_and_an_edited_file_runs_in_its_new_form(as
     meta = json.dumps({"name": "draft", "description": "Doubles", "args": schema})
     await assistant.run(f"export const meta = {meta}\nreturn [args.n * 2]", args={"n": 1}, save_as="double")
     (prompt,) = [each for each in (await assistant.client.list_prompts()).prompts if each.name == "double"]
+    announced = any(each.method == "notifications/prompts/list_changed" for each in assistant.notices)
+    assert announced == (assistant.client.protocol_version < "2026")
     assert [(each.name, each.required) for each in prompt.arguments] == [("n", True), ("depth", False)]
     found = await assistant.client.complete(
         {"type": "ref/prompt", "name": "double"}, {"name": "depth", "value": "q"}

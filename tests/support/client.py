@@ -77,10 +77,11 @@ class Reply(str):
 
 
 class Assistant:
-    def __init__(self, client, place, process):
+    def __init__(self, client, place, process, notices):
         self.client = client
         self.place = place
         self.process = process
+        self.notices = notices
 
     async def _text(self, tool, arguments, *, error, progress=None):
         result = await self.client.call_tool(tool, arguments, progress_callback=progress)
@@ -140,11 +141,10 @@ class Assistant:
 @asynccontextmanager
 async def connect(place, mode, *, cwd=None, command=COMMAND, **options):
     """`options` are the SDK client's, such as `sampling_callback`."""
-    stray = []
+    notices = []
 
     async def notice(message):
-        if isinstance(message, Exception):
-            stray.append(message)
+        notices.append(message)
 
     server = StdioServerParameters(command=command, env=place.environment, cwd=cwd or place.project)
     others = set(psutil.Process().children())
@@ -152,7 +152,7 @@ async def connect(place, mode, *, cwd=None, command=COMMAND, **options):
         async with Client(stdio_client(server, log), mode=mode, message_handler=notice, **options) as client:
             assert (client.protocol_version >= "2026") == (mode == "auto")
             (process,) = set(psutil.Process().children()) - others
-            yield Assistant(client, place, process)
+            yield Assistant(client, place, process, notices)
         log.seek(0)
         assert "Traceback" not in (said := log.read()), said
-    assert not stray
+    assert not any(isinstance(message, Exception) for message in notices)
