@@ -19,7 +19,12 @@ from mcp_workflows.reports.views import as_json
 
 REFUSED = 2
 
-commands = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+commands = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 commands.command()(run.run)
 commands.command()(inspect.status)
 commands.command()(inspect.stop)

@@ -7,6 +7,7 @@ import typer
 
 from mcp_workflows.cli.options import Agent, Json, RunId
 from mcp_workflows.config.home import Home
+from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.status import RunStatus
 from mcp_workflows.domain.steering import Action, Steering
 from mcp_workflows.domain.text import counted, printable
@@ -33,6 +34,8 @@ def status(
 ) -> None:
     """Show one run, or list them, newest first."""
     if run_id is None:
+        if view or wait or agent is not None:
+            raise Refusal("--view, --agent and --wait need a run. mcp-workflows status alone lists them.")
         _list_runs(json=json)
         return
     run = open_store().find(run_id)
@@ -61,7 +64,7 @@ def stop(
     answer: Annotated[str | None, typer.Option(metavar="TEXT", help="The answer to ask().")] = None,
     json: Json = False,
 ) -> None:
-    """Stop, pause or continue a run; skip or retry a call; answer a question."""
+    """Stop or steer a run. Finished work is kept."""
     run = open_store().find(run_id)
     asyncio.run(run.steer(Steering(action or ("stop" if answer is None else "continue"), agent, answer)))
     print_run(run, json=json)
@@ -88,6 +91,8 @@ def print_run(run: StoredRun, *, json: bool) -> None:
         return
     state = run.state()
     print(status_text(state, _STATUS_BYTES))
+    if state.questions:
+        print(f"Answer with: mcp-workflows stop {state.run_id} --answer TEXT")
     if state.status.live:
         print(f"Follow it with: mcp-workflows watch {state.run_id}")
         return

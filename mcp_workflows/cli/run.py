@@ -36,6 +36,7 @@ def _text(metavar: str, help: str, *names: str) -> Any:
 def run(
     workflow: Annotated[str | None, typer.Argument(metavar="[FILE|NAME]")] = None,
     args: Annotated[str | None, _text("JSON", "The script's args. Text that is not JSON stays text.")] = None,
+    args_file: Annotated[Path | None, _text("FILE", "Read the args from this file instead.")] = None,
     model: Annotated[str | None, _text("SPEC", "Such as anthropic:claude-haiku-4-5, codex or mock.")] = None,
     resume: Annotated[str | None, _text("RUN", "Reuse the finished calls of this run.")] = None,
     reuse: Annotated[Reuse, typer.Option(help="Which recorded answers a resume may reuse.")] = "finished",
@@ -66,7 +67,7 @@ def run(
         script_path=workflow if is_file else None,
         name=None if is_file else workflow,
         language=language,
-        args=args,
+        args=_args(args, args_file),
         choices=Choices(model, access, web, cwd, concurrency, tokens, usd),
         resume=resume,
         reuse=reuse,
@@ -84,6 +85,17 @@ def run(
 def names_a_file(text: str) -> bool:
     path = Path(text)
     return len(path.parts) > 1 or path.suffix in (*EXTENSIONS.values(), ".mjs") or os.path.isfile(text)  # noqa: PTH113
+
+
+def _args(text: str | None, file: Path | None) -> str | None:
+    if file is None:
+        return text
+    if text is not None:
+        raise Refusal("Give --args or --args-file, not both.")
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise Refusal(f"--args-file needs a UTF-8 file that can be read: {error}.") from None
 
 
 def _limit(flag: str, text: str | None, read: Callable[[str], Limit]) -> Limit | None:

@@ -11,6 +11,14 @@ from mcp_workflows.config.settings import SECTIONS, Config
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.options import near_miss
 
+_BACKSLASHES = "Put a path with backslashes in 'single quotes'."
+_TOML_HINTS = {
+    "Invalid value": 'Text needs straight quotes, as in model = "mock".',
+    "Expected newline": 'Text needs quotes, as in budget_tokens = "500k".',
+    "Cannot overwrite": "That key is set twice: keep one.",
+    "Invalid hex value": _BACKSLASHES,
+    "Unescaped": _BACKSLASHES,
+}
 _WANTED = {
     "tuple_type": 'write a list, as in ["a", "b"]',
     "string_type": "write text, in quotes",
@@ -46,9 +54,8 @@ def parse_config(text: str, path: Path) -> Config:
     try:
         return Config.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        raise Refusal(
-            f'{path} is not valid TOML: {error}. Text needs quotes, as in model = "mock".'
-        ) from None
+        hint = next((hint for words, hint in _TOML_HINTS.items() if words in str(error)), "Mend that line.")
+        raise Refusal(f"{path} is not valid TOML: {error}. {hint}") from None
     except ValidationError as error:
         raise BadSettings(path, [_describe(problem) for problem in error.errors()]) from None
 

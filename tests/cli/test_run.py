@@ -74,6 +74,12 @@ def test_flags_may_exceed_the_configs_ceilings(cli, run):
     assert done.json["result"] == [1_500_000, 40, 1]
 
 
+def test_args_too_long_for_a_command_line_come_from_a_file(run, project):
+    (project / "args.json").write_bytes(b'\xef\xbb\xbf{\r\n"text": "' + "é".encode() * 100_000 + b'"}\r\n')
+    assert run("return args.text.length", "--args-file", "args.json", "--json").json["result"] == 100_000
+    assert "missing.json" in run("return 1", "--args-file", "missing.json").err
+
+
 def test_a_resume_takes_the_old_script_and_args(cli, run):
     first = run("return [args, await ask('Sure?', {default: 'yes'})]", "--args", "plain text", "--json").json
     again = cli("run", "--resume", first["run_id"][-5:], "--json").json

@@ -35,7 +35,11 @@ def test_a_bom_crlf_and_no_final_newline_change_nothing():
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("model = mock", "line 1"),
+        ("model = mock", "(at line 1, column 9). Text needs straight quotes"),
+        ("budget_tokens = 500k", 'as in budget_tokens = "500k"'),
+        ("model = 'a'\nmodel = 'b'", "set twice"),
+        (r'workspaces = ["C:\Users"]', "single quotes"),
+        (r'workspaces = ["C:\src"]', "single quotes"),
         ('model = "mock"'.encode("utf-16"), "Save it again as UTF-8"),
         ("budgetUsd = 1", "budgetUsd: no such key. Did you mean budget_usd?"),
         ("[providers.a]\nbaseurl = 'x'", "providers.a.baseurl: no such key. Did you mean base_url?"),
