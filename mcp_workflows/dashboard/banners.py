@@ -74,8 +74,9 @@ def call_banner(call: CallState, width: int) -> Text:
     title = Text.assemble(badge(call_state(call)), "  ", (call_name(call, 120), "bold"))
     figures = []
     if call.started_at:
-        figures += [clock(call.seconds), counted(call.tool_calls, "tool call")]
-        figures += [spend(call.usage)] if call.function == "agent" else []
+        figures.append(clock(call.seconds))
+        if call.function == "agent":
+            figures += [counted(call.tool_calls, "tool call"), spend(call.usage)]
     elif call.replayed:
         figures.append("replayed from an earlier run at no cost")
     if call.miss:

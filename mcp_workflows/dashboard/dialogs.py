@@ -29,13 +29,21 @@ class Dialog(Layer[Result], ModalScreen[Result | None]):
         super().__init__()
         text = Text(printable(head_and_tail(message, _MESSAGE_BYTES)))
         self._message = VerticalScroll(Static(text), can_focus=False)
-        self._parts = (self._message, *fields, Static(key_hints(keys), classes="hints"))
+        self._keys = keys
+        self._hints = Static(key_hints(keys), classes="hints")
+        self._parts = (self._message, *fields, self._hints)
         self._heading = Text(title)
 
     def compose(self) -> ComposeResult:
         box = Vertical(*self._parts)
         box.border_title = self._heading
         yield box
+
+    def on_mount(self) -> None:
+        self.watch(self._message, "show_vertical_scrollbar", self._hint_at_paging)
+
+    def _hint_at_paging(self, overflows: bool) -> None:
+        self._hints.update(key_hints({**self._keys, "page down": "read on"} if overflows else self._keys))
 
     def action_page(self, pages: int) -> None:
         self._message.scroll_relative(y=pages * self._message.size.height, animate=False)

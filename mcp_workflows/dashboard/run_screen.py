@@ -128,9 +128,10 @@ class RunScreen(InsideRun[Snapshot]):
     def on_descendant_focus(self) -> None:
         self.show_keys()
 
-    def on_table_chosen(self) -> None:
+    def action_choose(self) -> None:
         if (call := self.call()) is None:
-            self.set_focus(self._calls)
+            self._show_calls()
+            self.set_focus(self._calls if self._calls.rows else self._phases)
         elif call_state(call) == "asking":
             self.action_answer()
         else:

@@ -97,7 +97,7 @@ class RunsScreen(LiveScreen[list[Summary]]):
     def on_table_moved(self) -> None:
         self.show_keys()
 
-    def on_table_chosen(self) -> None:
+    def action_choose(self) -> None:
         if run := self.target():
             self.open(RunScreen(run))
 

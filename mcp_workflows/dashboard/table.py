@@ -38,14 +38,11 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         Binding("pageup", "page(-1)"),
         Binding("home,g", "first"),
         Binding("end,G", "last"),
-        Binding("enter,right,l", "choose"),
+        Binding("enter,right,l", "screen.choose"),
         Binding("left,h", "screen.left"),
     ]
 
     class Moved(Message):
-        pass
-
-    class Chosen(Message):
         pass
 
     def __init__(self, columns: Sequence[Column[Row]], key: Callable[[Row], Hashable], id: str) -> None:
@@ -93,16 +90,12 @@ class Table(ScrollView, Generic[Row], can_focus=True):
     def action_last(self) -> None:
         self.move_to(len(self.rows))
 
-    def action_choose(self) -> None:
-        if self.rows:
-            self.post_message(self.Chosen())
-
-    def on_click(self, event: events.Click) -> None:
+    async def on_click(self, event: events.Click) -> None:
         place = event.get_content_offset(self)
         if place and place.y > 0 and (index := self.scroll_offset.y + place.y - 1) < len(self.rows):
             self.move_to(index)
             if event.chain > 1:
-                self.action_choose()
+                await self.run_action("screen.choose")
 
     def render_line(self, y: int) -> Strip:
         width, index = self.scrollable_content_region.width, self.scroll_offset.y + y - 1

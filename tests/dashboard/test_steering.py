@@ -113,3 +113,13 @@ async def test_a_held_key_closes_a_dialog_once(workflows, watch):
             terminal.pilot.app.post_message(Key("enter", None))
         await terminal.shows("✓ completed", "1/1 settled")
     assert (await workflows.finish(run)).result == "x"
+
+
+async def test_a_long_question_can_be_read_to_its_end_beside_its_choices(workflows, watch):
+    script = "await ask('step\\n'.repeat(14) + 'the last line', {choices: ['go', 'halt']})"
+    async with watch(await workflows.start(script, model="mock")) as terminal:
+        await terminal.shows("a answer")
+        await terminal.press("a")
+        await terminal.shows("halt", "page down read on")
+        await terminal.press("pagedown")
+        await terminal.shows("│  the last line", "halt")
