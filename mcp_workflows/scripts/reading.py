@@ -36,8 +36,9 @@ def read_script(source: str, language: str | None = None, path: Path | None = No
         size = len(source.encode())
     except UnicodeEncodeError as error:
         message = "The script is not valid Unicode: it holds half of a surrogate pair. Remove it."
+        line, column = position(source, error.start)
         raise Refusal(
-            explain(Script(source, source, "javascript", path=path), message, *position(source, error.start))
+            explain(Script(source, source, "javascript", path=path), message, line, column), line
         ) from None
     if size > MAX_SCRIPT_BYTES:
         raise _too_large(path)
@@ -52,7 +53,7 @@ def read_script(source: str, language: str | None = None, path: Path | None = No
             script, meta=meta, dialect=meta.dialect or detect_dialect(tree), body=function_body(tree)
         )
     except Fault as fault:
-        raise Refusal(explain_fault(script, fault)) from None
+        raise Refusal(explain_fault(script, fault), position(source, fault.offset)[0]) from None
 
 
 def load_script(path: Path, language: str | None = None) -> Script:

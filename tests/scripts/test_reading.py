@@ -162,3 +162,10 @@ def test_importing_the_readers_loads_no_parser_or_validator():
         "print(sorted({'tree_sitter', 'jsonschema', 'pydantic'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("source", ["\nconst meta = { name: nameOf() }", "\nreturn '\ud800'"])
+def test_a_refusal_carries_its_line(source):
+    with pytest.raises(Refusal) as refused:
+        read_script(source)
+    assert refused.value.line == 2
