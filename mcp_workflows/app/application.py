@@ -35,7 +35,6 @@ class App:
         self._keep_warm = keep_warm
         self._pool = WorkerPool()
         self._owned: dict[str, Run] = {}
-        self._launching = 0
         # Reading a run again costs only its new events.
         self._stored = lru_cache(_REMEMBERED_RUNS)(self.store.find)
 
@@ -60,20 +59,12 @@ class App:
         asked_at = time.time()
         old = self.find(launch.resume) if launch.resume else None
         plan = await plan_launch(launch, self.home, old, sampling=sampling is not None)
-        live = self._launching + sum(run.state().status.live for run in self._owned.values())
-        if live >= plan.config.max_live_runs:
-            raise Refusal(
-                f"{live} runs are live here, which is the limit. "
-                "Wait for one, stop one, or raise max_live_runs in the config."
-            )
         forecaster = partial(forecast, plan, self.store) if launch.dry_run else None
-        self._launching += 1
         try:
             run = await start_run(
                 plan, self.store, self._pool, asked_at, sampling, forecaster, launch.save_as
             )
         finally:
-            self._launching -= 1
             asyncio.get_running_loop().call_later(_REWARM_SECONDS, self._warm_again)
         self._owned[run.folder.run_id] = run
         run.life.add_done_callback(lambda _: self._let_go(run))
