@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
@@ -50,7 +51,7 @@ def errand(action: Callable[[Owner], Awaitable[None]]) -> Callable[[Owner], None
     """An action that the app sees through, so that its outcome is told even if its screen is left."""
 
     def start(screen: Owner) -> None:
-        screen.app.run_worker(action(screen))
+        screen.app.run_worker(partial(action, screen))
 
     return start
 
