@@ -18,6 +18,13 @@ def inherit(given: Choices, old: Choices) -> Choices:
     return replace(old, **{name: value for name, value in vars(given).items() if value is not None})
 
 
+def granted(choices: Choices, settings: RunSettings) -> Choices:
+    """Less what a ceiling held back. A resume by the user would otherwise inherit it as their own choice."""
+    chosen = {name: getattr(choices, name) for name in ("concurrency", "budget_tokens", "budget_usd")}
+    held_back = [name for name, value in chosen.items() if unless_off(value) != getattr(settings, name)]
+    return Choices(**{name: value for name, value in vars(choices).items() if name not in held_back})
+
+
 def settle(
     launch: Launch, choices: Choices, places: Places, directory: Path, model: str
 ) -> tuple[RunSettings, list[str]]:

@@ -10,7 +10,7 @@ from mcp_workflows.agents.coding import INSIDE_AGENT
 from mcp_workflows.agents.providers import SAMPLING
 from mcp_workflows.agents.remote.fleet import check_remote_model, reach_fleet
 from mcp_workflows.agents.routing import check_spec, default_model, expanded
-from mcp_workflows.app.ceilings import inherit, settle
+from mcp_workflows.app.ceilings import granted, inherit, settle
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
 from mcp_workflows.config.settings import Config
@@ -65,7 +65,7 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
         )
     if history:
         warnings += await _resume_warnings(history, settings, home)
-    return Plan(script, args, settings, choices, places, library, history, tuple(warnings))
+    return Plan(script, args, settings, granted(choices, settings), places, library, history, tuple(warnings))
 
 
 async def _history(old: StoredRun) -> History:
@@ -152,10 +152,10 @@ async def _resume_warnings(history: History, settings: RunSettings, home: Home) 
         warnings.append(f"{old.run_id} had less access. Launch without resuming it to have its calls redone.")
     ours = (*home.private, home.worktrees)
     if settings.reuse == "finished" and (
-        edited := await edited_since(Path(settings.directory), history.last_active, ours)
+        edited := await edited_since(Path(settings.directory), history.current_at, ours)
     ):
         warnings.append(
-            f"The workspace was edited after {old.run_id} ({', '.join(edited)}), so reused answers may be "
-            'out of date. reuse: "verified" runs again the calls that saw what changed.'
+            f"The workspace was edited after {old.run_id} got its answers ({', '.join(edited)}), so "
+            'they may be out of date. reuse: "verified" runs again the calls that saw what changed.'
         )
     return warnings

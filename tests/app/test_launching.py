@@ -81,3 +81,9 @@ async def test_an_agent_cannot_start_a_workflow(workflows, monkeypatch):
     monkeypatch.setenv("MCP_WORKFLOWS_INSIDE_AGENT", "1")
     with pytest.raises(Refusal, match="cannot start workflows"):
         await workflows.start("return 1", model="mock")
+
+
+async def test_what_a_tool_call_was_denied_is_not_granted_when_the_user_resumes_its_run(workflows):
+    first = await workflows.run("return 1", model="mock", budget_usd="off", concurrency=999, budget_tokens=5)
+    settings = (await workflows.run(resume=first.id, from_user=True)).state.started.settings
+    assert (settings.budget_usd, settings.concurrency, settings.budget_tokens) == (25, 16, 5)
