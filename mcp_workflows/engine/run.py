@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from mcp_workflows.domain.errors import FATAL_CAUSES, Refusal
+from mcp_workflows.domain.errors import FATAL_CAUSES, Cause, Refusal
 from mcp_workflows.domain.events import Forecasted, Paused, Problem, RunEnded
 from mcp_workflows.domain.forecast import Forecast
 from mcp_workflows.domain.roster import Roster
@@ -23,7 +23,7 @@ from mcp_workflows.store.runs import POLL_SECONDS, OwnedRun, StoredRun, cache_su
 
 logger = logging.getLogger(__name__)
 
-# Requests in flight when a key or quota gives out are paid for, so their answers get a moment to arrive.
+# Requests in flight when a key, quota or budget gives out are paid for, so they get a moment to arrive.
 _GRACE_SECONDS = 2
 
 Forecaster = Callable[[RunState, Problem | None], Awaitable[Forecast]]
@@ -105,6 +105,7 @@ class Run(StoredRun):
     async def _follow_steering(self) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
+            self._owned.journal.check_present()
             for steering in self.folder.take_steering():
                 # Its sender checked it, but the run may have moved on since.
                 with suppress(Refusal):
@@ -124,6 +125,11 @@ class Run(StoredRun):
             self._fail(self._storage_problem(fault))
 
     def _storage_problem(self, why: str) -> Problem:
+        if not self.folder.journal.exists():
+            return Problem(
+                f"{self.folder.journal} was removed while the run was live, so nothing more was started. "
+                "Start the workflow again."
+            )
         return Problem(
             f"{self.folder.path} cannot be written ({why}), so nothing more was started. "
             "Free some space or make the folder writable, then resume: what was recorded is safe."
@@ -166,14 +172,14 @@ class Run(StoredRun):
             await self._roster.close()
 
     async def _stop_calls(self, ending: RunEnded) -> None:
-        if ending.error and ending.error.cause in FATAL_CAUSES:
+        if ending.error and ending.error.cause in {*FATAL_CAUSES, Cause.BUDGET}:
             await self._live.drain(_GRACE_SECONDS)
         await self._live.stop(interrupted=ending.status is RunStatus.INTERRUPTED)
 
     def _record_end(self, ending: RunEnded) -> None:
         self._recorder.record(ending)
         # Before the commit, so that whoever sees the end finds the report.
-        with suppress(OSError):
+        with suppress(OSError, Refusal):
             write_whole(self.folder.report, self._report(self))
         self._owned.journal.commit()
         if (fault := self._owned.journal.fault) and not self.recorded_whole:

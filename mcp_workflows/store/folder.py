@@ -88,5 +88,10 @@ class RunFolder:
 def write_whole(path: Path, text: str) -> None:
     """A reader sees all of the file or none. Half a surrogate pair is written as its JSON escape."""
     draft = path.with_name(f"{path.name}.{os.getpid()}.draft")
-    draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
-    draft.replace(path)
+    try:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        draft.replace(path)
+    except OSError:
+        # On a full disk, it holds the room that the journal needs.
+        draft.unlink(missing_ok=True)
+        raise

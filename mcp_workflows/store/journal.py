@@ -6,6 +6,7 @@ a power cut may take the last few with it, but leaves the file whole.
 
 import asyncio
 import json
+import os
 import sqlite3
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from mcp_workflows.domain.events import CallReplayed, Event, RunStarted
 from mcp_workflows.store.codec import FORMAT_VERSION, KINDS, encode
+from mcp_workflows.store.reading import read_only_uri
 
 _INSERT = "INSERT INTO events VALUES (?, ?, ?, ?, ?)"
 _SCHEMA = f"""
@@ -55,7 +57,7 @@ class Journal:
     def _create(self, started: RunStarted, at: float, inheritance: Inheritance | None) -> None:
         self._db.executescript(_SCHEMA)
         if inheritance:
-            self._db.execute("ATTACH ? AS old", (f"{inheritance.journal.as_uri()}?mode=ro",))
+            self._db.execute("ATTACH ? AS old", (read_only_uri(inheritance.journal),))
             self._db.execute(
                 "INSERT INTO events SELECT * FROM old.events "
                 "WHERE call IN (SELECT value FROM json_each(?)) AND kind != ? ORDER BY seq",
@@ -71,7 +73,8 @@ class Journal:
             # Unlike `call_soon`, this comes last in the next turn, so what that appends shares the commit.
             asyncio.get_running_loop().call_later(0, self.commit)
         self.position += 1
-        self._pending.append((self.position, at, KINDS[type(event)], vars(event).get("call"), encode(event)))
+        call = getattr(event, "call", None)
+        self._pending.append((self.position, at, KINDS[type(event)], call, encode(event)))
 
     async def committed(self, position: int | None = None) -> None:
         """Returns once all that was appended is stored, or all up to `position`."""
@@ -79,8 +82,15 @@ class Journal:
             self._waiting.append(waiter := asyncio.get_running_loop().create_future())
             await waiter
 
+    def check_present(self) -> bool:
+        """SQLite would go on writing to a file that was removed."""
+        if not (present := os.access(self.path, os.F_OK)):
+            self.fault = "it was removed"
+            self.on_commit()
+        return present
+
     def commit(self) -> None:
-        if not self._pending:
+        if not self._pending or not self.check_present():
             return
         try:
             with self._db:

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +21,14 @@ _STATE_KINDS = [kind for kind in KINDS if kind not in (*_BULKY, events.RunStarte
 
 class DamagedJournal(Refusal):
     pass
+
+
+def read_only_uri(journal: Path) -> str:
+    with suppress(OSError):
+        if journal.with_name(f"{journal.name}-wal").stat().st_size:
+            return f"{journal.as_uri()}?mode=ro"
+    # Its owner has closed it. Else SQLite would make files beside it, which a full or read-only disk refuses.
+    return f"{journal.as_uri()}?mode=ro&immutable=1"
 
 
 @dataclass
@@ -99,7 +108,7 @@ class JournalReader:
 
     def _query(self, query: str, values: Sequence[Any]) -> Iterator[Any]:
         try:
-            db = sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)
+            db = sqlite3.connect(read_only_uri(self.path), uri=True)
             try:
                 version = db.execute("PRAGMA user_version").fetchone()[0]
                 if version > FORMAT_VERSION:

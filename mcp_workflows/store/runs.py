@@ -72,7 +72,13 @@ class StoredRun:
         steering = checked(steering, state)
         if not state.status.live:
             return
-        note = self.folder.leave_steering(steering)
+        try:
+            note = self.folder.leave_steering(steering)
+        except OSError as error:
+            raise Refusal(
+                f"{state.run_id} cannot be told, as {self.folder.path} cannot be written ({error.strerror}). "
+                "Free some space or make the folder writable, or end the process that owns the run."
+            ) from None
         try:
             async with asyncio.timeout(_STEERING_SECONDS):
                 while self.state().status.live and (note.exists() or steering.action == "stop"):

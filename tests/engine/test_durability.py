@@ -1,6 +1,7 @@
 """A journal that stops taking writes, at every possible moment."""
 
 import itertools
+import shutil
 
 import pytest
 
@@ -78,3 +79,13 @@ async def test_a_home_that_cannot_be_written_refuses_the_launch(workflows, world
     with pytest.raises(Refusal, match=r"cannot be recorded.*MCP_WORKFLOWS_HOME"):
         await workflows.start(SCRIPT)
     assert world.started == []
+
+
+async def test_a_run_whose_folder_is_removed_stops_spending(workflows, world):
+    world.reset(on_start=lambda: len(world.started) == 3 and shutil.rmtree(run.folder.path))
+    run = await workflows.start("for (let i = 0; i < 500; i++) await agent(`${i}`)")
+    await run.life
+    state = workflows.app.find(run.folder.run_id).state()
+    assert (state.status, len(world.started)) == ("failed", 3)
+    assert "was removed" in state.error.message
+    assert "is safe" not in state.error.message

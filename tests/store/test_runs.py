@@ -10,6 +10,7 @@ import pytest
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.reports.views import run_json, view_text
 from mcp_workflows.store.codec import FORMAT_VERSION, KINDS
+from mcp_workflows.store.folder import write_whole
 from mcp_workflows.store.runs import RunStore
 
 pytestmark = pytest.mark.anyio
@@ -53,6 +54,19 @@ async def test_another_process_reads_just_what_the_owner_knew(workflows):
     folder = outcome.run.folder
     assert (folder.script("javascript").read_text(), folder.args.read_text()) == (script, "null")
     assert folder.result.read_text() == "[1]"
+
+
+async def test_reading_a_finished_journal_needs_no_room_on_the_disk(workflows):
+    outcome = await workflows.run("await agent('a')", model="mock")
+    assert (await workflows.run(resume=outcome.id)).json["agents"]["replayed"] == 1
+    assert list(outcome.run.folder.path.glob("journal.*")) == [outcome.run.folder.journal]
+
+
+def test_a_file_that_cannot_be_put_in_place_leaves_no_draft(tmp_path):
+    (tmp_path / "result.json").mkdir()
+    with pytest.raises(IsADirectoryError):
+        write_whole(tmp_path / "result.json", "[]")
+    assert [path.name for path in tmp_path.iterdir()] == ["result.json"]
 
 
 def test_an_ambiguous_end_of_an_id_lists_its_runs(tmp_path):
