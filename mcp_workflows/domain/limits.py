@@ -12,6 +12,14 @@ MAX_ITEMS = 4096
 MAX_NESTED_WORKFLOWS = 256
 MAX_CONCURRENCY = 256
 MAX_AGENT_CALLS = 100_000
+MAX_OPTIONS = 100
+MAX_OPTIONS_BYTES = MIB
+# Of all unfinished calls. They wait in the host, outside the script's own memory limit.
+MAX_WAITING_PROMPT_BYTES = 512 * MIB
+# A label, a phase or an operator is cut to this.
+NAME_CHARS = 1000
+# Of any JSON value. Python's own reader stops near 1,000 levels.
+MAX_VALUE_DEPTH = 500
 
 # A script past one of these is looping, not reporting.
 MAX_LOG_LINES = 100_000

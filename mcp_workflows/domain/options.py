@@ -5,16 +5,26 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import Effort, Tier
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.limits import MAX_ITEMS, MAX_OPTIONS, NAME_CHARS
 from mcp_workflows.domain.schemas import check_schema
 from mcp_workflows.domain.text import one_line
 
 Milliseconds = Annotated[float, Field(gt=0)]
+Name = Annotated[str, AfterValidator(lambda text: text[:NAME_CHARS])]
 
 
 def _as_object_schema(schema: Any) -> Any:
@@ -30,7 +40,7 @@ class Options(BaseModel):
 
 
 class AgentOptions(Options):
-    label: str | None = None
+    label: Name | None = None
     phase: str | None = None
     # pydantic keeps the name `schema` for itself.
     output_schema: Annotated[dict[str, Any] | None, BeforeValidator(_as_object_schema)] = Field(
@@ -45,10 +55,10 @@ class AgentOptions(Options):
     working_dir: str | None = None
     isolation: Literal["worktree"] | None = None
     gate: str | None = None
-    resume: str | None = None
-    operator: str | None = None
-    fork: str | None = None
-    inputs: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    resume: Name | None = None
+    operator: Name | None = None
+    fork: Name | None = None
+    inputs: Annotated[tuple[Name, ...], Field(max_length=MAX_ITEMS), BeforeValidator(_as_list)] = ()
     stall_ms: Milliseconds | None = None
     timeout_ms: Milliseconds | None = None
     acceptance: Any = None
@@ -85,10 +95,14 @@ def read_options(kind: type[OptionsT], function: str, given: Any) -> tuple[Optio
     """The options and the warnings about them. Raises `Refusal`."""
     if not isinstance(given, dict | None):
         raise Refusal(f"The options of {function}() must be an object, not {one_line(repr(given), 60)}.")
+    if given and len(given) > MAX_OPTIONS:
+        raise Refusal(
+            f"The options of {function}() have {len(given):,} keys. Put data in the prompt instead."
+        )
     known: dict[str, Any] = {}
     warnings = []
     for key, value in (given or {}).items():
-        name = option_name(kind, function, key)
+        name = option_name(kind, function, key[:NAME_CHARS])
         if value is None:
             continue
         if name is None:

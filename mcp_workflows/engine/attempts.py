@@ -5,13 +5,14 @@ Each attempt goes on from the conversation so far, so no finished turn is paid f
 
 import asyncio
 import json
+import math
 import time
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 from mcp_workflows.domain.backend import Backend, Entry, Reply, Task
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.domain.limits import SCHEMA_ATTEMPTS
+from mcp_workflows.domain.limits import MAX_VALUE_DEPTH, SCHEMA_ATTEMPTS
 from mcp_workflows.domain.schemas import violations
 from mcp_workflows.domain.text import head_and_tail
 from mcp_workflows.engine.link import CallLink
@@ -47,7 +48,9 @@ async def valid_answer(backend: Backend, task: Task, link: CallLink, throttle_se
 
 def read_value(text: str, schema: dict[str, Any]) -> tuple[Any, list[str]]:
     try:
-        value = json.loads(text, parse_constant=_not_json)
+        value = json.loads(text, parse_constant=_finite, parse_float=_finite)
+        if _too_deep(value):
+            return None, [f"$: it is nested too deeply, over {MAX_VALUE_DEPTH} levels"]
         return value, violations(schema, value)
     except ValueError as error:
         return None, [f"$: it is not JSON ({error})"]
@@ -55,8 +58,20 @@ def read_value(text: str, schema: dict[str, Any]) -> tuple[Any, list[str]]:
         return None, ["$: it is nested too deeply, or the schema refers to itself without end"]
 
 
-def _not_json(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is no JSON number")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is no JSON number")
+    return number
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_VALUE_DEPTH + 1):
+        parents = [node for node in level if isinstance(node, dict | list)]
+        if not parents:
+            return False
+        level = [child for node in parents for child in (node.values() if isinstance(node, dict) else node)]
+    return True
 
 
 async def _reply(backend: Backend, task: Task, link: CallLink, throttle_seconds: float) -> Reply:
@@ -70,8 +85,10 @@ async def _reply(backend: Backend, task: Task, link: CallLink, throttle_seconds:
             if link.turns > turns:
                 retries, throttled_since = 0, None
             if failure.cause in _THROTTLING:
-                throttled_since = throttled_since or time.monotonic()
-                _give_up_if_too_long(failure, throttled_since, throttle_seconds)
+                # A wait for a slot tells how long other calls work, not how long throttling lasts.
+                now = time.monotonic() - link.slot.requeued_seconds
+                throttled_since = throttled_since or now
+                _give_up_if_too_long(failure, now - throttled_since, throttle_seconds)
                 link.backoff.throttled(failure, sent_at)
             elif failure.cause in _PASSING and retries < len(_RETRY_SECONDS):
                 await asyncio.sleep(_RETRY_SECONDS[retries])
@@ -93,8 +110,8 @@ async def _attempt(backend: Backend, task: Task, link: CallLink) -> Reply:
     return reply
 
 
-def _give_up_if_too_long(failure: CallFailure, since: float, allowed: float) -> None:
-    if time.monotonic() + (failure.retry_after or 0) - since > allowed:
+def _give_up_if_too_long(failure: CallFailure, lasted: float, allowed: float) -> None:
+    if lasted + (failure.retry_after or 0) > allowed:
         raise CallFailure(
             failure.cause,
             f"{failure.message} (This outlasts throttle_timeout_seconds, {allowed:g} s. Resume later.)",

@@ -14,6 +14,8 @@ class Isolation:
     """The worktree that a call shares with the calls that go on from its conversation."""
 
     worktree: Worktree | None = None
+    # The latest finish among the replayed calls that told of it. Forks finish in any order.
+    replayed_to: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -57,6 +59,8 @@ class Call:
     effects: bool
     # Whether its answer will be made up.
     placeholder: bool
+    # About the memory that its prompt and options take.
+    size: int
     agent: Agent | None = None
     backend: Backend | None = None
 

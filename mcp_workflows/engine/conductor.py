@@ -98,7 +98,7 @@ class Conductor:
             if delivery.effects:
                 self._dispatch.replay.effects_answered(delivery.finished)
             if delivery.agent:
-                self._intake.answered(delivery.agent)
+                self._intake.answered(delivery.agent, delivery.script)
             await self._absorb(step, delivery.script)
 
     async def _absorb(self, step: Step, script: int = 0) -> None:
@@ -125,7 +125,9 @@ class Conductor:
             if request.function == "workflow":
                 await self._nest(frame, request)
                 return
-            call = self._intake.admit(request, request.function, frame.phase, frame.group)
+            call = self._intake.admit(
+                request, request.function, frame.phase, frame.group, self._live.waiting_bytes
+            )
         except Refusal as refusal:
             self._refuse(frame, request, str(refusal))
             return

@@ -54,10 +54,13 @@ class Dispatch:
         self._recorder.record(event)
 
     def _replayed(self, call: Call, record: Record, outcome: CallFinished) -> None:
+        worktree = outcome.worktree
         if agent := call.agent:
             agent.record, agent.route = record.call, record.route or agent.route
-            if agent.isolation and outcome.worktree:
-                agent.isolation.worktree = outcome.worktree
+            if (isolation := agent.isolation) and worktree:
+                if record.finished > isolation.replayed_to:
+                    isolation.worktree, isolation.replayed_to = worktree, record.finished
+                worktree = isolation.worktree
         self._recorder.record(
             CallReplayed(
                 call=call.id,
@@ -73,6 +76,6 @@ class Dispatch:
                 tool_calls=outcome.tool_calls,
                 cause=outcome.cause,
                 message=outcome.message,
-                worktree=outcome.worktree,
+                worktree=worktree,
             )
         )

@@ -9,18 +9,21 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
+from mcp_workflows.domain import limits
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.backend import AgentType, Route
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import CallFinished, Function
 from mcp_workflows.domain.options import AgentOptions, AskOptions, ShellOptions, read_options
 from mcp_workflows.domain.roster import Roster
+from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.engine.call import Agent, Call, Conversation, Isolation
 from mcp_workflows.engine.inputs import with_inputs
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.sandbox.messages import Requested
+from mcp_workflows.workspace.places import check_folder
 
 _OPTIONS: dict[Function, Any] = {"agent": AgentOptions, "shell": ShellOptions, "ask": AskOptions}
 _SUBJECTS = {"agent": "prompt", "shell": "command", "ask": "question"}
@@ -43,17 +46,21 @@ class Intake:
         self._roster = roster
         self._recorder = recorder
         self._scope = cache(self._new_scope)
+        self._recorded = {record.key for record in plan.history.records} if plan.history else set()
         self._by_label: dict[str, Agent] = {}
+        self._by_script_and_label: dict[tuple[int, str], Agent] = {}
         self._by_reference: dict[str, Agent] = {}
         self._operators: dict[str, Conversation] = {}
 
-    def answered(self, agent: Agent) -> None:
+    def answered(self, agent: Agent, script: int) -> None:
         """Handles count from when the script saw the answer, so they mean the same in a replay."""
         self._by_reference[reference(agent.record)] = agent
         if agent.label is not None:
-            self._by_label[agent.label] = agent
+            self._by_label[agent.label] = self._by_script_and_label[script, agent.label] = agent
 
-    def admit(self, request: Requested, function: Function, phase: str, group: str) -> Call:
+    def admit(
+        self, request: Requested, function: Function, phase: str, group: str, waiting_bytes: int
+    ) -> Call:
         """Raises `Refusal`. `group` leads the phase titles of a nested workflow."""
         settings, state = self._plan.settings, self._recorder.state
         if len(state.calls) >= settings.max_agent_calls:
@@ -64,6 +71,7 @@ class Intake:
         if not isinstance(request.subject, str) or not request.subject.strip():
             got = one_line(json.dumps(request.subject), 60)
             raise Refusal(f"{function}() takes its {_SUBJECTS[function]} first, as text; got {got}.")
+        size = _checked_size(request, waiting_bytes)
         options, warnings = read_options(_OPTIONS[function], function, request.options)
         for warning in warnings:
             self._recorder.warn(warning)
@@ -75,20 +83,29 @@ class Intake:
             function=function,
             prompt=well_formed(request.subject),
             options=options,
-            phase=group + options.phase if options.phase else phase,
+            phase=group + options.phase[:TITLE_CHARS] if options.phase else phase,
             scope=self._scope(options.cwd if function == "shell" else None, settings.access, "cwd"),
             key="",
             effects=function == "shell" and settings.access is not Access.READ,
             placeholder=settings.dry_run,
+            size=size,
         )
         if isinstance(options, AgentOptions):
             self._cast(call, options)
         call.key = _key(call)
+        # A recorded call may have worked in a folder that a later one removed.
+        if call.key not in self._recorded:
+            check_folder(call.scope.directory, "workingDir" if call.agent else "cwd")
+        # Only now, as nothing can refuse the call any more.
+        if call.agent:
+            call.agent.conversation.latest = call.agent
+            if options.operator is not None:
+                self._operators[options.operator] = call.agent.conversation
         return call
 
     def _new_scope(self, path: str | None, access: Access, option: str) -> Scope:
         plan = self._plan
-        directory = plan.places.directory(plan.directory, path, option) if path else plan.directory
+        directory = plan.places.allowed(plan.directory, path, option) if path else plan.directory
         return plan.places.scope(directory, access, web=plan.settings.web)
 
     def _cast(self, call: Call, options: AgentOptions) -> None:
@@ -99,8 +116,9 @@ class Intake:
                 f'{granted}. Launch with access: "{options.access}", or --access {options.access}.'
             )
         if options.inputs:
-            call.prompt = with_inputs(call.prompt, [self._input(name) for name in options.inputs])
-        parent = self._parent(options)
+            inputs = [self._input(name, call.script) for name in dict.fromkeys(options.inputs)]
+            call.prompt = with_inputs(call.prompt, inputs)
+        parent = self._parent(options, call.script)
         agent = self._follower(call, options, parent) if parent else self._newcomer(call, options)
         call.agent, call.scope, call.backend = agent, agent.scope, self._roster.backend(agent.route)
         capabilities = call.backend.capabilities
@@ -115,20 +133,18 @@ class Intake:
             )
         call.effects = (granted if options.gate else agent.scope.access) is not Access.READ
         call.placeholder |= capabilities.placeholder
-        # Only now, as nothing can refuse the call any more.
-        agent.conversation.latest = agent
-        if options.operator is not None:
-            self._operators[options.operator] = agent.conversation
 
-    def _parent(self, options: AgentOptions) -> Agent | None:
+    def _parent(self, options: AgentOptions, script: int) -> Agent | None:
         if options.resume is not None:
-            return self._finished("resume", options.resume).conversation.latest
+            return self._finished("resume", options.resume, script).conversation.latest
         if options.fork is not None:
-            return self._finished("fork", options.fork)
+            return self._finished("fork", options.fork, script)
         return self._operators[options.operator].latest if options.operator in self._operators else None
 
-    def _finished(self, option: str, name: str) -> Agent:
-        if agent := self._by_label.get(name) or self._by_reference.get(name):
+    def _finished(self, option: str, name: str, script: int) -> Agent:
+        # A workflow cannot know that another, or a copy of itself, runs beside it with the same labels.
+        own = self._by_script_and_label.get((script, name))
+        if agent := own or self._by_label.get(name) or self._by_reference.get(name):
             return agent
         known = one_line(", ".join(list(self._by_label)[-10:]), 300) or "none"
         raise Refusal(
@@ -136,8 +152,8 @@ class Intake:
             f"Await that call first. Latest labels: {known}."
         )
 
-    def _input(self, name: str) -> tuple[str, CallFinished]:
-        agent = self._finished("inputs", name)
+    def _input(self, name: str, script: int) -> tuple[str, CallFinished]:
+        agent = self._finished("inputs", name, script)
         outcome = self._recorder.reader.last(CallFinished, agent.record)
         assert outcome is not None, "an answer is stored before the script sees it"
         return agent.label or "result", outcome
@@ -207,6 +223,23 @@ class Intake:
             except Refusal as refusal:
                 self._recorder.warn(f"agentType {kind.name} ran on the default model. {refusal}")
         return self._roster.route(options.tier, options.model, options.provider, effort)
+
+
+def _checked_size(request: Requested, waiting_bytes: int) -> int:
+    options = len(_canonical(request.options)) if request.options else 0
+    if options > limits.MAX_OPTIONS_BYTES:
+        raise Refusal(
+            f"The options of {request.function}() are over the limit of "
+            f"{limits.MAX_OPTIONS_BYTES // limits.MIB} MiB. Put data in the prompt instead."
+        )
+    size = len(request.subject) + options
+    if waiting_bytes + size > limits.MAX_WAITING_PROMPT_BYTES:
+        raise Refusal(
+            "The prompts of the unfinished calls are over the limit of "
+            f"{limits.MAX_WAITING_PROMPT_BYTES // limits.MIB} MiB. "
+            "Pass paths in place of contents, or give `parallel` a `concurrency`."
+        )
+    return size
 
 
 def _key(call: Call) -> str:

@@ -36,7 +36,7 @@ class Job:
     link: CallLink | None = None
     task: asyncio.Task[Any] | None = None
     # What becomes of it once its task is cancelled. RUNNING starts it again.
-    verdict: CallStatus = CallStatus.STOPPED
+    verdict: CallStatus | None = None
 
 
 class LiveCalls:
@@ -44,6 +44,7 @@ class LiveCalls:
         # Told the call, how it ended, and whether it had started.
         self.on_finish: Callable[[Call, CallFinished, bool], None]
         self.slots = Slots(plan.settings.concurrency)
+        self.waiting_bytes = 0
         self._backoff = Backoff(self.slots, recorder)
         self._plan = plan
         self._work = work
@@ -57,6 +58,7 @@ class LiveCalls:
     def add(self, call: Call) -> None:
         """It can be steered from now on, but waits for `release`."""
         self._jobs[call.id] = Job(call)
+        self.waiting_bytes += call.size
 
     def release(self, call: Call) -> None:
         if (job := self._jobs.get(call.id)) is None:
@@ -70,10 +72,10 @@ class LiveCalls:
         """Ends a call as SKIPPED or STOPPED, or with RUNNING starts it afresh."""
         job = self._jobs.get(call)
         if job and job.task:
-            job.verdict = verdict
-            # A second cancel would cut short the saving of its worktree.
-            if not job.task.cancelling():
+            # Not `task.cancelling()`: that may be a watchdog's doing, which the task outlives.
+            if job.verdict is None:
                 job.task.cancel()
+            job.verdict = verdict
         elif job and verdict is not CallStatus.RUNNING:
             self._finish(job, verdict)
 
@@ -150,15 +152,22 @@ class LiveCalls:
         job.task.add_done_callback(partial(self._done, job, link))
 
     def _done(self, job: Job, link: CallLink, task: asyncio.Task[Any]) -> None:
+        try:
+            self._conclude(job, link, task)
+        except Exception as error:  # the loop would only log it, and the script would wait for ever
+            logger.exception("Call %s could not be finished", job.call.id)
+            self._fatal(Problem(f"Internal error, {type(error).__name__}: {error}"))
+
+    def _conclude(self, job: Job, link: CallLink, task: asyncio.Task[Any]) -> None:
         if job.call.id not in self._jobs or (task.cancelled() and job.verdict is CallStatus.UNCERTAIN):
             return
         if task.cancelled() and job.verdict is CallStatus.RUNNING:
             link.record(Entry("note", "Started again on request."))
-            job.verdict, link.conversation, link.sent_at, link.turns = CallStatus.STOPPED, None, None, 0
+            job.verdict, link.conversation, link.sent_at, link.turns = None, None, None, 0
             self._launch(job, link)
             return
         if task.cancelled():
-            self._finish(job, job.verdict)
+            self._finish(job, job.verdict or CallStatus.STOPPED)
         elif (error := task.exception()) is None:
             self._finish(job, CallStatus.SUCCEEDED, task.result())
         elif isinstance(error, CallFailure):
@@ -179,6 +188,7 @@ class LiveCalls:
     ) -> None:
         call, link = job.call, job.link
         del self._jobs[call.id]
+        self.waiting_bytes -= call.size
         outcome = CallFinished(call.id, status, value)
         if failure:
             outcome.cause, outcome.message = failure.cause, failure.message

@@ -1,6 +1,7 @@
 """How many calls run at once. A call that waits is an entry in a queue, not a task."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -55,6 +56,7 @@ class Slot:
     """One call's place, which it gives up for a while when the limit narrows."""
 
     def __init__(self, slots: Slots) -> None:
+        self.requeued_seconds = 0.0
         self._slots = slots
         self._held = True
 
@@ -74,7 +76,9 @@ class Slot:
 
         self.release()
         self._slots.request(take, returning=True)
+        began = time.monotonic()
         await regained
+        self.requeued_seconds += time.monotonic() - began
 
     def release(self) -> None:
         if self._held:

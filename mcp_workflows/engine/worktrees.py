@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.call import Call, Isolation
 from mcp_workflows.engine.recorder import Recorder
+from mcp_workflows.workspace.cancellation import to_the_end
 from mcp_workflows.workspace.worktrees import open_worktree, plan_worktree, settle_worktree
 
 
@@ -47,7 +48,9 @@ class Worktrees:
             yield isolation.worktree
         finally:
             self._users[isolation] -= 1
-            await self._settle(call, isolation)
+            # The call has its outcome by now, so a stop or a skip comes too late to take it away.
+            with suppress(asyncio.CancelledError):
+                await to_the_end(self._settle(call, isolation))
 
     async def reserve(self, call: Call, isolation: Isolation) -> None:
         """Names the branch to which a remote call's work will come back."""

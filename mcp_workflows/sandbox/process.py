@@ -16,8 +16,6 @@ from mcp_workflows.domain import limits
 # What one step may hold. A reply can also hold the small steps that came before it.
 MAX_STEP_BYTES = 64 * limits.MIB
 MAX_REPLY_BYTES = MAX_STEP_BYTES + 2 * limits.MIB
-# Python's own JSON reader stops near 1,000 levels.
-MAX_VALUE_DEPTH = 500
 
 _BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from sandbox_worker.main import main; main(sys.argv[1])"
 
@@ -33,7 +31,7 @@ def worker_command(memory_mb: int) -> list[str]:
         "memory_bytes": memory_mb * limits.MIB,
         "message_bytes": MAX_STEP_BYTES,
         "result_bytes": limits.MAX_RESULT_BYTES,
-        "depth": MAX_VALUE_DEPTH,
+        "depth": limits.MAX_VALUE_DEPTH,
         "items": limits.MAX_ITEMS,
         "calls": limits.MAX_AGENT_CALLS,
         "log_lines": limits.MAX_LOG_LINES,

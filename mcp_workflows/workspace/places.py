@@ -19,7 +19,20 @@ def located(base: Path, path: str, what: str) -> Path:
     try:
         return (base / Path(path).expanduser()).resolve()
     except (OSError, ValueError, RuntimeError) as error:
-        raise Refusal(f"{what} {one_line(path, 200)!r} is not a usable path: {error}.") from None
+        raise _unusable(what, path, error) from None
+
+
+def check_folder(folder: Path, what: str) -> None:
+    try:
+        if not folder.is_dir():
+            raise Refusal(f"{what} {folder} is not a folder. Give one that exists.")
+    except OSError as error:
+        raise _unusable(what, str(folder), error) from None
+
+
+def _unusable(what: str, path: str, error: Exception) -> Refusal:
+    why = error.strerror if isinstance(error, OSError) else error
+    return Refusal(f"{what} {one_line(path, 200)!r} is not a usable path: {why}.")
 
 
 @dataclass(frozen=True)
@@ -40,7 +53,13 @@ class Places:
         return self.root_holding(directory) or directory
 
     def directory(self, base: Path, path: str, what: str) -> Path:
-        """Where `path` leads from `base`, if work may be done there."""
+        """Where `path` leads from `base`, if work may be done there now."""
+        folder = self.allowed(base, path, what)
+        check_folder(folder, what)
+        return folder
+
+    def allowed(self, base: Path, path: str, what: str) -> Path:
+        """As `directory`, but it need not exist."""
         folder = located(base, path, what)
         if holds_home(folder):
             raise Refusal(
@@ -51,8 +70,6 @@ class Places:
             raise Refusal(f"{what} {folder} belongs to mcp-workflows itself. Choose a folder of the project.")
         if not self.root_holding(folder):
             raise Refusal(self._outside(what, folder, "workspaces"))
-        if not folder.is_dir():
-            raise Refusal(f"{what} {folder} is not a folder. Give one that exists.")
         return folder
 
     def script_path(self, base: Path, path: str, saved_folders: tuple[Path, ...]) -> Path:

@@ -70,7 +70,7 @@ async def test_an_unknown_option_only_warns(workflows):
         ("await agent('a')\nawait new Promise(() => {})", "nothing will ever settle", None),
         ("await agent('a')\nnull.x", "null.x", 2),
         ("for (;;) await parallel(Array(999).fill(() => agent('')))", "10,000 refused calls", 1),
-        ("for (;;) { log('x'.repeat(4e6)); await agent('a') }", "log limit", 1),
+        ("for (;;) { log('x'.repeat(4e6)); await agent('a') }", "32 MiB", 1),
         ("const f = () => f() + 1\nf()", "stack", 1),
     ],
 )
