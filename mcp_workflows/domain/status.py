@@ -14,7 +14,7 @@ class RunStatus(StrEnum):
 
     @property
     def live(self) -> bool:
-        return self in (RunStatus.RUNNING, RunStatus.PAUSED)
+        return self in _LIVE
 
 
 class CallStatus(StrEnum):
@@ -30,7 +30,11 @@ class CallStatus(StrEnum):
 
     @property
     def open(self) -> bool:
-        return self in (CallStatus.QUEUED, CallStatus.RUNNING)
+        return self in _OPEN
+
+
+_LIVE = (RunStatus.RUNNING, RunStatus.PAUSED)
+_OPEN = (CallStatus.QUEUED, CallStatus.RUNNING)
 
 
 class Miss(StrEnum):

@@ -6,7 +6,6 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter
 from pydantic.alias_generators import to_snake
-from pydantic_core import to_json
 
 from mcp_workflows.domain.events import Event
 
@@ -19,7 +18,8 @@ _CLASSES = {name: kind for kind, name in KINDS.items()}
 def encode(event: Event) -> str:
     """ASCII, because a script's text may hold half of a surrogate pair, which SQLite refuses."""
     try:
-        return to_json(vars(event), ensure_ascii=True).decode()
+        writer = _adapter(KINDS[type(event)]).serializer
+        return writer.to_json(event, ensure_ascii=True, warnings=False).decode()
     except ValueError:
         # So does pydantic's much faster writer, and deeply nested values too.
         return json.dumps(event, default=vars, separators=(",", ":"))
@@ -31,4 +31,8 @@ def _adapter(kind: str) -> TypeAdapter[Any]:
 
 
 def decode(kind: str, data: str) -> Any:
-    return _adapter(kind).validate_python(json.loads(data))
+    try:
+        return _adapter(kind).validator.validate_json(data)
+    except ValueError:
+        # pydantic's reader refuses what its writer does.
+        return _adapter(kind).validate_python(json.loads(data))
