@@ -6,11 +6,13 @@ SDK would otherwise import during the first request.
 
 from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar
+from functools import cache
 
 import httpx2
 from pydantic_ai.models import Model
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 
+from mcp_workflows.agents.loop.imitations import as_events, wire_of
 from mcp_workflows.agents.providers import Endpoint
 
 # Told of every chunk of the current task's response. The SDKs drop pings, which are all that a model
@@ -21,6 +23,8 @@ on_chunk: ContextVar[Callable[[], None]] = ContextVar("on_chunk")
 _NO_KEY = "none"
 # The engine's watchdog times reads. Google's SDK takes None for ten minutes, so a day stands in for it.
 _TIMEOUT = httpx2.Timeout(24 * 3600, connect=20)
+# Reading them takes 30 ms, which each run would wait for.
+_certificates = cache(httpx2.create_ssl_context)
 
 
 class _WatchedStream(httpx2.AsyncByteStream):
@@ -37,15 +41,36 @@ class _WatchedStream(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
-async def _watch(response: httpx2.Response) -> None:
-    if response.is_success and isinstance(response.stream, httpx2.AsyncByteStream):
+class _ImitatedStream(httpx2.AsyncByteStream):
+    def __init__(self, response: httpx2.Response, api: str) -> None:
+        # A response of its own undoes any compression.
+        self._sent = httpx2.Response(
+            response.status_code, headers=response.headers, stream=response.stream, request=response.request
+        )
+        # Made once, as OpenAI's SDK iterates again to drain the connection for reuse.
+        self._events = as_events(self._sent.aiter_bytes(), wire_of(api))
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._events
+
+    async def aclose(self) -> None:
+        await self._sent.aclose()
+
+
+def http_client(endpoint: Endpoint) -> httpx2.AsyncClient:
+    async def watch(response: httpx2.Response) -> None:
+        if not (response.is_success and isinstance(response.stream, httpx2.AsyncByteStream)):
+            return
         response.stream = _WatchedStream(response.stream, on_chunk.get())
+        if not endpoint.is_official:
+            response.stream = _ImitatedStream(response, endpoint.api)
+            response.headers.pop("content-encoding", None)
+            response.headers["content-type"] = "text/event-stream"
 
-
-def http_client() -> httpx2.AsyncClient:
     # The engine's slots are the only limit on requests in flight.
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=30)
-    return httpx2.AsyncClient(timeout=_TIMEOUT, limits=limits, event_hooks={"response": [_watch]})
+    hooks = {"response": [watch]}
+    return httpx2.AsyncClient(verify=_certificates(), timeout=_TIMEOUT, limits=limits, event_hooks=hooks)
 
 
 def connect(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:

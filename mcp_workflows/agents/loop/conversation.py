@@ -14,6 +14,9 @@ from mcp_workflows.domain.errors import CallFailure, Cause
 
 _FORMAT = "loop-1"
 
+# Now, in the thread that imports this, or its first use would hold up the event loop.
+ModelMessagesTypeAdapter.rebuild()
+
 
 @dataclass
 class Conversation:
