@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 
-CONFIG = 'max_agent_calls = 100000\nmax_wait_seconds = 600\nbudget_usd = "off"\n'
+CONFIG = 'concurrency = 64\nmax_agent_calls = 100000\nmax_wait_seconds = 600\nbudget_usd = "off"\n'
 MOCK = {"MCP_WORKFLOWS_MODEL": "mock"}
-_IDLE_SECONDS = 0.1
+_IDLE_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
