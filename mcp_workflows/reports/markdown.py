@@ -21,7 +21,10 @@ def markdown_report(run: StoredRun) -> str:
         if len(result) > _RESULT_CHARS:
             parts.append(f"That is the first {_RESULT_CHARS:,} characters; result.json has it whole.")
     if state.calls:
-        parts += ["## Calls", _fenced("\n".join(map(call_line, state.calls)))]
+        parts += ["## Calls", _fenced("\n".join(map(call_line, state.calls[:_MOST])))]
+        if len(state.calls) > _MOST:
+            whole = f"mcp-workflows status {state.run_id} --view agents"
+            parts.append(f"Those are the first {_MOST:,} calls; `{whole}` lists them all.")
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -30,5 +33,5 @@ def _escaped(text: str) -> str:
 
 
 def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("```+", text))])
     return f"{fence}text\n{text}\n{fence}"
