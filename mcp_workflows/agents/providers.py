@@ -102,6 +102,8 @@ def locate(spec: str, config: Config) -> Endpoint:
     if not model.strip():
         example = usual.example if own_api else "MODEL"
         raise Refusal(f"The model spec {spec!r} names no model. Write it like {name}:{example}.")
+    if api == "openrouter" and "/" not in model:
+        raise Refusal(f"OpenRouter's models are named MAKER/MODEL. Write it like {name}:{usual.example}.")
 
     base_url = _base_url(name, api, entry)
     variables = usual.key_variables if api == own_api or not entry.base_url else ()

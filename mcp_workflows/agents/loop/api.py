@@ -46,7 +46,7 @@ class ApiModel:
     def __init__(self, endpoint: Endpoint, config: Config) -> None:
         self._endpoint = endpoint
         self._config = config
-        self._http = http_client()
+        self._http = http_client(endpoint)
         self._model = connect(endpoint, self._http)
         self._warmup = Warmup()
         self.context_window = endpoint.context_window or self._model.context_window or ASSUMED_CONTEXT_WINDOW

@@ -89,6 +89,7 @@ class Answer:
     cache_write: int = 0  # Anthropic only
     charged: float | None = None  # in USD; OpenRouter only
     reports_usage: bool = True
+    streams: bool = True  # if not, one JSON body even where a stream was asked for
 
     # An HTTP error in the provider's own shape; `status`, `body` and `headers` replace its parts.
     error: Error | None = None

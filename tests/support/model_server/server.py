@@ -183,7 +183,7 @@ class _Handler(BaseHTTPRequestHandler):
             if answer.retry_after is not None and wire is not google:
                 headers["retry-after"] = f"{answer.retry_after:g}"
             return self._json(answer.status or status, body if answer.body is None else answer.body, headers)
-        if not request.stream:
+        if not (request.stream and answer.streams):
             reply = self._json(200, wire.whole(request, answer), answer.headers)
             self.close_connection |= answer.breaks is not None
             return reply[:-20] if answer.breaks else reply
