@@ -24,7 +24,7 @@ from mcp_workflows.scripts.arguments import check_args, decode_args
 from mcp_workflows.scripts.reading import load_script, read_script
 from mcp_workflows.scripts.saved import Library
 from mcp_workflows.store.history import History, read_history
-from mcp_workflows.store.runs import StoredRun
+from mcp_workflows.store.runs import RunStore, StoredRun
 from mcp_workflows.workspace.changes import edited_since
 from mcp_workflows.workspace.commands import commands_confined
 from mcp_workflows.workspace.places import Places, holds_home, located
@@ -146,10 +146,24 @@ def _is_remote(model: str, config: Config) -> bool:
     return config.temporal is not None and expanded(model, config).model != MOCK
 
 
+def _resumed_as(run_id: str, store: RunStore) -> str | None:
+    """The latest resume of the run that got answers of its own."""
+    for summary in store.summaries():
+        real = summary.get("resumed_from") == run_id and not summary["dry_run"] and summary["model"] != MOCK
+        if real and summary["agents"]["succeeded"] > summary["agents"]["replayed"]:
+            return str(summary["run_id"])
+    return None
+
+
 async def _resume_warnings(history: History, settings: RunSettings, home: Home) -> list[str]:
     old, warnings = history.started, []
     if not old.settings.access.covers(settings.access) or (settings.web and not old.settings.web):
         warnings.append(f"{old.run_id} had less access. Launch without resuming it to have its calls redone.")
+    if later := await asyncio.to_thread(_resumed_as, old.run_id, RunStore(home.runs)):
+        warnings.append(
+            f"{old.run_id} was already resumed as {later}, whose new answers this run does not have. "
+            f"To reuse those too, resume {later} instead."
+        )
     ours = (*home.private, home.worktrees)
     if settings.reuse == "finished" and (
         edited := await edited_since(Path(settings.directory), history.current_at, ours)

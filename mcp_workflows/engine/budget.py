@@ -1,7 +1,18 @@
 """A run's spending limits. They count new spend only: replayed calls cost nothing."""
 
+from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.run_state import RunState
+
+
+def unpriced_warning(state: RunState) -> str | None:
+    """For a request of unknown price, if someone chose a `budget_usd` and would rely on it."""
+    if state.started.settings.budget_usd in (None, Config.model_fields["budget_usd"].default):
+        return None
+    return (
+        "budget_usd cannot limit a model whose price is unknown. "
+        "Give its price under [prices] in the config, or use budget_tokens."
+    )
 
 
 def overspent(state: RunState) -> CallFailure | None:

@@ -10,7 +10,7 @@ from mcp_workflows.domain.events import CallDenied, CallMoved, CallSaid, CallSpe
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.backoff import Backoff
-from mcp_workflows.engine.budget import overspent
+from mcp_workflows.engine.budget import overspent, unpriced_warning
 from mcp_workflows.engine.call import Isolation
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.slots import Slot
@@ -73,6 +73,8 @@ class CallLink:
         self.usage += usage
         self.model = model or self.model
         self._recorder.record(CallSpent(self._call, usage, model, self.tool_calls))
+        if usage.unpriced and (warning := unpriced_warning(self._recorder.state)):
+            self._recorder.warn(warning)
 
     def record(self, entry: Entry) -> None:
         self._recorder.record(CallSaid(self._call, entry))

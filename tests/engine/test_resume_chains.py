@@ -51,6 +51,15 @@ async def test_an_edit_is_warned_of_for_as_long_as_answers_from_before_it_are_un
         assert sum("was edited" in warning for warning in third.json["warnings"]) == warnings
 
 
+async def test_resuming_a_run_again_names_the_later_run_that_has_more_answers(workflows, world):
+    first = await workflows.run("await agent('a')")
+    await workflows.run(resume=first.id)
+    second = await workflows.run("await agent('a'); await agent('b')", resume=first.id)
+    assert second.json["warnings"] == []
+    (warning,) = (await workflows.run(resume=first.id)).json["warnings"]
+    assert f"already resumed as {second.id}" in warning
+
+
 async def test_calls_in_a_folder_that_the_run_removed_are_replayed(workflows, world):
     script = """
         await shell('mkdir build')

@@ -4,6 +4,8 @@ import threading
 
 import pytest
 
+from mcp_workflows.domain.backend import Reply
+from mcp_workflows.domain.usage import Usage
 from tests.support.model_server import Answer, Call
 
 pytestmark = pytest.mark.anyio
@@ -68,6 +70,18 @@ async def test_an_unknown_price_is_never_zero_and_is_capped_in_tokens(workflows,
     assert "cost unknown" in outcome.report
     assert "max_unpriced_tokens" in outcome.error
     assert any("large run" in warning for warning in outcome.json["warnings"])
+
+
+async def test_a_dollar_budget_that_an_unknown_price_escapes_is_warned_of(workflows, world):
+    async def unpriced(task, link):
+        link.spent(Usage(10, 5, unpriced=15))
+        return Reply("done")
+
+    world.run = unpriced
+    assert (await workflows.run(FAN_OUT, args=2)).json["warnings"] == []
+    (warning,) = (await workflows.run(FAN_OUT, args=2, budget_usd=1)).json["warnings"]
+    assert "budget_usd" in warning
+    assert "[prices]" in warning
 
 
 async def test_an_estimated_count_says_so(workflows, model):
