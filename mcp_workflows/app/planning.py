@@ -19,6 +19,7 @@ from mcp_workflows.domain.backend import MOCK
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices, Launch, RunSettings
 from mcp_workflows.domain.script import Script
+from mcp_workflows.domain.text import counted
 from mcp_workflows.engine.plan import Plan, check_needs
 from mcp_workflows.scripts.arguments import check_args, decode_args
 from mcp_workflows.scripts.reading import load_script, read_script
@@ -63,8 +64,9 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
             f"{home.data_dir} lies in the workspace and is closed to agents, so commands cannot add or "
             "remove files directly in the folders above it. Set MCP_WORKFLOWS_HOME to a folder outside."
         )
-    if history:
+    if old and history:
         warnings += await _resume_warnings(history, settings, home)
+        warnings += await asyncio.to_thread(_worktrees_left_behind, StoredRun(old.folder), history)
     return Plan(script, args, settings, granted(choices, settings), places, library, history, tuple(warnings))
 
 
@@ -173,3 +175,16 @@ async def _resume_warnings(history: History, settings: RunSettings, home: Home) 
             'they may be out of date. reuse: "verified" runs again the calls that saw what changed.'
         )
     return warnings
+
+
+def _worktrees_left_behind(old: StoredRun, history: History) -> list[str]:
+    """A call that runs again gets a new worktree, so this run's report would not list its old one."""
+    if history.started.settings.access is Access.READ:
+        return []
+    outcomes = (record.outcome for record in history.records if record.succeeded)
+    finished = {outcome.worktree.path for outcome in outcomes if outcome and outcome.worktree}
+    left = [tree for tree in old.state().worktrees.values() if tree.kept and tree.path not in finished]
+    if not left:
+        return []
+    where = counted(len(left), "worktree")
+    return [f"The run before left unfinished work in {where}. See: mcp-workflows status {old.folder.run_id}"]

@@ -20,7 +20,7 @@ from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import Effort, Tier
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import MAX_ITEMS, MAX_OPTIONS, NAME_CHARS
-from mcp_workflows.domain.schemas import check_schema
+from mcp_workflows.domain.schemas import check_schema, idle_schema_warning
 from mcp_workflows.domain.text import one_line
 
 Milliseconds = Annotated[float, Field(gt=0)]
@@ -87,6 +87,12 @@ class AskOptions(Options):
     label: str | None = None
     phase: str | None = None
 
+    @model_validator(mode="after")
+    def _check_default(self) -> Self:
+        if self.choices and self.default not in (None, *self.choices):
+            raise Refusal("The default of ask() is not among its choices. Make it one of them.")
+        return self
+
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -112,11 +118,15 @@ def read_options(kind: type[OptionsT], function: str, given: Any) -> tuple[Optio
     if "acceptance" in known:
         warnings.append("The option acceptance is not checked and never decides ok. Use gate or schema.")
     try:
-        return kind.model_validate(known), warnings
+        options = kind.model_validate(known)
     except ValidationError as error:
         first = error.errors()[0]
         name, got = to_camel(str(first["loc"][0])), one_line(repr(first["input"]), 60)
         raise Refusal(f"Bad option {name} of {function}(): {first['msg']}; got {got}.") from None
+    schema = options.output_schema if isinstance(options, AgentOptions) else None
+    if schema and (warning := idle_schema_warning(schema)):
+        warnings.append(warning)
+    return options, warnings
 
 
 @lru_cache(maxsize=1024)

@@ -75,6 +75,8 @@ async def test_work_in_a_worktree_outlives_its_run(workflows, model, ending):
         assert git(repository, "show", f"{worktree['branch']}:note.txt") == "work"
     else:
         assert "not committed" in outcome.report
+    model.respond = lambda _: "done"
+    assert "left unfinished work in 1 worktree" in (await workflows.run(resume=outcome.id)).report
 
 
 @pytest.mark.parametrize(("access", "says"), [("read", "needs write access"), ("write", "repository")])

@@ -90,3 +90,5 @@ async def test_an_unattended_question_takes_its_default_or_fails(workflows):
     unattended = {"model": "mock", "attended": False}
     assert (await workflows.run("return await ask('Ship?', {default: 'no'})", **unattended)).result == "no"
     assert "Give it a default" in (await workflows.run("return await ask('Ship?')", **unattended)).error
+    stray = "return await ask('Ship?', {choices: ['yes'], default: 'no'})"
+    assert "not among its choices" in (await workflows.run(stray, **unattended)).error

@@ -14,7 +14,7 @@ from pydantic_ai.messages import (
     ToolCallPart,
 )
 
-from mcp_workflows.domain.backend import Entry, Link
+from mcp_workflows.domain.backend import Entry, Link, Observation
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import one_line
 
@@ -34,6 +34,9 @@ def record(response: ModelResponse, link: Link) -> None:
     for part in response.parts:
         if isinstance(part, ToolCallPart | NativeToolCallPart):
             link.record(Entry("tool_call", part.args_as_json_str(), part.tool_name))
+        if isinstance(part, NativeToolCallPart):
+            # Only the provider can make this call, so a resume will never find that it still holds.
+            link.observed(Observation(f"provider {part.tool_name}", {}, ""))
 
 
 def check_finish(response: ModelResponse) -> None:
