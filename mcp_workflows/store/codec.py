@@ -16,12 +16,10 @@ _CLASSES = {name: kind for kind, name in KINDS.items()}
 
 
 def encode(event: Event) -> str:
-    """ASCII, because a script's text may hold half of a surrogate pair, which SQLite refuses."""
     try:
-        writer = _adapter(KINDS[type(event)]).serializer
-        return writer.to_json(event, ensure_ascii=True, warnings=False).decode()
+        return _adapter(KINDS[type(event)]).serializer.to_json(event, warnings=False).decode()
     except ValueError:
-        # So does pydantic's much faster writer, and deeply nested values too.
+        # pydantic refuses deep nesting and half of a surrogate pair. This escapes it, as SQLite needs.
         return json.dumps(event, default=vars, separators=(",", ":"))
 
 

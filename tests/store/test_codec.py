@@ -16,8 +16,7 @@ VALUES = {
 
 
 @pytest.mark.parametrize("value", VALUES.values(), ids=VALUES)
-def test_an_event_is_stored_as_ascii_and_read_back_the_same(value):
+def test_an_event_is_stored_as_utf8_and_read_back_the_same(value):
     event = CallFinished(1, CallStatus.SUCCEEDED, value, usage=Usage(3, 4, usd=0.25))
-    row = encode(event)
-    assert row.isascii()
+    row = encode(event).encode().decode()
     assert repr(decode("call_finished", row)) == repr(event)
