@@ -14,12 +14,21 @@ if TYPE_CHECKING:
 
 _PROBLEMS_SHOWN = 20
 _PROBLEM_CHARS = 400
+_EXAMPLE = 'Write it like {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}.'
+_ANNOTATIONS = frozenset({"$schema", "$comment", "title", "description"})
 _TOO_SLOW = "checking takes too long: the schema has a pattern that backtracks, or $refs that multiply."
 
 
 def check_schema(schema: dict[str, Any], what: str = "schema") -> None:
     """Raises `Refusal`, naming the schema as `what`."""
     _validator(json.dumps(schema), what)
+
+
+def idle_schema_warning(schema: dict[str, Any]) -> str | None:
+    """A sketch of the answer, such as {"bugs": "string"}, is valid JSON Schema that any value meets."""
+    if set(schema) <= _ANNOTATIONS or not set(schema).isdisjoint(validator(schema).VALIDATORS):
+        return None
+    return f"A schema has no keyword of JSON Schema at its top, so any answer meets it. {_EXAMPLE}"
 
 
 def violations(schema: dict[str, Any], value: Any) -> list[str]:
@@ -65,7 +74,7 @@ def _validator(text: str, what: str) -> "Validator":
         kind.check_schema(schema, format_checker=PATTERN_SYNTAX)  # type: ignore[call-arg]
     except SchemaError as error:
         raise Refusal(
-            f"{what} is not valid JSON Schema at {error.json_path}: {_brief(error.message)}"
+            f"{what} is not valid JSON Schema at {error.json_path}: {_brief(error.message)}. {_EXAMPLE}"
         ) from None
     for part in _resolved_parts(schema, kind, what):
         # At a part that names its draft, jsonschema would go back to its own unbounded validator.

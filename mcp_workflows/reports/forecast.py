@@ -47,6 +47,6 @@ def _cost(scenarios: tuple[Scenario, ...], earlier_runs: int) -> str:
     )
     least = sorted(scenario.least_usd for scenario in scenarios if scenario.least_usd is not None)
     if len(least) == len(scenarios):
-        return f"Cost: at least {_range([dollars(usd) for usd in least])}: {caveat}"
+        return f"Cost: at least {_range([dollars(round(usd, 4)) for usd in least])}: {caveat}"
     tokens = _range([f"{count:,}" for count in sorted(scenario.least_tokens for scenario in scenarios)])
     return f"Cost: the price is unknown. At least {tokens} tokens: {caveat}"

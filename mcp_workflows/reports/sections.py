@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from mcp_workflows.domain.events import Problem
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import counted, head_and_tail, one_line, printable
@@ -89,14 +90,20 @@ def _failures(state: RunState, most: int) -> Iterator[str]:
 
 
 def _script_errors(state: RunState, most: int) -> Iterator[str]:
-    ending = state.error.message if state.error else None
-    alike = Counter(problem.message for problem in state.errors if problem.message != ending)
+    alike = Counter(problem.message for problem in state.errors if not _ended_the_run(problem, state))
     for message, count in alike.most_common(most):
         first, *rest = _lines(message, 200 + most * 150)
         yield first if count == 1 else f"{count:,} times: {first}"
         yield from rest
     if len(alike) > most:
         yield f"… and {len(alike) - most:,} more"
+
+
+def _ended_the_run(problem: Problem, state: RunState) -> bool:
+    """A refusal that nothing caught comes back as the run's error, with its type's name in front."""
+    if state.error is None or state.error.line != problem.line:
+        return False
+    return state.error.message.partition("\n")[0].endswith(problem.message.partition("\n")[0])
 
 
 def _phases(state: RunState, most: int) -> Iterator[str]:

@@ -26,6 +26,11 @@ _NULL = "agent() gives {null} if the agent failed or was skipped, and so do para
 # What the message says, what the line holds, and the hint. The first that fits is given.
 _Rules = tuple[tuple[str, str, str], ...]
 _BOTH: _Rules = (
+    (
+        r"unexpected token|unexpected data|unexpected end|JSONDecodeError|in JSON",
+        r"\bJSON\.parse\(|\bjson\.loads\(",
+        "If this is an agent's answer: give the call a schema, and it comes back checked and parsed.",
+    ),
     (_SYNTAX, r"[(,=:]\s*[\u2018\u201c]", "Curly quotes do not start a string. Use ' or \"."),
     (
         _SYNTAX,
@@ -34,6 +39,14 @@ _BOTH: _Rules = (
     ),
 )
 _JAVASCRIPT: _Rules = (
+    (r"returned while", r"=>\s*\{\s*agent\(", "An arrow function with braces must `return` its call."),
+    (
+        r"returned while",
+        r"\bawait\s+(?:agent|shell|ask|workflow)\([^;]*$|\basync\b.*\bawait\b",
+        "If this call is in a function, await that too, as in `return await main()`. "
+        "forEach() does not wait: use pipeline() or for...of.",
+    ),
+    (r"\bz'? is not defined", r"\bz\.", "There is no zod. Give agent() a JSON Schema as a plain object."),
     (_SYNTAX, r"^\s*import\s*\{.*\bagent\b", "agent() and the others are globals. Remove the import."),
     (r"could not load module", "", NO_IMPORTS),
     (
@@ -57,8 +70,8 @@ _JAVASCRIPT: _Rules = (
     (
         r"of (?:null|undefined)|not iterable|convert (?:null|undefined)|convert to object",
         r"\bargs\b",
-        "If this comes from args: args is what the caller passed, and may be absent. "
-        "Describe it in meta.args to have it checked before the run.",
+        "If this comes from args: args is what the caller passed, and may be absent, or text if it was not "
+        "valid JSON. Describe it in meta.args to have it checked before the run.",
     ),
     (r"of null", "", _NULL.format(null="null") + " Test for it, or use .filter(Boolean)."),
     (
@@ -68,6 +81,11 @@ _JAVASCRIPT: _Rules = (
     ),
 )
 _PYTHON: _Rules = (
+    (
+        r"\bphase\(\) takes|context manager",
+        r"\bphase\(",
+        "Call phase(title), then do its work on the next lines.",
+    ),
     (r"name '(?:true|false|null|undefined)' is not defined", "", "Python spells these True, False and None."),
     (
         r"name '(?:label|phase|schema|model|tier|effort|type|properties)' is not defined",
@@ -81,7 +99,11 @@ _PYTHON: _Rules = (
         "A lambda cannot await. Leave the await out: parallel() and pipeline() await what it returns.",
     ),
     (r"'await' outside async function", "", "Declare the function around it with `async def`."),
-    (r"'dict' object has no attribute", "", 'args and structured answers are dicts: write value["key"].'),
+    (
+        r"'dict' object has no attribute",
+        "",
+        'args, structured answers and what shell() gives are dicts: write value["key"].',
+    ),
     (
         r"'NoneType' object",
         r"\bargs\b",
@@ -114,6 +136,8 @@ def _hints(script: Script, message: str, lines: list[str], column: int) -> Itera
     javascript, syntax = script.language == "javascript", bool(re.search(_SYNTAX, message))
     if script.source.lstrip().startswith("```"):
         yield "Remove the Markdown fence (```) around the script."
+    if "is not defined" in message and re.fullmatch(r"[\w./-]+", script.source.strip()):
+        yield "script takes source code. Give a file as script_path, and a saved workflow as name."
     if syntax and "\n" not in script.source.strip() and re.search(r"[;{})]\\n", script.source):
         yield "The script holds \\n where it should have line breaks. It was probably escaped twice."
     if javascript and _ends_template_early(lines, column):
@@ -127,10 +151,14 @@ def _hints(script: Script, message: str, lines: list[str], column: int) -> Itera
             yield advice
     if "not a function" in message and re.search(r"\bagent\.\w+\(", "\n".join(lines[-_CALL_LINES:])):
         yield "agent has no methods. To continue a conversation, call agent() with resume or operator."
+    if "not a function" in message and _used_as_text(lines, text):
+        yield "shell() gives {code, stdout, stderr}. Its output is in .stdout."
     if (unknown := re.search(r"(\w+)'? is not defined", message)) and f"{unknown[1]}(" in text:
         yield f"A workflow is given these globals: {', '.join(GLOBALS)}."
     if syntax and javascript and _awaits_in_plain_function(lines):
         yield "await works at the top level and in async functions. Mark the function around it async."
+    if syntax and javascript and _is_python_under_meta(script.source):
+        yield 'Only the meta is JavaScript. In Python, write meta = {"name": ...}, with the keys in quotes.'
     if syntax and (other := likelier_language(script.source)) != script.language:
         tree = parse(script.source, other)
         if not tree.syntax_fault():
@@ -158,6 +186,18 @@ def _not_awaited(script: Script, lines: list[str], text: str) -> str | None:
         if (value := latest.get(variable, "")).endswith("(") and value[:-1] in ASYNC_GLOBALS:
             return value[:-1]
     return None
+
+
+def _used_as_text(lines: list[str], text: str) -> bool:
+    """Whether the failing line calls a method of what shell() gave."""
+    variables = re.findall(r"(\w+)\s*=\s*await\s+shell\(", "\n".join(lines))
+    direct = re.search(r"\(await\s+shell\(.*\)\)\.\w+\(", text)
+    return bool(direct) or not set(variables).isdisjoint(re.findall(r"(?<![\w.])(\w+)\??\.\w+\(", text))
+
+
+def _is_python_under_meta(source: str) -> bool:
+    rest, found = re.subn(r"(?m)^(?:export )?const (?=meta\b)", "", source)
+    return bool(found) and not parse(rest, "python").syntax_fault()
 
 
 def _awaits_in_plain_function(lines: list[str]) -> bool:

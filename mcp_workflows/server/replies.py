@@ -19,6 +19,10 @@ MAX_BYTES = 8000
 # Room for the lines around a page or a result.
 _FRAME_BYTES = 300
 _STATUS_BYTES = 5500
+_NO_RESULT = (
+    "The script returned nothing. For a result, end it with a top-level return, such as "
+    "`return await main()`, and resume this run."
+)
 
 
 def text_reply(text: str) -> types.CallToolResult:
@@ -44,6 +48,8 @@ def summary(run: StoredRun, last: str) -> str:
     head = f"{status_text(state, _STATUS_BYTES)}\n{launch_note(run)}"
     if state.status.live or (result := result_text(run)) is None:
         return f"{head}\n{last}"
+    if state.status is RunStatus.COMPLETED and result == "null" == run.folder.result_text():
+        head += f"\n{_NO_RESULT}"
     shown = within_bytes(result, MAX_BYTES - _FRAME_BYTES - len(f"{head}{last}".encode()))
     if len(shown) < len(result):
         rest = call("workflow_status", run_id=state.run_id, view="result", offset=len(shown))

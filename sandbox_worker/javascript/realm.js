@@ -35,7 +35,7 @@
   define(globalThis, 'Function', Function.prototype.constructor)
   define(globalThis, 'eval', noCompiler())
 
-  for (const field of ['ok', 'output']) {
+  for (const field of ['ok', 'output', 'text', 'result', 'content']) {
     Object.defineProperty(String.prototype, field, {
       get() { host.readField(stringify(this), field) },
       configurable: true,

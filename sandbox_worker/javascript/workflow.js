@@ -30,6 +30,9 @@
   const caller = (name, subjectName, optionsName) => (at, subject, options) =>
     new Promise((resolve, reject) => {
       const subjectJson = values.argument(subject, name, subjectName)
+      if (typeof subject === 'string' && subject.includes('[object Object]')) {
+        host.warn(`The ${subjectName} of ${name}() holds "[object Object]". Put an object in with JSON.stringify().`)
+      }
       const optionsJson = values.argument(options, name, optionsName)
       open.set(host.request(name, subjectJson, optionsJson, at), { resolve, reject, at })
     })
@@ -71,6 +74,9 @@
   }
 
   async function parallel(at, thunks, options) {
+    if (typeof (options ?? {}) !== 'object' || options instanceof Promise) {
+      throw new TypeError('parallel() takes one array, as in parallel([a, b]), then options such as {concurrency: 4}')
+    }
     const list = listOf(thunks, 'parallel')
     list.forEach((thunk, index) => {
       // `wanted && (() => ...)` leaves a gap.
@@ -79,9 +85,6 @@
         `item ${index + 1} of parallel() is ${values.kind(thunk)}, not a function such as () => agent(...)`,
       )
     })
-    if (typeof (options ?? {}) !== 'object') {
-      throw new TypeError('parallel() takes one array, then options such as {concurrency: 4}')
-    }
     const concurrency = options?.concurrency ?? Infinity
     if (concurrency !== Infinity && !(Number.isInteger(concurrency) && concurrency > 0)) {
       throw new RangeError(`concurrency must be a whole number from 1, but is ${values.show(concurrency)}`)
@@ -104,6 +107,14 @@
   }
 
   class WorkflowBudgetExceededError extends Error {}
+
+  function phase(title, work) {
+    // Ignoring it would drop that work and still complete.
+    if (typeof work === 'function') {
+      throw new TypeError('phase() runs no function: call phase(title), then do its work on the next lines')
+    }
+    host.say('phase', stringify(values.show(title)))
+  }
 
   const log = (...parts) => void host.say('log', stringify(values.format(parts)))
   const usage = () => parse(host.usage())
@@ -133,9 +144,8 @@
   }
 
   Object.assign(globalThis, {
-    phase: title => void host.say('phase', stringify(values.show(title))),
     print: log,
-    log, console, usage, WorkflowBudgetExceededError,
+    phase, log, console, usage, WorkflowBudgetExceededError,
     queueMicrotask: callback => enqueue(async () => callback()),
   })
 

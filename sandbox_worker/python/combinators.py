@@ -43,7 +43,11 @@ class Combinators:
         start = self._scheduler.start_now
         return gather(self._scheduler, *[start(through_stages(item, i)) for i, item in enumerate(listed)])
 
-    def parallel(self, thunks: Any, options: Any = None, *, concurrency: Any = None) -> Future:
+    def parallel(self, thunks: Any, options: Any = None, *more: Any, concurrency: Any = None) -> Future:
+        if more or not isinstance(options, dict | None):
+            raise TypeError(
+                "parallel() takes one list, as in parallel([a, b]), then options such as concurrency=4"
+            )
         listed = self._listed(thunks, "parallel")
         for number, thunk in enumerate(listed, 1):
             # `wanted and (lambda: ...)` leaves a gap.
@@ -52,8 +56,6 @@ class Combinators:
                     f"item {number} of parallel() is {_kind(thunk)}, not a function such as "
                     "lambda: agent(...)"
                 )
-        if options is not None and not isinstance(options, dict):
-            raise TypeError("parallel() takes one list, then options such as concurrency=4")
         if concurrency is None and options:
             concurrency = options.get("concurrency")
         if concurrency is not None and (type(concurrency) is not int or concurrency < 1):

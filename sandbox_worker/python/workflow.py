@@ -63,8 +63,8 @@ def workflow_globals(
     def pipeline(items: Any, *stages: Any) -> Future:
         return combinators.pipeline(items, *stages)
 
-    def parallel(thunks: Any, options: Any = None, *, concurrency: Any = None) -> Future:
-        return combinators.parallel(thunks, options, concurrency=concurrency)
+    def parallel(thunks: Any, options: Any = None, *more: Any, concurrency: Any = None) -> Future:
+        return combinators.parallel(thunks, options, *more, concurrency=concurrency)
 
     def phase(title: Any) -> None:
         port.say("phase", str(title))

@@ -33,3 +33,23 @@ async def test_a_report_that_lists_only_the_first_calls_says_how_to_get_the_rest
     assert "#2 b" in outcome.report
     assert "#3 c" not in outcome.report
     assert f"mcp-workflows status {outcome.id} --view agents" in outcome.report
+
+
+async def test_a_refusal_that_ends_the_run_is_told_once(workflows):
+    script = "try { await agent('a', {shema: 1}) } catch {}\nawait agent('b', {lable: 1})"
+    text = status_text((await workflows.run(script, model="mock")).state, 8000)
+    assert text.count("Did you mean 'schema'") == text.count("Did you mean 'label'") == 1
+
+
+@pytest.mark.parametrize(
+    ("script", "advice"),
+    [
+        ("await agent(`Check ${{a: 1}}`)", "JSON.stringify"),
+        ("return (await agent('a')).text", "Use the answer itself"),
+        ("await agent('a', {schema: {bugs: 'string'}})", "any answer meets it"),
+        ("async function main() { await agent('a') }\nmain()", "return await main()"),
+        ("await pipeline([1], () => { agent('a') })", "must `return` its call"),
+    ],
+)
+async def test_a_slip_that_throws_nothing_is_named_in_the_report(workflows, script, advice):
+    assert advice in status_text((await workflows.run(script, model="mock")).state, 8000)

@@ -59,6 +59,12 @@ async def test_a_launch_gives_the_id_and_the_script_and_its_last_line_leads_to_t
     assert "Result:\n[mock answer" in ended
 
 
+@on_one_protocol
+async def test_a_script_that_returns_nothing_is_told_so(assistant):
+    assert "returned nothing" in await assistant.run("async function main() { return 1 }")
+    assert "returned nothing" not in await assistant.run("return 'null'")
+
+
 @pytest.mark.parametrize(
     ("given", "seen"),
     [('{"files":["é"]}', {"files": ["é"]}), ({"files": ["é"]}, {"files": ["é"]}), ("a b", "a b"), (0, 0)],
