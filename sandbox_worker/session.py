@@ -12,6 +12,13 @@ from sandbox_worker.ledger import Fault, Ledger, Limits, Port
 BATCH_SECONDS = 0.05
 BATCH_BYTES = 1 << 20
 
+# Not a bare bracket, with which a title such as "[draft] Plan" starts.
+_JSON_STARTS = ("{", '["', "['", "[{", "[\n", "[\r", "```json")
+_TEXT_ARGS = (
+    "args looks like JSON, but the script got it as text. Plain JSON is encoded once and has double "
+    "quotes, no comments and no trailing commas."
+)
+
 
 class Script(Protocol):
     """A script in one language. `start` and `settle` run it until it is idle."""
@@ -64,7 +71,9 @@ class Session:
 
     def _start(self, script_id: int, args: Any, limits: dict[str, Any]) -> list[bytes]:
         self._ledger.run_limits = limits
-        self._running = self._scripts[script_id][0]
+        self._running, port = self._scripts[script_id]
+        if isinstance(args, str) and args.lstrip().startswith(_JSON_STARTS):
+            port.warn(_TEXT_ARGS)
         self._running.start(args)
         return [self._finish_step(script_id)]
 

@@ -1,6 +1,7 @@
 """`mcp-workflows run`."""
 
 import asyncio
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -93,9 +94,16 @@ def _args(text: str | None, file: Path | None) -> str | None:
     if text is not None:
         raise Refusal("Give --args or --args-file, not both.")
     try:
-        return file.read_text(encoding="utf-8-sig")
+        text = file.read_text(encoding="utf-8-sig")
+        if file.suffix.lower() == ".json":
+            json.loads(text)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise Refusal(
+            f"{file} is not valid JSON: {error}. Mend it, or rename it to pass it as text."
+        ) from None
     except (OSError, UnicodeDecodeError) as error:
         raise Refusal(f"--args-file needs a UTF-8 file that can be read: {error}.") from None
+    return text
 
 
 def _limit(flag: str, text: str | None, read: Callable[[str], Limit]) -> Limit | None:

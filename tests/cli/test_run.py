@@ -80,6 +80,16 @@ def test_args_too_long_for_a_command_line_come_from_a_file(run, project):
     assert "missing.json" in run("return 1", "--args-file", "missing.json").err
 
 
+def test_args_that_are_nearly_json_never_pass_silently(run, tmp_path):
+    (tmp_path / "broken.json").write_text('{\n"files": ["a"],\n}')
+    refused = run("return 1", "--args-file", str(tmp_path / "broken.json"))
+    assert refused.code == 2
+    assert "broken.json is not valid JSON" in refused.err
+    done = run("return args", "--args", "{'files': 1}", "--json").json
+    assert done["result"] == "{'files': 1}"
+    assert ["got it as text" in warning for warning in done["warnings"]] == [True]
+
+
 def test_a_resume_takes_the_old_script_and_args(cli, run):
     first = run("return [args, await ask('Sure?', {default: 'yes'})]", "--args", "plain text", "--json").json
     again = cli("run", "--resume", first["run_id"][-5:], "--json").json
