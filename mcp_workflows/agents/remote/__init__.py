@@ -14,7 +14,7 @@ def require_temporal() -> None:
     if find_spec("temporalio") is None:
         raise Refusal(
             "[temporal] needs the temporal extra. In your checkout of mcp-workflows, run: "
-            "uv tool install --reinstall '.[temporal]'"
+            "uv tool install --reinstall '.[acp,temporal]'"
         )
 
 

@@ -35,7 +35,7 @@ def test_only_a_worker_or_a_remote_run_needs_the_extra(project, section):
     for arguments in (["worker"], ["run", "one.js", "--model", "openai:any"]):
         refused = without_the_extra(project, *arguments)
         assert refused.returncode == 2
-        assert "uv tool install --reinstall '.[temporal]'" in refused.stderr
+        assert "uv tool install --reinstall '.[acp,temporal]'" in refused.stderr
 
 
 async def test_a_dry_run_stays_here(workflows, section):
