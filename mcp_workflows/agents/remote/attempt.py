@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from collections.abc import Sized
 from contextlib import suppress
 
 from temporalio.client import ActivityHandle
@@ -13,6 +14,7 @@ from mcp_workflows.domain.backend import RemoteLink
 from mcp_workflows.domain.errors import CallFailure
 
 _LOOK_SECONDS = 1.0
+_LOOKS_PER_SECOND = 16
 _LOOK_WHILE_QUEUED_SECONDS = 5.0
 
 
@@ -35,6 +37,7 @@ class Attempt:
         self._link = link
         self._heard = self._signs_of_life = 0
         self._started = asyncio.Event()
+        self._granted: set[str] = set()
 
     def hear(self, report: Report) -> None:
         link = self._link
@@ -60,6 +63,8 @@ class Attempt:
         self.hear(request.report)
         if self.called_off.is_set():
             return Leave()
+        if request.id in self._granted:
+            return Leave(granted=True)
         try:
             # In a backoff this call may wait for others, which may be waiting for its worker's slot.
             async with asyncio.timeout(request.patience_seconds):
@@ -68,15 +73,16 @@ class Attempt:
             return Leave()
         except CallFailure as failure:
             return Leave(failure=Failure.of(failure))
+        self._granted.add(request.id)
         return Leave(granted=not self.called_off.is_set())
 
-    async def follow(self, handle: ActivityHandle[bytes]) -> None:
-        """Reads the heartbeats, until cancelled."""
+    async def follow(self, handle: ActivityHandle[bytes], all_attempts: Sized) -> None:
+        """Reads the heartbeats until cancelled, less often the more attempts there are."""
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_WHILE_QUEUED_SECONDS):
                     await self._started.wait()
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(max(_LOOK_SECONDS, len(all_attempts) / _LOOKS_PER_SECOND))
             await self.look(handle)
 
     async def look(self, handle: ActivityHandle[bytes]) -> None:

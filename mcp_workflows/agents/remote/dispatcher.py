@@ -148,7 +148,7 @@ class Dispatcher:
                 start_to_close_timeout=_LONGEST_ATTEMPT,
                 heartbeat_timeout=timedelta(seconds=self._settings.silence_seconds),
                 retry_policy=RetryPolicy(maximum_attempts=1),
-                rpc_timeout=RPC_TIMEOUT,
+                rpc_timeout=timedelta(seconds=self._settings.silence_seconds),
             )
             result = await self._result(attempt, handle)
         except RPCError as error:
@@ -166,7 +166,7 @@ class Dispatcher:
     async def _result(self, attempt: Attempt, handle: ActivityHandle[bytes]) -> bytes | None:
         result = asyncio.create_task(result_of(handle))
         cancelling = asyncio.create_task(self._cancel_on_request(attempt, handle))
-        following = asyncio.create_task(attempt.follow(handle))
+        following = asyncio.create_task(attempt.follow(handle, self._attempts))
         try:
             await asyncio.wait([result, cancelling], return_when=asyncio.FIRST_COMPLETED)
             return result.result() if result.done() else None

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 # A call that has outlived this many workers may be what kills them.
 _MAX_LOST_WORKERS = 4
-_HANDED_BACK_SECONDS = 0.5
+_FIRST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 8
 
 
 def check_remote_model(spec: str) -> None:
@@ -94,7 +95,7 @@ class RemoteBackend:
     async def run(self, task: Task, link: Link) -> Reply:
         link = cast(RemoteLink, link)
         dispatcher = await self._fleet.dispatcher()
-        lost = 0
+        lost, pause = 0, _FIRST_PAUSE_SECONDS
         while lost < _MAX_LOST_WORKERS:
             outcome = await dispatcher.attempt(task, link)
             if outcome is None:
@@ -108,7 +109,8 @@ class RemoteBackend:
                 link.record(Entry("note", f"The worker {outcome.report.host} handed the call back."))
                 if outcome.conversation and self.capabilities.continues:
                     task = replace(task, prompt=None, conversation=outcome.conversation, fork=False)
-                await asyncio.sleep(_HANDED_BACK_SECONDS)
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
             await link.wait_for_backoff()
         raise CallFailure(
             Cause.WORKER,

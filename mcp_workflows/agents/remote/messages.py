@@ -118,6 +118,8 @@ class Request:
     report: Report
     # How long the worker keeps its slot for an answer.
     patience_seconds: float
+    # The same when the worker has to ask again, so that it takes only one turn.
+    id: str
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from temporalio.service import RPCError
 
 from mcp_workflows.agents.coding import is_coding_agent
 from mcp_workflows.agents.remote.attempt import result_of
-from mcp_workflows.agents.remote.connection import RPC_TIMEOUT
 from mcp_workflows.agents.remote.depot import Depot
 from mcp_workflows.agents.remote.messages import (
     ASK_LEAVE,
@@ -34,6 +33,7 @@ from mcp_workflows.domain.limits import KIB
 from mcp_workflows.domain.usage import Usage
 
 _HEARTBEAT_BYTES = 64 * KIB
+_ASK_AGAIN_SECONDS = 0.5
 _PATIENCE_SECONDS = 3
 # A coding agent that is handed back has to start over.
 _CODING_AGENT_PATIENCE_SECONDS = 120
@@ -53,37 +53,55 @@ class HandedBack(CallFailure):
 
 
 class Owners:
-    """Asks the owners of runs. One that did not answer is not waited for again at once."""
+    """Asks the owners of runs. One that answered nobody for a whole silence is not waited for again at once.
+
+    One slow request proves nothing: under load, giving up on its owner would start all of its calls anew.
+    """
 
     def __init__(self, client: Client, depot: Depot) -> None:
         self._client = client
         self._depot = depot
+        self._alive_until: dict[str, float] = {}
         self._silent_until: dict[str, float] = {}
 
     def is_silent(self, owner: str) -> bool:
         now = time.monotonic()
-        self._silent_until = {name: until for name, until in self._silent_until.items() if until > now}
+        for deadlines in (self._alive_until, self._silent_until):
+            for name in [name for name, until in deadlines.items() if until <= now]:
+                del deadlines[name]
         return owner in self._silent_until
 
     async def ask(self, order: Order, report: Report) -> Leave | None:
         """None if the report may not have arrived."""
         coding = is_coding_agent(order.route.model)
         patience = _CODING_AGENT_PATIENCE_SECONDS if coding else _PATIENCE_SECONDS
-        try:
-            handle = await self._client.start_activity(
-                ASK_LEAVE,
-                await self._depot.pack(Request(order.attempt, report, patience), order.owner),
-                id=f"{order.owner}-{order.attempt}-{uuid.uuid4().hex[:8]}",
-                task_queue=owner_queue(order.owner),
-                schedule_to_start_timeout=timedelta(seconds=order.silence_seconds),
-                start_to_close_timeout=timedelta(seconds=order.silence_seconds + patience),
-                retry_policy=RetryPolicy(maximum_attempts=1),
-                rpc_timeout=RPC_TIMEOUT,
-            )
-            return decode(Leave, await result_of(handle))
-        except (ActivityFailureError, RPCError):
-            self._silent_until[order.owner] = time.monotonic() + order.silence_seconds
-            return None
+        request = Request(order.attempt, report, patience, uuid.uuid4().hex)
+        payload = await self._depot.pack(request, order.owner)
+        deadline = time.monotonic() + order.silence_seconds
+        while time.monotonic() < max(deadline, self._alive_until.get(order.owner, 0)):
+            try:
+                leave = await self._send(order, payload, patience)
+            except (ActivityFailureError, RPCError):
+                await asyncio.sleep(_ASK_AGAIN_SECONDS)
+            else:
+                self._alive_until[order.owner] = time.monotonic() + order.silence_seconds
+                self._silent_until.pop(order.owner, None)
+                return leave
+        self._silent_until[order.owner] = time.monotonic() + order.silence_seconds
+        return None
+
+    async def _send(self, order: Order, payload: bytes, patience: float) -> Leave:
+        handle = await self._client.start_activity(
+            ASK_LEAVE,
+            payload,
+            id=f"{order.owner}-{order.attempt}-{uuid.uuid4().hex[:8]}",
+            task_queue=owner_queue(order.owner),
+            schedule_to_start_timeout=timedelta(seconds=order.silence_seconds),
+            start_to_close_timeout=timedelta(seconds=order.silence_seconds + patience),
+            retry_policy=RetryPolicy(maximum_attempts=1),
+            rpc_timeout=timedelta(seconds=order.silence_seconds),
+        )
+        return decode(Leave, await result_of(handle))
 
 
 class Relay:

@@ -24,6 +24,9 @@ logger = logging.getLogger(__name__)
 
 # The answer to a heartbeat is also how a stop arrives.
 _HEARTBEAT_SECONDS = 1.0
+# A busy worker spaces its heartbeats out, as each is a write for the server.
+_HEARTBEATS_PER_SECOND = 8
+_HEARTBEATS_PER_SILENCE = 5
 
 
 class Machine(Protocol):
@@ -46,6 +49,7 @@ class Service:
         self._machine = machine
         self._host = host
         self._owners = Owners(client, depot)
+        self._running = 0
 
     def worker(self, queue: str, slots: int) -> Worker:
         """When it is shut down, it hands its calls back."""
@@ -60,7 +64,8 @@ class Service:
     @activity.defn(name=RUN_AGENT)
     async def _run_agent(self, payload: bytes) -> bytes:
         attempt = _Attempt()
-        beating = asyncio.create_task(attempt.beat())
+        beating = asyncio.create_task(self._beat(attempt))
+        self._running += 1
         serving = asyncio.create_task(self._serve(payload, attempt))
         try:
             try:
@@ -75,7 +80,15 @@ class Service:
         except CallFailure as failure:
             raise ApplicationError(failure.message) from None
         finally:
+            self._running -= 1
             beating.cancel()
+
+    async def _beat(self, attempt: "_Attempt") -> None:
+        silence = activity.info().heartbeat_timeout or timedelta.max
+        while True:
+            spaced = max(_HEARTBEAT_SECONDS, self._running / _HEARTBEATS_PER_SECOND)
+            await asyncio.sleep(min(spaced, silence.total_seconds() / _HEARTBEATS_PER_SILENCE))
+            activity.heartbeat(*([attempt.relay.heartbeat()] if attempt.relay else []))
 
     async def _serve(self, payload: bytes, attempt: "_Attempt") -> bytes:
         order = await self._depot.unpack(Order, payload)
@@ -114,11 +127,6 @@ class _Attempt:
         self.relay: Relay | None = None
         self._agent: asyncio.Task[Reply] | None = None
         self._cancelled = False
-
-    async def beat(self) -> None:
-        while True:
-            await asyncio.sleep(_HEARTBEAT_SECONDS)
-            activity.heartbeat(*([self.relay.heartbeat()] if self.relay else []))
 
     def cancel(self) -> None:
         self._cancelled = True
