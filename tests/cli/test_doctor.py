@@ -69,6 +69,17 @@ def test_a_broken_config_fails_with_its_fix_and_the_other_checks_go_on():
     assert "ok       server" in done.stdout and "\x1b" not in done.stdout
 
 
+def test_the_owner_of_remote_agents_needs_temporals_key_and_not_the_providers():
+    configure(f'model = "{HAIKU}"\n[temporal]\naddress = "a:1"\ngit_remote = "r"\napi_key_env = "QUEUE_KEY"')
+    install("codex")
+
+    findings = about_models()
+
+    assert (only(findings, "model").status, only(findings, "codex").status) == ("warning", "ok")
+    entry = (Path.home() / ".codex/config.toml").read_text()
+    assert ("QUEUE_KEY" in entry, "ANTHROPIC_API_KEY" in entry) == (True, False)
+
+
 def test_no_model_anywhere_is_broken_but_one_in_a_clients_entry_will_do():
     assert only(about_models(), "model").status == "broken"
     assert "mcp-workflows install" in only(about_models(), "clients").fix

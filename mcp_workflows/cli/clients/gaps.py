@@ -20,7 +20,7 @@ def find_gaps(entry: Entry, config: Config) -> Iterator[Gap]:
     if entry.has_own_source:
         return
     client, model = entry.client, entry.default_model(config)
-    endpoint = endpoint_of(model, config) if model else None
+    endpoint = endpoint_of(model, config) if model and not config.temporal else None
     keys = key_variables(endpoint) if endpoint and endpoint.needs_key else []
     keys_withheld = bool(keys) and all(map(entry.withholds, keys))
     table = f"[providers.{endpoint.name if endpoint else 'NAME'}]"

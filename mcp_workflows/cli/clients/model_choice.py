@@ -48,7 +48,7 @@ def check_for_client(spec: str, client: Client, config: Config) -> None:
         raise Refusal(
             f"{client.title} does not offer sampling. Choose another model, as in: {install_example(client)}"
         )
-    if not endpoint_of(spec, config):
+    if not (config.temporal or endpoint_of(spec, config)):
         check_spec(spec, config)
 
 

@@ -22,7 +22,7 @@ _OF_CODING_AGENTS = {
         *("CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN"),
         *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"),
     ),
-    "codex": ("CODEX_HOME", "CODEX_API_KEY", "OPENAI_BASE_URL"),
+    "codex": ("CODEX_HOME", "OPENAI_BASE_URL"),
     "gemini": (
         *("GEMINI_CLI_HOME", "GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL"),
         *("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION", "GOOGLE_APPLICATION_CREDENTIALS"),
@@ -37,7 +37,11 @@ def needed_variables(model: str | None, config: Config) -> list[str]:
     """The keys of `model` and of the config's other models, and whatever else of theirs is set now."""
     choices = [*config.tiers.values(), *config.aliases.values()]
     specs = [model, config.model, *(choice.model for choice in choices), *config.allowed_models]
-    names = [name for spec in specs if spec for name in _of_model(spec, config)]
+    if config.temporal:
+        # The providers' keys are the workers'. Git may need the agent to reach the remote.
+        names = [*filter(None, [config.temporal.api_key_env]), *_those_set("SSH_AUTH_SOCK")]
+    else:
+        names = [name for spec in specs if spec for name in _of_model(spec, config)]
     return list(dict.fromkeys([*names, *_those_set(*_FOLDERS, *_NETWORK)]))
 
 

@@ -58,6 +58,10 @@ def _check_model(role: str, spec: str, config: Config) -> Finding:
     try:
         check_spec(spec, config)
     except Refusal as refusal:
+        if config.temporal:
+            return warning(
+                "model", f"{role}: {spec} cannot be used here, but only workers need it.", str(refusal)
+            )
         return broken("model", f"{role}: {spec} cannot be used.", str(refusal))
     endpoint = endpoint_of(spec, config)
     key = f", with the key in {endpoint.key_source}" if endpoint and endpoint.key else ""
