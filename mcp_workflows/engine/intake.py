@@ -93,8 +93,8 @@ class Intake:
         if isinstance(options, AgentOptions):
             self._cast(call, options)
         call.key = _key(call)
-        # A recorded call may have worked in a folder that a later one removed.
-        if call.key not in self._recorded:
+        # The launch checked the run's own folder. A recorded call's may have been removed by a later call.
+        if options.model_fields_set & {"working_dir", "cwd"} and call.key not in self._recorded:
             check_folder(call.scope.directory, "workingDir" if call.agent else "cwd")
         # Only now, as nothing can refuse the call any more.
         if call.agent:
@@ -226,7 +226,7 @@ class Intake:
 
 
 def _checked_size(request: Requested, waiting_bytes: int) -> int:
-    options = len(_canonical(request.options)) if request.options else 0
+    options = len(str(request.options)) if request.options else 0
     if options > limits.MAX_OPTIONS_BYTES:
         raise Refusal(
             f"The options of {request.function}() are over the limit of "

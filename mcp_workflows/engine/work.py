@@ -41,7 +41,7 @@ class Work:
     async def perform(self, call: Call, link: CallLink, started: int) -> Any:
         """Does nothing until the journal is stored up to the position `started`."""
         await self._recorder.journal.committed(started)
-        if not call.placeholder and not call.scope.directory.is_dir():
+        if not self._plan.settings.dry_run and not call.scope.directory.is_dir():
             raise CallFailure(Cause.COMMAND, f"Its folder {call.scope.directory} is gone. Make it again.")
         if isinstance(call.options, ShellOptions):
             return await self._shell(call, call.options, link)
