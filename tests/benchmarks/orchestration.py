@@ -52,7 +52,7 @@ def pipeline():
             _, answered_at, _ = next(JournalReader(server.journal(ours.run_id)).events([CallSpent]))
             return ours.seconds, theirs["seconds"], answered_at - ours.sent_at, theirs["first_call"]
 
-        ours, theirs, our_first, their_first = _medians(sample)
+        ours, theirs, our_first, their_first = _medians(sample, count=21)
     yield ratio("500 x 2 pipeline, launch request to reply", ours, "peer", theirs, 1.5, aim=1)
     yield ratio("Launch request to first agent call", our_first, "peer", their_first, 1)
 
