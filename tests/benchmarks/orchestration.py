@@ -6,7 +6,7 @@ Things that are compared take turns, so that a change in the machine's load touc
 import subprocess
 import sys
 import time
-from statistics import median
+from statistics import mean, median
 
 from mcp_workflows.domain.events import CallSpent
 from mcp_workflows.store.reading import JournalReader
@@ -60,9 +60,12 @@ def pipeline():
 def scaling():
     """time and memory of 10,000 calls against 1,000"""
     with serving() as server:
-        few, many = _medians(
-            lambda: [server.run(calls, **_launch(calls)).seconds for calls in (1000, 10_000)], warm_ups=1
-        )
+
+        def seconds(calls):
+            return server.run(calls, **_launch(calls)).seconds
+
+        # Ten short runs meet as many of a shared host's slow moments as one long run does.
+        few, many = _medians(lambda: (mean(seconds(1000) for _ in range(10)), seconds(10_000)), 5, warm_ups=1)
     yield ratio("10,000 calls against 1,000: time", many, "against", few, 12)
     few, many = _peaks(1000), _peaks(10_000)
     yield small("10,000 calls against 1,000: growth of memory", sum(many) - sum(few), 50)
