@@ -25,7 +25,7 @@ from mcp_workflows.scripts.errors import explain
 
 _ERROR_CHARS = 20_000
 # A step may hold thousands of calls, and the server has others to answer meanwhile.
-_HAPPENINGS_PER_TURN = 64
+_HAPPENINGS_PER_TURN = 32
 
 
 class ScriptFailure(Exception):
@@ -104,6 +104,7 @@ class Conductor:
     async def _absorb(self, step: Step, script: int = 0) -> None:
         for count, happening in enumerate(step, 1):
             if count % _HAPPENINGS_PER_TURN == 0:
+                self._start_early(step)
                 await asyncio.sleep(0)
             if (frame := self._frames.get(happening.script)) is None:
                 continue
@@ -118,6 +119,14 @@ class Conductor:
         if (frame := self._frames.get(script)) and not frame.waiting:
             message = "The script waits on a promise that nothing will ever settle: no call is in flight."
             self._fail(frame, frame.problem(message, None))
+
+    def _start_early(self, step: Step) -> None:
+        """The first calls of a wide fan-out need not wait for the last to be checked."""
+        last = step[-1]
+        if last.type in ("returned", "failed") or self._answers.replaying:
+            return
+        if self._dispatch.replay.next_finish() == LIVE:
+            self._dispatch.release_live_calls()
 
     async def _request(self, frame: Frame, request: Requested) -> None:
         frame.waiting[request.id] = (request.function, request.line)

@@ -164,17 +164,18 @@ class Run(StoredRun):
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            await asyncio.gather(self._worker.close(), self._stop_calls(ending))
-            self._record_end(ending)
+            # The end is recorded while the killed worker is being reaped.
+            await asyncio.gather(self._worker.close(), self._conclude(ending))
         finally:
             self._ended.set()
             await asyncio.to_thread(self._put_away)
             await self._roster.close()
 
-    async def _stop_calls(self, ending: RunEnded) -> None:
+    async def _conclude(self, ending: RunEnded) -> None:
         if ending.error and ending.error.cause in {*FATAL_CAUSES, Cause.BUDGET}:
             await self._live.drain(_GRACE_SECONDS)
         await self._live.stop(interrupted=ending.status is RunStatus.INTERRUPTED)
+        self._record_end(ending)
 
     def _record_end(self, ending: RunEnded) -> None:
         self._recorder.record(ending)

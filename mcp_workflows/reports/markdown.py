@@ -8,6 +8,7 @@ from mcp_workflows.reports.wording import headline, placeholder_note
 from mcp_workflows.store.runs import StoredRun
 
 _MOST = 1000
+_LISTED_CALLS = 200
 _RESULT_CHARS = 200_000
 
 
@@ -21,10 +22,10 @@ def markdown_report(run: StoredRun) -> str:
         if len(result) > _RESULT_CHARS:
             parts.append(f"That is the first {_RESULT_CHARS:,} characters; result.json has it whole.")
     if state.calls:
-        parts += ["## Calls", _fenced("\n".join(map(call_line, state.calls[:_MOST])))]
-        if len(state.calls) > _MOST:
+        parts += ["## Calls", _fenced("\n".join(map(call_line, state.calls[:_LISTED_CALLS])))]
+        if len(state.calls) > _LISTED_CALLS:
             whole = f"mcp-workflows status {state.run_id} --view agents"
-            parts.append(f"Those are the first {_MOST:,} calls; `{whole}` lists them all.")
+            parts.append(f"Those are the first {_LISTED_CALLS} calls; `{whole}` lists them all.")
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -103,6 +103,13 @@ async def test_no_more_calls_run_at_once_than_there_are_slots(workflows, model):
     assert model.peak_in_flight == 3
 
 
+@pytest.mark.parametrize("ending", ["return 1", "throw new Error('no')"])
+async def test_a_fan_out_that_is_never_awaited_starts_nothing(workflows, ending):
+    outcome = await workflows.run(f"for (let i = 0; i < 500; i++) agent(`${{i}}`); {ending}", model="mock")
+    assert (outcome.status, len(outcome.state.calls)) == ("failed", 500)
+    assert not any(call.started_at for call in outcome.state.calls)
+
+
 async def test_the_call_cap_throws_and_names_its_setting(workflows):
     workflows.configure("max_agent_calls = 5")
     outcome = await workflows.run(LOOP, model="mock")

@@ -83,14 +83,15 @@ def connect(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
 
 def _anthropic(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
     from anthropic import AsyncAnthropic
-    from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    from mcp_workflows.agents.loop.anthropic_model import LeanAnthropicModel
 
     client = AsyncAnthropic(
         api_key=endpoint.key or _NO_KEY, base_url=endpoint.base_url, http_client=http, max_retries=0
     )
     _ = client.beta.messages
-    return AnthropicModel(endpoint.model, provider=AnthropicProvider(anthropic_client=client))
+    return LeanAnthropicModel(endpoint.model, provider=AnthropicProvider(anthropic_client=client))
 
 
 def _google(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
