@@ -28,7 +28,7 @@ async def test_what_a_script_wrote_stays_text_in_every_view(workflows):
 
 
 async def test_a_report_that_lists_only_the_first_calls_says_how_to_get_the_rest(workflows, monkeypatch):
-    monkeypatch.setattr("mcp_workflows.reports.markdown._MOST", 2)
+    monkeypatch.setattr("mcp_workflows.reports.markdown._LISTED_CALLS", 2)
     outcome = await workflows.run("for (const name of 'abc') await agent(name)", model="mock")
     assert "#2 b" in outcome.report
     assert "#3 c" not in outcome.report
