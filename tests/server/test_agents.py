@@ -108,8 +108,14 @@ async def test_stopping_16_agents_in_flight_leaves_no_request_and_no_process(ass
     run = await assistant.start(
         "await agent('early'); await parallel([...Array(20).keys()].map(i => agent(`${i}`)))"
     )
+
+    def all_have_started():
+        sleeps = [*living(assistant.process.children(recursive=True)).values()].count("sleep")
+        # Three supervisors, the run's worker, and the spare, which starts a moment after a launch.
+        return sleeps == 3 and len(living(assistant.process.children())) == 5
+
     await model.until(17)
-    while [*living(assistant.process.children(recursive=True)).values()].count("sleep") < 3:
+    while not all_have_started():
         assert (await assistant.status(run.id, wait_seconds=0.05)).status == "running"
     started = assistant.process.children(recursive=True)
     stopped = await assistant.steer(run.id)
