@@ -1,4 +1,4 @@
-"""pydantic-ai's Anthropic model, less a tenth of its CPU."""
+"""pydantic-ai's Anthropic model, without rewriting our own tools' schemas at each request."""
 
 from dataclasses import replace
 
