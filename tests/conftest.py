@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -5,12 +6,19 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# As in the command: the SDKs make millions of objects that stay, and each collection would walk them.
+gc.set_threshold(20_000, 5, 5)
+
 pytest.register_assert_rewrite("tests.agents.contract", "tests.support")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
 SYSTEM_PATH = os.pathsep.join([str(Path(sys.executable).parent), "/usr/local/bin", "/usr/bin", "/bin"])
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -39,7 +39,7 @@ class Outcome:
 class Workflows:
     def __init__(self, project, monkeypatch):
         self.project = project
-        self.app = App(keep_warm=True)
+        self.app = App()
         self._monkeypatch = monkeypatch
 
     def use(self, server, api="openai-chat"):
