@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-# As in the command: the SDKs make millions of objects that stay, and each collection would walk them.
+# As in the command: the SDKs make many objects that stay, and each collection would walk them.
 gc.set_threshold(20_000, 5, 5)
 
 pytest.register_assert_rewrite("tests.agents.contract", "tests.support")

@@ -63,7 +63,7 @@ async def troubled_run(workflows, world, chance, tree, resume):
     return await workflows.finish(run)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(25))
 async def test_no_answer_is_stale_and_an_unchanged_script_makes_no_live_call(workflows, world, seed):
     chance = random.Random(seed)
     tree, last = random_tree(chance), None

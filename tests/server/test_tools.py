@@ -166,10 +166,7 @@ async def test_a_10_mb_result_is_stored_whole_and_its_pages_join_up(assistant):
     stored = (assistant.place.folder_of(run.id) / "result.json").read_bytes()
     assert len(stored) > 10**7
     assert json.loads(stored)[-1].startswith("99999 é→😀")
-    text = stored.decode()
-    assert text.startswith((await assistant.status(run.id, view="result")).body)
-    last = await assistant.pages(run_id=run.id, view="result", offset=len(text) - 500_000)
-    assert "".join(last) == text[-500_000:]
+    assert "".join(await assistant.pages(run_id=run.id, view="result")).encode() == stored
 
 
 async def test_a_dry_run_ends_with_the_call_that_runs_it_for_real(assistant):
