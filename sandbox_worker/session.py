@@ -20,7 +20,7 @@ _TEXT_ARGS = (
 )
 
 
-class Script(Protocol):
+class RunningScript(Protocol):
     """A script in one language. `start` and `settle` run it until it is idle."""
 
     def compile(self, body: str) -> Fault | None: ...
@@ -36,11 +36,11 @@ class Script(Protocol):
 
 
 class Session:
-    def __init__(self, limits: Limits, languages: dict[str, Callable[[Port], Script]]) -> None:
+    def __init__(self, limits: Limits, languages: dict[str, Callable[[Port], RunningScript]]) -> None:
         self._ledger = Ledger(limits, self.current_line)
         self._languages = languages
-        self._scripts: dict[int, tuple[Script, Port]] = {}
-        self._running: Script | None = None
+        self._scripts: dict[int, tuple[RunningScript, Port]] = {}
+        self._running: RunningScript | None = None
 
     def current_line(self) -> int | None:
         return self._running.current_line() if self._running else None

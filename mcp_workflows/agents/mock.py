@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hashlib import blake2s
 
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import Capabilities, Link, Observation, Reply, Task
+from mcp_workflows.domain.backend import AgentTask, Capabilities, Link, Observation, Reply
 from mcp_workflows.domain.usage import Usage
 
 _CHARS_PER_TOKEN = 4
@@ -18,7 +18,7 @@ class MockBackend:
     def __init__(self, list_length: int = 2) -> None:
         self._list_length = list_length
 
-    async def run(self, task: Task, link: Link) -> Reply:
+    async def run(self, task: AgentTask, link: Link) -> Reply:
         await link.turn()
         # The whole conversation is a hash of its prompts, which also seeds the answer.
         conversation = task.conversation or ""
@@ -34,7 +34,7 @@ class MockBackend:
         link.checkpoint(conversation)
         return Reply(text)
 
-    def _json_answer(self, task: Task, seed: str) -> str:
+    def _json_answer(self, task: AgentTask, seed: str) -> str:
         from mcp_workflows.agents.placeholders import placeholder
 
         return json.dumps(placeholder(task.schema or {}, seed, self._list_length))

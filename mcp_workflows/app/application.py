@@ -17,23 +17,23 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Launch
 from mcp_workflows.domain.script import Script
 from mcp_workflows.engine.run import Run
-from mcp_workflows.sandbox.pool import WorkerPool
+from mcp_workflows.sandbox.pool import SandboxPool
 from mcp_workflows.scripts.checks import Finding, check_script
 from mcp_workflows.scripts.saved import Library
 from mcp_workflows.store.runs import RunStore, StoredRun
 
 _REMEMBERED_RUNS = 4
-# A run is busiest as it starts, so the next worker is started this much later, or when the run ends.
+# A run is busiest as it starts, so the next sandbox is started this much later, or when the run ends.
 _REWARM_SECONDS = 0.5
 
 
 class App:
     def __init__(self, home: Home | None = None, *, keep_warm: bool = False) -> None:
-        """With `keep_warm`, a worker always stands ready for the next launch."""
+        """With `keep_warm`, a sandbox always stands ready for the next launch."""
         self.home = home or Home.locate()
         self.store = RunStore(self.home.runs)
         self._keep_warm = keep_warm
-        self._pool = WorkerPool()
+        self._pool = SandboxPool()
         self._owned: dict[str, Run] = {}
         # Reading a run again costs only its new events.
         self._stored = lru_cache(_REMEMBERED_RUNS)(self.store.find)
@@ -83,11 +83,11 @@ class App:
     async def check(self, script: Script) -> list[Finding]:
         """All that can be told of a script without running it."""
         config = self.config()
-        worker = await self._pool.take(config.script_memory_mb, config.script_compute_seconds)
+        sandbox = await self._pool.take(config.script_memory_mb, config.script_compute_seconds)
         try:
-            error = await worker.load(0, script.language, script.body)
+            error = await sandbox.load(0, script.language, script.body)
         finally:
-            await worker.close()
+            await sandbox.close()
         return [Finding("error", error.message, error.line, error.column)] if error else check_script(script)
 
     async def close(self) -> None:

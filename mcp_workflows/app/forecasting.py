@@ -9,7 +9,7 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from mcp_workflows.agents.prices import priced
-from mcp_workflows.app.roster import MOCK_LIST_LENGTH
+from mcp_workflows.app.backends import MOCK_LIST_LENGTH
 from mcp_workflows.app.starting import start_run
 from mcp_workflows.domain.backend import MOCK
 from mcp_workflows.domain.errors import Refusal
@@ -19,7 +19,7 @@ from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.usage import Usage
 from mcp_workflows.engine.plan import Plan
-from mcp_workflows.sandbox.pool import WorkerPool
+from mcp_workflows.sandbox.pool import SandboxPool
 from mcp_workflows.store.runs import RunStore
 
 _OTHER_LIST_LENGTHS = (0, 5, 10)
@@ -40,7 +40,7 @@ async def forecast(plan: Plan, store: RunStore, state: RunState, error: Problem 
 async def _trial(plan: Plan, list_length: int) -> RunState:
     with TemporaryDirectory(prefix="mcp-workflows-") as folder:
         run = await start_run(
-            plan, RunStore(Path(folder)), WorkerPool(), time.time(), list_length=list_length
+            plan, RunStore(Path(folder)), SandboxPool(), time.time(), list_length=list_length
         )
         try:
             await run.wait()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mcp_workflows.agents.coding import INSIDE_AGENT
 from mcp_workflows.agents.providers import SAMPLING
-from mcp_workflows.agents.remote.fleet import check_remote_model, reach_fleet
+from mcp_workflows.agents.remote.backend import check_remote_model, reach_workers
 from mcp_workflows.agents.routing import check_spec, default_model, expanded
 from mcp_workflows.app.ceilings import granted, inherit, settle
 from mcp_workflows.config.home import Home
@@ -56,7 +56,7 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
     check_needs(script, settings.access, web=settings.web)
     check_args(script, args)
     if config.temporal and _is_remote(model, config) and not launch.dry_run:
-        await reach_fleet(config.temporal, directory)
+        await reach_workers(config.temporal, directory)
     if settings.access is not Access.FULL and not commands_confined():
         warnings.append("This system cannot confine commands, so they are offered only at full access.")
     if settings.access is Access.WRITE and home.runs.is_relative_to(places.root_of(directory)):

@@ -1,9 +1,9 @@
-"""Puts a run together: a worker with the script compiled, a journal, and the backends."""
+"""Puts a run together: a sandbox with the script compiled, a journal, and the backends."""
 
 import asyncio
 from dataclasses import replace
 
-from mcp_workflows.app.roster import MOCK_LIST_LENGTH, RunRoster
+from mcp_workflows.app.backends import MOCK_LIST_LENGTH, RunBackends
 from mcp_workflows.domain.backend import SamplingChannel
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import RunStarted
@@ -12,8 +12,8 @@ from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.run import Forecaster, Run
 from mcp_workflows.reports.markdown import markdown_report
-from mcp_workflows.sandbox.pool import WorkerPool
-from mcp_workflows.sandbox.worker import Worker, WorkerFailure
+from mcp_workflows.sandbox.pool import SandboxPool
+from mcp_workflows.sandbox.sandbox import Sandbox, SandboxFailure
 from mcp_workflows.scripts.errors import explain
 from mcp_workflows.store.runs import RunStore, new_run_id
 
@@ -21,14 +21,14 @@ from mcp_workflows.store.runs import RunStore, new_run_id
 async def start_run(
     plan: Plan,
     store: RunStore,
-    pool: WorkerPool,
+    pool: SandboxPool,
     asked_at: float,
     sampling: SamplingChannel | None = None,
     forecaster: Forecaster | None = None,
     save_as: str | None = None,
     list_length: int = MOCK_LIST_LENGTH,
 ) -> Run:
-    worker = await _compiled(plan, pool)
+    sandbox = await _compiled(plan, pool)
     try:
         if save_as:
             plan.library.save(plan.script, save_as)
@@ -37,26 +37,26 @@ async def start_run(
         inheritance = plan.history.inheritance if plan.history else None
         owned = await asyncio.to_thread(store.create, started, asked_at, plan.script, plan.args, inheritance)
     except BaseException:
-        await worker.close()
+        await sandbox.close()
         raise
     recorder = Recorder(owned.journal, RunState(started, asked_at))
-    roster = RunRoster(plan, recorder.warn, recorder.notice, sampling, list_length)
-    return Run(plan, owned, recorder, worker, roster, markdown_report, forecaster)
+    backends = RunBackends(plan, recorder.warn, recorder.notice, sampling, list_length)
+    return Run(plan, owned, recorder, sandbox, backends, markdown_report, forecaster)
 
 
-async def _compiled(plan: Plan, pool: WorkerPool) -> Worker:
+async def _compiled(plan: Plan, pool: SandboxPool) -> Sandbox:
     script = plan.script
     try:
-        worker = await pool.take(plan.config.script_memory_mb, plan.config.script_compute_seconds)
+        sandbox = await pool.take(plan.config.script_memory_mb, plan.config.script_compute_seconds)
         try:
-            if error := await worker.load(0, script.language, script.body):
+            if error := await sandbox.load(0, script.language, script.body):
                 raise Refusal(explain(script, error.message, error.line, error.column), error.line)
         except BaseException:
-            await worker.close()
+            await sandbox.close()
             raise
-    except WorkerFailure as failure:
+    except SandboxFailure as failure:
         raise Refusal(failure.message) from None
-    return worker
+    return sandbox
 
 
 def _started(plan: Plan) -> RunStarted:

@@ -19,7 +19,7 @@ def watch(
         command = f"status {folder.run_id} --wait" if folder else "status"
         raise Refusal(f"watch needs a terminal. Without one, use: mcp-workflows {command}")
 
-    from mcp_workflows.dashboard.inspector import Inspector
+    from mcp_workflows.inspector.app import Inspector
 
     inspector = Inspector(store, folder)
     inspector.run()

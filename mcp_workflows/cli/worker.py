@@ -32,7 +32,7 @@ def worker(
             f"A worker needs a task queue to serve. Add to {home.config_file}:\n"
             '  [temporal]\n  address = "HOST:7233"\n  git_remote = "URL of a git repository"'
         )
-    from mcp_workflows.app.station import serve_queue
+    from mcp_workflows.app.remote_worker import serve_queue
 
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("mcp_workflows").setLevel(logging.INFO)

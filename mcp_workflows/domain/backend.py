@@ -35,7 +35,7 @@ class Gate:
 
 
 @dataclass(frozen=True)
-class Task:
+class AgentTask:
     # None goes on from `conversation` with nothing added: the attempt before was cut off.
     prompt: str | None
     route: Route
@@ -143,7 +143,7 @@ class Backend(Protocol):
     @property
     def capabilities(self) -> Capabilities: ...
 
-    async def run(self, task: Task, link: Link) -> Reply:
+    async def run(self, task: AgentTask, link: Link) -> Reply:
         """Raises `CallFailure`. When cancelled, it ends at once and leaves no process behind."""
 
     async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:

@@ -10,7 +10,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from mcp_workflows.domain.backend import Backend, Entry, Reply, Task
+from mcp_workflows.domain.backend import AgentTask, Backend, Entry, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.limits import MAX_VALUE_DEPTH, SCHEMA_ATTEMPTS
 from mcp_workflows.domain.schemas import violations
@@ -23,7 +23,7 @@ _PASSING = (Cause.CONNECTION, Cause.STALLED)
 _RETRY_SECONDS = (0.25, 1.0)
 
 
-async def valid_answer(backend: Backend, task: Task, link: CallLink, throttle_seconds: float) -> Any:
+async def valid_answer(backend: Backend, task: AgentTask, link: CallLink, throttle_seconds: float) -> Any:
     first = task
     for attempt in range(1, SCHEMA_ATTEMPTS + 1):
         reply = await _reply(backend, task, link, throttle_seconds)
@@ -74,7 +74,7 @@ def _too_deep(value: Any) -> bool:
     return True
 
 
-async def _reply(backend: Backend, task: Task, link: CallLink, throttle_seconds: float) -> Reply:
+async def _reply(backend: Backend, task: AgentTask, link: CallLink, throttle_seconds: float) -> Reply:
     retries, throttled_since = 0, None
     while True:
         turns, conversation, began = link.turns, link.conversation, time.monotonic()
@@ -100,7 +100,7 @@ async def _reply(backend: Backend, task: Task, link: CallLink, throttle_seconds:
             task = replace(task, prompt=None, conversation=link.conversation, fork=False)
 
 
-async def _attempt(backend: Backend, task: Task, link: CallLink) -> Reply:
+async def _attempt(backend: Backend, task: AgentTask, link: CallLink) -> Reply:
     await link.wait_for_backoff()
     if backend.capabilities.streams:
         reply = await link.watchdog.watch(backend.run(task, link))

@@ -1,4 +1,4 @@
-"""Runs a run's scripts in the worker: takes what they ask for, and answers one call at a time."""
+"""Runs a run's scripts in the sandbox: takes what they ask for, and answers one call at a time."""
 
 import asyncio
 import json
@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_workflows.domain import limits
+from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.errors import Cause, Refusal
 from mcp_workflows.domain.events import CallFinished, ErrorCounted, Logged, PhaseEntered, Problem
-from mcp_workflows.domain.roster import Roster
 from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.script import Script
 from mcp_workflows.engine.answers import BUDGET_ERROR, IMMEDIATE, LIVE, AnswerQueue, Delivery, answer_for
@@ -20,7 +20,7 @@ from mcp_workflows.engine.nesting import nested_script
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.sandbox.messages import Answer, Requested, Returned, Said, ScriptLimits, Step, Threw
-from mcp_workflows.sandbox.worker import Worker
+from mcp_workflows.sandbox.sandbox import Sandbox
 from mcp_workflows.scripts.errors import explain
 
 _ERROR_CHARS = 20_000
@@ -54,14 +54,14 @@ class Frame:
 
 class Conductor:
     def __init__(
-        self, plan: Plan, worker: Worker, roster: Roster, recorder: Recorder, live: LiveCalls
+        self, plan: Plan, sandbox: Sandbox, backends: Backends, recorder: Recorder, live: LiveCalls
     ) -> None:
         self._plan = plan
-        self._worker = worker
+        self._sandbox = sandbox
         self._recorder = recorder
         self._live = live
-        self._intake = Intake(plan, roster, recorder)
-        self._dispatch = Dispatch(plan, roster, recorder, live)
+        self._intake = Intake(plan, backends, recorder)
+        self._dispatch = Dispatch(plan, backends, recorder, live)
         settings = plan.settings
         self._limits = ScriptLimits(settings.concurrency, settings.max_agent_calls, settings.budget_tokens)
         self._frames = {0: Frame(0, plan.script)}
@@ -75,7 +75,7 @@ class Conductor:
 
     async def conduct(self) -> str:
         """The top script's result as JSON text. Raises `ScriptFailure` or `WorkerFailure`."""
-        await self._absorb(await self._worker.start(0, self._plan.args, self._limits))
+        await self._absorb(await self._sandbox.start(0, self._plan.args, self._limits))
         while self._result is None:
             if not self._answers.replaying:
                 self._dispatch.release_live_calls()
@@ -90,7 +90,7 @@ class Conductor:
 
     async def _deliver(self, batch: list[Delivery]) -> None:
         await self._recorder.journal.committed()
-        steps = await self._worker.deliver([delivery.answer for delivery in batch])
+        steps = await self._sandbox.deliver([delivery.answer for delivery in batch])
         self._answers.put_back(batch[len(steps) :])
         for delivery, step in zip(batch, steps, strict=False):
             if frame := self._frames.get(delivery.script):
@@ -185,10 +185,10 @@ class Conductor:
         script, args = nested_script(self._plan, request.subject, request.options)
         self._nested += 1
         frame = Frame(self._nested, script, request.id, f"{script.name} / ", script.name)
-        if error := await self._worker.load(frame.id, script.language, script.body):
+        if error := await self._sandbox.load(frame.id, script.language, script.body):
             raise Refusal(frame.problem(error.message, error.line, error.column).message)
         self._frames[frame.id] = frame
-        await self._absorb(await self._worker.start(frame.id, args, self._limits), frame.id)
+        await self._absorb(await self._sandbox.start(frame.id, args, self._limits), frame.id)
 
     def _say(self, frame: Frame, said: Said) -> None:
         self._count_output(said.text)

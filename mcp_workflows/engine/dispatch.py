@@ -1,8 +1,8 @@
 """Sends each call one of two ways: to a recorded answer, or to the live queue."""
 
+from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.events import CallAsked, CallFinished, CallReplayed
 from mcp_workflows.domain.options import AskOptions
-from mcp_workflows.domain.roster import Roster
 from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.status import Miss
 from mcp_workflows.engine.call import Call
@@ -14,8 +14,8 @@ from mcp_workflows.store.history import Record
 
 
 class Dispatch:
-    def __init__(self, plan: Plan, roster: Roster, recorder: Recorder, live: LiveCalls) -> None:
-        self.replay = Replay(plan.history.records if plan.history else [], plan.settings, roster)
+    def __init__(self, plan: Plan, backends: Backends, recorder: Recorder, live: LiveCalls) -> None:
+        self.replay = Replay(plan.history.records if plan.history else [], plan.settings, backends)
         self._resumed = plan.history is not None
         self._recorder = recorder
         self._live = live

@@ -12,10 +12,10 @@ from pydantic.alias_generators import to_camel
 from mcp_workflows.domain import limits
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.backend import AgentType, Route
+from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import CallFinished, Function
 from mcp_workflows.domain.options import AgentOptions, AskOptions, ShellOptions, read_options
-from mcp_workflows.domain.roster import Roster
 from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.engine.call import Agent, Call, Conversation, Isolation
@@ -41,9 +41,9 @@ def reference(record: int) -> str:
 
 
 class Intake:
-    def __init__(self, plan: Plan, roster: Roster, recorder: Recorder) -> None:
+    def __init__(self, plan: Plan, backends: Backends, recorder: Recorder) -> None:
         self._plan = plan
-        self._roster = roster
+        self._backends = backends
         self._recorder = recorder
         self._scope = cache(self._new_scope)
         self._recorded = {record.key for record in plan.history.records} if plan.history else set()
@@ -120,7 +120,7 @@ class Intake:
             call.prompt = with_inputs(call.prompt, inputs)
         parent = self._parent(options, call.script)
         agent = self._follower(call, options, parent) if parent else self._newcomer(call, options)
-        call.agent, call.scope, call.backend = agent, agent.scope, self._roster.backend(agent.route)
+        call.agent, call.scope, call.backend = agent, agent.scope, self._backends.backend(agent.route)
         capabilities = call.backend.capabilities
         if options.fork is not None and not capabilities.forks:
             raise Refusal(f"{agent.route.model} cannot honour fork. Pass the earlier result with inputs.")
@@ -210,19 +210,19 @@ class Intake:
         return self._scope(path, Access.READ, "workingDir").directory
 
     def _type(self, name: str) -> AgentType | None:
-        if kind := self._roster.agent_type(name):
+        if kind := self._backends.agent_type(name):
             return kind
         self._recorder.warn(f"There is no agentType {one_line(name, 80)!r}; it ran as {_DEFAULT_TYPE}.")
-        return self._roster.agent_type(_DEFAULT_TYPE)
+        return self._backends.agent_type(_DEFAULT_TYPE)
 
     def _route(self, options: AgentOptions, kind: AgentType | None) -> Route:
         effort = options.effort or (kind.effort if kind and not options.tier else None)
         if kind and kind.model and not (options.tier or options.model or options.provider):
             try:
-                return self._roster.route(None, kind.model, None, effort)
+                return self._backends.route(None, kind.model, None, effort)
             except Refusal as refusal:
                 self._recorder.warn(f"agentType {kind.name} ran on the default model. {refusal}")
-        return self._roster.route(options.tier, options.model, options.provider, effort)
+        return self._backends.route(options.tier, options.model, options.provider, effort)
 
 
 def _checked_size(request: Requested, waiting_bytes: int) -> int:

@@ -9,18 +9,18 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Sequence
 
+from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.errors import FATAL_CAUSES, Cause
 from mcp_workflows.domain.launch import RunSettings
-from mcp_workflows.domain.roster import Roster
 from mcp_workflows.domain.status import CallStatus, Miss
 from mcp_workflows.engine.call import Call
 from mcp_workflows.store.history import Record
 
 
 class Replay:
-    def __init__(self, records: Sequence[Record], settings: RunSettings, roster: Roster) -> None:
+    def __init__(self, records: Sequence[Record], settings: RunSettings, backends: Backends) -> None:
         self._settings = settings
-        self._roster = roster
+        self._backends = backends
         self._unused: dict[str, deque[Record]] = defaultdict(deque)
         for record in records:
             self._unused[record.key].append(record)
@@ -78,7 +78,7 @@ class Replay:
         observations = record.outcome.observations if record.outcome else None
         if observations is None or call.effects:
             return Miss.UNVERIFIABLE
-        return None if await self._roster.still_holds(call.scope, observations) else Miss.CHANGED
+        return None if await self._backends.still_holds(call.scope, observations) else Miss.CHANGED
 
 
 def _continued_failures(records: Sequence[Record]) -> set[int]:

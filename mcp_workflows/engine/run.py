@@ -5,10 +5,10 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.errors import FATAL_CAUSES, Cause, Refusal
 from mcp_workflows.domain.events import Forecasted, Paused, Problem, RunEnded
 from mcp_workflows.domain.forecast import Forecast
-from mcp_workflows.domain.roster import Roster
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.status import CallStatus, RunStatus
 from mcp_workflows.domain.steering import Steering, checked
@@ -17,7 +17,7 @@ from mcp_workflows.engine.live import LiveCalls
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.work import Work
-from mcp_workflows.sandbox.worker import Worker, WorkerFailure
+from mcp_workflows.sandbox.sandbox import Sandbox, SandboxFailure
 from mcp_workflows.store.folder import write_whole
 from mcp_workflows.store.runs import POLL_SECONDS, OwnedRun, StoredRun, cache_summary
 
@@ -35,22 +35,22 @@ class Run(StoredRun):
         plan: Plan,
         owned: OwnedRun,
         recorder: Recorder,
-        worker: Worker,
-        roster: Roster,
+        sandbox: Sandbox,
+        backends: Backends,
         report: Callable[[StoredRun], str],
         forecaster: Forecaster | None = None,
     ) -> None:
-        """Starts at once. The worker has the script loaded; the run closes it, and the roster."""
+        """Starts at once. The sandbox has the script loaded; the run closes it, and the backends."""
         super().__init__(owned.folder)
         self._owned = owned
-        self._worker = worker
-        self._roster = roster
+        self._sandbox = sandbox
+        self._backends = backends
         self._report = report
         self._forecaster = forecaster
         self._recorder = recorder
-        self._work = Work(plan, roster, self._recorder)
+        self._work = Work(plan, backends, self._recorder)
         self._live = LiveCalls(plan, self._work, self._recorder, self._fail)
-        self._conductor = Conductor(plan, worker, roster, self._recorder, self._live)
+        self._conductor = Conductor(plan, sandbox, backends, self._recorder, self._live)
         self._ending: asyncio.Future[RunEnded] = asyncio.get_running_loop().create_future()
         self._ended = asyncio.Event()
         owned.journal.on_commit = self._check_journal
@@ -141,7 +141,7 @@ class Run(StoredRun):
             ending = RunEnded(RunStatus.COMPLETED if self.state().clean else RunStatus.COMPLETED_WITH_ERRORS)
         except ScriptFailure as failure:
             ending = RunEnded(RunStatus.FAILED, failure.problem)
-        except WorkerFailure as failure:
+        except SandboxFailure as failure:
             ending = RunEnded(RunStatus.FAILED, Problem(failure.message, failure.line))
         except (OSError, Refusal) as error:
             ending = RunEnded(RunStatus.FAILED, self._storage_problem(str(error)))
@@ -164,12 +164,12 @@ class Run(StoredRun):
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            # The end is recorded while the killed worker is being reaped.
-            await asyncio.gather(self._worker.close(), self._conclude(ending))
+            # The end is recorded while the killed sandbox is being reaped.
+            await asyncio.gather(self._sandbox.close(), self._conclude(ending))
         finally:
             self._ended.set()
             await asyncio.to_thread(self._put_away)
-            await self._roster.close()
+            await self._backends.close()
 
     async def _conclude(self, ending: RunEnded) -> None:
         if ending.error and ending.error.cause in {*FATAL_CAUSES, Cause.BUDGET}:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import Entry, Gate, Link, Task
+from mcp_workflows.domain.backend import AgentTask, Entry, Gate, Link
+from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.events import CallFinished, ConversationSaved
 from mcp_workflows.domain.options import AgentOptions, ShellOptions
-from mcp_workflows.domain.roster import Roster
 from mcp_workflows.domain.text import head_and_tail, one_line
 from mcp_workflows.engine.attempts import valid_answer
 from mcp_workflows.engine.call import Agent, Call
@@ -32,10 +32,10 @@ class CommandTimeout(CallFailure):
 
 
 class Work:
-    def __init__(self, plan: Plan, roster: Roster, recorder: Recorder) -> None:
+    def __init__(self, plan: Plan, backends: Backends, recorder: Recorder) -> None:
         self.worktrees = Worktrees(plan.places.home.worktrees, recorder)
         self._plan = plan
-        self._roster = roster
+        self._backends = backends
         self._recorder = recorder
 
     async def perform(self, call: Call, link: CallLink, started: int) -> Any:
@@ -82,8 +82,8 @@ class Work:
     async def _agent(self, call: Call, options: AgentOptions, scope: Scope, link: CallLink) -> Any:
         agent, backend = call.agent, call.backend
         assert agent and backend
-        project = self._roster.instructions(call.scope)
-        task = Task(
+        project = self._backends.instructions(call.scope)
+        task = AgentTask(
             prompt=self._gate_news(agent) + call.prompt,
             route=agent.route,
             scope=scope,

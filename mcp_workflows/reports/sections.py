@@ -24,12 +24,12 @@ from mcp_workflows.store.summary import all_warnings
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
     title: str
     lines: list[str]
 
 
-def sections(state: RunState, most: int) -> list[Section]:
+def sections(state: RunState, most: int) -> list[ReportSection]:
     found = {
         "Error": _lines(state.error.message, most * 400) if state.error else [],
         "Waiting": list(_waiting(state, most)),
@@ -42,7 +42,7 @@ def sections(state: RunState, most: int) -> list[Section]:
         "Denied": _cut(_denials(state), most),
         "Warnings": _cut([one_line(warning, 400) for warning in all_warnings(state)], most * 2),
     }
-    return [Section(title, lines) for title, lines in found.items() if lines]
+    return [ReportSection(title, lines) for title, lines in found.items() if lines]
 
 
 def totals(state: RunState) -> str:

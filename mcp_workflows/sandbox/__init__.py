@@ -1,1 +1,1 @@
-"""The host's side of the worker process."""
+"""The host's side of the sandbox process."""

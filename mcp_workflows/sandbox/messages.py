@@ -1,7 +1,7 @@
-"""What the host and the worker say to each other. The host trusts none of it unchecked.
+"""What the host and the sandbox say to each other. The host trusts none of it unchecked.
 
-The two take turns: the host sends one line, and the worker runs its scripts until they are idle
-and replies with one line. One worker holds all the scripts of a run; script 0 is the top one.
+The two take turns: the host sends one line, and the sandbox runs its scripts until they are idle
+and replies with one line. One sandbox holds all the scripts of a run; script 0 is the top one.
 Lines count from 1 in the script's own source, and so do columns.
 """
 
@@ -40,7 +40,7 @@ class Requested:
 
     type: Literal["request"]
     script: int
-    # Unique in the worker.
+    # Unique in the sandbox.
     id: int
     function: Literal["agent", "shell", "ask", "workflow"]
     subject: Any

@@ -1,4 +1,4 @@
-"""A worker as a process: lines in, lines of bounded size out, and a death that is always noticed."""
+"""A sandbox as a process: lines in, lines of bounded size out, and a death that is always noticed."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ MAX_REPLY_BYTES = MAX_STEP_BYTES + 2 * limits.MIB
 _BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from sandbox_worker.main import main; main(sys.argv[1])"
 
 
-def worker_command(memory_mb: int) -> list[str]:
+def sandbox_command(memory_mb: int) -> list[str]:
     """Runs without `site`, so that nothing of the user's is imported, and is told where its packages are."""
     folders = []
     for name in ("sandbox_worker", "RestrictedPython", "quickjs"):
@@ -37,12 +37,12 @@ def worker_command(memory_mb: int) -> list[str]:
         "log_lines": limits.MAX_LOG_LINES,
         "log_bytes": limits.MAX_LOG_BYTES,
     }
-    # On Windows a virtual environment's python.exe is a launcher, and killing it would spare the worker.
+    # On Windows a virtual environment's python.exe is a launcher, and killing it would spare the sandbox.
     python = getattr(sys, "_base_executable", sys.executable)
     return [python, "-S", "-P", "-Xutf8", "-c", _BOOTSTRAP, json.dumps(worker_limits), *folders]
 
 
-class WorkerProcess(asyncio.SubprocessProtocol):
+class SandboxProcess(asyncio.SubprocessProtocol):
     _transport: asyncio.SubprocessTransport
 
     def __init__(self) -> None:
@@ -54,8 +54,8 @@ class WorkerProcess(asyncio.SubprocessProtocol):
         self._waiter: asyncio.Future[None] | None = None
 
     @classmethod
-    async def spawn(cls, command: list[str]) -> "WorkerProcess":
-        # Windows cannot start Python without SYSTEMROOT. The worker clears both variables.
+    async def spawn(cls, command: list[str]) -> "SandboxProcess":
+        # Windows cannot start Python without SYSTEMROOT. The sandbox clears both variables.
         environment = {"PYTHONHASHSEED": "0"} | {k: v for k, v in os.environ.items() if k == "SYSTEMROOT"}
         _, process = await asyncio.get_running_loop().subprocess_exec(
             cls,

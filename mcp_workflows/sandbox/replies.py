@@ -1,4 +1,4 @@
-"""Reads a worker's lines. Whatever the bytes, the outcome is a checked reply or a ValueError."""
+"""Reads a sandbox's lines. Whatever the bytes, the outcome is a checked reply or a ValueError."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from mcp_workflows.sandbox.messages import Step
 
 @dataclass
 class Ready:
-    """The worker is confined, by these layers."""
+    """The sandbox is confined, by these layers."""
 
     layers: list[str]
 

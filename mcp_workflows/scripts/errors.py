@@ -5,7 +5,7 @@ import unicodedata
 from mcp_workflows.domain.script import Script
 from mcp_workflows.domain.text import printable
 from mcp_workflows.scripts.hints import hint
-from mcp_workflows.scripts.syntax import Fault, position
+from mcp_workflows.scripts.syntax import SyntaxFault, position
 
 _SHOWN_BEFORE = 60
 _SHOWN_IN_ALL = 110
@@ -27,7 +27,7 @@ def explain(script: Script, message: str, line: int | None, column: int | None) 
     return "\n".join(shown)
 
 
-def explain_fault(script: Script, fault: Fault) -> str:
+def explain_fault(script: Script, fault: SyntaxFault) -> str:
     return explain(script, fault.message, *position(script.source, fault.offset))
 
 

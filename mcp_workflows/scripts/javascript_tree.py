@@ -11,9 +11,9 @@ from mcp_workflows.scripts.syntax import (
     ASYNC_GLOBALS,
     MAX_LITERAL_DEPTH,
     META_KEYS,
-    Fault,
     MetaLiteral,
     OptionUse,
+    SyntaxFault,
     not_a_literal,
 )
 
@@ -89,14 +89,14 @@ class JavaScriptTree:
         start = self.offset(node)
         return start, start + len(text(node))
 
-    def syntax_fault(self) -> Fault | None:
+    def syntax_fault(self) -> SyntaxFault | None:
         pending = [self.root] if self.root.has_error else []
         while pending:
             node = pending.pop()
             if broken := [child for child in node.children if child.has_error]:
                 pending += reversed(broken)
             elif not self._is_inserted_semicolon(node):
-                return Fault("SyntaxError: this is not valid JavaScript.", self.offset(node))
+                return SyntaxFault("SyntaxError: this is not valid JavaScript.", self.offset(node))
         return None
 
     def _is_inserted_semicolon(self, node: "Node") -> bool:
@@ -167,19 +167,21 @@ class JavaScriptTree:
                 elif key := key_of(member):
                     try:
                         value = self._literal(member.child_by_field_name("value") or member)
-                    except Fault:
+                    except SyntaxFault:
                         value = None
                     yield OptionUse(key, value, self.offset(member))
 
     def meta(self) -> MetaLiteral | None:
-        """Raises `Fault` if it is not a pure literal."""
+        """Raises `SyntaxFault` if it is not a pure literal."""
         for name in self.names("meta"):
             declarator = field_of(name, "variable_declarator", "name")
             value = declarator.child_by_field_name("value") if declarator else None
             if declarator and value and not value.has_error and self._is_meta(declarator, value):
                 literal = self._literal(value)
                 if value.type != "object":
-                    raise Fault("meta must be an object, such as { name: 'audit' }.", self.offset(value))
+                    raise SyntaxFault(
+                        "meta must be an object, such as { name: 'audit' }.", self.offset(value)
+                    )
                 spans = {key_of(pair) or "": self.span(parts(pair)[-1]) for pair in parts(value)}
                 return MetaLiteral(literal, self.offset(value), spans)
         return None
@@ -196,7 +198,9 @@ class JavaScriptTree:
 
     def _literal(self, node: "Node", depth: int = 0) -> Any:
         if depth > MAX_LITERAL_DEPTH:
-            raise Fault(f"meta is nested more than {MAX_LITERAL_DEPTH} deep. Flatten it.", self.offset(node))
+            raise SyntaxFault(
+                f"meta is nested more than {MAX_LITERAL_DEPTH} deep. Flatten it.", self.offset(node)
+            )
         inner = parts(node)
         match node.type:
             case kind if kind in _CONSTANTS:

@@ -1,4 +1,4 @@
-"""The values of `meta`, checked. A bad one is a `Fault` at the place where it was written."""
+"""The values of `meta`, checked. A bad one is a `SyntaxFault` at the place where it was written."""
 
 import json
 from typing import Any
@@ -8,7 +8,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.schemas import check_schema
 from mcp_workflows.domain.script import Meta, PlannedPhase
 from mcp_workflows.domain.text import one_line, printable
-from mcp_workflows.scripts.syntax import Fault, MetaLiteral
+from mcp_workflows.scripts.syntax import MetaLiteral, SyntaxFault
 
 _NAME_CHARS = 200
 
@@ -19,7 +19,7 @@ def read_meta(literal: MetaLiteral) -> Meta:
     def checked(key: str, fits: bool, expected: str) -> Any:
         if key in given and not fits:
             got = one_line(json.dumps(given[key], ensure_ascii=False), 60)
-            raise Fault(f"meta.{key} must be {expected}; got {got}.", literal.spans[key][0])
+            raise SyntaxFault(f"meta.{key} must be {expected}; got {got}.", literal.spans[key][0])
         return given.get(key)
 
     def text(key: str) -> str:
@@ -34,7 +34,7 @@ def read_meta(literal: MetaLiteral) -> Meta:
         try:
             check_schema(schema, "meta.args")
         except Refusal as refusal:
-            raise Fault(str(refusal), literal.spans["args"][0]) from None
+            raise SyntaxFault(str(refusal), literal.spans["args"][0]) from None
     return Meta(
         name=name or None,
         description=text("description"),

@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from mcp_workflows.scripts.javascript_tree import JavaScriptTree, inside_function, key_of, parts, text
-from mcp_workflows.scripts.syntax import GLOBALS, Fault
+from mcp_workflows.scripts.syntax import GLOBALS, SyntaxFault
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -16,7 +16,7 @@ _DECLARATION = re.compile(r"export\s+(?:const|let|var|function|async|class|defau
 
 
 def function_body(tree: JavaScriptTree) -> str:
-    """Raises `Fault` for a default export that cannot be run."""
+    """Raises `SyntaxFault` for a default export that cannot be run."""
     body = list(tree.source)
     ending = ""
 
@@ -51,7 +51,7 @@ def _run_default(tree: JavaScriptTree, exported: "Node", declared: str) -> str:
     if "class" in exported.type or any(_is_entry_point(member) for member in parts(exported)):
         if tree.root.has_error:
             return ""
-        raise Fault(
+        raise SyntaxFault(
             "A workflow cannot be exported as an object or a class. Write its steps at the top level, "
             "or export one function.",
             tree.offset(exported),

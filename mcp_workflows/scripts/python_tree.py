@@ -16,9 +16,9 @@ from mcp_workflows.scripts.syntax import (
     GLOBALS,
     MAX_LITERAL_DEPTH,
     META_KEYS,
-    Fault,
     MetaLiteral,
     OptionUse,
+    SyntaxFault,
     not_a_literal,
 )
 
@@ -58,13 +58,13 @@ class PythonTree:
     def offset(self, node: ast.expr | ast.stmt | ast.keyword) -> int:
         return self.span(node)[0]
 
-    def syntax_fault(self) -> Fault | None:
+    def syntax_fault(self) -> SyntaxFault | None:
         error = self._parsed
         if not isinstance(error, SyntaxError):
             return None
         line = min(error.lineno or 1, len(self._lines))
         column = min(max(error.offset or 1, 1), len(self._lines[line - 1]) + 1)
-        return Fault(f"SyntaxError: {error.msg}", self._starts[line - 1] + column - 1)
+        return SyntaxFault(f"SyntaxError: {error.msg}", self._starts[line - 1] + column - 1)
 
     def is_only_python(self) -> bool:
         """Of source that parses as JavaScript too: keyword arguments, None or undeclared variables."""
@@ -113,11 +113,11 @@ class PythonTree:
     def _use(self, name: str, value: ast.expr, place: ast.expr | ast.keyword) -> OptionUse:
         try:
             return OptionUse(name, self._literal(value), self.offset(place))
-        except Fault:
+        except SyntaxFault:
             return OptionUse(name, None, self.offset(place))
 
     def meta(self) -> MetaLiteral | None:
-        """Raises `Fault` if it is not a pure literal."""
+        """Raises `SyntaxFault` if it is not a pure literal."""
         for statement in self._leading_statements():
             match statement:
                 case (
@@ -144,7 +144,9 @@ class PythonTree:
 
     def _literal(self, node: ast.expr, depth: int = 0) -> Any:
         if depth > MAX_LITERAL_DEPTH:
-            raise Fault(f"meta is nested more than {MAX_LITERAL_DEPTH} deep. Flatten it.", self.offset(node))
+            raise SyntaxFault(
+                f"meta is nested more than {MAX_LITERAL_DEPTH} deep. Flatten it.", self.offset(node)
+            )
         match node:
             case ast.Constant(value=str(written)):
                 return well_formed(written)
@@ -173,7 +175,7 @@ class PythonTree:
             raise not_a_literal("`**`", self.offset(value))
         if isinstance(key, ast.Constant) and isinstance(key.value, str):
             return key.value
-        raise Fault('The keys of meta must be strings in quotes, such as "name".', self.offset(key))
+        raise SyntaxFault('The keys of meta must be strings in quotes, such as "name".', self.offset(key))
 
 
 def _named(node: ast.Dict) -> Iterator[tuple[str, ast.expr, ast.expr]]:

@@ -18,7 +18,7 @@ from mcp_workflows.scripts.language import choose_language, parse
 from mcp_workflows.scripts.meta import read_meta
 from mcp_workflows.scripts.module_syntax import function_body
 from mcp_workflows.scripts.python_tree import PythonTree
-from mcp_workflows.scripts.syntax import Fault, position
+from mcp_workflows.scripts.syntax import SyntaxFault, position
 
 _LINE_END = re.compile(r"\r\n?")
 # The most that a script within the limit can take up on disk: a BOM, and CRLF for each LF.
@@ -52,7 +52,7 @@ def read_script(source: str, language: str | None = None, path: Path | None = No
         return replace(
             script, meta=meta, dialect=meta.dialect or detect_dialect(tree), body=function_body(tree)
         )
-    except Fault as fault:
+    except SyntaxFault as fault:
         raise Refusal(explain_fault(script, fault), position(source, fault.offset)[0]) from None
 
 
@@ -77,7 +77,7 @@ def _meta(tree: JavaScriptTree | PythonTree) -> Meta:
     try:
         literal = tree.meta()
         return read_meta(literal) if literal else Meta()
-    except Fault:
+    except SyntaxFault:
         # A missing quote or bracket makes a good meta look bad.
         if tree.syntax_fault():
             return Meta()

@@ -15,7 +15,7 @@ GLOBALS = (*ASYNC_GLOBALS, "phase", "log", "args", "budget", "usage")
 MAX_LITERAL_DEPTH = 64
 
 
-class Fault(Exception):
+class SyntaxFault(Exception):
     """Something wrong at one place in the source."""
 
     def __init__(self, message: str, offset: int) -> None:
@@ -45,8 +45,8 @@ class OptionUse:
     offset: int
 
 
-def not_a_literal(what: str, offset: int) -> Fault:
-    return Fault(
+def not_a_literal(what: str, offset: int) -> SyntaxFault:
+    return SyntaxFault(
         f"meta must be a pure literal, as it is read without running the script, but it holds {what}. "
         "Write the value out.",
         offset,

@@ -5,19 +5,21 @@ from typing import Any
 import mcp_types as types
 
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.server.relay import Relay, Unanswered
+from mcp_workflows.server.client_requests import ClientRequests, Unanswered
 
 
 class ClientModel:
-    def __init__(self, relay: Relay, capability: types.SamplingCapability, seconds: float) -> None:
+    def __init__(
+        self, requests: ClientRequests, capability: types.SamplingCapability, seconds: float
+    ) -> None:
         self.supports_tools = capability.tools is not None
-        self._relay = relay
+        self._requests = requests
         self._seconds = seconds
 
     async def sample(self, request: dict[str, Any]) -> dict[str, Any]:
         message = types.CreateMessageRequest(params=types.CreateMessageRequestParams.model_validate(request))
         try:
-            result = await self._relay.send(message, types.CreateMessageResultWithTools, self._seconds)
+            result = await self._requests.send(message, types.CreateMessageResultWithTools, self._seconds)
             # Copilot CLI words the user's "no" as an ordinary result.
             if result.get("stopReason") == "cancelled" or result.get("role") != "assistant":
                 raise Unanswered("declined the request")

@@ -19,8 +19,8 @@ from mcp_workflows.domain.text import counted, one_line, printable
 from mcp_workflows.reports.library import saved_line
 from mcp_workflows.reports.views import View, runs_text, view_text
 from mcp_workflows.server import replies
-from mcp_workflows.server.attending import Attendance, Wait
 from mcp_workflows.server.catalog import announce_saved
+from mcp_workflows.server.long_poll import LongPoll, Wait
 from mcp_workflows.server.parameters import StatusParameters, StopParameters, WorkflowParameters
 from mcp_workflows.server.roots import Context, Roots, capabilities
 from mcp_workflows.server.sampling import ClientModel
@@ -38,7 +38,7 @@ class Tools:
     def __init__(self, app: App, roots: Roots) -> None:
         self._app = app
         self._roots = roots
-        self._attendances: dict[str, Attendance] = {}
+        self._polls: dict[str, LongPoll] = {}
         self._launches: list[asyncio.Task[StoredRun]] = []
         self._pager = _Pager()
 
@@ -96,10 +96,10 @@ class Tools:
                     "Leave detach out, or set another model with MCP_WORKFLOWS_MODEL or config.toml."
                 )
             return self._app.find(await launch_detached(launch))
-        attendance = Attendance(context)
-        model = ClientModel(attendance.relay, sampling, config.sampling_timeout_seconds) if sampling else None
+        poll = LongPoll(context)
+        model = ClientModel(poll.requests, sampling, config.sampling_timeout_seconds) if sampling else None
         run = await self._app.launch(launch, model)
-        self._attendances[run.folder.run_id] = attendance
+        self._polls[run.folder.run_id] = poll
         run.life.add_done_callback(lambda _: self._leave(run))
         return run
 
@@ -147,25 +147,25 @@ class Tools:
         return replies.summary(run, self._next_step(run))
 
     def _next_step(self, run: StoredRun) -> str:
-        attendance = self._attendances.get(run.folder.run_id)
-        with_user = attendance.with_user() if attendance else set()
+        poll = self._polls.get(run.folder.run_id)
+        with_user = poll.with_user() if poll else set()
         return replies.next_step(run.state(), self._max_wait(), with_user)
 
     async def _attend(
         self, context: Context, params: types.CallToolRequestParams, run: StoredRun, wait: Wait
     ) -> types.InputRequiredResult | None:
         if run.state().status.live:
-            attendance = self._attendances.setdefault(run.folder.run_id, Attendance(context))
-            attendance.relay.settle(params.input_responses or {})
-            if carried := await attendance.attend(context, run, wait):
+            poll = self._polls.setdefault(run.folder.run_id, LongPoll(context))
+            poll.requests.settle(params.input_responses or {})
+            if carried := await poll.attend(context, run, wait):
                 return carried
         if not run.state().status.live:
             self._leave(run)
         return None
 
     def _leave(self, run: StoredRun) -> None:
-        if attendance := self._attendances.pop(run.folder.run_id, None):
-            attendance.close()
+        if poll := self._polls.pop(run.folder.run_id, None):
+            poll.close()
 
     def _max_wait(self) -> float:
         try:

@@ -15,11 +15,11 @@ from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.workspace import packed_refs, protected
 from mcp_workflows.workspace.cancellation import to_the_end
+from mcp_workflows.workspace.command_grants import grants_of, untracked_around
 from mcp_workflows.workspace.denials import denials_in
 from mcp_workflows.workspace.environment import UNATTENDED, furnish, users_git_settings
 from mcp_workflows.workspace.git import inherited_environment
 from mcp_workflows.workspace.paths import real
-from mcp_workflows.workspace.reach import reach_of, untracked_around
 from mcp_workflows.workspace.supervised import Ending, run_supervised
 
 _MAX_NAMED_FILES = 10
@@ -96,7 +96,7 @@ async def _run_confined(program: str | list[str], scope: Scope, seconds: float) 
         try:
             scratch = real(folder.name)
             environment = await to_the_end(asyncio.to_thread(furnish, scratch, git_settings))
-            reach = await asyncio.to_thread(reach_of, scope, scratch, untracked)
+            reach = await asyncio.to_thread(grants_of, scope, scratch, untracked)
             kinds = {"list": reach.listable, "read": reach.readable, "write": reach.writable}
             grants = {kind: list(map(str, paths)) for kind, paths in kinds.items()}
             ending = await run_supervised(program, scope.directory, environment, seconds, grants, scratch)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.workspace import paths
+from mcp_workflows.workspace.command_grants import CommandGrants
 from mcp_workflows.workspace.paths import within
-from mcp_workflows.workspace.reach import Reach
 
 _MAX_DENIALS = 5
 _NOT_EXECUTABLE = 126
@@ -33,7 +33,7 @@ _WRITING = re.compile(r"\b(?:creat|touch|mkdir|remov|unlink|writ|chang|mov|renam
 _MOVE_HOME = "MCP_WORKFLOWS_HOME outside the workspace"
 
 
-def denials_in(output: str, code: int, scope: Scope, reach: Reach) -> tuple[Denial, ...]:
+def denials_in(output: str, code: int, scope: Scope, reach: CommandGrants) -> tuple[Denial, ...]:
     found = [Denial("use the network from a command", paths.NEEDS_FULL)] if _NO_NETWORK.search(output) else []
     refused = re.compile(_REFUSED, re.IGNORECASE)
     lines = dict.fromkeys(line[-_MAX_LINE_LENGTH:] for line in output.splitlines() if refused.search(line))
@@ -48,7 +48,7 @@ def denials_in(output: str, code: int, scope: Scope, reach: Reach) -> tuple[Deni
     return tuple(dict.fromkeys(found))[:_MAX_DENIALS]
 
 
-def _explain(path: Path, writing: bool, scope: Scope, reach: Reach) -> Denial | None:
+def _explain(path: Path, writing: bool, scope: Scope, reach: CommandGrants) -> Denial | None:
     if within(path, reach.writable):
         return None
     if paths.is_private(path, scope):

@@ -23,7 +23,7 @@ from dataclasses import replace
 import pytest
 
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import Task
+from mcp_workflows.domain.backend import AgentTask
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.usage import Usage
 from tests.support.model_server import KEY, Answer, ModelServer
@@ -147,7 +147,7 @@ class BackendContract:
 
     @pytest.fixture
     def task(self, route, workspace):
-        return Task("Describe the lighthouse.", route, Scope(workspace, (workspace,)))
+        return AgentTask("Describe the lighthouse.", route, Scope(workspace, (workspace,)))
 
     @pytest.fixture
     def link(self):

@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from mcp_workflows.agents.mock import MockBackend
 from mcp_workflows.agents.placeholders import placeholder
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import Route, Task
+from mcp_workflows.domain.backend import AgentTask, Route
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.schemas import violations
 
@@ -30,7 +30,7 @@ def record(**properties):
 def ask(tmp_path):
     async def run(prompt, list_length=2, link=None, **task):
         link = link or Mock(turn=AsyncMock())
-        task = Task(prompt, Route("mock"), Scope(tmp_path, (tmp_path,)), **task)
+        task = AgentTask(prompt, Route("mock"), Scope(tmp_path, (tmp_path,)), **task)
         return (await MockBackend(list_length).run(task, link)).text, link
 
     return run

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from mcp_workflows.sandbox.messages import Answer
-from mcp_workflows.sandbox.worker import WorkerFailure
+from mcp_workflows.sandbox.sandbox import SandboxFailure
 from tests.sandbox.host import LIMITS, fresh_worker, in_both_languages, run
 
 pytestmark = pytest.mark.anyio
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.anyio
 
 async def failure_of(language, body, **limits):
     async with fresh_worker(**limits) as worker:
-        with pytest.raises(WorkerFailure) as raised:
+        with pytest.raises(SandboxFailure) as raised:
             await run(worker, language, body)
         assert not psutil.pid_exists(worker.pid)
     return raised.value
@@ -96,7 +96,7 @@ async def test_a_worker_that_is_killed_is_reported_dead():
         await worker.load(0, "python", "await agent('a')")
         [request] = await worker.start(0, None, LIMITS)
         psutil.Process(worker.pid).kill()
-        with pytest.raises(WorkerFailure, match=r"died \(signal 9\)"):
+        with pytest.raises(SandboxFailure, match=r"died \(signal 9\)"):
             await worker.deliver([Answer(request.id)])
 
 

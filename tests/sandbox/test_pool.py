@@ -3,7 +3,7 @@ import asyncio
 import psutil
 import pytest
 
-from mcp_workflows.sandbox.pool import WorkerPool
+from mcp_workflows.sandbox.pool import SandboxPool
 from tests.sandbox.host import LIMITS, fresh_worker, run
 
 pytestmark = pytest.mark.anyio
@@ -17,7 +17,7 @@ def workers():
 
 @pytest.fixture
 async def pool():
-    pool = WorkerPool()
+    pool = SandboxPool()
     yield pool
     await pool.close()
     assert workers() == []

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from mcp_workflows.sandbox.messages import Answer
 from mcp_workflows.sandbox.replies import Stepped, read_reply
-from mcp_workflows.sandbox.worker import Worker, WorkerFailure
+from mcp_workflows.sandbox.sandbox import Sandbox, SandboxFailure
 from tests.sandbox.host import LIMITS, echo, fresh_worker, run
 
 pytestmark = pytest.mark.anyio
@@ -127,15 +127,15 @@ def test_a_damaged_request_is_refused_or_has_the_right_types(field, value):
 )
 async def test_a_worker_that_speaks_nonsense_is_killed(sent, complaint):
     program = f"print('{{\"layers\": []}}'); input(); print({sent}); input()"
-    worker = await Worker.spawn(256, [sys.executable, "-S", "-u", "-c", program])
-    with pytest.raises(WorkerFailure, match=complaint):
+    worker = await Sandbox.spawn(256, [sys.executable, "-S", "-u", "-c", program])
+    with pytest.raises(SandboxFailure, match=complaint):
         await worker.load(0, "python", "")
     assert not psutil.pid_exists(worker.pid)
 
 
 async def test_a_worker_that_cannot_start_says_why():
-    with pytest.raises(WorkerFailure, match=r"exit code 1.*No module named 'absent'"):
-        await Worker.spawn(256, [sys.executable, "-S", "-c", "import absent"])
+    with pytest.raises(SandboxFailure, match=r"exit code 1.*No module named 'absent'"):
+        await Sandbox.spawn(256, [sys.executable, "-S", "-c", "import absent"])
 
 
 @pytest.mark.parametrize(("outer", "inner"), [LANGUAGES, LANGUAGES[::-1]])

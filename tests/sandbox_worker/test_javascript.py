@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from mcp_workflows.sandbox.worker import WorkerFailure
+from mcp_workflows.sandbox.sandbox import SandboxFailure
 from tests.sandbox.host import fresh_worker, run, run_alone
 
 pytestmark = pytest.mark.anyio
@@ -83,6 +83,6 @@ async def test_a_full_heap_that_leaves_no_trace_still_names_the_memory_limit():
                 worker, "javascript", "for (let m = new Map(), i = 0; ; i++) m.set(i, 'x' + i)"
             )
             message = outcome.error.message
-        except WorkerFailure as failure:
+        except SandboxFailure as failure:
             message = failure.message
     assert "script_memory_mb" in message

@@ -3,7 +3,7 @@
 import pytest
 
 from mcp_workflows.sandbox.messages import Answer, Requested, ScriptLimits, Threw
-from mcp_workflows.sandbox.worker import Worker
+from mcp_workflows.sandbox.sandbox import Sandbox
 from mcp_workflows.scripts.errors import explain
 from mcp_workflows.scripts.reading import read_script
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.anyio
 async def ending(source, language=None, args=None):
     """The script's result as JSON, or its explained error. Every agent fails."""
     script = read_script(source, language)
-    worker = await Worker.spawn(256)
+    worker = await Sandbox.spawn(256)
     try:
         last = await worker.load(0, script.language, script.body)
         step = [last] if last else await worker.start(0, args, ScriptLimits(1, 10, None))

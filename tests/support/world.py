@@ -8,7 +8,7 @@ import itertools
 import json
 import random
 
-from mcp_workflows.app import roster
+from mcp_workflows.app import backends
 from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import Capabilities, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
@@ -20,7 +20,7 @@ class World:
 
     def __init__(self, monkeypatch):
         monkeypatch.setenv("MCP_WORKFLOWS_MODEL", "ollama:world")
-        monkeypatch.setattr(roster, "LoopBackend", lambda *_: self)
+        monkeypatch.setattr(backends, "LoopBackend", lambda *_: self)
         self._serials = itertools.count(1)
         self.writes = []
         self.reset()

@@ -1,6 +1,6 @@
 import pytest
 
-from mcp_workflows.agents.remote.fleet import Fleet
+from mcp_workflows.agents.remote.backend import RemoteWorkers
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Temporal
 from mcp_workflows.domain.backend import Route
@@ -22,6 +22,6 @@ class TestRemoteBackend(BackendContract):
     @pytest.fixture
     async def backend(self, cluster, steady, workspace):
         settings = Temporal(**cluster.settings("main"))
-        backend = Fleet(settings, workspace, Home.locate(), lambda notice: None).backend(MODEL)
+        backend = RemoteWorkers(settings, workspace, Home.locate(), lambda notice: None).backend(MODEL)
         yield backend
         await backend.close()

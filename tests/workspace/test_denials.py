@@ -3,14 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_workflows.domain.access import Denial, Scope
+from mcp_workflows.workspace.command_grants import CommandGrants
 from mcp_workflows.workspace.denials import denials_in
-from mcp_workflows.workspace.reach import Reach
 
 
 @pytest.fixture(scope="module")
 def explain(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
-    reach = Reach(frozenset(), frozenset({folder}), frozenset({folder / "scratch"}))
+    reach = CommandGrants(frozenset(), frozenset({folder}), frozenset({folder / "scratch"}))
     return folder, lambda output: denials_in(output, 1, Scope(folder, (folder,)), reach)
 
 

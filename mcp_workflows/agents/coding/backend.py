@@ -15,11 +15,20 @@ from mcp_workflows.agents.coding.meter import Meter
 from mcp_workflows.agents.coding.permissions import allowed_kinds
 from mcp_workflows.agents.coding.program import Message, Program
 from mcp_workflows.agents.coding.progress import Progress
-from mcp_workflows.agents.coding.wording import json_in
+from mcp_workflows.agents.coding.prompts import json_in
 from mcp_workflows.agents.tools.toolbox import Toolbox
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Access, Scope
-from mcp_workflows.domain.backend import Capabilities, Effort, Entry, Link, Observation, Reply, Task, ToolKind
+from mcp_workflows.domain.backend import (
+    AgentTask,
+    Capabilities,
+    Effort,
+    Entry,
+    Link,
+    Observation,
+    Reply,
+    ToolKind,
+)
 from mcp_workflows.domain.errors import CallFailure, Cause
 
 _EFFORT_RANKS = {effort: rank for rank, effort in enumerate(get_args(Effort))} | {"none": 0}
@@ -30,7 +39,7 @@ class Attempt:
     """One task on its way through a program."""
 
     agent: "CodingAgent"
-    task: Task
+    task: AgentTask
     link: Link
     progress: Progress
     meter: Meter
@@ -87,7 +96,7 @@ class CodingAgent(ABC):
     async def converse(self, attempt: Attempt) -> str:
         """Starts the program, gives it the task and returns its last message."""
 
-    async def run(self, task: Task, link: Link) -> Reply:
+    async def run(self, task: AgentTask, link: Link) -> Reply:
         await link.turn()
         try:
             async with asyncio.TaskGroup() as tool_calls, AsyncExitStack() as cleanup:
@@ -99,7 +108,7 @@ class CodingAgent(ABC):
         return Reply(answer if task.schema is None else json_in(answer))
 
     async def _prepare(
-        self, task: Task, link: Link, tool_calls: asyncio.TaskGroup, cleanup: AsyncExitStack
+        self, task: AgentTask, link: Link, tool_calls: asyncio.TaskGroup, cleanup: AsyncExitStack
     ) -> Attempt:
         progress = Progress(link, task.scope.command_timeout)
         cleanup.callback(progress.release_all)

@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from mcp_workflows.agents.coding import wording
+from mcp_workflows.agents.coding import prompts
 from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
 from mcp_workflows.agents.coding.failures import failure
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
@@ -49,15 +49,15 @@ class ClaudeCode(CodingAgent):
     async def converse(self, attempt: Attempt) -> str:
         task = attempt.task
         program = await attempt.start(_arguments(attempt), _variables(attempt))
-        native = wording.is_plain(task.schema, closed=False)
+        native = prompts.is_plain(task.schema, closed=False)
         setup = {
             "subtype": "initialize",
-            "appendSystemPrompt": wording.instructions(task),
+            "appendSystemPrompt": prompts.instructions(task),
             "hooks": {hook: [{"hookCallbackIds": [hook], "timeout": _HOOK_SECONDS}] for hook in _HOOKS},
             **({"jsonSchema": task.schema} if native else {}),
         }
         await program.send({"type": "control_request", "request_id": "setup", "request": setup})
-        message = {"role": "user", "content": wording.prompt(task, with_schema=not native)}
+        message = {"role": "user", "content": prompts.prompt(task, with_schema=not native)}
         # Without client_composed, a prompt's `/name` is a command and its `@path` attaches any file.
         await program.send({"type": "user", "message": message, "client_composed": True})
         return await _Stream(attempt, program).follow()

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from mcp_workflows.agents.coding import wording
+from mcp_workflows.agents.coding import prompts
 from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
 from mcp_workflows.agents.coding.failures import failure
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
@@ -134,7 +134,7 @@ class _Thread:
         self._thread, self._model = opened["thread"]["id"], opened["model"]
 
     def _instructions(self) -> str:
-        text, lent = wording.instructions(self._task), self._attempt.lent
+        text, lent = prompts.instructions(self._task), self._attempt.lent
         if lent and "shell" not in self._attempt.own_kinds:
             text += (
                 f"\n\nWork with the tools of the MCP server `{SERVER_NAME}`: {', '.join(lent.names)}. "
@@ -158,14 +158,14 @@ class _Thread:
 
     async def _start_turn(self) -> None:
         task = self._task
-        native = wording.is_plain(task.schema, closed=True)
+        native = prompts.is_plain(task.schema, closed=True)
         options: Message = {}
         if "shell" in self._attempt.own_kinds:
             options = {"sandboxPolicy": {"type": "dangerFullAccess"}, "approvalPolicy": "never"}
         started = await self._call(
             "turn/start",
             threadId=self._thread,
-            input=[{"type": "text", "text": wording.prompt(task, with_schema=not native)}],
+            input=[{"type": "text", "text": prompts.prompt(task, with_schema=not native)}],
             effort=await self._effort(),
             outputSchema=task.schema if native else None,
             **options,

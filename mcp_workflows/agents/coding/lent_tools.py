@@ -17,7 +17,7 @@ from mcp_workflows.agents.coding.program import MAX_LINE_BYTES, Message, encode,
 from mcp_workflows.agents.tools.toolbox import Toolbox
 
 SERVER_NAME = "confined"
-_RELAY = Path(__file__).with_name("relay.py")
+_STDIO_BRIDGE = Path(__file__).with_name("stdio_bridge.py")
 _PROTOCOL = "2025-06-18"
 
 
@@ -72,7 +72,7 @@ async def lend(
     server = await asyncio.start_server(accept, "127.0.0.1", 0, limit=MAX_LINE_BYTES)
     try:
         port = server.sockets[0].getsockname()[1]
-        arguments = ["-I", "-S", str(_RELAY), str(port), str(secret_file)]
+        arguments = ["-I", "-S", str(_STDIO_BRIDGE), str(port), str(secret_file)]
         yield LentTools(sys.executable, arguments, tuple(spec.name for spec in toolbox.specs), listed)
     finally:
         server.close()

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import get_args
 
 from mcp_workflows.domain.access import Access, Denial
-from mcp_workflows.domain.backend import Task, ToolKind
+from mcp_workflows.domain.backend import AgentTask, ToolKind
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach, readable, writable
 
 
-def allowed_kinds(task: Task) -> frozenset[ToolKind]:
+def allowed_kinds(task: AgentTask) -> frozenset[ToolKind]:
     kinds = set(get_args(ToolKind) if task.tools is None else task.tools)
     if task.scope.access is Access.READ:
         kinds.discard("edit")
@@ -19,7 +19,7 @@ def allowed_kinds(task: Task) -> frozenset[ToolKind]:
     return frozenset(kinds)
 
 
-def objection(task: Task, kind: ToolKind | None, paths: Sequence[str], action: str) -> Denial | None:
+def objection(task: AgentTask, kind: ToolKind | None, paths: Sequence[str], action: str) -> Denial | None:
     """Why a tool of the program's own may not run, or None if it may. A `kind` of None is unknown."""
     action, scope = one_line(action, 120), task.scope
     if task.tools is not None and kind not in task.tools:

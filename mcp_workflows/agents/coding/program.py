@@ -16,7 +16,7 @@ from mcp_workflows.workspace.cancellation import to_the_end
 Message = dict[str, Any]
 
 MAX_LINE_BYTES = 256 << 20
-_KEEPER = Path(__file__).with_name("keeper.py")
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _ERROR_CHARS_KEPT = 1500
 
 
@@ -47,14 +47,14 @@ class Program:
     ) -> Self:
         """`scratch` is removed when the program ends."""
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", str(_KEEPER), str(scratch), *command),
+            *(sys.executable, "-P", str(_SUPERVISOR), str(scratch), *command),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
             cwd=directory,
             env={**os.environ, **variables, "PWD": str(directory), INSIDE_AGENT: "1"},
             limit=MAX_LINE_BYTES,
-            # The keeper must survive a client that kills our whole group.
+            # The supervisor must survive a client that kills our whole group.
             start_new_session=True,
         )
         return cls(process)

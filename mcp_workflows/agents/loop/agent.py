@@ -20,18 +20,18 @@ from pydantic_ai.messages import (
 from pydantic_ai.tools import ToolDefinition
 
 from mcp_workflows.agents.loop import compaction
-from mcp_workflows.agents.loop.answers import (
+from mcp_workflows.agents.loop.conversation import Conversation
+from mcp_workflows.agents.loop.model import Model, Rejected, Request
+from mcp_workflows.agents.loop.responses import UNREADABLE, check_finish, record
+from mcp_workflows.agents.loop.structured_output import (
     ANSWER_TOOL,
     answer_in_call,
     answer_in_text,
     answer_tool,
     how_to_answer,
 )
-from mcp_workflows.agents.loop.conversation import Conversation
-from mcp_workflows.agents.loop.model import Model, Rejected, Request
-from mcp_workflows.agents.loop.responses import UNREADABLE, check_finish, record
 from mcp_workflows.agents.tools.toolbox import Toolbox
-from mcp_workflows.domain.backend import Entry, Link, Reply, Task
+from mcp_workflows.domain.backend import AgentTask, Entry, Link, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.schemas import violations
 from mcp_workflows.domain.text import well_formed
@@ -48,7 +48,7 @@ _GARBLED_TURNS_RETRIED = 2
 
 
 class Agent:
-    def __init__(self, model: Model, task: Task, link: Link) -> None:
+    def __init__(self, model: Model, task: AgentTask, link: Link) -> None:
         self._model = model
         self._task = task
         self._link = link

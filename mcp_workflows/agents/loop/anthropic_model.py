@@ -5,7 +5,7 @@ from dataclasses import replace
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.models.anthropic import AnthropicModel
 
-from mcp_workflows.agents.loop.answers import ANSWER_TOOL
+from mcp_workflows.agents.loop.structured_output import ANSWER_TOOL
 
 
 class LeanAnthropicModel(AnthropicModel):

@@ -9,7 +9,7 @@ from mcp_workflows.agents.loop.shared_starts import SharedStarts
 from mcp_workflows.agents.providers import SAMPLING, check_key, locate
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import Capabilities, Link, Observation, Reply, SamplingChannel, Task
+from mcp_workflows.domain.backend import AgentTask, Capabilities, Link, Observation, Reply, SamplingChannel
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class LoopBackend:
         self._loading: asyncio.Future[Model] | None = None
         self._starts: SharedStarts | None = None
 
-    async def run(self, task: Task, link: Link) -> Reply:
+    async def run(self, task: AgentTask, link: Link) -> Reply:
         with link.busy():
             model = await self.load()
         from mcp_workflows.agents.loop.agent import Agent

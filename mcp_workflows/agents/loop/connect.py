@@ -12,7 +12,7 @@ import httpx2
 from pydantic_ai.models import Model
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 
-from mcp_workflows.agents.loop.imitations import as_events, wire_of
+from mcp_workflows.agents.loop.compatible_streams import as_events, wire_of
 from mcp_workflows.agents.providers import Endpoint
 
 # Told of every chunk of the current task's response. The SDKs drop pings, which are all that a model

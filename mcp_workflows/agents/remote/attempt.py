@@ -9,7 +9,7 @@ from temporalio.client import ActivityHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from mcp_workflows.agents.remote.connection import RPC_TIMEOUT
-from mcp_workflows.agents.remote.messages import Failure, Leave, Report, Request, decode
+from mcp_workflows.agents.remote.messages import Failure, Permission, Report, TurnRequest, decode
 from mcp_workflows.domain.backend import RemoteLink
 from mcp_workflows.domain.errors import CallFailure
 
@@ -29,7 +29,7 @@ async def result_of(handle: ActivityHandle[bytes]) -> bytes:
             await asyncio.sleep(_LOOK_SECONDS)
 
 
-class Attempt:
+class RemoteAttempt:
     def __init__(self, link: RemoteLink) -> None:
         self.id = uuid.uuid4().hex
         self.host = ""
@@ -59,22 +59,22 @@ class Attempt:
                 link.denied(happening.denial)
         self._heard = max(self._heard, report.first + len(report.happenings))
 
-    async def answer(self, request: Request) -> Leave:
+    async def answer(self, request: TurnRequest) -> Permission:
         self.hear(request.report)
         if self.called_off.is_set():
-            return Leave()
+            return Permission()
         if request.id in self._granted:
-            return Leave(granted=True)
+            return Permission(granted=True)
         try:
             # In a backoff this call may wait for others, which may be waiting for its worker's slot.
             async with asyncio.timeout(request.patience_seconds):
                 await self._link.turn()
         except TimeoutError:
-            return Leave()
+            return Permission()
         except CallFailure as failure:
-            return Leave(failure=Failure.of(failure))
+            return Permission(failure=Failure.of(failure))
         self._granted.add(request.id)
-        return Leave(granted=not self.called_off.is_set())
+        return Permission(granted=not self.called_off.is_set())
 
     async def follow(self, handle: ActivityHandle[bytes], all_attempts: Sized) -> None:
         """Reads the heartbeats until cancelled, less often the more attempts there are."""

@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mcp_workflows.agents.remote.depot import OUR_IDENTITY
+from mcp_workflows.agents.remote.git_transport import OUR_IDENTITY
 from mcp_workflows.agents.remote.snapshots import Snapshot, changed_files, overlaid, uncommitted
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.git import GitError, git

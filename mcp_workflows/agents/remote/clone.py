@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from mcp_workflows.agents.remote.depot import Depot, failing_as
+from mcp_workflows.agents.remote.git_transport import GitTransport, failing_as
 from mcp_workflows.agents.remote.messages import Order, Pushed
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
@@ -25,17 +25,17 @@ _REMEMBERED_FETCHES = 10_000
 
 
 class Clone:
-    def __init__(self, folder: Path, depot: Depot) -> None:
+    def __init__(self, folder: Path, transport: GitTransport) -> None:
         self.repository = folder / "clone.git"
         self._trees = folder / "trees"
         self._kept = folder / "kept"
-        self._depot = depot
+        self._transport = transport
         self._fetching = asyncio.Lock()
         self._fetched: set[Pushed] = set()
 
     @classmethod
     @asynccontextmanager
-    async def claim(cls, parent: Path, depot: Depot) -> AsyncIterator["Clone"]:
+    async def claim(cls, parent: Path, transport: GitTransport) -> AsyncIterator["Clone"]:
         """The first clone that no other worker holds, rid of what a killed one left."""
         for number in itertools.count(1):
             folder = parent / str(number)
@@ -45,7 +45,7 @@ class Clone:
                 lock.acquire()
                 break
         try:
-            clone = cls(folder, depot)
+            clone = cls(folder, transport)
             try:
                 await clone._tidy(folder)
             except GitError as error:
@@ -98,7 +98,7 @@ class Clone:
                 tip = await branch_tip(self.repository, worktree.branch) if settled.kept else None
                 if tip is None or tip == worktree.base:
                     return None, ""
-                pushed = await self._depot.push(self.repository, tip, order.owner)
+                pushed = await self._transport.push(self.repository, tip, order.owner)
         except CallFailure as failure:
             kept = self._kept / order.attempt
             try:
@@ -116,7 +116,7 @@ class Clone:
             if start in self._fetched:
                 return
             with failing_as("The workspace could not be fetched. Is git_remote the same as the run's?"):
-                await self._depot.fetch(self.repository, start)
+                await self._transport.fetch(self.repository, start)
                 # At most sixteen refs, which tell later fetches what is here already.
                 await git(self.repository, "update-ref", f"refs/cached/{start.commit[0]}", start.commit)
             if len(self._fetched) >= _REMEMBERED_FETCHES:

@@ -18,21 +18,21 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from mcp_workflows.agents.remote.attempt import Attempt, result_of
+from mcp_workflows.agents.remote.attempt import RemoteAttempt, result_of
 from mcp_workflows.agents.remote.connection import RPC_TIMEOUT, is_polled
 from mcp_workflows.agents.remote.messages import (
     ASK_LEAVE,
     RUN_AGENT,
-    Leave,
     Order,
     Outcome,
-    Request,
+    Permission,
+    TurnRequest,
     encode,
     owner_queue,
 )
 from mcp_workflows.agents.remote.shipping import Shipment, Shipping
 from mcp_workflows.config.settings import Temporal
-from mcp_workflows.domain.backend import RemoteLink, Task
+from mcp_workflows.domain.backend import AgentTask, RemoteLink
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.limits import MAX_CONCURRENCY
 from mcp_workflows.domain.text import one_line
@@ -67,7 +67,7 @@ class Dispatcher:
         self._owner = owner
         self._shipping = shipping
         self._notice = notice
-        self._attempts: dict[str, Attempt] = {}
+        self._attempts: dict[str, RemoteAttempt] = {}
         self._listener = Worker(
             client,
             task_queue=owner_queue(owner),
@@ -77,15 +77,15 @@ class Dispatcher:
         self._listening = asyncio.create_task(self._listener.run())
         self._watching = asyncio.create_task(self._watch_queue())
 
-    async def attempt(self, task: Task, link: RemoteLink) -> Outcome | None:
+    async def attempt(self, task: AgentTask, link: RemoteLink) -> Outcome | None:
         """None if the worker was lost. When cancelled, it still collects the cost and the work."""
         if self._listening.done():
             why = self._listening.exception()
             raise CallFailure(Cause.WORKER, f"The run can no longer hear its workers through Temporal: {why}")
-        attempt = Attempt(link)
+        attempt = RemoteAttempt(link)
         link.moved("")
         shipment = await self._shipping.send(task)
-        payload = await self._shipping.depot.pack(self._order(attempt, task, shipment), self._owner)
+        payload = await self._shipping.transport.pack(self._order(attempt, task, shipment), self._owner)
         self._attempts[attempt.id] = attempt
         running = asyncio.create_task(self._see_through(attempt, payload, shipment, link))
         try:
@@ -113,7 +113,7 @@ class Dispatcher:
                 "This run's refs could not be deleted from git_remote. A later run will try again."
             )
 
-    def _order(self, attempt: Attempt, task: Task, shipment: Shipment) -> Order:
+    def _order(self, attempt: RemoteAttempt, task: AgentTask, shipment: Shipment) -> Order:
         return Order(
             owner=self._owner,
             attempt=attempt.id,
@@ -137,7 +137,7 @@ class Dispatcher:
         )
 
     async def _see_through(
-        self, attempt: Attempt, payload: bytes, shipment: Shipment, link: RemoteLink
+        self, attempt: RemoteAttempt, payload: bytes, shipment: Shipment, link: RemoteLink
     ) -> Outcome | None:
         try:
             handle = await self._client.start_activity(
@@ -156,14 +156,14 @@ class Dispatcher:
             raise CallFailure(Cause.CONNECTION, message) from None
         if result is None:
             return None
-        outcome = await self._shipping.depot.unpack(Outcome, result)
+        outcome = await self._shipping.transport.unpack(Outcome, result)
         attempt.hear(outcome.report)
         if outcome.conversation:
             link.checkpoint(outcome.conversation)
         await self._shipping.receive(shipment, outcome, link)
         return outcome
 
-    async def _result(self, attempt: Attempt, handle: ActivityHandle[bytes]) -> bytes | None:
+    async def _result(self, attempt: RemoteAttempt, handle: ActivityHandle[bytes]) -> bytes | None:
         result = asyncio.create_task(result_of(handle))
         cancelling = asyncio.create_task(self._cancel_on_request(attempt, handle))
         following = asyncio.create_task(attempt.follow(handle, self._attempts))
@@ -181,7 +181,7 @@ class Dispatcher:
             for task in (result, cancelling, following):
                 task.cancel()
 
-    async def _cancel_on_request(self, attempt: Attempt, handle: ActivityHandle[bytes]) -> None:
+    async def _cancel_on_request(self, attempt: RemoteAttempt, handle: ActivityHandle[bytes]) -> None:
         """Ends when the worker has had its time to hand in the work."""
         await attempt.called_off.wait()
         # If this does not get through, the worker stops when it next asks for leave.
@@ -191,9 +191,9 @@ class Dispatcher:
 
     @activity.defn(name=ASK_LEAVE)
     async def _give_leave(self, payload: bytes) -> bytes:
-        request = await self._shipping.depot.unpack(Request, payload)
+        request = await self._shipping.transport.unpack(TurnRequest, payload)
         attempt = self._attempts.get(request.attempt)
-        return encode(await attempt.answer(request) if attempt else Leave())
+        return encode(await attempt.answer(request) if attempt else Permission())
 
     async def _watch_queue(self) -> None:
         shown = ""

@@ -111,7 +111,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Request:
+class TurnRequest:
     """For leave to send a model request."""
 
     attempt: str
@@ -123,7 +123,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Leave:
+class Permission:
     """Neither granted nor failed, it tells the worker to hand the call back."""
 
     granted: bool = False

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_workflows.agents.remote.branches import Branches, Departure
-from mcp_workflows.agents.remote.depot import Depot, failing_as
+from mcp_workflows.agents.remote.git_transport import GitTransport, failing_as
 from mcp_workflows.agents.remote.messages import Outcome, Pushed
 from mcp_workflows.agents.remote.snapshots import Snapshots, repository_of
-from mcp_workflows.domain.backend import RemoteLink, Task
+from mcp_workflows.domain.backend import AgentTask, RemoteLink
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 
 
@@ -24,8 +24,8 @@ class Shipment:
 
 
 class Shipping:
-    def __init__(self, depot: Depot, owner: str, private: Sequence[Path]) -> None:
-        self.depot = depot
+    def __init__(self, transport: GitTransport, owner: str, private: Sequence[Path]) -> None:
+        self.transport = transport
         self._owner = owner
         self._private = private
         self._branches = Branches()
@@ -36,7 +36,7 @@ class Shipping:
         # Work that is on the remote and nowhere else.
         self._stranded: set[str] = set()
 
-    async def send(self, task: Task) -> Shipment:
+    async def send(self, task: AgentTask) -> Shipment:
         directory = task.scope.directory
         top = await self._top(directory)
         root = max(top, *(root for root in task.scope.roots if directory.is_relative_to(root)))
@@ -49,7 +49,7 @@ class Shipping:
             # In turn, so that the history goes out only once.
             async with self._pushing:
                 if commit not in self._pushed:
-                    self._pushed[commit] = await self.depot.push(top, commit, self._owner)
+                    self._pushed[commit] = await self.transport.push(top, commit, self._owner)
         return Shipment(
             self._pushed[commit],
             "." if departure else root.relative_to(top).as_posix(),
@@ -64,7 +64,7 @@ class Shipping:
             return
         self._stranded.add(work.ref)
         with failing_as(f"The agent's work is at {work.ref} on git_remote, but could not be made a branch"):
-            await self.depot.fetch(Path(departure.worktree.repository), work)
+            await self.transport.fetch(Path(departure.worktree.repository), work)
             worktree = await self._branches.arrive(departure, work.commit, outcome.report.host, outcome.note)
         self._stranded.discard(work.ref)
         link.returned(worktree)
@@ -79,13 +79,13 @@ class Shipping:
         """Deletes this owner's refs and dead owners'. The work of calls still `in_flight` is spared."""
         if (top := next(iter(self._tops.values()), None)) is None:
             return
-        owners = {ref: ref.split("/")[2] for ref in await self.depot.refs(top)}
+        owners = {ref: ref.split("/")[2] for ref in await self.transport.refs(top)}
         gone = {owner for owner in set(owners.values()) if await is_dead(owner)}
         if not in_flight:
             gone.add(self._owner)
         sent = {pushed.ref for pushed in self._pushed.values()}
         refs = {ref for ref, owner in owners.items() if owner in gone or ref in sent} - self._stranded
-        await self.depot.delete(top, sorted(refs))
+        await self.transport.delete(top, sorted(refs))
 
     async def _top(self, directory: Path) -> Path:
         async with self._finding:

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcp_workflows.agents.remote.depot import OUR_IDENTITY
+from mcp_workflows.agents.remote.git_transport import OUR_IDENTITY
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.workspace.git import GitError, git, git_records
 from mcp_workflows.workspace.paths import real

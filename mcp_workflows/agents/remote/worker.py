@@ -13,11 +13,11 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
 from mcp_workflows.agents.remote.clone import Clone
-from mcp_workflows.agents.remote.depot import Depot
+from mcp_workflows.agents.remote.git_transport import GitTransport
 from mcp_workflows.agents.remote.messages import RUN_AGENT, Failure, Order, Outcome
-from mcp_workflows.agents.remote.relay import HandedBack, Owners, Relay, Watchdog
+from mcp_workflows.agents.remote.worker_link import HandedBack, Owners, Watchdog, WorkerLink
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import Link, Reply, Task
+from mcp_workflows.domain.backend import AgentTask, Link, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 
 logger = logging.getLogger(__name__)
@@ -37,18 +37,20 @@ class Machine(Protocol):
 
     def watchdog(self, order: Order) -> Watchdog: ...
 
-    async def perform(self, task: Task, link: Link) -> Reply:
+    async def perform(self, task: AgentTask, link: Link) -> Reply:
         """The agent and then its gate. Raises `CallFailure`."""
 
 
 class Service:
-    def __init__(self, client: Client, depot: Depot, clone: Clone, machine: Machine, host: str) -> None:
+    def __init__(
+        self, client: Client, transport: GitTransport, clone: Clone, machine: Machine, host: str
+    ) -> None:
         self._client = client
-        self._depot = depot
+        self._transport = transport
         self._clone = clone
         self._machine = machine
         self._host = host
-        self._owners = Owners(client, depot)
+        self._owners = Owners(client, transport)
         self._running = 0
 
     def worker(self, queue: str, slots: int) -> Worker:
@@ -88,43 +90,43 @@ class Service:
         while True:
             spaced = max(_HEARTBEAT_SECONDS, self._running / _HEARTBEATS_PER_SECOND)
             await asyncio.sleep(min(spaced, silence.total_seconds() / _HEARTBEATS_PER_SILENCE))
-            activity.heartbeat(*([attempt.relay.heartbeat()] if attempt.relay else []))
+            activity.heartbeat(*([attempt.link.heartbeat()] if attempt.link else []))
 
     async def _serve(self, payload: bytes, attempt: "_Attempt") -> bytes:
-        order = await self._depot.unpack(Order, payload)
-        relay = attempt.relay = Relay(order, self._host, self._owners, self._machine.watchdog(order))
+        order = await self._transport.unpack(Order, payload)
+        link = attempt.link = WorkerLink(order, self._host, self._owners, self._machine.watchdog(order))
         try:
-            outcome = await self._work(order, relay, attempt)
+            outcome = await self._work(order, link, attempt)
         except Refusal as refusal:
             message = f"The worker {self._host} refused the call. {refusal}"
-            outcome = Outcome(relay.report(), failure=Failure(Cause.WORKER, message))
+            outcome = Outcome(link.report(), failure=Failure(Cause.WORKER, message))
         except CallFailure as failure:
             message = f"On the worker {self._host}: {failure.message}"
-            outcome = Outcome(relay.report(), failure=Failure(failure.cause, message))
+            outcome = Outcome(link.report(), failure=Failure(failure.cause, message))
         ending = outcome.failure.cause if outcome.failure else "answered" if outcome.reply else "handed back"
         logger.info("%s on %s: %s", order.attempt[:8], order.route.model, ending)
-        return await self._depot.pack(outcome, order.owner)
+        return await self._transport.pack(outcome, order.owner)
 
-    async def _work(self, order: Order, relay: Relay, attempt: "_Attempt") -> Outcome:
+    async def _work(self, order: Order, link: WorkerLink, attempt: "_Attempt") -> Outcome:
         own = self._machine.admit(order)
         if self._owners.is_silent(order.owner):
-            return Outcome(relay.report())
+            return Outcome(link.report())
         async with self._clone.worktree(order) as worktree:
             task = _task(order, self._clone.scope(order, worktree, own))
-            ending = await attempt.run(asyncio.create_task(self._perform(task, relay)))
+            ending = await attempt.run(asyncio.create_task(self._perform(task, link)))
             work, note = (None, "") if order.head else await self._clone.hand_in(order, worktree)
-        outcome = Outcome(relay.report(), conversation=relay.conversation, work=work, note=note)
+        outcome = Outcome(link.report(), conversation=link.conversation, work=work, note=note)
         return (
             replace(outcome, reply=ending) if isinstance(ending, Reply) else replace(outcome, failure=ending)
         )
 
-    async def _perform(self, task: Task, relay: Relay) -> Reply:
-        return await relay.watchdog.watch(self._machine.perform(task, relay))
+    async def _perform(self, task: AgentTask, link: WorkerLink) -> Reply:
+        return await link.watchdog.watch(self._machine.perform(task, link))
 
 
 class _Attempt:
     def __init__(self) -> None:
-        self.relay: Relay | None = None
+        self.link: WorkerLink | None = None
         self._agent: asyncio.Task[Reply] | None = None
         self._cancelled = False
 
@@ -148,8 +150,8 @@ class _Attempt:
         return Failure(Cause.INTERNAL, f"{type(error).__name__}: {error}")
 
 
-def _task(order: Order, scope: Scope) -> Task:
-    return Task(
+def _task(order: Order, scope: Scope) -> AgentTask:
+    return AgentTask(
         prompt=order.prompt,
         route=order.route,
         scope=scope,

@@ -32,13 +32,13 @@ def server_command() -> list[str]:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ServerEntry:
     client: Client
     fields: dict[str, Any] = field(default_factory=dict)
     env: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, client: Client, file: SettingsFile) -> "Entry":
+    def read(cls, client: Client, file: SettingsFile) -> "ServerEntry":
         keys = (client.section, SERVER_NAME)
         return cls(client, file.section(*keys), file.section(*keys, client.env_key))
 

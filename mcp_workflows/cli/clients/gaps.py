@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from mcp_workflows.cli.clients.entry import Entry
+from mcp_workflows.cli.clients.entry import ServerEntry
 from mcp_workflows.cli.clients.variables import endpoint_of, key_variables, needed_variables
 from mcp_workflows.config.settings import Config
 
@@ -16,7 +16,7 @@ class Gap:
     fatal: bool
 
 
-def find_gaps(entry: Entry, config: Config) -> Iterator[Gap]:
+def find_gaps(entry: ServerEntry, config: Config) -> Iterator[Gap]:
     if entry.has_own_source:
         return
     client, model = entry.client, entry.default_model(config)

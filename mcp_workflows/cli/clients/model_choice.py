@@ -7,7 +7,7 @@ import typer
 from mcp_workflows.agents.providers import SAMPLING
 from mcp_workflows.agents.routing import check_spec, expanded
 from mcp_workflows.cli.clients.catalog import Client
-from mcp_workflows.cli.clients.entry import MODEL_VARIABLE, Entry
+from mcp_workflows.cli.clients.entry import MODEL_VARIABLE, ServerEntry
 from mcp_workflows.cli.clients.variables import endpoint_of
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
@@ -32,7 +32,7 @@ _SAME_PROGRAM = {
 }
 
 
-def named_model(spec: str | None, entry: Entry, config: Config) -> str | None:
+def named_model(spec: str | None, entry: ServerEntry, config: Config) -> str | None:
     """From --model; else, for an entry that has none, from the variable."""
     if spec is None and not entry.model:
         spec = os.environ.get(MODEL_VARIABLE) or None

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from mcp_workflows.cli.clients.catalog import Client
-from mcp_workflows.cli.clients.entry import SERVER_NAME, Entry
+from mcp_workflows.cli.clients.entry import SERVER_NAME, ServerEntry
 from mcp_workflows.cli.clients.gaps import find_gaps
 from mcp_workflows.cli.clients.model_choice import ask_for_model, missing_model, named_model
 from mcp_workflows.cli.clients.settings_file import SettingsFile, snippet
@@ -18,10 +18,10 @@ from mcp_workflows.domain.errors import Refusal
 def print_entry(client: Client, spec: str | None) -> None:
     """Only the entry goes to stdout. It is made afresh, so it shows none of the user's own values."""
     config = load_config(Home.locate())
-    model = named_model(spec, Entry(client), config)
+    model = named_model(spec, ServerEntry(client), config)
     typer.echo(_snippet(client, model, config), nl=False)
     typer.echo(f"This belongs in {client.settings_path()}.", err=True)
-    if not (model or Entry(client).default_model(config) or client.offers_sampling):
+    if not (model or ServerEntry(client).default_model(config) or client.offers_sampling):
         typer.echo(missing_model(client), err=True)
 
 
@@ -31,7 +31,9 @@ def register(client: Client, spec: str | None) -> None:
     try:
         entry = _read(client)
     except Refusal as refusal:
-        raise _left_untouched(refusal, client, named_model(spec, Entry(client), config), config) from None
+        raise _left_untouched(
+            refusal, client, named_model(spec, ServerEntry(client), config), config
+        ) from None
 
     model = named_model(spec, entry, config)
     if not (model or entry.default_model(config)):
@@ -42,7 +44,7 @@ def register(client: Client, spec: str | None) -> None:
     try:
         # Read again: the client may have saved the file while the question was open.
         file = SettingsFile(path)
-        changed = file.update(Entry.read(client, file).changes(model, config))
+        changed = file.update(ServerEntry.read(client, file).changes(model, config))
     except Refusal as refusal:
         raise _left_untouched(refusal, client, model, config) from None
 
@@ -52,15 +54,15 @@ def register(client: Client, spec: str | None) -> None:
     typer.echo(f"Restart {client.title}, then ask it for a workflow. To check: mcp-workflows doctor")
 
 
-def _read(client: Client) -> Entry:
+def _read(client: Client) -> ServerEntry:
     file = SettingsFile(client.settings_path())
-    entry = Entry.read(client, file)
+    entry = ServerEntry.read(client, file)
     if entry.is_foreign:
         raise Refusal(f'{file.path} already has another server named "{SERVER_NAME}". Rename that one.')
     return entry
 
 
-def _explain(entry: Entry, config: Config) -> None:
+def _explain(entry: ServerEntry, config: Config) -> None:
     client, model = entry.client, entry.default_model(config)
     if entry.model:
         typer.echo(f"Agents run on {model}.")
@@ -79,7 +81,7 @@ def _explain(entry: Entry, config: Config) -> None:
 
 
 def _snippet(client: Client, model: str | None, config: Config) -> str:
-    return snippet(client.settings_path(), Entry(client).changes(model, config))
+    return snippet(client.settings_path(), ServerEntry(client).changes(model, config))
 
 
 def _left_untouched(refusal: Refusal, client: Client, model: str | None, config: Config) -> Refusal:

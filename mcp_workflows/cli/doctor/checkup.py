@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from mcp_workflows.cli.doctor import models, system, trials
-from mcp_workflows.cli.doctor.finding import Finding, broken, fine
+from mcp_workflows.cli.doctor.diagnosis import Diagnosis, broken, fine
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
 from mcp_workflows.domain.errors import Refusal
 
 
-def examine(call_agent: bool) -> Iterator[Finding]:
+def examine(call_agent: bool) -> Iterator[Diagnosis]:
     home, config = Home.locate(), None
     try:
         config = load_config(home)

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from mcp_workflows.agents.providers import SAMPLING
 from mcp_workflows.agents.routing import check_spec, default_model
 from mcp_workflows.cli.clients.catalog import CLIENTS
-from mcp_workflows.cli.clients.entry import Entry
+from mcp_workflows.cli.clients.entry import ServerEntry
 from mcp_workflows.cli.clients.gaps import find_gaps
 from mcp_workflows.cli.clients.model_choice import check_for_client, install_example
 from mcp_workflows.cli.clients.settings_file import SettingsFile
 from mcp_workflows.cli.clients.variables import endpoint_of
-from mcp_workflows.cli.doctor.finding import Finding, broken, fine, warning
+from mcp_workflows.cli.doctor.diagnosis import Diagnosis, broken, fine, warning
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
 from mcp_workflows.config.settings import Config
@@ -22,12 +22,12 @@ from mcp_workflows.domain.errors import Refusal
 SET_MODEL = "Run: mcp-workflows config set model anthropic:claude-haiku-4-5 (or codex, claude-code, ...)"
 
 
-def registered_entries() -> tuple[list[Entry], list[Finding]]:
+def registered_entries() -> tuple[list[ServerEntry], list[Diagnosis]]:
     """Our entries in the clients' settings, and a finding for each file that cannot be read."""
     entries, unreadable = [], []
     for client in CLIENTS.values():
         try:
-            entry = Entry.read(client, SettingsFile(client.settings_path()))
+            entry = ServerEntry.read(client, SettingsFile(client.settings_path()))
         except Refusal as refusal:
             unreadable.append(warning(client.name, str(refusal), f"If you use {client.title}, correct it."))
         else:
@@ -35,7 +35,7 @@ def registered_entries() -> tuple[list[Entry], list[Finding]]:
     return entries, unreadable
 
 
-def check_models(config: Config, entries: list[Entry]) -> Iterator[Finding]:
+def check_models(config: Config, entries: list[ServerEntry]) -> Iterator[Diagnosis]:
     if model := default_model(config):
         yield _check_model("default", model, config)
     elif entries:
@@ -54,7 +54,7 @@ def check_models(config: Config, entries: list[Entry]) -> Iterator[Finding]:
         )
 
 
-def _check_model(role: str, spec: str, config: Config) -> Finding:
+def _check_model(role: str, spec: str, config: Config) -> Diagnosis:
     try:
         check_spec(spec, config)
     except Refusal as refusal:
@@ -68,7 +68,7 @@ def _check_model(role: str, spec: str, config: Config) -> Finding:
     return fine("model", f"{role}: {spec}{key}")
 
 
-def check_entry(entry: Entry) -> list[Finding]:
+def check_entry(entry: ServerEntry) -> list[Diagnosis]:
     client = entry.client
     with overlaid(entry.environment):
         try:
@@ -80,7 +80,7 @@ def check_entry(entry: Entry) -> list[Finding]:
     return problems or [fine(client.name, f"{client.settings_path()}, with agents on {model}")]
 
 
-def _problems(entry: Entry, config: Config) -> Iterator[Finding]:
+def _problems(entry: ServerEntry, config: Config) -> Iterator[Diagnosis]:
     client = entry.client
     name, model = client.name, entry.default_model(config)
     if not entry.is_wrapped and not shutil.which(entry.command[0]):

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mcp_workflows.app import App
-from mcp_workflows.cli.doctor.finding import Finding, broken, fine, warning
+from mcp_workflows.cli.doctor.diagnosis import Diagnosis, broken, fine, warning
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.text import counted
-from mcp_workflows.sandbox.worker import WorkerFailure
+from mcp_workflows.sandbox.sandbox import SandboxFailure
 from mcp_workflows.scripts.errors import explain
 from mcp_workflows.scripts.saved import Saved
 from mcp_workflows.workspace.commands import commands_confined
@@ -29,7 +29,7 @@ _ISOLATION = {
 _ELSEWHERE = (("isolation from files and the network",), "Use Linux or macOS; on Windows, use WSL 2.")
 
 
-def check_worker() -> Finding:
+def check_worker() -> Diagnosis:
     layers = asyncio.run(worker_layers())
     expected, fix = _ISOLATION.get(sys.platform, _ELSEWHERE)
     active = f"Active layers: {', '.join(layers) or 'none'}"
@@ -39,14 +39,14 @@ def check_worker() -> Finding:
     return fine("worker", active)
 
 
-def check_commands() -> Finding:
+def check_commands() -> Diagnosis:
     if commands_confined():
         return fine("commands", "Confined at read and write access")
     _, fix = _ISOLATION.get(sys.platform, _ELSEWHERE)
     return warning("commands", "They cannot be confined here, so they are offered only at full access.", fix)
 
 
-def check_git() -> Finding:
+def check_git() -> Diagnosis:
     try:
         version = subprocess.run(["git", "--version"], capture_output=True, text=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
@@ -54,7 +54,7 @@ def check_git() -> Finding:
     return fine("git", version.strip())
 
 
-def check_runs_folder(home: Home) -> Finding:
+def check_runs_folder(home: Home) -> Diagnosis:
     try:
         nearest = next(folder for folder in (home.runs, *home.runs.parents) if folder.exists())
         tempfile.TemporaryFile(dir=nearest).close()
@@ -64,7 +64,7 @@ def check_runs_folder(home: Home) -> Finding:
     return fine("runs", str(home.runs))
 
 
-def check_saved_workflows(home: Home, config: Config) -> Iterator[Finding]:
+def check_saved_workflows(home: Home, config: Config) -> Iterator[Diagnosis]:
     app = App(home)
     saved = app.library(Path.cwd()).entries()
     errors = {workflow.path: asyncio.run(_first_error(workflow, app)) for workflow in saved}
@@ -83,6 +83,6 @@ async def _first_error(workflow: Saved, app: App) -> str | None:
         return workflow.error
     try:
         errors = [found for found in await app.check(workflow.script) if found.severity == "error"]
-    except WorkerFailure as failure:
+    except SandboxFailure as failure:
         return str(failure)
     return explain(workflow.script, errors[0].message, errors[0].line, errors[0].column) if errors else None

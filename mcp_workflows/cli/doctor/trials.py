@@ -9,8 +9,8 @@ from pathlib import Path
 from mcp_workflows.agents.providers import SAMPLING
 from mcp_workflows.agents.routing import default_model, expanded
 from mcp_workflows.app import App
-from mcp_workflows.cli.clients.entry import Entry, server_command
-from mcp_workflows.cli.doctor.finding import Finding, broken, fine, warning
+from mcp_workflows.cli.clients.entry import ServerEntry, server_command
+from mcp_workflows.cli.doctor.diagnosis import Diagnosis, broken, fine, warning
 from mcp_workflows.cli.doctor.models import SET_MODEL, overlaid
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Cause, Refusal
@@ -34,7 +34,7 @@ _FIXES: dict[Cause | None, str] = {
 }
 
 
-def check_server() -> Finding:
+def check_server() -> Diagnosis:
     command = server_command()
     try:
         handshake = asyncio.run(shake_hands(command, os.environ))
@@ -44,7 +44,7 @@ def check_server() -> Finding:
     return fine("server", f"Speaks MCP {handshake.protocol} and offers {', '.join(handshake.tools)}")
 
 
-def check_agent(config: Config, entries: list[Entry]) -> Finding:
+def check_agent(config: Config, entries: list[ServerEntry]) -> Diagnosis:
     """On the default model, else on the first that a client's entry names."""
     candidates = [(default_model(config), {}), *((e.default_model(config), e.environment) for e in entries)]
     for model, variables in candidates:
@@ -54,7 +54,7 @@ def check_agent(config: Config, entries: list[Entry]) -> Finding:
     return warning("agent", "No call was made: there is no model that works without a client.", SET_MODEL)
 
 
-async def _call_agent(model: str) -> Finding:
+async def _call_agent(model: str) -> Diagnosis:
     app = App()
     # In an empty folder, so that nothing of the user's project is sent.
     with tempfile.TemporaryDirectory() as folder:

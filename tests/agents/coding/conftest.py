@@ -7,7 +7,7 @@ import pytest
 from mcp_workflows.agents.coding import open_coding_agent
 from mcp_workflows.config.settings import Config, Provider
 from mcp_workflows.domain.access import Access, Scope
-from mcp_workflows.domain.backend import Route, Task
+from mcp_workflows.domain.backend import AgentTask, Route
 from tests.agents.contract import RecordingLink
 
 
@@ -26,7 +26,9 @@ class StandIn:
         program = Provider(command=(sys.executable, "-S", str(script), str(self._steps), str(self._log)))
         config = Config(providers={"claude-code": program, "other": program}, prices=prices or {})
         scope = Scope(self.workspace, (self.workspace,), access)
-        task = Task(fields.pop("prompt", "Describe the lighthouse."), Route(spec, effort), scope, **fields)
+        task = AgentTask(
+            fields.pop("prompt", "Describe the lighthouse."), Route(spec, effort), scope, **fields
+        )
         self.link = RecordingLink(max_turns)
         return (await open_coding_agent(spec, config).run(task, self.link)).text
 

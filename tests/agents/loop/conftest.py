@@ -5,7 +5,7 @@ import pytest
 from mcp_workflows.agents.loop.backend import LoopBackend
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import Route, Task
+from mcp_workflows.domain.backend import AgentTask, Route
 from tests.agents.contract import RecordingLink
 from tests.support.model_server import ModelServer
 from tests.support.repository import write_files
@@ -16,7 +16,7 @@ class Rig:
 
     def __init__(self, spec, config, workspace, sampling):
         self.backend = LoopBackend(spec, config, sampling)
-        self.task = Task("Describe the lighthouse.", Route(spec), Scope(workspace, (workspace,)))
+        self.task = AgentTask("Describe the lighthouse.", Route(spec), Scope(workspace, (workspace,)))
         self.link = None
 
     async def run(self, prompt="Describe the lighthouse.", link=None, **changes):

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from mcp_workflows.agents.remote.clone import Clone
-from mcp_workflows.agents.remote.depot import INLINE_BYTES, Depot
+from mcp_workflows.agents.remote.git_transport import INLINE_BYTES, GitTransport
 from mcp_workflows.agents.remote.messages import Order, Outcome, Report
 from mcp_workflows.agents.remote.shipping import Shipping
 from mcp_workflows.domain.access import Access, Scope
-from mcp_workflows.domain.backend import Reply, Route, Task
+from mcp_workflows.domain.backend import AgentTask, Reply, Route
 from mcp_workflows.domain.errors import CallFailure, Refusal
 from mcp_workflows.reports.sections import merge_line
 from mcp_workflows.workspace.worktrees import plan_worktree
@@ -23,16 +23,16 @@ REPORT = Report("far", 0, (), 0)
 
 
 class Trip:
-    def __init__(self, top, depot, clone, worktree):
-        self.top, self.depot, self.clone, self.worktree = top, depot, clone, worktree
-        self.shipping = Shipping(depot, "1-owner", ())
+    def __init__(self, top, transport, clone, worktree):
+        self.top, self.transport, self.clone, self.worktree = top, transport, clone, worktree
+        self.shipping = Shipping(transport, "1-owner", ())
 
     def returned(self, worktree):
         self.worktree = worktree
 
     async def send(self):
         scope = Scope(self.top, (self.top,), Access.WRITE)
-        return await self.shipping.send(Task("Edit", Route("any"), scope, worktree=self.worktree))
+        return await self.shipping.send(AgentTask("Edit", Route("any"), scope, worktree=self.worktree))
 
     async def work(self, command, shipment=None):
         shipment = shipment or await self.send()
@@ -56,10 +56,10 @@ async def trip(project, tmp_path):
     make_repository(project, {"a.txt": "one\n", "b.txt": "two\n", "c.txt": "three\n"})
     git(tmp_path, "init", "--quiet", "--bare", "remote.git")
     git(project, "remote", "add", "origin", "../remote.git")
-    depot = await Depot.reach("origin", project)
-    async with Clone.claim(tmp_path.resolve() / "worker", depot) as clone:
+    transport = await GitTransport.reach("origin", project)
+    async with Clone.claim(tmp_path.resolve() / "worker", transport) as clone:
         worktree = replace(await plan_worktree(project, tmp_path, "run/1"), kept=False)
-        yield Trip(project, depot, clone, worktree)
+        yield Trip(project, transport, clone, worktree)
 
 
 async def test_an_agent_that_changes_nothing_leaves_nothing(trip):
@@ -107,9 +107,9 @@ async def test_forks_are_merged_and_one_that_conflicts_keeps_its_work(trip):
 
 @pytest.mark.parametrize("trouble", ["rm -rf {remote}", "touch $(git rev-parse --git-dir)/MERGE_HEAD"])
 async def test_work_that_cannot_be_handed_in_stays_on_the_worker(trip, trouble, monkeypatch):
-    monkeypatch.setattr("mcp_workflows.agents.remote.depot._RETRY_SECONDS", ())
+    monkeypatch.setattr("mcp_workflows.agents.remote.git_transport._RETRY_SECONDS", ())
     with pytest.raises(CallFailure, match="are kept in") as failure:
-        await trip.work(f"echo precious > a.txt; {trouble.format(remote=trip.depot.url)}")
+        await trip.work(f"echo precious > a.txt; {trouble.format(remote=trip.transport.url)}")
     kept = Path(failure.value.message.split()[5].removesuffix("."))
     assert (kept / "a.txt").read_text() == "precious\n"
 
@@ -120,9 +120,9 @@ async def test_clearing_spares_only_work_that_may_not_have_arrived(trip, in_flig
         return False
 
     await trip.work("echo work > a.txt")
-    others = await trip.depot.push(trip.top, trip.worktree.base, "2-other")
+    others = await trip.transport.push(trip.top, trip.worktree.base, "2-other")
     await trip.shipping.clear(is_dead, in_flight=in_flight)
-    refs = await trip.depot.refs(trip.top)
+    refs = await trip.transport.refs(trip.top)
     assert others.ref in refs
     assert len(refs) == 1 + left
 
@@ -130,12 +130,12 @@ async def test_clearing_spares_only_work_that_may_not_have_arrived(trip, in_flig
 @pytest.mark.parametrize("size", [1, INLINE_BYTES])
 async def test_a_message_of_any_size_arrives_whole(trip, size):
     outcome = Outcome(REPORT, Reply("🐛 \ud83d \0\r\n" + "x" * size))
-    payload = await trip.depot.pack(outcome, "1-owner")
+    payload = await trip.transport.pack(outcome, "1-owner")
     assert len(payload) < 1000
-    assert await trip.depot.unpack(Outcome, payload) == outcome
+    assert await trip.transport.unpack(Outcome, payload) == outcome
 
 
 async def test_an_unreachable_remote_is_refused_without_its_password(project):
     with pytest.raises(Refusal, match="git_remote") as refusal:
-        await Depot.reach(f"file://ada:hunter2@{project}/absent.git", project)
+        await GitTransport.reach(f"file://ada:hunter2@{project}/absent.git", project)
     assert "hunter2" not in str(refusal.value)

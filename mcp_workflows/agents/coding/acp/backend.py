@@ -6,7 +6,7 @@ import re
 from importlib import import_module
 from typing import Any
 
-from mcp_workflows.agents.coding import wording
+from mcp_workflows.agents.coding import prompts
 from mcp_workflows.agents.coding.acp.known import KNOWN, UNKNOWN, Traits
 from mcp_workflows.agents.coding.acp.turn import Turn
 from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
@@ -70,9 +70,9 @@ class _Session:
         await self._choose_effort(session)
 
         # The heading also keeps a prompt that starts with a slash from being a command.
-        text = f"Task:\n{wording.prompt(self._task, with_schema=True)}"
+        text = f"Task:\n{prompts.prompt(self._task, with_schema=True)}"
         if not (reopen and self._saved):
-            text = f"{self._saved.get('told') or wording.instructions(self._task)}\n\n{text}"
+            text = f"{self._saved.get('told') or prompts.instructions(self._task)}\n\n{text}"
         # An agent that cannot reopen a session is told the earlier prompts and answers again.
         place = {"session": self._id} if reopen else {"told": text}
         turn = self._turn = Turn(

@@ -15,7 +15,7 @@ from mcp_workflows.domain.backend import ToolKind
 
 
 @dataclass(frozen=True)
-class Launch:
+class AgentCommand:
     arguments: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     # A command that runs the agent's own.
@@ -24,7 +24,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Traits:
-    launch: Callable[[Attempt], Launch]
+    launch: Callable[[Attempt], AgentCommand]
     forks: bool = False
     # Its `usage` covers only the last of a prompt's requests.
     counts_last_request: bool = False
@@ -52,7 +52,7 @@ def _own_tools(attempt: Attempt, by_kind: dict[ToolKind, list[str]]) -> list[str
     return [tool for kind, tools in by_kind.items() if kind in attempt.own_kinds for tool in tools]
 
 
-def _gemini(attempt: Attempt) -> Launch:
+def _gemini(attempt: Attempt) -> AgentCommand:
     rules = [
         ("*", "deny", 998),
         *(
@@ -75,10 +75,10 @@ def _gemini(attempt: Attempt) -> Launch:
         *(f"--policy={policy}", f"--admin-policy={policy}"),
         *(f"--include-directories={root}" for root in scope.roots if root != scope.directory),
     ]
-    return Launch(arguments)
+    return AgentCommand(arguments)
 
 
-def _opencode(attempt: Attempt) -> Launch:
+def _opencode(attempt: Attempt) -> AgentCommand:
     scope = attempt.task.scope
     outside = {"*": "allow" if scope.access is Access.FULL else "ask"}
     # The last rule that fits wins, and an agent's rules come after the user's.
@@ -100,16 +100,16 @@ def _opencode(attempt: Attempt) -> Launch:
         "snapshot": False,
     }
     # The project's config could start programs, and the task's instructions hold its AGENTS.md already.
-    return Launch(
+    return AgentCommand(
         ["--print-logs", "--log-level=ERROR"],
         {"OPENCODE_CONFIG_CONTENT": json.dumps(settings), "OPENCODE_DISABLE_PROJECT_CONFIG": "1"},
     )
 
 
-def _stranger(attempt: Attempt) -> Launch:
+def _stranger(attempt: Attempt) -> AgentCommand:
     scope = attempt.task.scope
     if scope.access is not Access.READ or sys.platform != "linux":
-        return Launch()
+        return AgentCommand()
     # Nothing obliges it to ask before it writes.
     wrapper = [
         sys.executable,
@@ -118,7 +118,7 @@ def _stranger(attempt: Attempt) -> Launch:
         *map(str, scope.roots),
         "--",
     ]
-    return Launch([], {"TMPDIR": str(attempt.scratch)}, wrapper)
+    return AgentCommand([], {"TMPDIR": str(attempt.scratch)}, wrapper)
 
 
 UNKNOWN = Traits(_stranger)

@@ -1,0 +1,96 @@
+"""The one place where backends are chosen."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+from mcp_workflows.agents.agent_types import find_agent_type
+from mcp_workflows.agents.coding import is_coding_agent, open_coding_agent
+from mcp_workflows.agents.instructions import project_instructions
+from mcp_workflows.agents.loop.backend import LoopBackend
+from mcp_workflows.agents.mock import MockBackend
+from mcp_workflows.agents.providers import SAMPLING, check_model
+from mcp_workflows.agents.remote.backend import RemoteWorkers
+from mcp_workflows.agents.routing import Router
+from mcp_workflows.config.settings import Config
+from mcp_workflows.domain.access import Scope
+from mcp_workflows.domain.backend import (
+    MOCK,
+    AgentType,
+    Backend,
+    Effort,
+    Observation,
+    Route,
+    SamplingChannel,
+    Tier,
+)
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.engine.plan import Plan
+
+MOCK_LIST_LENGTH = 2
+
+
+def open_backend(spec: str, config: Config, sampling: SamplingChannel | None = None) -> Backend:
+    """One that works on this machine. Raises `Refusal`."""
+    if is_coding_agent(spec):
+        return open_coding_agent(spec, config)
+    if spec == SAMPLING and sampling is None:
+        raise Refusal("The model sampling needs an MCP client that offers it. Configure another model.")
+    check_model(spec, config)
+    return LoopBackend(spec, config, sampling)
+
+
+class RunBackends:
+    """Reads each file once, so that all of a run's agents get the same bytes."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        warn: Callable[[str], None],
+        notice: Callable[[str], None],
+        sampling: SamplingChannel | None = None,
+        list_length: int = MOCK_LIST_LENGTH,
+    ) -> None:
+        self._config = plan.config
+        self._sampling = sampling
+        self._mock = MockBackend(list_length)
+        # `--model mock` must spend nothing, whatever the tiers say.
+        self._all_mock = plan.settings.dry_run or plan.choices.model == MOCK
+        self._backends: dict[str, Backend] = {}
+        remote = plan.config.temporal
+        self._workers = RemoteWorkers(remote, plan.directory, plan.places.home, notice) if remote else None
+        router = Router(plan.config, plan.settings.model, warn, pinned=plan.choices.model is not None)
+        self._route = cache(router.route)
+        self._agent_type = cache(partial(find_agent_type, project=plan.workspace))
+        self._instructions = cache(project_instructions)
+
+    def route(
+        self, tier: Tier | None, model: str | None, provider: str | None, effort: Effort | None
+    ) -> Route:
+        return self._route(tier, model, provider, effort)
+
+    def agent_type(self, name: str) -> AgentType | None:
+        return self._agent_type(name)
+
+    def instructions(self, scope: Scope) -> str:
+        return self._instructions(scope.directory, scope)
+
+    def backend(self, route: Route) -> Backend:
+        if self._all_mock or route.model == MOCK:
+            return self._mock
+        if route.model not in self._backends:
+            self._backends[route.model] = self._open(route.model)
+        return self._backends[route.model]
+
+    def _open(self, spec: str) -> Backend:
+        return (
+            self._workers.backend(spec) if self._workers else open_backend(spec, self._config, self._sampling)
+        )
+
+    async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
+        from mcp_workflows.agents.tools.toolbox import still_holds
+
+        return await still_holds(scope, observations)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(backend.close() for backend in self._backends.values()))

@@ -1,0 +1,73 @@
+"""Reads a run in threads, and gives the screens snapshots that a later read does not reshape."""
+
+import threading
+from collections import Counter
+from dataclasses import dataclass
+
+from mcp_workflows.domain.run_state import CallState, Question, RunState
+from mcp_workflows.domain.status import CallStatus, RunStatus
+from mcp_workflows.domain.usage import Usage
+from mcp_workflows.reports.wording import by_phase, placeholder_note
+from mcp_workflows.store.folder import RunFolder
+from mcp_workflows.store.runs import StoredRun
+from mcp_workflows.store.summary import count_failures
+
+
+@dataclass(frozen=True)
+class Phase:
+    # None for all of the run's calls.
+    title: str | None
+    calls: list[CallState]
+    statuses: Counter[CallStatus]
+
+    @property
+    def settled(self) -> int:
+        return len(self.calls) - self.statuses[CallStatus.QUEUED] - self.statuses[CallStatus.RUNNING]
+
+
+@dataclass(frozen=True)
+class RunView:
+    run_id: str
+    name: str
+    status: RunStatus
+    elapsed: float
+    usage: Usage
+    whole: Phase
+    phases: list[Phase]
+    failures: Counter[str]
+    questions: list[Question]
+    error: str
+    notice: str
+
+
+class FollowedRun(StoredRun):
+    """May be read from several threads, as steering waits in one while the screen reads in another."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__(folder)
+        self.reading = threading.RLock()
+
+    def state(self) -> RunState:
+        with self.reading:
+            return super().state()
+
+    def snapshot(self) -> RunView:
+        with self.reading:
+            state = self.state()
+            return RunView(
+                run_id=state.run_id,
+                name=state.started.name,
+                status=state.status,
+                elapsed=state.elapsed,
+                usage=state.usage,
+                whole=_phase(None, list(state.calls)),
+                phases=[_phase(title, calls) for title, calls in by_phase(state).items()],
+                failures=count_failures(state),
+                questions=list(state.questions.values()),
+                error=state.error.message if state.error else "",
+                notice=state.notice or placeholder_note(state),
+            )
+
+
+def _phase(title: str | None, calls: list[CallState]) -> Phase:
+    return Phase(title, calls, Counter(call.status for call in calls))

@@ -1,0 +1,149 @@
+"""A tool call's wait on a run: it reports progress, carries the run's requests and puts its questions."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import mcp_types as types
+
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.run_state import Question, RunState
+from mcp_workflows.domain.steering import Steering
+from mcp_workflows.domain.text import printable
+from mcp_workflows.reports.wording import headline
+from mcp_workflows.server.client_requests import ClientRequests, Unanswered
+from mcp_workflows.server.roots import Context, can_push, capabilities
+from mcp_workflows.store.runs import StoredRun
+
+# Clients allow 10 rounds, and one may have gone on asking for the roots.
+_MAX_ROUNDS = 7
+_TICK_SECONDS = 0.1
+_PROGRESS_SECONDS = 1
+# Lets the agents that were answered together send their next requests in one round.
+_GATHER_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Survives the rounds of one tool call as its `request_state`."""
+
+    run_id: str
+    began: float
+    deadline: float
+    rounds: int = 0
+
+    @classmethod
+    def of(cls, run: StoredRun, seconds: float) -> Self:
+        return cls(run.folder.run_id, now := time.monotonic(), now + seconds)
+
+    @classmethod
+    def restored(cls, state: str | None) -> Self | None:
+        try:
+            run_id, began, deadline, rounds = (state or "").split()
+            return cls(run_id, float(began), float(deadline), int(rounds))
+        except ValueError:
+            return None
+
+    def next_round(self) -> str:
+        return f"{self.run_id} {self.began} {self.deadline} {self.rounds + 1}"
+
+
+class LongPoll:
+    """All that one server keeps about one live run."""
+
+    def __init__(self, context: Context) -> None:
+        self.requests = ClientRequests(context.session if can_push(context) else None)
+        elicitation = capabilities(context).elicitation
+        self._can_elicit = elicitation is not None and (elicitation.form is not None or not elicitation.url)
+        self._eliciting: dict[int, asyncio.Task[None]] = {}
+        self._shown: set[int] = set()
+
+    async def attend(self, context: Context, run: StoredRun, wait: Wait) -> types.InputRequiredResult | None:
+        """Returns None when it is time for an ordinary reply."""
+        progress = _Progress(context)
+        while (state := run.state()).status.live:
+            if self._has_new_question(run, state) or wait.rounds >= _MAX_ROUNDS:
+                break
+            left = wait.deadline - time.monotonic()
+            self.requests.reclaim(wait.began)
+            # A call that does not wait still carries one round, or mere polling would starve the run.
+            # Not after a refusal, though: the assistant must have a way to read the status.
+            if left <= 0 and (wait.rounds or self.requests.in_doubt):
+                break
+            if self.requests.offered.is_set():
+                await asyncio.sleep(_GATHER_SECONDS)
+            if requests := self.requests.lend():
+                return types.InputRequiredResult(input_requests=requests, request_state=wait.next_round())
+            if left <= 0:
+                break
+            await progress.report(state)
+            await self._tick(run, min(left, _TICK_SECONDS))
+        return None
+
+    def with_user(self) -> set[int]:
+        """The questions that the client is putting to the user."""
+        return {number for number, task in self._eliciting.items() if not task.done()}
+
+    def close(self) -> None:
+        for task in self._eliciting.values():
+            task.cancel()
+
+    async def _tick(self, run: StoredRun, seconds: float) -> None:
+        events = [
+            asyncio.ensure_future(run.wait(seconds)),
+            asyncio.ensure_future(self.requests.offered.wait()),
+        ]
+        try:
+            done, _ = await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            for event in events:
+                event.cancel()
+
+    def _has_new_question(self, run: StoredRun, state: RunState) -> bool:
+        """Puts open questions to the user where the client can. Those left are for the assistant."""
+        for number, task in self._eliciting.items():
+            if number not in state.questions:
+                task.cancel()
+        for number, question in state.questions.items():
+            if self._can_elicit and number not in self._eliciting:
+                self._eliciting[number] = asyncio.create_task(self._elicit(run, question))
+        new = state.questions.keys() - self.with_user() - self._shown
+        self._shown |= new
+        return bool(new)
+
+    async def _elicit(self, run: StoredRun, question: Question) -> None:
+        with suppress(Unanswered, Refusal):
+            result = await self.requests.send(_form(question), types.ElicitResult, None)
+            answer = result.get("content", {}).get("answer", question.default)
+            if result.get("action") == "accept" and answer is not None:
+                await run.steer(Steering("continue", question.number, str(answer)))
+
+
+def _form(question: Question) -> types.ElicitRequest:
+    answer: dict[str, object] = {"type": "string", "title": "Answer"}
+    if question.choices:
+        answer["enum"] = [printable(choice) for choice in question.choices]
+    if question.default is not None:
+        answer["default"] = printable(question.default)
+    schema = {"type": "object", "properties": {"answer": answer}, "required": ["answer"]}
+    params = types.ElicitRequestFormParams(message=printable(question.text), requested_schema=schema)
+    return types.ElicitRequest(params=params)
+
+
+class _Progress:
+    def __init__(self, context: Context) -> None:
+        self._session = context.session
+        self._due = 0.0
+
+    async def report(self, state: RunState) -> None:
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + _PROGRESS_SECONDS
+        settled = sum(not call.status.open for call in state.calls)
+        # Progress must rise with every notification, also while no call settles.
+        age = time.time() - state.started_at
+        total = max(len(state.calls), settled + 1)
+        await self._session.report_progress(settled + age / (age + 3600), total, headline(state))
