@@ -52,5 +52,5 @@ async def workflows(project, monkeypatch, scrubbed_environment):
     from tests.support.runs import Workflows
 
     workflows = Workflows(project, monkeypatch)
-    yield workflows
-    await workflows.app.close()
+    async with workflows.app:
+        yield workflows

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from mcp_workflows.agents.tools.files import open_regular
-from mcp_workflows.domain.backend import AgentType, Effort, ToolKind
+from mcp_workflows.domain.agent_type import AgentType
+from mcp_workflows.domain.backend import Effort, ToolKind
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import KIB
 from mcp_workflows.domain.text import one_line

@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
 from hashlib import blake2s
 
-from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import AgentTask, Capabilities, Link, Observation, Reply
+from mcp_workflows.domain.backend import AgentTask, Capabilities, Link, Reply
 from mcp_workflows.domain.usage import Usage
 
 _CHARS_PER_TOKEN = 4
@@ -38,9 +36,6 @@ class MockBackend:
         from mcp_workflows.agents.placeholders import placeholder
 
         return json.dumps(placeholder(task.schema or {}, seed, self._list_length))
-
-    async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
-        return False
 
     async def close(self) -> None:
         """It holds nothing."""

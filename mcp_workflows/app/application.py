@@ -5,6 +5,9 @@ import time
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Self
+
+import anyio
 
 from mcp_workflows.app.forecasting import forecast
 from mcp_workflows.app.planning import library_for, plan_launch
@@ -16,6 +19,7 @@ from mcp_workflows.domain.backend import SamplingChannel
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Launch
 from mcp_workflows.domain.script import Script
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.engine.run import Run
 from mcp_workflows.sandbox.pool import SandboxPool
 from mcp_workflows.scripts.checks import Finding, check_script
@@ -28,6 +32,8 @@ _REWARM_SECONDS = 0.5
 
 
 class App:
+    """Launching needs `async with`. On leaving it, the live runs are interrupted and can be resumed."""
+
     def __init__(self, home: Home | None = None, *, keep_warm: bool = False) -> None:
         """With `keep_warm`, a sandbox always stands ready for the next launch."""
         self.home = home or Home.locate()
@@ -37,6 +43,18 @@ class App:
         self._owned: dict[str, Run] = {}
         # Reading a run again costs only its new events.
         self._stored = lru_cache(_REMEMBERED_RUNS)(self.store.find)
+
+    async def __aenter__(self) -> Self:
+        # Owns the runs, and whatever else must last as long as the app.
+        self.tasks = await anyio.create_task_group().__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await to_the_end(self.close())
+        finally:
+            self.tasks.cancel_scope.cancel()
+            await self.tasks.__aexit__(None, None, None)
 
     def config(self) -> Config:
         return load_config(self.home)

@@ -14,16 +14,8 @@ from mcp_workflows.agents.remote.backend import RemoteWorkers
 from mcp_workflows.agents.routing import Router
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import (
-    MOCK,
-    AgentType,
-    Backend,
-    Effort,
-    Observation,
-    Route,
-    SamplingChannel,
-    Tier,
-)
+from mcp_workflows.domain.agent_type import AgentType
+from mcp_workflows.domain.backend import MOCK, Backend, Effort, Observation, Route, SamplingChannel, Tier
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.engine.plan import Plan
 

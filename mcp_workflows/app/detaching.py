@@ -17,6 +17,7 @@ from mcp_workflows.app.application import App
 from mcp_workflows.app.signals import exit_now, exit_requested
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Launch
+from mcp_workflows.domain.tasks import first_of
 
 
 async def launch_detached(launch: Launch) -> str:
@@ -48,15 +49,15 @@ def _reply(**reply: object) -> None:
 
 
 async def _own(launch: Launch) -> None:
-    app, signalled = App(), exit_requested()
-    try:
-        run = await app.launch(launch)
-        _reply(run_id=run.folder.run_id)
-        await asyncio.wait([run.life, signalled], return_when=asyncio.FIRST_COMPLETED)
-    except Refusal as refusal:
-        _reply(refusal=str(refusal), line=refusal.line)
-    finally:
-        await app.close()
+    signalled = exit_requested()
+    async with App() as app:
+        try:
+            run = await app.launch(launch)
+        except Refusal as refusal:
+            _reply(refusal=str(refusal), line=refusal.line)
+        else:
+            _reply(run_id=run.folder.run_id)
+            await first_of(run.closed, signalled.wait)
     exit_now(0)
 
 

@@ -104,6 +104,6 @@ async def serve_queue(home: Home, config: Config, settings: Temporal, slots: int
                 "%s serves the task queue %s with %s, up to %s access.",
                 *(host, settings.task_queue, counted(slots, "slot"), config.max_access),
             )
-            await signalled
+            await signalled.wait()
             logger.info("Handing back the calls in flight.")
     await machine.close()

@@ -6,25 +6,21 @@ import signal
 import sys
 from typing import NoReturn
 
+import anyio
 
-def exit_requested() -> asyncio.Future[None]:
-    """Done once SIGINT, SIGTERM or SIGHUP arrives."""
-    loop = asyncio.get_running_loop()
-    requested: asyncio.Future[None] = loop.create_future()
 
-    def request() -> None:
-        if not requested.done():
-            requested.set_result(None)
-
+def exit_requested() -> anyio.Event:
+    """Set once SIGINT, SIGTERM or SIGHUP arrives."""
+    loop, requested = asyncio.get_running_loop(), anyio.Event()
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         # nohup asks for SIGHUP to stay ignored.
         if (number := getattr(signal, name, None)) and (
             name != "SIGHUP" or signal.getsignal(number) is not signal.SIG_IGN
         ):
             if sys.platform == "win32":
-                signal.signal(number, lambda *_: loop.call_soon_threadsafe(request))
+                signal.signal(number, lambda *_: loop.call_soon_threadsafe(requested.set))
             else:
-                loop.add_signal_handler(number, request)
+                loop.add_signal_handler(number, requested.set)
     return requested
 
 

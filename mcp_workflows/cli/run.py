@@ -22,6 +22,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices, Launch, Reuse
 from mcp_workflows.domain.script import EXTENSIONS
 from mcp_workflows.domain.status import RunStatus
+from mcp_workflows.domain.tasks import first_of, task_group
 from mcp_workflows.domain.text import printable
 from mcp_workflows.reports.wording import launch_note
 
@@ -114,16 +115,13 @@ def _limit(flag: str, text: str | None, read: Callable[[str], Limit]) -> Limit |
 
 
 async def _run_here(launch: Launch, *, json: bool) -> None:
-    app, signalled = App(), exit_requested()
-    try:
-        # The worker starts while the launch is checked.
+    signalled = exit_requested()
+    async with task_group() as progress, App() as app:
+        # The sandbox starts while the launch is checked.
         app.warm()
         run = await app.launch(launch)
         print(printable(f"Started {run.folder.run_id}. {launch_note(run)}"), file=sys.stderr, flush=True)
-        progress = asyncio.create_task(follow(run))
-        await asyncio.wait([run.life, signalled], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        await app.close()
-    await progress
+        progress.start_soon(follow, run)
+        await first_of(run.closed, signalled.wait)
     print_run(run, json=json)
     exit_now(_EXIT_CODES.get(run.state().status, 1))

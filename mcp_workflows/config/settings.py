@@ -116,6 +116,18 @@ class Temporal(Section):
     silence_seconds: Annotated[Seconds, Field(ge=3, le=3600)] = 30
 
 
+class McpServer(Section):
+    """`[mcp_servers.NAME]`: a program to start, or a `url`."""
+
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = Field({}, repr=False)
+    url: str | None = None
+    headers: dict[str, str] = Field({}, repr=False)
+    always: bool = False
+    read_tools: tuple[str, ...] = ()
+
+
 class Config(Section):
     model: str | None = None
     tiers: dict[Tier, Annotated[ModelChoice, BeforeValidator(_as_choice)]] = {}
@@ -125,12 +137,18 @@ class Config(Section):
     # By model spec.
     prices: dict[str, Price] = {}
     temporal: Temporal | None = None
+    mcp_servers: dict[str, McpServer] = {}
 
     max_access: Access = Access.WRITE
     allow_web: bool = True
     workspaces: tuple[Folder, ...] = ()
     read_paths: tuple[Folder, ...] = ()
     extra_dirs: tuple[Folder, ...] = ()
+    allowed_hosts: tuple[Name, ...] = ()
+    pass_env: tuple[Name, ...] = ()
+    write_paths: tuple[Folder, ...] = ()
+    allow_loopback: bool = False
+    allow_unconfined_scripts: bool = False
 
     concurrency: Annotated[Count, Field(le=MAX_CONCURRENCY)] = 16
     max_agent_calls: Annotated[Count, Field(le=MAX_AGENT_CALLS)] = 1000
@@ -145,6 +163,7 @@ class Config(Section):
     command_timeout_seconds: Seconds = 600
     sampling_timeout_seconds: Seconds = 300
     throttle_timeout_seconds: Seconds = 600
+    stall_seconds: Seconds | None = None
 
     @property
     def unpriced_token_cap(self) -> int | None:
@@ -162,4 +181,5 @@ SECTIONS: dict[str, type[Section]] = {
     "providers": Provider,
     "prices": Price,
     "temporal": Temporal,
+    "mcp_servers": McpServer,
 }

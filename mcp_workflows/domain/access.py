@@ -13,11 +13,18 @@ class Access(StrEnum):
     def covers(self, other: "Access") -> bool:
         return _RANK[self] >= _RANK[other]
 
-    def narrowed_to(self, other: "Access") -> "Access":
-        return other if self.covers(other) else self
-
 
 _RANK = {access: rank for rank, access in enumerate(Access)}
+
+
+@dataclass(frozen=True)
+class Grants:
+    """What only the user can allow to confined commands."""
+
+    allowed_hosts: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
+    write_paths: tuple[Path, ...] = ()
+    allow_loopback: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,9 @@ class Scope:
     # Outside the roots, yet commands must write there: a worktree's share of the git folder.
     command_write_paths: tuple[Path, ...] = ()
     command_timeout: float = 600
+    grants: Grants = Grants()
+    # The run's own folder for files that outlast a call. Resumes share it.
+    scratch: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,19 @@ A backend runs one task, once. Retries, backoff, budgets, watchdogs, schema chec
 gates and worktrees are the engine's, so they are the same for every backend.
 """
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from mcp_workflows.domain.access import Access, Denial, Scope
-from mcp_workflows.domain.usage import Usage
+from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.worktree import Worktree
 
 Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Tier = Literal["fast", "standard", "deep"]
 ToolKind = Literal["read", "search", "edit", "shell", "web"]
+# `git` only reads the repository. `edit` and `command` can change whatever the call's access allows.
+ToolEffect = Literal["read", "git", "edit", "command", "outside"]
 
 MOCK = "mock"
 
@@ -94,6 +95,10 @@ class Capabilities:
     forks: bool = True
     # Reports every tool call as an observation and can check them again.
     verifies: bool = False
+    # Calls `Link.before_tool` for every tool call. Otherwise a call counts as having done all that it could.
+    reports_effects: bool = False
+    # Passes on what `Link.take_messages` gives.
+    takes_messages: bool = False
     # Its answers are made up: they never replay into a real run.
     placeholder: bool = False
     # Works on another machine, so the gate, the worktree and the watchdog are its own job.
@@ -103,8 +108,23 @@ class Capabilities:
 class Link(Protocol):
     """A backend's line to its run."""
 
-    async def turn(self) -> None:
-        """Wait for leave to send the next model request. Raises `CallFailure` past a limit."""
+    async def turn(self, expected: Usage = NO_USAGE) -> None:
+        """Wait for permission to send the next model request. Raises `CallFailure` past a limit.
+
+        `expected` is the request's input, priced. It is held against the budget until `spent`.
+        """
+
+    def take_messages(self) -> list[str]:
+        """What the agent must be told before its next request: a person's words, or that a limit is near."""
+
+    async def before_tool(self, effect: ToolEffect) -> None:
+        """Wait until the journal holds the latest checkpoint, and that a tool may have this effect."""
+
+    def allow_silence(self, first_event: float, between_events: float) -> None:
+        """The seconds of silence that count as a stall from now on, unless the script set `stallMs`."""
+
+    def warn(self, text: str) -> None:
+        """Add a warning to the run. The same text is shown once."""
 
     def alive(self) -> None:
         """The model sent something. Cheap enough to call for every chunk."""
@@ -146,9 +166,6 @@ class Backend(Protocol):
     async def run(self, task: AgentTask, link: Link) -> Reply:
         """Raises `CallFailure`. When cancelled, it ends at once and leaves no process behind."""
 
-    async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
-        """Whether each tool call, made again, gives the same answer."""
-
     async def close(self) -> None: ...
 
 
@@ -160,13 +177,3 @@ class SamplingChannel(Protocol):
 
     async def sample(self, request: dict[str, Any]) -> dict[str, Any]:
         """Raises `CallFailure` on a refusal, and on silence past the channel's deadline."""
-
-
-@dataclass(frozen=True)
-class AgentType:
-    name: str
-    instructions: str = ""
-    model: str | None = None
-    effort: Effort | None = None
-    tools: frozenset[ToolKind] | None = None
-    read_only: bool = False

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import AgentType, Backend, Effort, Observation, Route, Tier
+from mcp_workflows.domain.agent_type import AgentType
+from mcp_workflows.domain.backend import Backend, Effort, Observation, Route, Tier
 
 
 class Backends(Protocol):

@@ -20,6 +20,11 @@ class Choices:
     concurrency: int | None = None
     budget_tokens: int | Literal["off"] | None = None
     budget_usd: float | Literal["off"] | None = None
+    economy: bool | None = None
+    # Only flags of `run` set these. They add to the config's.
+    allowed_hosts: tuple[str, ...] | None = None
+    pass_env: tuple[str, ...] | None = None
+    write_paths: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

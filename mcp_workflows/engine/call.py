@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import AgentType, Backend, Route
+from mcp_workflows.domain.agent_type import AgentType
+from mcp_workflows.domain.backend import Backend, Route
 from mcp_workflows.domain.events import Function
 from mcp_workflows.domain.options import AgentOptions, AskOptions, ShellOptions
 from mcp_workflows.domain.worktree import Worktree

@@ -11,7 +11,8 @@ from pydantic.alias_generators import to_camel
 
 from mcp_workflows.domain import limits
 from mcp_workflows.domain.access import Access, Scope
-from mcp_workflows.domain.backend import AgentType, Route
+from mcp_workflows.domain.agent_type import AgentType
+from mcp_workflows.domain.backend import Route
 from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import CallFinished, Function

@@ -4,7 +4,7 @@ import time
 from contextlib import AbstractContextManager
 
 from mcp_workflows.domain.access import Denial
-from mcp_workflows.domain.backend import Entry, Observation
+from mcp_workflows.domain.backend import Entry, Observation, ToolEffect
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.events import CallDenied, CallMoved, CallSaid, CallSpent, WorktreeChanged
 from mcp_workflows.domain.usage import NO_USAGE, Usage
@@ -39,7 +39,7 @@ class CallLink:
         self._recorder = recorder
         self._max_turns = max_turns
 
-    async def turn(self) -> None:
+    async def turn(self, expected: Usage = NO_USAGE) -> None:
         self.answered()
         await self.wait_for_backoff()
         if failure := overspent(self._recorder.state):
@@ -62,6 +62,18 @@ class CallLink:
             self.turns += 1
             self.backoff.succeeded(self.sent_at)
             self.sent_at = None
+
+    def take_messages(self) -> list[str]:
+        return []
+
+    async def before_tool(self, effect: ToolEffect) -> None:
+        await self._recorder.journal.committed()
+
+    def allow_silence(self, first_event: float, between_events: float) -> None:
+        self.watchdog.allow_silence(first_event, between_events)
+
+    def warn(self, text: str) -> None:
+        self._recorder.warn(text)
 
     def alive(self) -> None:
         self.watchdog.alive()

@@ -73,6 +73,10 @@ class Run(StoredRun):
             async with asyncio.timeout(seconds):
                 await self._ended.wait()
 
+    async def closed(self) -> None:
+        """Returns when the run has ended and has let go of its journal, its lock and its backends."""
+        await asyncio.shield(self.life)
+
     async def steer(self, steering: Steering) -> None:
         self._obey(checked(steering, self.state()))
         if steering.action == "stop":

@@ -13,11 +13,21 @@ class Watchdog:
     def __init__(self, stall_seconds: float | None) -> None:
         self._first_event = stall_seconds or FIRST_EVENT_SECONDS
         self._stall = stall_seconds or STALL_SECONDS
+        self._fixed = stall_seconds is not None
         self._loop = asyncio.get_running_loop()
         self._allowed = self._first_event
         self._last_life = 0.0
         self._busy = 0
+        self._timeout: asyncio.Timeout | None = None
         self._timer: asyncio.TimerHandle
+
+    def allow_silence(self, first_event: float, between_events: float) -> None:
+        if not self._fixed:
+            self._first_event, self._stall, self._allowed = first_event, between_events, first_event
+            self._last_life = self._loop.time()
+            if self._timeout:
+                self._timer.cancel()
+                self._check(self._timeout)
 
     def alive(self) -> None:
         self._last_life, self._allowed = self._loop.time(), self._stall
@@ -35,10 +45,12 @@ class Watchdog:
         self._last_life, self._allowed = self._loop.time(), self._first_event
         try:
             async with asyncio.timeout(None) as timeout:
+                self._timeout = timeout
                 self._check(timeout)
                 try:
                     return await attempt
                 finally:
+                    self._timeout = None
                     self._timer.cancel()
         except TimeoutError:
             if not timeout.expired():

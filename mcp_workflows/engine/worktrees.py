@@ -10,11 +10,11 @@ from pathlib import Path
 from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.events import WorktreeChanged
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.call import Call, Isolation
 from mcp_workflows.engine.recorder import Recorder
-from mcp_workflows.workspace.cancellation import to_the_end
 from mcp_workflows.workspace.worktrees import open_worktree, plan_worktree, settle_worktree
 
 

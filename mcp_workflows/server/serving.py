@@ -10,6 +10,7 @@ from mcp.server.stdio import stdio_server
 from mcp_workflows.app import App
 from mcp_workflows.app.preloading import preload
 from mcp_workflows.app.signals import exit_now, exit_requested
+from mcp_workflows.domain.tasks import task_group
 from mcp_workflows.server.catalog import Catalog
 from mcp_workflows.server.roots import Roots
 from mcp_workflows.server.surface import INSTRUCTIONS, list_tools
@@ -23,15 +24,19 @@ def serve() -> None:
 
 
 async def _serve() -> None:
-    app, signalled = App(keep_warm=True), exit_requested()
-    serving = asyncio.create_task(_speak(_server(app)))
-    preloading = asyncio.create_task(preload(app))
-    await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
-    preloading.cancel()
-    await app.close()
-    if serving.done():
-        serving.result()
-    exit_now(0)
+    signalled = exit_requested()
+    async with task_group() as tasks:
+        async with App(keep_warm=True) as app:
+
+            async def speak() -> None:
+                await _speak(_server(app))
+                signalled.set()
+
+            tasks.start_soon(speak)
+            tasks.start_soon(preload, app)
+            await signalled.wait()
+        # The thread that reads the input cannot be cancelled.
+        exit_now(0)
 
 
 def _server(app: App) -> Server[object]:

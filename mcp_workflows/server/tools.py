@@ -16,6 +16,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices, Launch
 from mcp_workflows.domain.steering import Steering
 from mcp_workflows.domain.text import counted, one_line, printable
+from mcp_workflows.engine.run import Run
 from mcp_workflows.reports.library import saved_line
 from mcp_workflows.reports.views import View, runs_text, view_text
 from mcp_workflows.server import replies
@@ -100,8 +101,14 @@ class Tools:
         model = ClientModel(poll.requests, sampling, config.sampling_timeout_seconds) if sampling else None
         run = await self._app.launch(launch, model)
         self._polls[run.folder.run_id] = poll
-        run.life.add_done_callback(lambda _: self._leave(run))
+        self._app.tasks.start_soon(self._leave_when_closed, run)
         return run
+
+    async def _leave_when_closed(self, run: Run) -> None:
+        try:
+            await run.closed()
+        finally:
+            self._leave(run)
 
     async def _status(self, context: Context, params: types.CallToolRequestParams) -> Reply:
         given = StatusParameters.read("workflow_status", params.arguments or {})

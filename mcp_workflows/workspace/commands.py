@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 
 from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.workspace import packed_refs, protected
-from mcp_workflows.workspace.cancellation import to_the_end
 from mcp_workflows.workspace.command_grants import grants_of, untracked_around
 from mcp_workflows.workspace.denials import denials_in
 from mcp_workflows.workspace.environment import UNATTENDED, furnish, users_git_settings

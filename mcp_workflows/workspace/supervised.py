@@ -10,7 +10,7 @@ from typing import cast
 
 import sandbox_worker
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.workspace.cancellation import to_the_end
+from mcp_workflows.domain.tasks import to_the_end
 from sandbox_worker.confinement.command import NOT_STARTED_CODE, NOT_STARTED_MARK, Grants
 
 MAX_OUTPUT_BYTES = 2 << 20

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.worktree import Worktree
-from mcp_workflows.workspace.cancellation import to_the_end
 from mcp_workflows.workspace.checkouts import Checkout, checkout_at, pointer_in
 from mcp_workflows.workspace.git import GitError, git
 from mcp_workflows.workspace.paths import real, within

@@ -73,6 +73,11 @@ class RecordingLink:
         self.checkpoints = []
         self.observations = []
         self.denials = []
+        self.expected = []
+        self.messages = []
+        self.effects = []
+        self.silences = []
+        self.warnings = []
 
     @property
     def usage(self):
@@ -85,10 +90,24 @@ class RecordingLink:
     def texts(self, role):
         return [entry.text for entry in self.entries if entry.role == role]
 
-    async def turn(self):
+    async def turn(self, expected=None):
         if self.turns >= self.max_turns:
             raise CallFailure(Cause.TURNS, f"Over {self.max_turns} turns.")
         self.turns += 1
+        self.expected.append(expected)
+
+    def take_messages(self):
+        messages, self.messages = self.messages, []
+        return messages
+
+    async def before_tool(self, effect):
+        self.effects.append(effect)
+
+    def allow_silence(self, first_event, between_events):
+        self.silences.append((first_event, between_events))
+
+    def warn(self, text):
+        self.warnings.append(text)
 
     def alive(self):
         self.signs_of_life += 1

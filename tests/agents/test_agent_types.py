@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_workflows.agents.agent_types import find_agent_type
-from mcp_workflows.domain.backend import AgentType
+from mcp_workflows.domain.agent_type import AgentType
 from mcp_workflows.domain.errors import Refusal
 from tests.support.repository import write_files
 

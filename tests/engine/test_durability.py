@@ -84,7 +84,7 @@ async def test_a_home_that_cannot_be_written_refuses_the_launch(workflows, world
 async def test_a_run_whose_folder_is_removed_stops_spending(workflows, world):
     world.reset(on_start=lambda: len(world.started) == 3 and shutil.rmtree(run.folder.path))
     run = await workflows.start("for (let i = 0; i < 500; i++) await agent(`${i}`)")
-    await run.life
+    await run.closed()
     state = workflows.app.find(run.folder.run_id).state()
     assert (state.status, len(world.started)) == ("failed", 3)
     assert "was removed" in state.error.message

@@ -58,7 +58,7 @@ class Workflows:
         return await self.app.launch(Launch(self.project, script=script, choices=choices, **keywords))
 
     async def finish(self, run):
-        await run.life
+        await run.closed()
         return Outcome(run)
 
     async def run(self, script=None, **keywords):

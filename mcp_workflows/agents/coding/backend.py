@@ -18,14 +18,13 @@ from mcp_workflows.agents.coding.progress import Progress
 from mcp_workflows.agents.coding.prompts import json_in
 from mcp_workflows.agents.tools.toolbox import Toolbox
 from mcp_workflows.config.settings import Config
-from mcp_workflows.domain.access import Access, Scope
+from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import (
     AgentTask,
     Capabilities,
     Effort,
     Entry,
     Link,
-    Observation,
     Reply,
     ToolKind,
 )
@@ -122,9 +121,6 @@ class CodingAgent(ABC):
         lent = await cleanup.enter_async_context(lend(toolbox, scratch, gate, tool_calls))
         meter = await Meter.open(link, task.route.model, self.config)
         return Attempt(self, task, link, progress, meter, kinds - replaced, lent, scratch, cleanup)
-
-    async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
-        return False
 
     async def close(self) -> None:  # noqa: B027
         """Nothing is kept between tasks."""

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from mcp_workflows.agents.coding import INSIDE_AGENT
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.text import printable
-from mcp_workflows.workspace.cancellation import to_the_end
 
 Message = dict[str, Any]
 

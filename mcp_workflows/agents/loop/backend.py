@@ -2,14 +2,12 @@
 
 import asyncio
 import threading
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mcp_workflows.agents.loop.shared_starts import SharedStarts
 from mcp_workflows.agents.providers import SAMPLING, check_key, locate
 from mcp_workflows.config.settings import Config
-from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import AgentTask, Capabilities, Link, Observation, Reply, SamplingChannel
+from mcp_workflows.domain.backend import AgentTask, Capabilities, Link, Reply, SamplingChannel
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 
 if TYPE_CHECKING:
@@ -43,11 +41,6 @@ class LoopBackend:
         if self._loading is None:
             self._loading = asyncio.get_running_loop().run_in_executor(None, self._load)
         return await asyncio.shield(self._loading)
-
-    async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
-        from mcp_workflows.agents.tools.toolbox import still_holds
-
-        return await still_holds(scope, observations)
 
     async def close(self) -> None:
         loading, self._loading = self._loading, None

@@ -1,7 +1,7 @@
 """A run's remote backends. They share one connection, made when the first call needs it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -14,8 +14,7 @@ from mcp_workflows.agents.remote.shipping import Shipping
 from mcp_workflows.agents.remote.snapshots import repository_of
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Temporal
-from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import AgentTask, Capabilities, Entry, Link, Observation, RemoteLink, Reply
+from mcp_workflows.domain.backend import AgentTask, Capabilities, Entry, Link, RemoteLink, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 
 if TYPE_CHECKING:
@@ -117,11 +116,6 @@ class RemoteBackend:
             f"{lost} workers in turn went silent during this call. See their logs, "
             "or if they are only slow, raise silence_seconds under [temporal].",
         )
-
-    async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
-        from mcp_workflows.agents.tools.toolbox import still_holds
-
-        return await still_holds(scope, observations)
 
     async def close(self) -> None:
         await self._workers.close()

@@ -14,8 +14,8 @@ from mcp_workflows.agents.remote.git_transport import GitTransport, failing_as
 from mcp_workflows.agents.remote.messages import Order, Pushed
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.worktree import Worktree
-from mcp_workflows.workspace.cancellation import to_the_end
 from mcp_workflows.workspace.git import GitError, git
 from mcp_workflows.workspace.saving import branch_tip
 from mcp_workflows.workspace.worktrees import BRANCH_PREFIX, open_worktree, settle_worktree, worktree_scope

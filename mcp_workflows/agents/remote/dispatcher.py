@@ -35,8 +35,8 @@ from mcp_workflows.config.settings import Temporal
 from mcp_workflows.domain.backend import AgentTask, RemoteLink
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.limits import MAX_CONCURRENCY
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.workspace.cancellation import to_the_end
 from mcp_workflows.workspace.git import GitError
 
 logger = logging.getLogger(__name__)

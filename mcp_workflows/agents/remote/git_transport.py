@@ -13,8 +13,8 @@ from pathlib import Path
 from mcp_workflows.agents.remote.messages import REF_PATTERN, REFS, Message, Pushed, decode, encode
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.limits import KIB
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.workspace.cancellation import to_the_end
 from mcp_workflows.workspace.environment import FALLBACK_IDENTITY
 from mcp_workflows.workspace.git import GitError, git
 

@@ -27,10 +27,10 @@ from mcp_workflows.agents.remote.messages import (
     owner_queue,
 )
 from mcp_workflows.domain.access import Denial
-from mcp_workflows.domain.backend import Entry, Observation, Reply
+from mcp_workflows.domain.backend import Entry, Observation, Reply, ToolEffect
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.limits import KIB
-from mcp_workflows.domain.usage import Usage
+from mcp_workflows.domain.usage import NO_USAGE, Usage
 
 _HEARTBEAT_BYTES = 64 * KIB
 _ASK_AGAIN_SECONDS = 0.5
@@ -41,6 +41,8 @@ _CODING_AGENT_PATIENCE_SECONDS = 120
 
 class Watchdog(Protocol):
     def alive(self) -> None: ...
+
+    def allow_silence(self, first_event: float, between_events: float) -> None: ...
 
     def busy(self) -> AbstractContextManager[None]: ...
 
@@ -127,7 +129,7 @@ class WorkerLink:
     def heartbeat(self) -> bytes:
         return encode(self.report(_HEARTBEAT_BYTES))
 
-    async def turn(self) -> None:
+    async def turn(self, expected: Usage = NO_USAGE) -> None:
         with self.busy():
             async with self._asking:
                 report = self.report()
@@ -138,6 +140,18 @@ class WorkerLink:
                 del self._pending[: len(report.happenings)]
         if not leave.granted:
             raise leave.failure.exception() if leave.failure else HandedBack
+
+    def take_messages(self) -> list[str]:
+        return []
+
+    async def before_tool(self, effect: ToolEffect) -> None:
+        """The owner counts a remote call as having done all that it could."""
+
+    def allow_silence(self, first_event: float, between_events: float) -> None:
+        self.watchdog.allow_silence(first_event, between_events)
+
+    def warn(self, text: str) -> None:
+        self.record(Entry("note", text))
 
     def alive(self) -> None:
         self._signs_of_life += 1

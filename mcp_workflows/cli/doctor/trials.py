@@ -55,18 +55,16 @@ def check_agent(config: Config, entries: list[ServerEntry]) -> Diagnosis:
 
 
 async def _call_agent(model: str) -> Diagnosis:
-    app = App()
     # In an empty folder, so that nothing of the user's project is sent.
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder).resolve()
         launch = Launch(project, script=_SCRIPT, choices=Choices(model), from_user=True, attended=False)
         try:
-            run = await app.launch(launch)
-            await run.life
+            async with App() as app:
+                run = await app.launch(launch)
+                await run.closed()
         except Refusal as refusal:
             return broken("agent", f"No call was made on {model}.", str(refusal))
-        finally:
-            await app.close()
     state = run.state()
     if state.status is RunStatus.COMPLETED:
         answer = one_line(run.folder.read_result(), 60)

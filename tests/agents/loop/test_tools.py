@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from mcp_workflows.agents.tools.toolbox import Toolbox
+from mcp_workflows.agents.tools.toolbox import Toolbox, still_holds
 from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.errors import CallFailure, Cause
 from tests.agents.contract import RecordingLink
@@ -34,9 +34,9 @@ async def test_what_the_agent_saw_can_be_checked_again(rig_for, server, workspac
     rig = rig_for()
     server.respond = in_turn(Answer(calls=[READ_NOTES]), "Red.")
     await rig.run()
-    assert await rig.backend.still_holds(rig.task.scope, rig.link.observations)
+    assert await still_holds(rig.task.scope, rig.link.observations)
     (workspace / "notes.txt").write_text("It was painted blue.\n")
-    assert not await rig.backend.still_holds(rig.task.scope, rig.link.observations)
+    assert not await still_holds(rig.task.scope, rig.link.observations)
 
 
 @pytest.mark.parametrize("api", ["anthropic", "openai", "openai-chat"])
