@@ -51,7 +51,7 @@ class Ledger:
         self._log_bytes = 0
         self._last_request = 0
         self._open: dict[int, tuple[int, str]] = {}
-        self._calls = dict.fromkeys(("agent", "shell", "ask", "workflow"), 0)
+        self._calls = dict.fromkeys(("agent", "shell", "git", "worktree", "merge", "ask", "workflow"), 0)
         self._spent: list[float] = [0] * 6
         self._text_answers: set[int] = set()
 
@@ -99,7 +99,7 @@ class Ledger:
 
     def usage(self) -> dict[str, Any]:
         fresh, output, cache_read, cache_write, usd, unpriced = self._spent
-        used = self._calls["agent"] + self._calls["shell"] + self._calls["ask"]
+        used = sum(self._calls.values()) - self._calls["workflow"]
         most = self.run_limits["max_agent_calls"]
         return {
             "input": fresh,

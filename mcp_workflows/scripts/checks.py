@@ -68,7 +68,7 @@ def check_script(script: Script) -> list[Finding]:
             ("error", f"This uses {function}() before it is done. Write (await {function}(...)).", offset)
         )
     for function, kind in _OPTIONS.items():
-        if not tree.declares(function):
+        if not tree.binds(function):
             for uses in tree.options(function):
                 spotted += _in_options(kind, function, uses)
     # Calls that share one object of options share its faults.

@@ -184,7 +184,7 @@ def _not_awaited(script: Script, lines: list[str], text: str) -> str | None:
     latest = {match[1]: match[2] for match in assignments}
     for variable in re.findall(r"(?<![\w.])(?<!await )\w+", text):
         if (value := latest.get(variable, "")).endswith("(") and value[:-1] in ASYNC_GLOBALS:
-            return value[:-1]
+            return None if parse(script.source, script.language).binds(value[:-1]) else value[:-1]
     return None
 
 

@@ -29,6 +29,19 @@ _ESCAPE = re.compile(
 _LINE_END = re.compile(rb"[ \t]*\n")
 _TEXT = {"string", "string_fragment", "template_string", "comment", "regex_pattern"}
 
+_OTHER_BINDINGS = (
+    ("arrow_function", "parameter"),
+    ("assignment_expression", "left"),
+    ("assignment_pattern", "left"),
+    ("augmented_assignment_expression", "left"),
+    ("catch_clause", "parameter"),
+    ("class_declaration", "name"),
+    ("for_in_statement", "left"),
+    ("function_expression", "name"),
+    ("generator_function_declaration", "name"),
+    ("pair_pattern", "value"),
+)
+
 
 def text(node: "Node | None") -> str:
     return (node.text or b"").decode() if node else ""
@@ -51,6 +64,15 @@ def inside_function(node: "Node") -> bool:
             return True
         node = parent
     return False
+
+
+def _declared(node: "Node") -> bool:
+    return bool(
+        node.type == "shorthand_property_identifier_pattern"
+        or (node.parent is not None and node.parent.type == "formal_parameters")
+        or field_of(node, "variable_declarator", "name")
+        or field_of(node, "function_declaration", "name")
+    )
 
 
 def key_of(member: "Node") -> str | None:
@@ -123,14 +145,16 @@ class JavaScriptTree:
         return (node for node in self.tokens(pattern) if node.type == "identifier")
 
     def declares(self, name: str, *, at_top: bool = False) -> bool:
+        return any(_declared(node) for node in self.tokens(name) if not (at_top and inside_function(node)))
+
+    def binds(self, name: str) -> bool:
+        """Whether the script gives the name a meaning of its own anywhere, in any way."""
         return any(
-            node.type == "shorthand_property_identifier_pattern"
-            or (node.parent is not None and node.parent.type == "formal_parameters")
-            or field_of(node, "variable_declarator", "name")
-            or field_of(node, "function_declaration", "name")
+            _declared(node)
+            or (node.parent is not None and node.parent.type in ("array_pattern", "rest_pattern"))
+            or any(field_of(node, kind, field) for kind, field in _OTHER_BINDINGS)
             for node in self.tokens(name)
-            if not (at_top and inside_function(node))
-        )
+        ) or bool(re.search(rf"\bglobalThis\.{name}\s*=(?!=)", self.source))
 
     def unawaited_uses(self) -> Iterator[tuple[str, int]]:
         """Each `f().x` that is meant as `(await f()).x`: the function, and the offset of `x`."""
@@ -138,7 +162,7 @@ class JavaScriptTree:
             call = field_of(name, "call_expression", "function")
             member = field_of(call, "member_expression", "object") if call else None
             used = member.child_by_field_name("property") if member else None
-            if used and text(used) not in ("then", "catch", "finally") and not self.declares(text(name)):
+            if used and text(used) not in ("then", "catch", "finally") and not self.binds(text(name)):
                 yield text(name), self.offset(used)
 
     def options(self, function: str) -> Iterator[list[OptionUse]]:

@@ -13,7 +13,6 @@ from typing import Any
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.scripts.syntax import (
     ASYNC_GLOBALS,
-    GLOBALS,
     MAX_LITERAL_DEPTH,
     META_KEYS,
     MetaLiteral,
@@ -25,6 +24,10 @@ from mcp_workflows.scripts.syntax import (
 META_START = re.compile(r"^meta[ \t]*(?::[^=\n]+)?=[ \t]*\{", re.M)
 # Names that JavaScript would find undeclared.
 _PYTHON_NAMES = frozenset(dir(builtins)) - {"print", "eval", "TypeError", "SyntaxError", "ReferenceError"}
+# Assigning to one of these is no sign of Python. Names such as `merge` are as likely a script's own.
+_ASSIGNED_IN_JAVASCRIPT = frozenset(
+    {"agent", "pipeline", "parallel", "workflow", "shell", "ask", "phase", "log", "args", "budget", "usage"}
+)
 _META_ENDS_TRIED = 50
 
 
@@ -74,11 +77,16 @@ class PythonTree:
             match node:
                 case ast.keyword() | ast.Pass() | ast.Constant(value=None | True | False):
                     return True
-                case ast.Name(id=name, ctx=ast.Store()) if name not in GLOBALS:
+                case ast.Name(id=name, ctx=ast.Store()) if name not in _ASSIGNED_IN_JAVASCRIPT:
                     return True
                 case ast.Name(id=name) if name in _PYTHON_NAMES and node not in keys:
                     return True
         return False
+
+    def binds(self, name: str) -> bool:
+        """Whether the script gives the name a meaning of its own anywhere, in any way."""
+        aliases = (node for node in self.nodes if isinstance(node, ast.alias))
+        return self.declares(name) or any((alias.asname or alias.name) == name for alias in aliases)
 
     def declares(self, name: str) -> bool:
         for node in self.nodes:
@@ -87,7 +95,9 @@ class PythonTree:
                     ast.Name(id=declared, ctx=ast.Store())
                     | ast.FunctionDef(name=declared)
                     | ast.AsyncFunctionDef(name=declared)
+                    | ast.ClassDef(name=declared)
                     | ast.arg(arg=declared)
+                    | ast.MatchAs(name=declared)
                 ) if declared == name:
                     return True
         return False
@@ -97,7 +107,7 @@ class PythonTree:
         for node in self.nodes:
             if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.value, ast.Call):
                 name = getattr(node.value.func, "id", "")
-                if name in ASYNC_GLOBALS and not self.declares(name):
+                if name in ASYNC_GLOBALS and not self.binds(name):
                     yield name, self.span(node.value)[1]
 
     def options(self, function: str) -> Iterator[list[OptionUse]]:

@@ -125,6 +125,9 @@
   const located = {
     agent: caller('agent', 'prompt', 'options'),
     shell: caller('shell', 'command', 'options'),
+    git: caller('git', 'arguments', 'options'),
+    worktree: caller('worktree', 'name', 'options'),
+    merge: caller('merge', 'names', 'options'),
     ask: caller('ask', 'question', 'options'),
     workflow: caller('workflow', 'name', 'args'),
     pipeline,

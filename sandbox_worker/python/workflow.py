@@ -54,6 +54,15 @@ def workflow_globals(
     def shell(command: Any, options: Any = None, **keywords: Any) -> Future:
         return call("shell", "command", command, options, keywords)
 
+    def git(args: Any, options: Any = None, **keywords: Any) -> Future:
+        return call("git", "arguments", args, options, keywords)
+
+    def worktree(name: Any, options: Any = None, **keywords: Any) -> Future:
+        return call("worktree", "name", name, options, keywords)
+
+    def merge(names: Any, options: Any = None, **keywords: Any) -> Future:
+        return call("merge", "names", names, options, keywords)
+
     def ask(question: Any, options: Any = None, **keywords: Any) -> Future:
         return call("ask", "question", question, options, keywords)
 
@@ -75,7 +84,7 @@ def workflow_globals(
     def usage() -> dict[str, Any]:
         return port.ledger.usage()
 
-    functions = (agent, shell, ask, workflow, pipeline, parallel, phase, log, usage)
+    functions = (agent, shell, git, worktree, merge, ask, workflow, pipeline, parallel, phase, log, usage)
     for function in functions:
         function.__qualname__ = function.__name__
     return {
