@@ -1,0 +1,53 @@
+"""Finds the programs that the host starts, so that a project's files never stand in for them.
+
+Windows, and `shutil.which` there, look in the current folder before PATH. An empty or relative entry in
+PATH does the same on any system. So every program is started by the full path that this module gives.
+"""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+# What Windows can start without a file association, in its own order.
+_WINDOWS_SUFFIXES = (".com", ".exe", ".bat", ".cmd")
+
+
+def find_program(name: str, environment: Mapping[str, str] = os.environ) -> str | None:
+    """The full path of a program in an absolute folder of the environment's PATH, or None.
+
+    A name with a folder in it, such as `~/bin/agent`, is the user's own choice and is not searched for.
+    """
+    if os.sep in name or "/" in name:
+        places = [Path(os.path.expanduser(name)).absolute()]  # noqa: PTH111 - it keeps an unknown `~user`
+    else:
+        # The dot keeps Windows from taking `C:git` for a file in that drive's current folder.
+        places = [Path(folder, f"./{name}") for folder in _search_folders(environment)]
+    files = (file for place in places for file in _spellings(str(place)))
+    return next((file for file in files if os.path.isfile(file) and os.access(file, os.X_OK)), None)  # noqa: PTH113
+
+
+def with_safe_search(environment: Mapping[str, str]) -> dict[str, str]:
+    """An environment in which a program's own search, such as a launcher's for `node`, is as strict."""
+    strict = {name: value for name, value in environment.items() if not _is_path(name)}
+    # An empty PATH means the current folder.
+    strict["PATH"] = os.pathsep.join(_search_folders(environment)) or os.devnull
+    if sys.platform == "win32":
+        strict["NODEFAULTCURRENTDIRECTORYINEXEPATH"] = "1"
+    return strict
+
+
+def _search_folders(environment: Mapping[str, str]) -> list[str]:
+    path = next((value for name, value in environment.items() if _is_path(name)), os.defpath)
+    entries = path.replace('"', "").split(";") if sys.platform == "win32" else path.split(":")
+    return [entry for entry in entries if Path(entry).is_absolute()]
+
+
+def _is_path(variable: str) -> bool:
+    return (variable.upper() if sys.platform == "win32" else variable) == "PATH"
+
+
+def _spellings(file: str) -> list[str]:
+    if sys.platform != "win32" or file.lower().endswith(_WINDOWS_SUFFIXES):
+        return [file]
+    return [file + suffix for suffix in _WINDOWS_SUFFIXES]
