@@ -1,0 +1,145 @@
+"""Questions to git from scripts and agents. They are safe even where commands cannot be confined.
+
+Only listed commands and options pass, none of which writes, runs a program or reads a named file.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import anyio
+
+from mcp_workflows.domain.access import Access, Grants, Scope
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.workspace.commands import CommandResult, commands_confined, run_command
+from mcp_workflows.workspace.git import NO_GIT
+from mcp_workflows.workspace.paths import readable
+from mcp_workflows.workspace.programs import find_program
+
+
+@dataclass(frozen=True)
+class _Query:
+    # The options that it always gets.
+    forced: tuple[str, ...] = ()
+    # One letter means different things to different commands: -S names a file to blame, -M moves a branch.
+    short_options: str = r"[abilnopqrsuvwz]+\d*|\d+|U\d+"
+
+
+_DIFFING = _Query(("--no-ext-diff", "--no-textconv"), rf"{_Query.short_options}|[SGL].*|[MC]\d*%?|[WREFPcm]")
+_QUERIES = {
+    # Its -v shows a diff, through the repository's text converters.
+    "status": _Query(short_options="[bsz]*(u(no|normal|all)?)?"),
+    "diff": _DIFFING,
+    "log": _DIFFING,
+    "show": _DIFFING,
+    "blame": _Query(("--no-textconv",), rf"{_Query.short_options}|L.*|[MC]\d*"),
+    "grep": _Query(("--no-textconv",), r"[acEFGhHiIlLnopPqvwWz]*(e.*|[ABCm]?\d*)"),
+    "branch": _Query(("--list",)),
+    "tag": _Query(("--list",)),
+    "for-each-ref": _Query(),
+    "ls-files": _Query(short_options="[cdimostuvz]+"),
+    "ls-tree": _Query(short_options="[dlrtz]+"),
+    "merge-base": _Query(),
+    "rev-list": _Query(),
+    "rev-parse": _Query(),
+}
+GIT_COMMANDS = tuple(_QUERIES)
+_LONG_OPTION = re.compile(
+    "--(|abbrev|abbrev-commit|abbrev-ref|after|after-context|all|all-match|ancestry-path|and|author|before"
+    "|before-context|branch|branches|cached|check|cherry-pick|committer|contains|context|count|date"
+    "|date-order|decorate|deleted|diff-algorithm|diff-filter|directory|dirstat|dst-prefix|end-of-options"
+    "|error-unmatch|exclude-standard|exit-code|extended-regexp|files-with-matches|files-without-match"
+    "|find-copies|find-renames|first-parent|fixed-strings|follow|fork-point|format|full-history|full-index"
+    "|full-name|full-tree|function-context|git-dir|graph|grep|histogram|ignore-all-space|ignore-blank-lines"
+    "|ignore-case|ignore-cr-at-eol|ignore-space-change|ignored|invert-match|is-ancestor"
+    "|is-inside-work-tree|is-shallow-repository|left-only|left-right|line-number|line-porcelain|max-count"
+    "|max-depth|max-parents|merge-base|merged|merges|min-parents|modified|name-only|name-status|no-color"
+    "|no-ext-diff|no-merged|no-merges|no-patch|no-prefix|no-relative|no-renames|no-textconv|no-walk|not|null"
+    "|numstat|oneline|only-matching|or|others|parents|patch|patience|perl-regexp|points-at|porcelain|pretty"
+    "|quiet|raw|regexp-ignore-case|relative|remotes|reverse|right-only|root|short|shortstat|show-cdup"
+    "|show-current|show-prefix|show-toplevel|since|skip|sort|src-prefix|stage|staged|stat|summary"
+    "|symbolic-full-name|tags|text|topo-order|unified|unmerged|until|untracked-files|verify|word-diff"
+    "|word-regexp)(=.*)?",
+    re.DOTALL,
+)
+_SETTINGS = (
+    # The repository's config must not name a program for git to run.
+    *("core.fsmonitor=false", f"core.hooksPath={os.devnull}", "log.showSignature=false"),
+    *(f"gpg.{kind}.program={os.devnull}" for kind in ("openpgp", "x509", "ssh")),
+    *("protocol.allow=never", "diff.submodule=short", "submodule.recurse=false"),
+    # An agent that can write files could lay out a bare repository with a config of its own.
+    "safe.bareRepository=explicit",
+    # Nor may the user's config change the form of what a script parses.
+    *("core.quotePath=false", "color.ui=never", "diff.noPrefix=false", "diff.mnemonicPrefix=false"),
+    "diff.autoRefreshIndex=false",
+)
+# As a shell and git itself give them.
+_NOT_FOUND_CODE, _FATAL_CODE = 127, 128
+
+
+class GitRefusal(Refusal):
+    """A command or an option that is not on the list."""
+
+    def __init__(self, words: str, advice: str) -> None:
+        self.action = f"git {one_line(words, 80)}"
+        super().__init__(f"{self.action} is not allowed. {advice}")
+
+
+def check_git_arguments(arguments: Sequence[str]) -> None:
+    """Refuses all but a list of words that only reads. `query_git` also checks where its paths lead."""
+    if not isinstance(arguments, list | tuple) or not all(isinstance(word, str) for word in arguments):
+        raise Refusal('git takes a list of strings, one word an item, such as ["log", "-5"].')
+    if not arguments:
+        raise Refusal('args is empty. Give a command, such as ["log", "-5"].')
+    if any("\0" in word for word in arguments):
+        raise Refusal("An argument of git holds a NUL character. Write it as %x00 in a format.")
+    command, *rest = _with_plain_paths(arguments)
+    if command not in _QUERIES:
+        raise GitRefusal(command, f"Only these commands are: {', '.join(_QUERIES)}. Give one word an item.")
+    short_option = re.compile(f"-({_QUERIES[command].short_options})", re.DOTALL)
+    for word in rest:
+        if word.startswith("-") and not (_LONG_OPTION.fullmatch(word) or short_option.fullmatch(word)):
+            raise GitRefusal(f"{command} {word}", "Leave that option out; give a value as --name=value.")
+
+
+async def query_git(arguments: Sequence[str], scope: Scope) -> CommandResult:
+    """Runs git without a shell, at any access, and confined where the system allows.
+
+    Bad arguments raise `Refusal`. A missing git (code 127) or repository (128) is a result, not an error.
+    """
+    check_git_arguments(arguments)
+    command, *rest = _with_plain_paths(arguments)
+    if (program := find_program("git")) is None:
+        return CommandResult(_NOT_FOUND_CODE, "", f"git was not found: {NO_GIT}\n")
+    if (top := await anyio.to_thread.run_sync(repository_top, scope.directory)) is None:
+        return CommandResult(_FATAL_CODE, "", f"fatal: not a git repository: {scope.directory}\n")
+    if command != "grep":  # Its words are patterns too, and it keeps to the repository by itself.
+        await anyio.to_thread.run_sync(_check_paths, scope, top, rest)
+    confined = scope.access is not Access.FULL and commands_confined()
+    settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+    return await run_command(
+        [program, "--no-pager", "--no-optional-locks", *settings, command, *_QUERIES[command].forced, *rest],
+        replace(scope, access=Access.READ if confined else Access.FULL, grants=Grants()),
+    )
+
+
+def repository_top(directory: Path) -> Path | None:
+    return next((folder for folder in (directory, *directory.parents) if (folder / ".git").exists()), None)
+
+
+def _with_plain_paths(arguments: Sequence[str]) -> list[str]:
+    """A file may be named like an option. `--` alone does not settle it: an option can take it as a value."""
+    start = arguments.index("--") + 1 if "--" in arguments else len(arguments)
+    return [*arguments[:start], *(f"./{word}" if word[:1] == "-" else word for word in arguments[start:])]
+
+
+def _check_paths(scope: Scope, top: Path, words: list[str]) -> None:
+    """Given a path outside the repository, git diff compares any two files."""
+    for word in words:
+        if not word.startswith("-"):
+            written = Path(os.path.normpath(scope.directory / word))
+            if not (readable(scope, word).is_relative_to(top) and written.is_relative_to(top)):
+                raise Refusal(f"{word} is outside this repository.")
