@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import cast
 
 from mcp_workflows.domain import limits
+from mcp_workflows.domain.tasks import to_the_end
 
 # What one step may hold. A reply can also hold the small steps that came before it.
 MAX_STEP_BYTES = 64 * limits.MIB
@@ -108,7 +109,8 @@ class SandboxProcess(asyncio.SubprocessProtocol):
 
     async def kill(self) -> None:
         self._signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
-        await self._gone.wait()
+        if not self._gone.is_set():
+            await to_the_end(self._gone.wait())
 
     def _signal(self, number: int) -> None:
         # The transport's own methods poll first, and may reap the process behind asyncio's back.

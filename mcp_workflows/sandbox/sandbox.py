@@ -5,6 +5,7 @@ The host keeps the clock and watches the memory itself, so no script can outlast
 
 import contextlib
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NoReturn
@@ -27,6 +28,21 @@ LAST_WORDS_SECONDS = 0.5
 BASE_MEMORY_MB = 32
 # Bounds what is sent twice when the sandbox stops early.
 ANSWERS_PER_TRIP = 512
+
+_MISSING_LAYERS = {
+    "linux": "neither seccomp filters nor Landlock work here",
+    "darwin": "macOS refused its sandbox, as it does inside another one",
+    "win32": "Windows refused a job object",
+}
+UNCONFINED = (
+    f"This system cannot confine scripts: {_MISSING_LAYERS.get(sys.platform, 'it has no known sandbox')}. "
+    "To run scripts that you trust, held by their language's guards alone, set "
+    "`allow_unconfined_scripts = true` in config.toml."
+)
+
+
+def is_confined(layers: Sequence[str]) -> bool:
+    return not {"seccomp", "landlock", "seatbelt", "job-object"}.isdisjoint(layers)
 
 
 class SandboxFailure(Exception):
@@ -52,8 +68,10 @@ class Sandbox:
         self._received_bytes = 0
 
     @classmethod
-    async def spawn(cls, memory_mb: int, command: list[str] | None = None) -> "Sandbox":
-        """A sandbox that is confined and waits for a script."""
+    async def spawn(
+        cls, memory_mb: int, command: list[str] | None = None, *, allow_unconfined: bool = False
+    ) -> "Sandbox":
+        """A sandbox that waits for a script. Where the system cannot confine it, it must be allowed."""
         try:
             process = await SandboxProcess.spawn(command or sandbox_command(memory_mb))
         except OSError as error:
@@ -63,6 +81,8 @@ class Sandbox:
             reply = await sandbox._receive(START_SECONDS)
             if not isinstance(reply, Ready):
                 await sandbox._fail_malformed("it did not start with a greeting")
+            if not (allow_unconfined or command or is_confined(reply.layers)):
+                await sandbox._fail(UNCONFINED)
         except BaseException:
             await sandbox.close()
             raise
@@ -108,6 +128,7 @@ class Sandbox:
         return steps
 
     async def close(self) -> None:
+        """Returns when the process is gone, even if the caller is cancelled."""
         await self._process.kill()
 
     async def _exchange(self, command: dict[str, Any], seconds: float, most_steps: int = 1) -> Stepped:
