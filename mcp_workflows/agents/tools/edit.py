@@ -7,6 +7,7 @@ import difflib
 import os
 import re
 import threading
+from functools import partial
 from pathlib import Path
 
 from mcp_workflows.agents.tools.files import SNIFF_BYTES, missing, open_regular, replace_file, version
@@ -24,7 +25,15 @@ _NUMBERED = re.compile(r"\s*\d+\t")
 _ONE_CHANGE_AT_A_TIME = threading.Lock()
 
 
-def _edit(context: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
+def _edit(
+    context: Context,
+    path: str,
+    old_text: str,
+    new_text: str,
+    replace_all: bool = False,
+    *,
+    for_real: bool = True,
+) -> str:
     target = writable(context.scope, path)
     old_text, new_text = old_text.replace("\r\n", "\n"), well_formed(new_text).replace("\r\n", "\n")
     if not old_text:
@@ -49,6 +58,8 @@ def _edit(context: Context, path: str, old_text: str, new_text: str, replace_all
                 f"old_text is in {path} more than once, first at lines {lines}. "
                 "Include more of the text around it, or set replace_all."
             )
+        if not for_real:
+            return ""
         changed, count = pattern.subn(lambda hit: new_text.replace("\n", _ending(text, hit.start())), text)
         was_current = context.seen.get(target) == version(status)
         _store(context, target, changed, status)
@@ -57,13 +68,15 @@ def _edit(context: Context, path: str, old_text: str, new_text: str, replace_all
     return f"Edited {path}: {counted(count, 'replacement')}, from line {_line_at(text, first.start())}."
 
 
-def _write(context: Context, path: str, content: str) -> str:
+def _write(context: Context, path: str, content: str, *, for_real: bool = True) -> str:
     target = writable(context.scope, path)
     content = well_formed(content)
     with _ONE_CHANGE_AT_A_TIME:
         old, status = _load(target, MIB) if target.exists() else ("", None)
         if status and context.seen.get(target, version(status)) != version(status):
             raise Refusal(f"{path} has changed since you read it. Read it again first, or use edit.")
+        if not for_real:
+            return ""
         # The read tool shows neither a BOM nor a CR, so the agent could not have kept them.
         if "\r\n" not in content:
             content = content.replace("\n", _ending(old, 0))
@@ -129,6 +142,9 @@ EDIT = Tool(
         "replace_all": Parameter(bool),
     },
     off_loop(_edit),
+    effect="edit",
+    kind="edit",
+    check=off_loop(partial(_edit, for_real=False)),
 )
 
 WRITE = Tool(
@@ -136,4 +152,7 @@ WRITE = Tool(
     "Create a file, with its folders, or replace all of one. To change a part, use edit.",
     {"path": Parameter(str, required=True), "content": Parameter(str, required=True)},
     off_loop(_write),
+    effect="edit",
+    kind="edit",
+    check=off_loop(partial(_write, for_real=False)),
 )

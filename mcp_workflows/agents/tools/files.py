@@ -4,16 +4,17 @@ A FIFO or a device is refused without waiting on it. A replaced file is whole, o
 """
 
 import difflib
+import hashlib
 import os
 import secrets
 import stat
 import sys
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.workspace.paths import is_private, readable
+from mcp_workflows.workspace.paths import is_private, readable, real
 
 # As git does, take a NUL among the first bytes for the sign of a binary file.
 SNIFF_BYTES = 8000
@@ -21,7 +22,7 @@ SNIFF_BYTES = 8000
 _O_NOFOLLOW_ANY = 0x2000_0000  # macOS; the os module lacks it
 
 
-def open_regular(path: Path) -> BinaryIO:
+def open_regular(path: Path) -> BufferedReader:
     _require_regular(path, path.stat())  # before opening, which itself disturbs a FIFO or a device
     file = open(path, "rb", opener=_open_checked)  # noqa: SIM115
     try:
@@ -54,6 +55,15 @@ def _open_checked(path: str | Path, flags: int) -> int:
 
 def version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def fingerprint(path: Path) -> str:
+    """Changes with the file's bytes. Empty if there is no file to read."""
+    try:
+        with open_regular(real(path)) as file:
+            return hashlib.file_digest(file, "blake2s").hexdigest()
+    except (Refusal, OSError):
+        return ""
 
 
 def replace_file(path: Path, data: bytes, old: os.stat_result | None) -> None:

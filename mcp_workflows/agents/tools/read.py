@@ -99,4 +99,6 @@ READ = Tool(
         "column": Parameter(int, "Only to read on in a line that was cut"),
     },
     off_loop(_read),
+    effect="read",
+    kind="read",
 )

@@ -10,7 +10,7 @@ from itertools import islice
 import regex
 
 from mcp_workflows.agents.tools.files import SNIFF_BYTES, open_regular
-from mcp_workflows.agents.tools.tool import PAGE_CHARS, Context, Parameter, Tool, off_loop
+from mcp_workflows.agents.tools.tool import PAGE_CHARS, SLOW_THREADS, Context, Parameter, Tool, off_loop
 from mcp_workflows.agents.tools.walk import Found, walk
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import MIB
@@ -162,7 +162,9 @@ LIST = Tool(
     "list",
     "List the files below a folder (default: the working directory).",
     {"path": Parameter(str), "depth": Parameter(int, "1 for only its own files and folders"), **_COMMON},
-    off_loop(_list),
+    off_loop(_list, SLOW_THREADS),
+    effect="read",
+    kind="search",
 )
 
 SEARCH = Tool(
@@ -175,5 +177,7 @@ SEARCH = Tool(
         "files_only": Parameter(bool),
         **_COMMON,
     },
-    off_loop(_search),
+    off_loop(_search, SLOW_THREADS),
+    effect="read",
+    kind="search",
 )

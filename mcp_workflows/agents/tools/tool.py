@@ -1,17 +1,18 @@
-"""What a tool is: a description for the model, checked arguments, and a function that answers in text."""
+"""What a tool is: a description for the model, checked arguments, and an effect, and a function."""
 
-import asyncio
 import functools
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import anyio
+from anyio.lowlevel import RunVar
 from pydantic import TypeAdapter, ValidationError
 
 from mcp_workflows.domain.access import Denial, Scope
+from mcp_workflows.domain.backend import ToolEffect, ToolKind
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 
@@ -21,8 +22,36 @@ PAGE_CHARS = 32_000
 OTHER_TYPE = "an agentType with more tools"
 
 _JSON_TYPES = {str: "string", int: "integer", bool: "boolean", list: "array"}
-# Not the default executor: slow searches must not hold up the rest of the server's blocking work.
-_THREADS = ThreadPoolExecutor(8, thread_name_prefix="tool")
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Image:
+    """A PNG or a JPEG, small enough for every provider."""
+
+    media_type: str
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class ToolAnswer:
+    """What the agent gets back. The text stands alone, and mentions each image."""
+
+    text: str
+    images: tuple[Image, ...] = ()
+    failed: bool = False
+
+    def without_images(self) -> "ToolAnswer":
+        """For a model without vision, which must not guess at what it cannot see."""
+        if not self.images:
+            return self
+        note = "[Your model cannot see images, so you got none. Say so if your task depends on them.]"
+        return replace(self, text=f"{self.text}\n{note}", images=())
+
+
+async def _unrecorded(effect: ToolEffect) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -31,6 +60,8 @@ class Context:
 
     scope: Scope
     denied: Callable[[Denial], None]
+    # For a tool that finds out, while or after it runs, that it did more than `Tool.effect` says.
+    had_effect: Callable[[ToolEffect], Awaitable[None]] = _unrecorded
     # The version of each file that the agent last saw, so that it overwrites no newer one.
     seen: dict[Path, tuple[int, ...]] = field(default_factory=dict)
     # The last fetched page by its URL, so that paging downloads it once.
@@ -62,11 +93,20 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Tool:
+    """Anything that an agent can call. A `Toolbox` treats all alike, going only by these fields."""
+
     name: str
     description: str
     parameters: dict[str, Parameter]
     # Takes a `Context` and the arguments as keywords. Raises `Refusal` with what the agent should do.
-    run: Callable[..., Awaitable[str]]
+    run: Callable[..., Awaitable[str | ToolAnswer]]
+    effect: ToolEffect = "outside"
+    # What an agent type must allow for this tool. None for one that was chosen for the agent already.
+    kind: ToolKind | None = None
+    # Called like `run`, before the effect is recorded. It changes nothing, and raises what `run` would.
+    check: Callable[..., Awaitable[object]] | None = None
+    # It ends by itself in time, and then still has something to say.
+    has_deadline: bool = False
 
     def schema(self) -> dict[str, Any]:
         return {
@@ -100,13 +140,38 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(list[str] if kind is list else kind)
 
 
-def off_loop(function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
+class Threads:
+    """A share of the worker threads, so that one kind of slow work cannot hold up another."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._limiter = RunVar[anyio.CapacityLimiter](f"threads-{id(self)}")
+
+    @property
+    def limiter(self) -> anyio.CapacityLimiter:
+        if (limiter := self._limiter.get(None)) is None:
+            self._limiter.set(limiter := anyio.CapacityLimiter(self._count))
+        return limiter
+
+    async def run(self, function: Callable[[], Result]) -> Result:
+        """When cancelled, it returns at once and leaves the thread to finish."""
+        return await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=self.limiter)
+
+
+QUICK_THREADS = Threads(8)
+# For work that keeps Python busy. More of it at once only slows the event loop down.
+SLOW_THREADS = Threads(2)
+
+
+def off_loop(
+    function: Callable[..., Result], threads: Threads = QUICK_THREADS
+) -> Callable[..., Awaitable[Result]]:
     """A blocking tool function, run on a thread."""
 
-    async def run(context: Context, **arguments: Any) -> str:
+    async def run(context: Context, /, **arguments: Any) -> Result:
         own = replace(context, abandoned=threading.Event())
         try:
-            return await asyncio.wrap_future(_THREADS.submit(function, own, **arguments))
+            return await threads.run(functools.partial(function, own, **arguments))
         finally:
             own.abandoned.set()
 

@@ -1,41 +1,39 @@
-"""The tools that one agent gets, within its scope and its type.
+"""The tools that one agent gets, and the check that a resume makes of what they answered."""
 
-Whatever goes wrong in a tool comes back as text for the agent. Each answer is observed, so that a resume
-can tell whether the agent would still see what it saw.
-"""
-
-import asyncio
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from hashlib import blake2s
+from pathlib import Path
 from typing import Any
+
+import anyio
 
 from mcp_workflows.agents.tools.edit import EDIT, WRITE
 from mcp_workflows.agents.tools.fetch import FETCH
+from mcp_workflows.agents.tools.files import fingerprint
 from mcp_workflows.agents.tools.git import GIT
 from mcp_workflows.agents.tools.read import READ
 from mcp_workflows.agents.tools.search import LIST, SEARCH
 from mcp_workflows.agents.tools.shell import shell_tool
-from mcp_workflows.agents.tools.tool import OTHER_TYPE, Context, Tool
+from mcp_workflows.agents.tools.tool import OTHER_TYPE, QUICK_THREADS, Context, Tool, ToolAnswer
 from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.backend import Link, Observation, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.workspace.commands import commands_confined
-from mcp_workflows.workspace.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach
+from mcp_workflows.workspace.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach, readable
 
-_KINDS: dict[str, ToolKind] = {
-    "read": "read",
-    "list": "search",
-    "search": "search",
-    "edit": "edit",
-    "write": "edit",
-    "shell": "shell",
-    "git": "read",
-    "fetch": "web",
+# The tools that a scope may leave out, each with its kind and the setting that gives it.
+_WITHHELD: dict[str, tuple[ToolKind, str]] = {
+    "edit": ("edit", NEEDS_WRITE),
+    "write": ("edit", NEEDS_WRITE),
+    "shell": ("shell", NEEDS_FULL),
+    "fetch": ("web", "web: true"),
 }
-_SETTINGS = {"edit": NEEDS_WRITE, "shell": NEEDS_FULL, "web": "web: true"}
+# Stands where a tool's name would in an observation made by `Toolbox.depends_on`.
+_FILE = "(file)"
 # Each command gets a new scratch folder, whose name would spoil every digest that it appears in.
 _SCRATCH = re.compile(r"(?<=/mcp-workflows-)\w{8}\b")
 
@@ -48,97 +46,167 @@ class ToolSpec:
 
 
 class Toolbox:
-    def __init__(self, scope: Scope, kinds: frozenset[ToolKind] | None, link: Link) -> None:
-        self._context = Context(scope, link.denied)
+    """One agent's tools: ours, within its scope and its type, and any `extra` ones.
+
+    No tool runs before the link has recorded its effect. Whatever goes wrong in one comes back as an
+    answer. Each answer is observed, so that a resume can tell whether the agent would still see it.
+
+    `after_read` gets the path of each file that `read` has shown, and returns text to add to the answer.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        kinds: frozenset[ToolKind] | None,
+        link: Link,
+        extra: Sequence[Tool] = (),
+        after_read: Callable[[Path], Awaitable[str]] | None = None,
+    ) -> None:
+        self._context = Context(scope, link.denied, link.before_tool)
         self._kinds = kinds
         self._link = link
-        self._tools = {name: tool for name, tool in _within(scope).items() if self._type_allows(name)}
+        self._after_read = after_read
+        self._tools = {
+            tool.name: tool
+            for tool in (*_within(scope), *extra)
+            if self._type_allows(tool.kind) or (tool.name == "git" and self._type_allows("shell"))
+        }
         if "shell" in self._tools:
             self._tools.pop("git", None)  # the shell runs it, and each spec is paid for in every request
         self.specs = tuple(
             ToolSpec(each.name, each.description, each.schema()) for each in self._tools.values()
         )
 
-    def _type_allows(self, name: str) -> bool:
-        kinds = self._kinds
-        return kinds is None or _KINDS[name] in kinds or (name == "git" and "shell" in kinds)
+    def _type_allows(self, kind: ToolKind | None) -> bool:
+        return kind is None or self._kinds is None or kind in self._kinds
 
     def is_read_only(self, name: str) -> bool:
-        """Whether a call of this tool leaves the workspace as it is, and so may run beside others."""
-        return self._context.scope.access is Access.READ or _KINDS.get(name) not in ("edit", "shell")
+        """Whether a call of this tool changes nothing, and so may run beside others."""
+        return name not in self._tools or _only_reads(self._tools[name], self._context.scope)
 
     async def call(self, name: str, arguments: dict[str, Any]) -> str:
-        """The tool's answer, or text that starts with "Error: ". Raises only for `Cause.PROTECTED`."""
+        """`answer`, for a caller that can pass on only text."""
+        return (await self.answer(name, arguments)).without_images().text
+
+    async def answer(self, name: str, arguments: dict[str, Any]) -> ToolAnswer:
+        """A failure's text starts with "Error: ". Raises `CallFailure` only if the agent must not go on."""
         if name not in self._tools:
             return self._not_offered(name)
+        tool, scope = self._tools[name], self._context.scope
         with self._link.busy():
-            answer = await _answer(self._tools[name], self._context, arguments)
-        # A change is never made again, so its text need not fill the journal twice.
-        recorded = {} if _KINDS[name] == "edit" else arguments
-        self._link.observed(Observation(name, recorded, _digest(name, answer)))
+            answer = await _answer(tool, self._context, arguments)
+            # A change is never made again, so its text need not fill the journal twice.
+            recorded = {} if tool.effect in ("edit", "outside") else arguments
+            self._link.observed(Observation(name, recorded, _digest(name, answer)))
+            if tool is READ and self._after_read and not answer.failed:
+                path = await QUICK_THREADS.run(partial(readable, scope, arguments["path"]))
+                if more := await self._after_read(path):
+                    answer = replace(answer, text=f"{answer.text}\n\n{well_formed(more)}")
         return answer
 
-    def _not_offered(self, name: str) -> str:
+    async def depends_on(self, path: Path) -> None:
+        """Observes a file that reached the agent by no tool, or the lack of that file."""
+        digest = await QUICK_THREADS.run(partial(fingerprint, path))
+        self._link.observed(Observation(_FILE, {"path": self._context.shown(path)}, digest))
+
+    def _not_offered(self, name: str) -> ToolAnswer:
         # Not observed: the answer says nothing of the workspace.
-        if setting := _SETTINGS.get(_KINDS.get(name, "")):
-            setting = setting if self._type_allows(name) else OTHER_TYPE
+        if name in _WITHHELD:
+            kind, setting = _WITHHELD[name]
+            setting = setting if self._type_allows(kind) else OTHER_TYPE
             self._link.denied(Denial(f"use the {name} tool", setting))
-        return (
-            f"Error: You have no tool {one_line(name, 60)!r}. Your tools: {', '.join(self._tools) or 'none'}."
+        return _error(
+            f"You have no tool {one_line(name, 60)!r}. Your tools: {', '.join(self._tools) or 'none'}."
         )
 
 
-async def still_holds(scope: Scope, observations: Sequence[Observation]) -> bool:
+async def still_holds(scope: Scope, observations: Sequence[Observation], extra: Sequence[Tool] = ()) -> bool:
     """Whether each call, made again, gives the same answer. Nothing that could write is run."""
     if scope.access is not Access.READ:
         return False
-    tools, context = _within(scope), Context(scope, denied=lambda _: None)
+    tools = {tool.name: tool for tool in (*_within(scope), *extra) if _only_reads(tool, scope)}
+    if any(seen.tool not in tools and seen.tool != _FILE for seen in observations):
+        return False
+    context = Context(scope, denied=lambda _: None)
     for seen in observations:
-        if seen.tool not in tools:
-            return False
         try:
-            if _digest(seen.tool, await _answer(tools[seen.tool], context, seen.arguments)) != seen.digest:
-                return False
+            if seen.tool == _FILE:
+                digest = await QUICK_THREADS.run(
+                    partial(fingerprint, scope.directory / seen.arguments["path"])
+                )
+            else:
+                digest = _digest(seen.tool, await _answer(tools[seen.tool], context, seen.arguments))
         except CallFailure:
+            return False
+        if digest != seen.digest:
             return False
     return True
 
 
-def _within(scope: Scope) -> dict[str, Tool]:
-    tools = [READ, LIST, SEARCH, GIT]
+def _within(scope: Scope) -> list[Tool]:
+    tools = [READ, LIST, SEARCH, replace(GIT, effect="git", kind="read", has_deadline=True)]
     if scope.access.covers(Access.WRITE):
         tools += [EDIT, WRITE]
     if scope.access is Access.FULL or commands_confined():
-        tools.append(shell_tool(scope.access))
+        tools.append(replace(shell_tool(scope.access), effect="command", kind="shell", has_deadline=True))
     if scope.web:
         tools.append(FETCH)
-    return {tool.name: tool for tool in tools}
+    return tools
 
 
-async def _answer(tool: Tool, context: Context, arguments: dict[str, Any]) -> str:
-    # A command has the same deadline of its own, and then still gives its output so far.
-    seconds = None if tool.name in ("shell", "git") else context.scope.command_timeout
+def _only_reads(tool: Tool, scope: Scope) -> bool:
+    return tool.effect in ("read", "git") or (tool.effect == "command" and scope.access is Access.READ)
+
+
+async def _answer(tool: Tool, context: Context, given: dict[str, Any]) -> ToolAnswer:
+    arguments: dict[str, Any] = {}
+
+    async def check() -> str:
+        arguments.update(tool.checked(given))
+        if tool.check:
+            await tool.check(context, **arguments)
+        return ""
+
+    checked = await _outcome(tool, context, check)
+    # Outside `_outcome`, as a journal that cannot be written is no fault of the tool.
+    await context.had_effect("read" if checked.failed else tool.effect)
+    if checked.failed:
+        return checked
+    return await _outcome(tool, context, partial(tool.run, context, **arguments))
+
+
+async def _outcome(
+    tool: Tool, context: Context, work: Callable[[], Awaitable[str | ToolAnswer]]
+) -> ToolAnswer:
     try:
-        async with asyncio.timeout(seconds):
-            return well_formed(await tool.run(context, **tool.checked(arguments)))
+        with anyio.fail_after(None if tool.has_deadline else context.scope.command_timeout):
+            answer = await work()
     except OutOfReach as refusal:
         context.denied(refusal.denial)
-        problem = str(refusal)
+        return _error(str(refusal))
     except CallFailure as failure:
         if failure.cause is Cause.PROTECTED:
             raise
-        problem = failure.message
+        return _error(failure.message)
     except Refusal as refusal:
-        problem = str(refusal)
+        return _error(str(refusal))
     except TimeoutError:
-        problem = f"{tool.name} took too long and was stopped. Ask for less at once."
+        return _error(f"{tool.name} took too long and was stopped. Ask for less at once.")
     except OSError as error:
-        problem = f"{tool.name} failed: {error.strerror or error}."
+        return _error(f"{tool.name} failed: {error.strerror or error}.")
     except Exception as error:  # a fault in one tool should not cost the agent's whole conversation
-        problem = f"{tool.name} failed: {type(error).__name__}: {one_line(str(error), 300)}"
-    return well_formed(f"Error: {problem}")
+        return _error(f"{tool.name} failed: {type(error).__name__}: {one_line(str(error), 300)}")
+    answer = ToolAnswer(answer) if isinstance(answer, str) else answer
+    return replace(answer, text=well_formed(answer.text))
 
 
-def _digest(tool: str, answer: str) -> str:
-    stable = _SCRATCH.sub("", answer) if tool == "shell" else answer
-    return blake2s(stable.encode(), digest_size=16).hexdigest()
+def _error(problem: str) -> ToolAnswer:
+    return ToolAnswer(well_formed(f"Error: {problem}"), failed=True)
+
+
+def _digest(tool: str, answer: ToolAnswer) -> str:
+    stable = _SCRATCH.sub("", answer.text) if tool == "shell" else answer.text
+    digest = blake2s(stable.encode(), digest_size=16)
+    for image in answer.images:
+        digest.update(image.data)
+    return digest.hexdigest()

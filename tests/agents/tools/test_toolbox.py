@@ -4,10 +4,12 @@ from dataclasses import asdict
 
 import pytest
 
+from mcp_workflows.agents.tools.tool import Tool
 from mcp_workflows.agents.tools.toolbox import still_holds
 from mcp_workflows.domain.backend import Observation
 from mcp_workflows.domain.schemas import check_schema
 from mcp_workflows.workspace.commands import commands_confined
+from tests.agents.tools.agent import Agent
 from tests.support.repository import make_repository, write_files
 
 pytestmark = pytest.mark.anyio
@@ -67,7 +69,7 @@ async def test_a_tool_that_was_not_granted_is_reported_with_its_setting(reader, 
     ],
 )
 async def test_bad_arguments_come_back_as_text(reader, arguments, problem):
-    answer = await reader.toolbox.call("read", arguments)
+    answer = (await reader.toolbox.answer("read", arguments)).text
     assert answer.encode().startswith(b"Error: ") and problem in answer
 
 
@@ -124,3 +126,46 @@ async def test_checking_never_repeats_a_change(writer, reader, project):
     assert not await still_holds(writer.scope, writer.observations)
     assert not await still_holds(reader.scope, writer.observations)
     assert not (project / "f").exists()
+
+
+async def test_an_effect_is_recorded_before_it_happens_and_a_refused_edit_has_none(writer, project):
+    class Watched(Agent):
+        async def before_tool(self, effect):
+            self.effects.append((effect, (project / "f").exists()))
+
+    agent = Watched(writer.scope)
+    await agent("write", path="../f", content="x")
+    await agent("write", path="f")
+    await agent("write", path="f", content="x")
+    await agent("edit", path="f", old_text="y", new_text="z")
+    await agent("edit", path="f", old_text="x", new_text="z")
+    assert agent.effects == [("read", False)] * 2 + [("edit", False), ("read", True), ("edit", True)]
+
+
+async def test_an_extra_tool_can_report_a_wider_effect_and_one_that_writes_is_never_repeated(reader):
+    calls = []
+
+    async def run(context):
+        calls.append("ran")
+        await context.had_effect("outside")
+        return "sent"
+
+    extra = [Tool("send", "Send it.", {}, run, effect="edit")]
+    agent = Agent(reader.scope, frozenset(), extra=extra)
+    assert (agent.tools, await agent("send"), agent.effects) == (["send"], "sent", ["edit", "outside"])
+    assert not await still_holds(agent.scope, agent.observations, extra)
+    assert calls == ["ran"]
+
+
+async def test_text_added_to_a_read_holds_while_its_file_does(reader, project):
+    write_files(project, {"sub/f": "a\n", "sub/RULES": "Be brief."})
+
+    async def after_read(path):
+        await agent.toolbox.depends_on(path.with_name("RULES"))
+        return path.with_name("RULES").read_text()
+
+    agent = Agent(reader.scope, after_read=after_read)
+    assert await agent("read", path="sub/f") == "1\ta\n\nBe brief."
+    assert await still_holds(agent.scope, agent.observations)
+    (project / "sub/RULES").write_text("Be long.")
+    assert not await still_holds(agent.scope, agent.observations)
