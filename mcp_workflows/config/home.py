@@ -41,6 +41,16 @@ class Home:
         return self.data_dir / "worktrees"
 
     @property
+    def scratch(self) -> Path:
+        """Holds a folder for each run, which its resumes share."""
+        return self.data_dir / "scratch"
+
+    @property
+    def caches(self) -> Path:
+        """Holds a folder of build caches for each project."""
+        return self.data_dir / "caches"
+
+    @property
     def private(self) -> tuple[Path, ...]:
         """What agents may neither read nor write."""
         return (self.config_file, self.workflows, self.runs)

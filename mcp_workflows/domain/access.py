@@ -1,8 +1,9 @@
 """What an agent or a command may touch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import Protocol
 
 
 class Access(StrEnum):
@@ -28,6 +29,40 @@ class Grants:
 
 
 @dataclass(frozen=True)
+class Overlay:
+    """A folder of the main checkout that commands see in a worktree. Their writes never reach it."""
+
+    main: Path
+    # An empty folder in the worktree.
+    place: Path
+    # Takes what commands write. It lies outside the worktree and the project, and is made on first use.
+    changes: Path
+
+
+@dataclass(frozen=True)
+class Mounts:
+    """Shows commands a worktree at its project's own path, at every access. It needs namespaces."""
+
+    worktree: Path
+    project: Path
+    # The repository's common git folder. The worktree would hide it, so commands get it at `git_folder_at`,
+    # an empty folder outside the worktree and the project that is made on first use.
+    git_folder: Path
+    git_folder_at: Path
+    overlays: tuple[Overlay, ...] = ()
+    # The folders in the worktree that have a `.git` file of their own.
+    submodules: tuple[Path, ...] = ()
+
+
+class CallFiles(Protocol):
+    """What the file tools know of a call's commands."""
+
+    @property
+    def folder(self) -> Path | None:
+        """Holds their $TMPDIR and their saved output, once one has run."""
+
+
+@dataclass(frozen=True)
 class Scope:
     """Where work happens and how far it may reach. Every path is absolute and resolved."""
 
@@ -45,6 +80,20 @@ class Scope:
     grants: Grants = Grants()
     # The run's own folder for files that outlast a call. Resumes share it.
     scratch: Path | None = None
+    # The project's build caches, which last across runs.
+    caches: Path | None = None
+    mounts: Mounts | None = None
+    # More environment for commands, at every access. A PATH here goes before the usual one.
+    variables: tuple[tuple[str, str], ...] = ()
+    # Set by `call_session`.
+    session: CallFiles | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def granted(self) -> Grants:
+        """The grants that act at this access."""
+        return (
+            Grants(allow_loopback=self.grants.allow_loopback) if self.access is Access.READ else self.grants
+        )
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import logging
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from mcp_workflows.domain.access import Access, Denial, Scope
@@ -34,6 +34,8 @@ class CommandResult:
     stderr: str
     timed_out: bool = False
     denials: tuple[Denial, ...] = ()
+    # It connected through a grant, or could have used the machine's loopback.
+    reached_host: bool = False
 
 
 def commands_confined() -> bool:
@@ -46,7 +48,12 @@ def commands_confined() -> bool:
 
 
 async def run_command(
-    command: str | Sequence[str], scope: Scope, *, timeout: float | None = None
+    command: str | Sequence[str],
+    scope: Scope,
+    *,
+    timeout: float | None = None,
+    stdin: str | None = None,
+    env: Mapping[str, str] | None = None,
 ) -> CommandResult:
     """A string goes to the shell. A non-zero code or a timeout is a result, not an error."""
     program = _program(command)

@@ -1,13 +1,14 @@
 """The folders that a run may use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Config
-from mcp_workflows.domain.access import Access, Scope
+from mcp_workflows.domain.access import Access, Grants, Scope
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
+from mcp_workflows.workspace.caches import caches_of
 
 
 def holds_home(folder: Path) -> bool:
@@ -37,9 +38,14 @@ def _unusable(what: str, path: str, error: Exception) -> Refusal:
 
 @dataclass(frozen=True)
 class Places:
+    """Where one run may work. Every folder that a script names is checked here before it becomes a scope."""
+
     project: Path
     home: Home
     config: Config
+    grants: Grants = field(default_factory=Grants)
+    # Made on first use.
+    scratch: Path | None = None
 
     @property
     def roots(self) -> tuple[Path, ...]:
@@ -93,6 +99,9 @@ class Places:
             read_paths=(*self.config.read_paths, *(other for other in self.roots if other != root)),
             private=self.home.private,
             command_timeout=self.config.command_timeout_seconds,
+            grants=self.grants,
+            scratch=self.scratch,
+            caches=caches_of(self.home, root),
         )
 
     def _outside(self, what: str, path: Path, keys: str) -> str:
