@@ -1,12 +1,10 @@
-"""One task: ask the model, run its tools, and repeat until it answers.
+"""One task: ask the model, run its tools, and repeat until it answers."""
 
-A checkpoint follows the prompt and each whole turn, so none ends in a tool call without its result.
-"""
-
-import asyncio
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 from pydantic_ai.messages import (
@@ -19,9 +17,10 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.tools import ToolDefinition
 
-from mcp_workflows.agents.loop import compaction
-from mcp_workflows.agents.loop.conversation import Conversation
-from mcp_workflows.agents.loop.model import Model, Rejected, Request
+from mcp_workflows.agents.loop import bad_turns, compaction
+from mcp_workflows.agents.loop.conversation import Conversation, Notice, notice
+from mcp_workflows.agents.loop.final_text import final_text
+from mcp_workflows.agents.loop.model import Model, Rejected, Request, estimate_tokens, preamble_text
 from mcp_workflows.agents.loop.responses import UNREADABLE, check_finish, record
 from mcp_workflows.agents.loop.structured_output import (
     ANSWER_TOOL,
@@ -34,7 +33,8 @@ from mcp_workflows.agents.tools.toolbox import Toolbox
 from mcp_workflows.domain.backend import AgentTask, Entry, Link, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.schemas import violations
-from mcp_workflows.domain.text import well_formed
+from mcp_workflows.domain.tasks import all_of
+from mcp_workflows.domain.text import one_line, well_formed
 
 SYSTEM_PROMPT = f"""\
 You are one agent in an automated workflow. Do the task, using the tools to check facts. Paths are \
@@ -45,9 +45,20 @@ if you could not do the task. If you have a {ANSWER_TOOL} tool, answer by callin
 
 _BLAMES_SCHEMA = re.compile(f"schema|{ANSWER_TOOL}|function_declarations|grammar", re.IGNORECASE)
 _GARBLED_TURNS_RETRIED = 2
+_IN_FLIGHT = "No result: you were cut off during this call. It may or may not have taken effect."
+_CHECK_FIRST = (
+    "You were cut off while these tool calls were in flight:\n{calls}\nThey were not run again. Each may or "
+    "may not have taken effect, so check before you repeat one or rely on it."
+)
 
 
 class Agent:
+    """Runs one task to its answer.
+
+    Each response is checkpointed as it arrives, and each tool's result as it comes. A task that goes on from
+    any of those checkpoints asks for no response twice, and repeats no tool call that can change something.
+    """
+
     def __init__(self, model: Model, task: AgentTask, link: Link) -> None:
         self._model = model
         self._task = task
@@ -58,22 +69,21 @@ class Agent:
         )
         self._json_only = self._missed_schema_in_text()
         self._request = self._bare_request()
+        self._preamble_tokens = estimate_tokens(preamble_text(self._request))
+        self._repeats = bad_turns.Repeats()
+        self._bad_turns = 0
 
     async def run(self, shared_start: int = 0) -> Reply:
         """`shared_start` is how many of the prompt's characters other tasks start with too."""
-        conversation = self._conversation
+        await self._settle_open_calls()
         if self._task.prompt is not None:
             self._add_prompt(well_formed(self._task.prompt), shared_start)
-        while conversation.answer is None:
-            response = await self._respond()
-            self._request = replace(self._request, opening=False)
-            results = await self._run_tools(response.tool_calls)
-            conversation.add(response, *([ModelRequest(results)] if results else []))
-            # A provider that pauses a long turn of its own tools goes on when it is sent back.
-            if response.state != "suspended":
-                conversation.answer = self._answer_in(response)
-                self._link.checkpoint(conversation.dump())
-        return Reply(conversation.answer)
+        self._save()
+        while True:
+            answer = self._answer()
+            if not self._take_messages(answered=answer is not None) and answer is not None:
+                return Reply(answer)
+            await self._take_turn()
 
     def _bare_request(self) -> Request:
         task, tool_schema = self._task, self._conversation.tool_schema
@@ -99,16 +109,35 @@ class Agent:
     def _missed_schema_in_text(self) -> bool:
         """Whether this task repairs an answer given as text. Such a model may never have seen the tool."""
         conversation, schema = self._conversation, self._task.schema
-        if schema is None or conversation.answer is None or conversation.asked != schema:
+        if schema is None or conversation.asked != schema or conversation.results:
             return False
-        if not isinstance(conversation.messages[-1], ModelResponse):
+        if (answer := self._answer()) is None:
             return False
         try:
-            return bool(violations(schema, json.loads(conversation.answer)))
+            return bool(violations(schema, json.loads(answer)))
         except ValueError:
             return True
 
-    def _add_prompt(self, prompt: str, shared_start: int = 0) -> None:
+    async def _settle_open_calls(self) -> None:
+        """Gives a result to each call that an earlier attempt was cut off in. Only reads are run again."""
+        open_calls = self._conversation.open_calls
+        offered = {spec.name for spec in self._toolbox.specs}
+        unknown = [
+            (position, call)
+            for position, call in open_calls
+            if not (self._is_answer(call) or (call.tool_name in offered and self._only_reads(call)))
+        ]
+        await self._run_tools([each for each in open_calls if each not in unknown])
+        for position, call in unknown:
+            self._link.record(Entry("tool_result", _IN_FLIGHT, call.tool_name))
+            result = ToolReturnPart(call.tool_name, _IN_FLIGHT, call.tool_call_id)
+            self._conversation.add_result(position, result)
+        # This also sets aside an answer from the same turn, which took those calls for done.
+        if unknown:
+            calls = [f"- {call.tool_name} {one_line(call.args_as_json_str(), 200)}" for _, call in unknown]
+            self._tell(_CHECK_FIRST.format(calls="\n".join(calls)), "nudge")
+
+    def _add_prompt(self, prompt: str, shared_start: int) -> None:
         conversation, schema = self._conversation, self._task.schema
         if self._json_only or schema != conversation.tool_schema:
             prompt += how_to_answer(schema, has_tool=conversation.tool_schema is not None)
@@ -122,39 +151,86 @@ class Agent:
             part.content = [prompt[:shared_start], CachePoint(), prompt[shared_start:]]
         elif self._task.fork and conversation.messages:
             part.content = [CachePoint(), prompt]
+        conversation.drop_paused_turn()
         conversation.add(ModelRequest([part]))
-        conversation.asked, conversation.answer = schema, None
-        self._link.checkpoint(conversation.dump())
+        conversation.asked = schema
 
-    async def _respond(self) -> ModelResponse:
-        if compaction.is_due(self._next_request(), self._model.context_window):
+    def _take_messages(self, *, answered: bool) -> bool:
+        """Whether there were any. The engine puts them in the transcript."""
+        messages = [] if self._conversation.is_paused else self._link.take_messages()
+        if text := well_formed("\n\n".join(messages)).strip():
+            self._conversation.add(notice(text, "message"))
+            self._save()
+        return bool(text)
+
+    def _tell(self, text: str, kind: Notice) -> None:
+        self._link.record(Entry("note", f"Told the agent: {text}"))
+        self._conversation.add(notice(text, kind))
+        self._save()
+
+    def _save(self) -> None:
+        self._link.checkpoint(self._conversation.dump())
+
+    async def _take_turn(self) -> None:
+        conversation = self._conversation
+        response, fault = await self._respond()
+        self._request = replace(self._request, opening=False)
+        if fault:
+            conversation.add(*bad_turns.with_nudge(response, fault.cause))
+            self._save()
+            self._bad_turns += 1
+            if self._bad_turns > bad_turns.NUDGED[fault.cause]:
+                raise fault
+            self._link.record(Entry("note", f"Asking the agent to go on after {fault.cause}."))
+            return
+        self._bad_turns = 0
+        conversation.add(response)
+        self._save()
+        calls = response.tool_calls
+        await self._run_tools(conversation.open_calls)
+        if calls and not any(map(self._is_answer, calls)):
+            results = [conversation.results[position] for position in range(len(calls))]
+            if nudge := self._repeats.nudge_after(calls, results):
+                self._tell(nudge, "nudge")
+
+    async def _respond(self) -> tuple[ModelResponse, CallFailure | None]:
+        """The next response, and what is wrong with it if a nudge may put that right."""
+        if compaction.is_due(self._next_request(), self._size(), self._model.context_window):
             await self._compact()
         compacted, garbled = False, 0
         while True:
+            response = None
             try:
                 response = await self._model.respond(self._next_request(), self._link)
+                record(response, self._link)
+                # Gemini now and then writes a tool call that its own API cannot parse.
+                if response.finish_reason == "error" and garbled < _GARBLED_TURNS_RETRIED:
+                    garbled += 1
+                    continue
+                check_finish(response)
             except CallFailure as failure:
+                if response and failure.cause in bad_turns.NUDGED:
+                    return response, failure
                 if failure.cause is Cause.CONTEXT and not compacted and len(self._conversation.messages) > 1:
                     compacted = True
                     await self._compact()
                 elif not (isinstance(failure, Rejected) and self._reword(failure)):
                     raise
-                continue
-            record(response, self._link)
-            # Gemini now and then writes a tool call that its own API cannot parse.
-            if response.finish_reason == "error" and garbled < _GARBLED_TURNS_RETRIED:
-                garbled += 1
-                continue
-            check_finish(response)
-            return response
+            else:
+                return response, None
 
     def _next_request(self) -> Request:
         return replace(self._request, messages=self._conversation.messages)
 
+    def _size(self) -> int:
+        return self._conversation.tokens(self._preamble_tokens)
+
     async def _compact(self) -> None:
-        message = await compaction.compact(self._next_request(), self._model, self._link)
-        self._conversation.start_over(message)
-        self._link.checkpoint(self._conversation.dump())
+        messages = await compaction.compact(self._next_request(), self._size(), self._model, self._link)
+        self._conversation.start_over(messages)
+        self._save()
+        # What it read is gone, so reading it again is progress.
+        self._repeats = bad_turns.Repeats()
 
     def _reword(self, rejection: Rejected) -> bool:
         """Ask for the schema in a plainer way, if the way it was asked for may be what was rejected."""
@@ -164,48 +240,50 @@ class Agent:
         elif conversation.tool_schema is not None and _BLAMES_SCHEMA.search(rejection.message):
             conversation.tool_schema = None
             self._request = replace(self._bare_request(), json_only=None)
-            self._add_prompt(how_to_answer(self._task.schema, has_tool=False).lstrip() or "Answer in text.")
+            how = how_to_answer(self._task.schema, has_tool=False).lstrip() or "Answer in text."
+            conversation.add(notice(how, "message"))
+            self._save()
         else:
             return False
         self._link.record(Entry("note", f"Stating the schema in the prompt only. {rejection.message}"))
         return True
 
-    async def _run_tools(self, calls: list[ToolCallPart]) -> list[ToolReturnPart]:
-        results = []
-        for together, group in groupby(calls, lambda call: self._toolbox.is_read_only(call.tool_name)):
-            batch = list(group)
-            if together and len(batch) > 1:
-                results += await self._run_together(batch)
+    async def _run_tools(self, calls: Sequence[tuple[int, ToolCallPart]]) -> None:
+        for together, group in groupby(calls, lambda each: self._only_reads(each[1])):
+            runs = [partial(self._run_tool, position, call) for position, call in group]
+            if together and len(runs) > 1:
+                await all_of(*runs)
             else:
-                results += [await self._run_tool(call) for call in batch]
-        return results
+                for run in runs:
+                    await run()
 
-    async def _run_together(self, calls: list[ToolCallPart]) -> list[ToolReturnPart]:
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._run_tool(call)) for call in calls]
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        return [task.result() for task in tasks]
-
-    async def _run_tool(self, call: ToolCallPart) -> ToolReturnPart:
+    async def _run_tool(self, position: int, call: ToolCallPart) -> None:
         arguments = call.args_as_dict()
         if UNREADABLE in arguments:
             text = "Error: the arguments were not a valid JSON object."
         elif self._is_answer(call):
-            return ToolReturnPart(call.tool_name, "Received.", call.tool_call_id)
+            text = "Received."
         else:
             text = well_formed(await self._toolbox.call(call.tool_name, arguments)) or "(no output)"
-        self._link.record(Entry("tool_result", text, call.tool_name))
-        return ToolReturnPart(call.tool_name, text, call.tool_call_id)
+        if UNREADABLE in arguments or not self._is_answer(call):
+            self._link.record(Entry("tool_result", text, call.tool_name))
+        self._conversation.add_result(position, ToolReturnPart(call.tool_name, text, call.tool_call_id))
+        self._save()
+
+    def _only_reads(self, call: ToolCallPart) -> bool:
+        return self._toolbox.is_read_only(call.tool_name)
 
     def _is_answer(self, call: ToolCallPart) -> bool:
         return call.tool_name == ANSWER_TOOL and self._conversation.tool_schema is not None
 
-    def _answer_in(self, response: ModelResponse) -> str | None:
-        schema, tool_schema = self._task.schema, self._conversation.tool_schema
-        text = response.text or ""
+    def _answer(self) -> str | None:
+        """The answer that the conversation ends in, if it does."""
+        conversation = self._conversation
+        schema, tool_schema, response = self._task.schema, conversation.tool_schema, conversation.turn
+        if response is None or conversation.is_paused:
+            return None
         if not response.tool_calls:
+            text = final_text(conversation.messages)
             return text if schema is None else answer_in_text(text, schema)
         answers = [call.args_as_dict() for call in response.tool_calls if self._is_answer(call)]
         if not answers or tool_schema is None:

@@ -6,6 +6,7 @@ conversation that has already overflowed.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from pydantic_ai.messages import (
     ModelMessage,
@@ -17,15 +18,14 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
+from mcp_workflows.agents.loop.conversation import notice_kind
 from mcp_workflows.agents.loop.model import (
     BYTES_PER_TOKEN,
     Model,
     Request,
     estimate_tokens,
-    message_text,
     preamble_text,
     prompt_text,
-    request_tokens,
 )
 from mcp_workflows.agents.loop.responses import check_finish
 from mcp_workflows.domain.backend import Entry, Link
@@ -48,23 +48,22 @@ _LATEST_RESULTS = 0.1
 _TRIES = 4
 
 
-def is_due(request: Request, window: int) -> bool:
-    size = _size(request)
+def is_due(request: Request, size: int, window: int) -> bool:
+    """`size` is the request's, in tokens."""
     if len(request.messages) < 2 or size < window * _FULL:
         return False
     kept = estimate_tokens(preamble_text(request) + "".join(_kept_prompts(request.messages)))
     return size - kept > window * _WORTH_FREEING
 
 
-async def compact(request: Request, model: Model, link: Link) -> ModelRequest:
-    """The one message from which the conversation goes on."""
-    size = _size(request)
+async def compact(request: Request, size: int, model: Model, link: Link) -> list[ModelRequest]:
+    """The messages from which the conversation goes on."""
     room = min(model.context_window, size) * BYTES_PER_TOKEN
     steps = list(_steps(request.messages))
     for tries_left in reversed(range(_TRIES)):
         transcript = ModelRequest([UserPromptPart(_fitted(steps, int(room * _TRANSCRIPT)))])
         try:
-            response = await model.respond(Request(NOTE_TAKER, [transcript]), link)
+            response = await model.respond(Request(NOTE_TAKER, [transcript], effort=request.effort), link)
             break
         except CallFailure as failure:
             if failure.cause is not Cause.CONTEXT or not tries_left:
@@ -75,29 +74,38 @@ async def compact(request: Request, model: Model, link: Link) -> ModelRequest:
     link.record(Entry("note", f"Compacted about {size:,} tokens into these notes:\n{response.text}"))
 
     notes = f"{_NOTES_HEADING}\n{response.text}"
-    if any(isinstance(part, ToolReturnPart) for part in request.messages[-1].parts):
-        latest = _fitted(list(_steps(request.messages[-2:])), int(room * _LATEST_RESULTS))
-        notes += f"\n\nYour latest step:\n{latest}"
+    if latest := _latest_step(request.messages):
+        notes += f"\n\nYour latest step:\n{_fitted(list(_steps(latest)), int(room * _LATEST_RESULTS))}"
     first, *current = _kept_prompts(request.messages)
-    return ModelRequest([UserPromptPart(text) for text in (first, notes, *current)])
+    start = ModelRequest([UserPromptPart(text) for text in (first, notes, *current)])
+    return [start, *_messages_since_prompt(request.messages)]
 
 
-def _size(request: Request) -> int:
-    """The provider's count at the latest response, and an estimate of what came after it."""
-    for index, message in reversed(list(enumerate(request.messages))):
-        if isinstance(message, ModelResponse):
-            # A provider that ran tools of its own adds up the counts of several passes.
-            if not message.usage.input_tokens or message.native_tool_calls:
-                break
-            return message.usage.total_tokens + estimate_tokens(message_text(request.messages[index + 1 :]))
-    return request_tokens(request)
+def _is_prompt(message: ModelMessage) -> bool:
+    return any(isinstance(part, UserPromptPart) for part in message.parts) and notice_kind(message) is None
+
+
+def _latest_step(messages: Sequence[ModelMessage]) -> Sequence[ModelMessage]:
+    """The latest response and all that followed it, unless a prompt did."""
+    for index in reversed(range(len(messages))):
+        if isinstance(messages[index], ModelResponse):
+            return messages[index:]
+        if _is_prompt(messages[index]):
+            break
+    return []
 
 
 def _kept_prompts(messages: Sequence[ModelMessage]) -> list[str]:
     """The first prompt and the current one, word for word."""
-    parts = [part for message in messages for part in message.parts if isinstance(part, UserPromptPart)]
-    first, *later = map(prompt_text, parts)
+    parts = [part for message in messages if _is_prompt(message) for part in message.parts]
+    first, *later = (prompt_text(part) for part in parts if isinstance(part, UserPromptPart))
     return [first, *[text for text in later if not text.startswith(_NOTES_HEADING)][-1:]]
+
+
+def _messages_since_prompt(messages: Sequence[ModelMessage]) -> list[ModelRequest]:
+    """What a person or the engine has said to the agent about its current task."""
+    since = takewhile(lambda message: not _is_prompt(message), reversed(messages))
+    return [each for each in since if isinstance(each, ModelRequest) and notice_kind(each) == "message"][::-1]
 
 
 def _steps(messages: Sequence[ModelMessage]) -> Iterator[str]:
@@ -110,7 +118,7 @@ def _steps(messages: Sequence[ModelMessage]) -> Iterator[str]:
             elif isinstance(part, ToolCallPart):
                 yield f"[you called {part.tool_name}] {part.args_as_json_str()}"
             elif isinstance(part, ToolReturnPart):
-                yield f"[{part.tool_name} gave] {part.content}"
+                yield f"[{part.tool_name} gave] {part.model_response_str()}"
 
 
 def _fitted(steps: list[str], max_bytes: int) -> str:

@@ -1,55 +1,136 @@
-"""A conversation and its checkpoint: a line of JSON about the whole, then a line for each message.
+"""A conversation and its checkpoint: a short line of JSON about the whole, then a line for each step.
 
-A message is serialized once, and is sent the same way before and after a checkpoint, so that whatever
-goes on from it is served from the provider's cache.
+Steps are only ever appended, until a compaction, so the journal stores each once. A message is sent the
+same way before and after a checkpoint, so whatever goes on from it is served from the provider's cache.
 """
 
 import json
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal
 
-from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
 
+from mcp_workflows.agents.loop.model import estimate_tokens, message_text
 from mcp_workflows.domain.errors import CallFailure, Cause
 
-_FORMAT = "loop-1"
+# What the agent is told besides its prompts. A `message` outlasts compaction. A `nudge` is about one
+# turn, and `rest` is the nudge that asks for the rest of an answer that was cut short.
+Notice = Literal["message", "nudge", "rest"]
+
+_FORMAT = "loop-2"
+# It has the answer in its first line too, and all of a turn's results in one line.
+_EARLIER_FORMAT = "loop-1"
 
 # Now, in the thread that imports this, or its first use would hold up the event loop.
 ModelMessagesTypeAdapter.rebuild()
 
 
-@dataclass
+def notice(text: str, kind: Notice) -> ModelRequest:
+    return ModelRequest([UserPromptPart(text)], metadata={"notice": kind})
+
+
+def notice_kind(message: ModelMessage) -> Notice | None:
+    return (message.metadata or {}).get("notice")
+
+
 class Conversation:
-    # The schema of the answer tool. The first call fixes it, because tools lead the cached prefix.
-    tool_schema: dict[str, Any] | None = None
-    # The schema that the latest prompt asked for, and the answer to that prompt once there is one.
-    asked: dict[str, Any] | None = None
-    answer: str | None = None
-    messages: list[ModelMessage] = field(default_factory=list)
-    _lines: list[str] = field(default_factory=list)
+    """The messages of an agent, which can be saved at any moment, even while its tools run.
+
+    Adding a step costs the same however long the conversation is.
+    """
+
+    def __init__(self, tool_schema: dict[str, Any] | None = None) -> None:
+        # The schema of the answer tool. The first call fixes it, because tools lead the cached prefix.
+        self.tool_schema = tool_schema
+        # The schema that the latest prompt asked for.
+        self.asked: dict[str, Any] | None = None
+        self.start_over([])
 
     @classmethod
     def load(cls, checkpoint: str) -> "Conversation":
         head, *lines = checkpoint.split("\n")
         try:
-            about = json.loads(head)[_FORMAT]
-            messages = ModelMessagesTypeAdapter.validate_json(f"[{','.join(lines)}]")
-            return cls(about["tool_schema"], about["asked"], about["answer"], messages, lines)
+            formats = json.loads(head)
+            about = formats[_FORMAT if _FORMAT in formats else _EARLIER_FORMAT]
+            conversation = cls(about["tool_schema"])
+            conversation.asked = about["asked"]
+            for step in ModelMessagesTypeAdapter.validate_json(f"[{','.join(lines)}]"):
+                conversation._take(step)
         except (ValueError, LookupError, TypeError):
             raise CallFailure(
                 Cause.PROVIDER,
                 "This conversation was recorded by another kind of backend, so it cannot go on here. "
                 "Use the model that started it, or run its first call again.",
             ) from None
-
-    def add(self, *messages: ModelMessage) -> None:
-        self.messages += messages
-        self._lines += [ModelMessagesTypeAdapter.dump_json([message]).decode()[1:-1] for message in messages]
-
-    def start_over(self, message: ModelMessage) -> None:
-        self.messages, self._lines = [], []
-        self.add(message)
+        conversation._lines = lines
+        return conversation
 
     def dump(self) -> str:
-        about = {"tool_schema": self.tool_schema, "asked": self.asked, "answer": self.answer}
+        about = {"tool_schema": self.tool_schema, "asked": self.asked}
         return "\n".join([json.dumps({_FORMAT: about}), *self._lines])
+
+    def start_over(self, messages: Iterable[ModelMessage]) -> None:
+        self.messages: list[ModelMessage] = []
+        self._lines: list[str] = []
+        # The latest response, if only its tools' results follow it, and those by their call's position.
+        self.turn: ModelResponse | None = None
+        self.results: dict[int, ToolReturnPart] = {}
+        # The provider's latest count of tokens, and an estimate of what it does not cover.
+        self._counted = self._uncounted = 0
+        self.add(*messages)
+
+    def add(self, *steps: ModelMessage) -> None:
+        for step in steps:
+            self._take(step)
+            self._lines.append(ModelMessagesTypeAdapter.dump_json([step]).decode()[1:-1])
+
+    def add_result(self, position: int, result: ToolReturnPart) -> None:
+        """Results come in any order. A call's id would not do, as some servers give all the same one."""
+        self.add(ModelRequest([result], metadata={"call": position}))
+
+    @property
+    def open_calls(self) -> list[tuple[int, ToolCallPart]]:
+        """The latest response's tool calls that have no result, each with its position."""
+        calls = self.turn.tool_calls if self.turn else []
+        return [(position, call) for position, call in enumerate(calls) if position not in self.results]
+
+    @property
+    def is_paused(self) -> bool:
+        """A provider that pauses a long turn of its own tools goes on when the turn is sent back."""
+        return self.turn is not None and self.turn.state == "suspended"
+
+    def drop_paused_turn(self) -> None:
+        """For a new prompt, which a provider does not take in the middle of a turn."""
+        while self.messages and self.messages[-1].state == "suspended":
+            self.messages.pop()
+            self._lines.pop()
+            self.turn = None
+
+    def tokens(self, preamble: int) -> int:
+        """The size of the next request, whose tools and system prompt are about `preamble` tokens."""
+        return (self._counted or preamble) + self._uncounted
+
+    def _take(self, step: ModelMessage) -> None:
+        self._uncounted += estimate_tokens(message_text([step]))
+        if isinstance(step, ModelResponse):
+            self.turn, self.results = step, {}
+            # A provider that ran tools of its own adds up the counts of several passes.
+            if step.usage.input_tokens and not step.native_tool_calls:
+                self._counted, self._uncounted = step.usage.total_tokens, 0
+        elif results := [part for part in step.parts if isinstance(part, ToolReturnPart)]:
+            # Providers want all of a turn's results in one message.
+            if self.results:
+                self.messages.pop()
+            self.results.update(enumerate(results, (step.metadata or {}).get("call", 0)))
+            step = ModelRequest([self.results[position] for position in sorted(self.results)])
+        else:
+            self.turn, self.results = None, {}
+        self.messages.append(step)

@@ -46,7 +46,7 @@ async def test_a_long_conversation_is_compacted_before_it_overflows(rig_for, ser
 async def test_an_overflow_is_compacted_when_the_window_is_smaller_than_known(rig, server):
     server.respond = reader(window=6_000, reads=5)
     assert await rig.run() == "Done."
-    assert "Compacted" in rig.link.texts("note")[0]
+    assert any(note.startswith("Compacted") for note in rig.link.texts("note"))
 
 
 async def test_the_transcript_shrinks_until_it_fits(rig_for, server):

@@ -42,7 +42,7 @@ async def failure_of(rig, server, answer):
 
 
 @pytest.mark.parametrize("api", APIS)
-async def test_each_failure_has_its_cause_and_costs_one_request(rig, server):
+async def test_each_failure_has_its_cause_and_is_not_retried(rig, server):
     failures = {name: await failure_of(rig, server, answer) for name, (answer, _) in FAILURES.items()}
     assert {name: failure.cause for name, failure in failures.items()} == {
         name: cause for name, (_, cause) in FAILURES.items()
@@ -50,7 +50,8 @@ async def test_each_failure_has_its_cause_and_costs_one_request(rig, server):
     assert failures["throttled"].retry_after == 7
     assert "_API_KEY" in failures["bad key"].message
     assert not any(KEY in failure.message for failure in failures.values())
-    assert len(server.requests) == len(FAILURES)
+    # Two kinds of cut-off turn get three nudges each, and an empty one gets two.
+    assert len(server.requests) == len(FAILURES) + 3 + 3 + 2
 
 
 @pytest.mark.parametrize(
@@ -106,8 +107,8 @@ async def test_a_web_page_in_place_of_a_stream_is_no_answer(rig, server):
 
 async def test_failed_requests_are_paid_for(rig, server):
     await failure_of(rig, server, Answer(LONG, stop="length", input_tokens=700, output_tokens=90))
-    assert (rig.link.usage.input, rig.link.usage.output, rig.link.usage.estimated) == (700, 90, False)
-    assert rig.link.texts("assistant") == [LONG]
+    assert (rig.link.usage.input, rig.link.usage.output, rig.link.usage.estimated) == (2800, 360, False)
+    assert rig.link.texts("assistant") == [LONG] * 4
 
     await failure_of(rig, server, Answer(LONG, breaks="drop"))
     assert rig.link.usage.input > 0

@@ -84,7 +84,7 @@ async def test_usage_is_estimated_and_unpriced_and_the_clients_model_is_named(ri
     ],
 )
 async def test_a_failure_has_its_cause(rig_for, supports_tools, content, stop, cause):
-    channel = Channel(content, stop=stop, supports_tools=supports_tools)
+    channel = Channel(*[content] * 4, stop=stop, supports_tools=supports_tools)
     with pytest.raises(CallFailure) as failure:
         await rig_for(spec="sampling", sampling=channel).run()
     assert failure.value.cause is cause

@@ -26,7 +26,7 @@ async def test_a_files_contents_reach_the_model(rig, server):
     assert "The keeper is Ada." in log
     roles = [entry.role for entry in rig.link.entries]
     assert roles == ["assistant", "tool_call", "tool_call", "tool_result", "tool_result", "assistant"]
-    assert (rig.link.turns, len(rig.link.usages), len(rig.link.checkpoints)) == (2, 2, 3)
+    assert (rig.link.turns, len(rig.link.usages), len(rig.link.checkpoints)) == (2, 2, 5)
     assert server.connections == 1
 
 

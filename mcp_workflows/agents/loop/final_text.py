@@ -1,0 +1,41 @@
+"""The text of an answer, which may be spread over several responses and mixed with web searches."""
+
+from collections.abc import Sequence
+
+from pydantic_ai.messages import ModelMessage, ModelResponse, NativeToolCallPart, TextPart
+
+from mcp_workflows.agents.loop.conversation import notice_kind
+
+# Longer text before a search is more than "Let me look that up", and may be part of the answer.
+_NARRATION_CHARS = 400
+
+
+def final_text(messages: Sequence[ModelMessage]) -> str:
+    """What the last of the messages says, after the pieces of the same answer that were cut short."""
+    pieces: list[str] = []
+    wanted = True
+    for message in reversed(messages):
+        if isinstance(message, ModelResponse):
+            if not wanted:
+                break
+            pieces.append(_without_narration(message))
+            wanted = False
+        elif kind := notice_kind(message):
+            wanted |= kind == "rest"
+        else:
+            break
+    return "".join(reversed(pieces))
+
+
+def _without_narration(response: ModelResponse) -> str:
+    if not any(isinstance(part, NativeToolCallPart) for part in response.parts):
+        return response.text or ""
+    between_searches = [""]
+    for part in response.parts:
+        if isinstance(part, NativeToolCallPart):
+            between_searches.append("")
+        elif isinstance(part, TextPart):
+            between_searches[-1] += part.content
+    # Gemini lists its searches after the answer.
+    *earlier, last = [text for text in between_searches if text.strip()] or [""]
+    return "\n\n".join([*(text for text in earlier if len(text) > _NARRATION_CHARS), last])
