@@ -1,9 +1,10 @@
-"""A run's report as Markdown. Whatever a script or an agent wrote stands in a code block."""
+"""A run's report as Markdown. Except for the result's own report, what scripts wrote is in code blocks."""
 
 import re
 
+from mcp_workflows.reports.safe_markdown import fenced
 from mcp_workflows.reports.sections import sections, totals
-from mcp_workflows.reports.views import call_line, result_text
+from mcp_workflows.reports.views import call_line, result_report, result_text
 from mcp_workflows.reports.wording import headline, placeholder_note
 from mcp_workflows.store.runs import StoredRun
 
@@ -14,15 +15,18 @@ _RESULT_CHARS = 200_000
 
 def markdown_report(run: StoredRun) -> str:
     state = run.state()
-    parts = [_escaped(headline(state)), placeholder_note(state), _escaped(totals(state))]
+    parts = [_escaped(headline(state)), placeholder_note(state)]
+    if report := result_report(run):
+        parts += [report, "## The run"]
+    parts.append(_escaped(totals(state)))
     for section in sections(state, _MOST):
-        parts += [f"## {section.title}", _fenced("\n".join(section.lines))]
+        parts += [f"## {section.title}", fenced("\n".join(section.lines))]
     if (result := result_text(run)) is not None:
-        parts += ["## Result", _fenced(result[:_RESULT_CHARS])]
+        parts += ["## Result", fenced(result[:_RESULT_CHARS])]
         if len(result) > _RESULT_CHARS:
             parts.append(f"That is the first {_RESULT_CHARS:,} characters; result.json has it whole.")
     if state.calls:
-        parts += ["## Calls", _fenced("\n".join(map(call_line, state.calls[:_LISTED_CALLS])))]
+        parts += ["## Calls", fenced("\n".join(map(call_line, state.calls[:_LISTED_CALLS])))]
         if len(state.calls) > _LISTED_CALLS:
             whole = f"mcp-workflows status {state.run_id} --view agents"
             parts.append(f"Those are the first {_LISTED_CALLS} calls; `{whole}` lists them all.")
@@ -31,8 +35,3 @@ def markdown_report(run: StoredRun) -> str:
 
 def _escaped(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>&~]", r"\\\g<0>", text)
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("```+", text))])
-    return f"{fence}text\n{text}\n{fence}"

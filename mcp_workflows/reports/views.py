@@ -7,12 +7,14 @@ from typing import Any, Literal
 from mcp_workflows.domain.run_state import CallState
 from mcp_workflows.domain.steering import numbered_call
 from mcp_workflows.domain.text import counted, one_line, printable
+from mcp_workflows.reports.safe_markdown import safe_markdown
 from mcp_workflows.reports.wording import MISSES, call_name, duration, models, phase_name, spend, whereabouts
 from mcp_workflows.store.runs import StoredRun
 from mcp_workflows.store.summary import summarize
 
-View = Literal["result", "agents", "agent", "log"]
+View = Literal["result", "report", "agents", "agent", "log"]
 
+_REPORT_CHARS = 200_000
 # What JSON may hold raw but `printable` would drop.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -33,6 +35,8 @@ def view_text(run: StoredRun, view: View, agent: int | None = None) -> str:
     if view == "result":
         text = result_text(run)
         return "The script has returned no result." if text is None else text
+    if view == "report":
+        return result_report(run) or "The result has no report."
     if view == "agents":
         return "\n".join(map(call_line, run.state().calls)) or "The script has made no call."
     if view == "agent":
@@ -50,6 +54,19 @@ def result_text(run: StoredRun, indent: int | None = None) -> str | None:
     if indent:
         text = json.dumps(json.loads(text), indent=indent, ensure_ascii=False)
     return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def result_report(run: StoredRun) -> str | None:
+    """The Markdown under the result's key `report`, safe for a terminal and for any viewer."""
+    text = None if run.state().status.live else run.folder.result_text()
+    # A result may be megabytes, and most have no report.
+    if not text or not text.startswith("{") or '"report"' not in text:
+        return None
+    report = json.loads(text).get("report")
+    if not isinstance(report, str) or not report.strip():
+        return None
+    cut = "\n\n… cut here; the result has it whole." if len(report) > _REPORT_CHARS else ""
+    return safe_markdown(report[:_REPORT_CHARS]) + cut
 
 
 def call_line(call: CallState) -> str:

@@ -14,8 +14,9 @@ from mcp_workflows.reports.html.calls import call_folds
 from mcp_workflows.reports.html.costs import costs
 from mcp_workflows.reports.html.markup import Child, Markup, tag
 from mcp_workflows.reports.html.timeline import timeline
+from mcp_workflows.reports.safe_markdown import markdown_html
 from mcp_workflows.reports.sections import sections, totals
-from mcp_workflows.reports.views import result_text
+from mcp_workflows.reports.views import result_report, result_text
 from mcp_workflows.reports.wording import call_name, cost, duration, headline, placeholder_note
 from mcp_workflows.store.runs import StoredRun
 
@@ -24,9 +25,13 @@ _TEXT_BYTES = 1_000_000
 _UNFOLDED_FAILURES = 10
 
 
+def style_sheet() -> str:
+    return files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+
+
 def html_report(run: StoredRun) -> str:
     state = run.state()
-    style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    style = style_sheet()
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
     head = tag(
@@ -67,6 +72,8 @@ def _header(state: RunState) -> Markup:
 
 
 def _parts(run: StoredRun, state: RunState) -> Iterator[tuple[str, Child]]:
+    if report := result_report(run):
+        yield "Report", tag("div", Markup(markdown_html(report)), class_="report")
     for section in sections(state, _MOST):
         if section.title == "Failures":
             yield section.title, _failures(state)
