@@ -28,6 +28,8 @@ class Meta:
     access: Access | None = None
     web: bool = False
     dialect: Dialect | None = None
+    # It needs a model that can search the web, not only fetch pages.
+    search: bool = False
 
 
 @dataclass(frozen=True)

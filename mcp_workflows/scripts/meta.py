@@ -30,6 +30,8 @@ def read_meta(literal: MetaLiteral) -> Meta:
     phases = checked("phases", _are_phases(given.get("phases")), "a list of titles or of {title, detail}")
     access = checked("access", given.get("access") in list(Access), "'read', 'write' or 'full'")
     schema = checked("args", isinstance(given.get("args"), dict), "a JSON Schema, such as {type: 'object'}")
+    web = given.get("web")
+    checked("web", isinstance(web, bool) or web == "search", "true or false, or 'search'")
     if schema is not None:
         try:
             check_schema(schema, "meta.args")
@@ -42,7 +44,8 @@ def read_meta(literal: MetaLiteral) -> Meta:
         phases=tuple(map(_phase, phases or ())),
         args=schema,
         access=Access(access) if access else None,
-        web=bool(checked("web", isinstance(given.get("web"), bool), "true or false")),
+        web=bool(web),
+        search=web == "search",
         dialect=checked("dialect", given.get("dialect") in ("value", "envelope"), "'value' or 'envelope'"),
     )
 
