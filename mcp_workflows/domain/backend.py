@@ -114,8 +114,11 @@ class Link(Protocol):
         `expected` is the request's input, priced. It is held against the budget until `spent`.
         """
 
-    def take_messages(self) -> list[str]:
-        """What the agent must be told before its next request: a person's words, or that a limit is near."""
+    def take_messages(self, *, answered: bool = False) -> list[str]:
+        """What the agent must be told before its next request: a person's words, or that a limit is near.
+
+        If it has `answered`, only a person's words are worth another request.
+        """
 
     async def before_tool(self, effect: ToolEffect) -> None:
         """Wait until the journal holds the latest checkpoint, and that a tool may have this effect."""

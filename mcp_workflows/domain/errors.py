@@ -35,6 +35,8 @@ class Cause(StrEnum):
     WORKTREE = "worktree"
     WORKER = "worker"  # a remote worker refused the call, or none could finish it
     PROTECTED = "protected_files"
+    REPEATING = "repeated_itself"
+    MCP = "mcp_server"
     UNANSWERED = "unanswered"
     INTERNAL = "internal"
 
@@ -46,8 +48,12 @@ FATAL_CAUSES = frozenset({Cause.AUTH, Cause.QUOTA, Cause.THROTTLED, Cause.OVERLO
 class CallFailure(Exception):
     """Ends one attempt at a call. The engine decides from the cause whether another follows."""
 
-    def __init__(self, cause: Cause, message: str, *, retry_after: float | None = None) -> None:
+    def __init__(
+        self, cause: Cause, message: str, *, retry_after: float | None = None, status: int | None = None
+    ) -> None:
         super().__init__(message)
         self.cause = cause
         self.message = message
         self.retry_after = retry_after
+        # The HTTP status, if a provider gave one.
+        self.status = status

@@ -63,7 +63,7 @@ class CallLink:
             self.backoff.succeeded(self.sent_at)
             self.sent_at = None
 
-    def take_messages(self) -> list[str]:
+    def take_messages(self, *, answered: bool = False) -> list[str]:
         return []
 
     async def before_tool(self, effect: ToolEffect) -> None:

@@ -141,7 +141,7 @@ class WorkerLink:
         if not leave.granted:
             raise leave.failure.exception() if leave.failure else HandedBack
 
-    def take_messages(self) -> list[str]:
+    def take_messages(self, *, answered: bool = False) -> list[str]:
         return []
 
     async def before_tool(self, effect: ToolEffect) -> None:
