@@ -1,10 +1,16 @@
-"""The record of one agent's git worktree."""
+"""The records of a git worktree and of a merge of several."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+# The `base` that stands for HEAD with all that is uncommitted.
+WORKING_TREE = "working-tree"
 
 
 @dataclass(frozen=True)
 class Worktree:
+    """A checkout with a branch of its own, as it was when last opened or settled."""
+
     repository: str
     path: str
     branch: str
@@ -19,3 +25,30 @@ class Worktree:
     host: str = ""
     # Files whose uncommitted changes the branch holds too, because the agent built on them.
     carried: tuple[str, ...] = ()
+    # What the script calls it.
+    name: str = ""
+    # The tip of its branch when it was last settled.
+    commit: str = ""
+    gate: Literal["passed", "failed"] | None = None
+    merged: bool = False
+    # The command that makes it ready.
+    setup: str = ""
+    # Other branches that were created in it.
+    branches: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rejection:
+    name: str
+    cause: Literal["conflict", "gate"]
+    output: str
+
+
+@dataclass(frozen=True)
+class Merge:
+    """Each worktree that was offered is either merged or rejected."""
+
+    branch: str
+    commit: str
+    merged: tuple[str, ...]
+    rejected: tuple[Rejection, ...]

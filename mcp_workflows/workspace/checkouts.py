@@ -16,6 +16,11 @@ class Checkout:
     common_folder: Path
 
 
+def support_folder(top: Path) -> Path:
+    """What we keep about a worktree of ours. It lies beside it, where confined commands cannot write."""
+    return top.with_name(f".{top.name}.support")
+
+
 def find_checkout(directory: Path) -> Checkout | None:
     tops = (folder for folder in (directory, *directory.parents) if os.path.lexists(folder / ".git"))
     return next(map(checkout_at, tops), None)

@@ -8,7 +8,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from mcp_workflows.domain.text import printable
+from mcp_workflows.domain.text import one_line, printable
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.checkouts import Checkout
 from mcp_workflows.workspace.environment import FALLBACK_IDENTITY
@@ -16,11 +16,18 @@ from mcp_workflows.workspace.git import GitError, git, git_records
 
 # Running the tests leaves these behind. They are nobody's work.
 CACHE_FOLDERS = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+# How the note starts when the branch may lack some of the work.
+UNSAVED = "The work could not be checked or committed"
+OUR_IDENTITY = [word for key, value in FALLBACK_IDENTITY.items() for word in ("-c", f"{key}={value}")]
+
 _WITHOUT_CACHES = [f":(exclude,glob)**/{name}/**" for name in CACHE_FOLDERS]
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 _SUBMODULE_MODE = "160000"
 _MAX_NAMED = 5
 _MAX_MESSAGE_LENGTH = 10_000
+_MAX_SUBJECT_LENGTH = 72
+_MAX_LISTED = 50
+_VERBS = {"A": "Add", "D": "Delete"}
 
 
 async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Worktree:
@@ -35,7 +42,7 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
         top, "add", "--all", "--", ".", *_WITHOUT_CACHES, *(f":(exclude,literal){at}" for at in repositories)
     )
     head, notes = await _commit(worktree, top, message)
-    changed = await git_records(top, "diff-tree", "-r", "--name-only", "--no-renames", worktree.base, head)
+    changed = await changed_files(top, worktree.base, head)
     if repositories:
         notes.append(
             f"Nested repositories are only in the folder, not on the branch: {_named(repositories)}."
@@ -49,13 +56,39 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
         if set(visited.split()) - {head}:
             notes.append("The branch is unchanged, but `git reflog` in the folder shows other commits.")
     kept = head != worktree.base or bool(notes)
-    return replace(worktree, kept=kept, changed_files=tuple(changed), note=" ".join(notes))
+    return replace(worktree, kept=kept, commit=head, changed_files=tuple(changed), note=" ".join(notes))
 
 
 async def branch_tip(directory: Path, branch: str) -> str | None:
     # Unlike `rev-parse`, this tells an absent branch from an error.
     listed = await git(directory, "for-each-ref", "--format=%(refname) %(objectname)", f"refs/heads/{branch}")
     return dict(line.split() for line in listed.splitlines()).get(f"refs/heads/{branch}")
+
+
+async def is_ancestor(directory: Path, commit: str, descendant: str) -> bool:
+    return not await git(directory, "rev-list", "-1", commit, f"^{descendant}", "--")
+
+
+async def changed_files(directory: Path, before: str, after: str) -> list[str]:
+    return await git_records(directory, "diff-tree", "-r", "--name-only", "--no-renames", before, after)
+
+
+async def commit_message(directory: Path, message: str, before: str, after: str) -> str:
+    """`message` and the files that changed. A mere label gets them in its subject too."""
+    records = await git_records(directory, "diff-tree", "-r", "--name-status", "--no-renames", before, after)
+    statuses, names = records[::2], [one_line(printable(name), 200) for name in records[1::2]]
+    verbs = [_VERBS.get(status, "Change") for status in statuses]
+    subject, _, body = printable(message[:_MAX_MESSAGE_LENGTH]).strip().partition("\n")
+    if names and " " not in subject:
+        start = f"{subject}: " if subject else ""
+        start += verbs[0] if len(set(verbs)) == 1 else "Change"
+        subject = f"{start} {', '.join(names)}"
+        if len(subject) > _MAX_SUBJECT_LENGTH and len(names) > 1:
+            subject = f"{start} {names[0]} and {len(names) - 1:,} more"
+    lines = [f"{verb} {name}" for verb, name in zip(verbs, names, strict=True)]
+    if len(lines) > _MAX_LISTED:
+        lines[_MAX_LISTED:] = [f"and {len(lines) - _MAX_LISTED:,} more"]
+    return "\n\n".join(filter(None, (subject, body.strip(), "\n".join(lines))))
 
 
 def clear_stale_locks(checkout: Checkout, branch: str) -> None:
@@ -74,9 +107,9 @@ async def _commit(worktree: Worktree, top: Path, message: str) -> tuple[str, lis
         await git(top, "rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD")
     ).split()
     tip = head if place == own else await branch_tip(top, worktree.branch)
-    identity = await _missing_identity(top) if tree != head_tree or place != own else []
+    identity = await missing_identity(top) if tree != head_tree or place != own else []
     if tree != head_tree:
-        text = printable(message[:_MAX_MESSAGE_LENGTH]).strip() or "Save an agent's work"
+        text = await commit_message(top, message, head, tree)
         head = await git(top, *identity, "commit-tree", "--no-gpg-sign", "-p", head, "-m", text, tree)
     notes = []
     if place != own and head != tip:
@@ -94,12 +127,12 @@ async def _commit(worktree: Worktree, top: Path, message: str) -> tuple[str, lis
     return head, notes
 
 
-async def _missing_identity(top: Path) -> list[str]:
+async def missing_identity(top: Path) -> list[str]:
     try:
         await git(top, "var", "GIT_AUTHOR_IDENT")
         await git(top, "var", "GIT_COMMITTER_IDENT")
     except GitError:
-        return [word for key, value in FALLBACK_IDENTITY.items() for word in ("-c", f"{key}={value}")]
+        return OUR_IDENTITY
     return []
 
 

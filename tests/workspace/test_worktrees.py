@@ -90,9 +90,16 @@ async def test_work_is_committed_despite_signing_hooks_and_no_identity(project, 
     write_files(top, {"src/app.py": "x = 2\n", "-é\n.txt": "", "src/__pycache__/app.pyc": ""})
     (top / "notes.txt").unlink()
     settled = await settle_worktree(worktree, "--Fix\0it")
-    assert settled == replace(worktree, changed_files=("-é\n.txt", "notes.txt", "src/app.py"))
+    changed, tip = ("-é\n.txt", "notes.txt", "src/app.py"), git(project, "rev-parse", worktree.branch)
+    assert settled == replace(worktree, commit=tip, changed_files=changed)
     assert await settle_worktree(settled, "Again") == settled
-    assert git(project, "log", "--format=%s", worktree.branch).split() == ["--Fixit", "Start"]
+    assert git(project, "log", "--format=%B", f"main..{worktree.branch}").splitlines() == [
+        "--Fixit: Change -é .txt, notes.txt, src/app.py",
+        "",
+        "Add -é .txt",
+        "Delete notes.txt",
+        "Change src/app.py",
+    ]
     assert not (project / "hook-ran").exists()
     assert (project / "src/app.py").read_text() == "x = 1\n"
 
@@ -104,7 +111,7 @@ async def test_calls_share_a_worktree_in_turn(project, worktree, top):
     again = await open_worktree(await settle_worktree(worktree, "First"))
     write_files(top, {"two": ""})
     assert (await settle_worktree(again, "Second")).changed_files == ("one", "two")
-    assert git(project, "log", "--format=%s", worktree.branch) == "Second\nThe agent's own\nStart"
+    assert git(project, "log", "--format=%s", worktree.branch) == "Second: Add two\nThe agent's own\nStart"
 
 
 @pytest.mark.parametrize("switch", [["develop"], ["--detach", "develop"]])
@@ -301,7 +308,8 @@ async def test_cherry_picks_and_rebases_finish(project, worktree, top, writing, 
     result = await run_command(command, worktree_scope(worktree, writing))
     assert (result.code, result.denials) == (0, ())
     assert "cherry-pick" not in git(top, "status")
-    assert await settle_worktree(worktree, "Fix") == replace(worktree, changed_files=("notes.txt",))
+    expected = replace(worktree, commit=git(top, "rev-parse", "HEAD"), changed_files=("notes.txt",))
+    assert await settle_worktree(worktree, "Fix") == expected
 
 
 async def test_a_conflict_is_not_committed(project, worktree, top, writing):
