@@ -57,7 +57,8 @@ class Router:
             route = self._model(model)
         else:
             route = self._default if self._pinned and not tier else self._tier(tier or "standard")
-        return Route(route.model, effort or route.effort)
+        # A script that names a tier leaves the choice to the user, so its effort is only a default.
+        return Route(route.model, (route.effort or effort) if tier else (effort or route.effort))
 
     def _tier(self, tier: Tier) -> Route:
         choice = self._config.tiers.get(tier)

@@ -12,6 +12,7 @@ from mcp_workflows.domain.backend import Effort, Tier
 from mcp_workflows.domain.limits import MAX_AGENT_CALLS, MAX_CONCURRENCY
 
 Api = Literal["anthropic", "openai", "openai-chat", "google", "ollama", "openrouter"]
+Cloud = Literal["bedrock", "vertex", "azure"]
 Off = Literal["off"]
 Number = TypeVar("Number", int, float)
 
@@ -79,12 +80,21 @@ class Provider(Section):
     """`[providers.NAME]`, used as `NAME:model`, or with `command` as `acp:NAME`."""
 
     # Defaults to NAME if that is an API's own name, else to openai-chat.
-    api: Api | None = None
+    api: Literal[Api, Cloud] | None = None
     base_url: str | None = None
     api_key_env: str | None = None
     api_key: str | None = Field(None, repr=False)
     context_window: Count | None = None
     max_output_tokens: Count | None = None
+    # A value may name variables, as in "Bearer ${TOKEN}".
+    headers: dict[str, str] | None = Field(None, repr=False)
+    stall_seconds: Seconds | None = None
+    service_tier: Literal["default", "flex"] | None = None
+    # Lets OpenAI keep the requests that go to its Responses API.
+    store: bool | None = None
+    # Of Bedrock and Vertex.
+    region: Name | None = None
+    project: Name | None = None
     # The program of a coding agent, with its arguments.
     command: tuple[str, ...] | None = None
 

@@ -15,7 +15,11 @@ class Usage:
     usd: float = 0.0
     # Uncached tokens of the requests whose price is unknown.
     unpriced: int = 0
+    # Tokens were not counted by the provider, or the price is that of an older model of the family.
     estimated: bool = False
+    # What `usd` would be higher by with no cache, and at the standard tier. A cache write is a loss.
+    cache_saved_usd: float = 0.0
+    flex_saved_usd: float = 0.0
 
     def __add__(self, other: "Usage") -> "Usage":
         if other is NO_USAGE:
@@ -30,6 +34,8 @@ class Usage:
             self.usd + other.usd,
             self.unpriced + other.unpriced,
             self.estimated or other.estimated,
+            self.cache_saved_usd + other.cache_saved_usd,
+            self.flex_saved_usd + other.flex_saved_usd,
         )
 
     @property

@@ -25,12 +25,13 @@ from mcp_workflows.agents.loop.model import (
     Rejected,
     Request,
     estimate_tokens,
+    expected_input,
     message_text,
     request_tokens,
 )
 from mcp_workflows.agents.loop.responses import mended
 from mcp_workflows.agents.loop.warmup import Warmup
-from mcp_workflows.agents.prices import priced
+from mcp_workflows.agents.prices import Tariff
 from mcp_workflows.agents.providers import Endpoint
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.backend import Entry, Link
@@ -49,7 +50,9 @@ class ApiModel:
         self._http = http_client(endpoint)
         self._model = connect(endpoint, self._http)
         self._warmup = Warmup()
-        self.context_window = endpoint.context_window or self._model.context_window or ASSUMED_CONTEXT_WINDOW
+        self._tariff = Tariff(endpoint.spec, config)
+        known = endpoint.settings.context_window or self._model.context_window
+        self.context_window = known or ASSUMED_CONTEXT_WINDOW
         profile = self._model.profile
         # Gemini before version 3 cannot search in a request that has other tools.
         self._searches = WebSearchTool in profile.get("supported_native_tools", ()) and (
@@ -99,7 +102,7 @@ class ApiModel:
                 link.alive()
                 answered()
 
-            await link.turn()
+            await link.turn(self._tariff.priced(expected_input(request)))
             on_chunk.set(chunk_arrived)
             response = await self._stream(request, link)
         if response.state not in ("complete", "suspended"):
@@ -139,8 +142,8 @@ class ApiModel:
             settings["thinking"] = False if request.effort == "off" else request.effort
         elif request.effort:
             extra["reasoning_effort"] = _COMMON_EFFORTS.get(request.effort, request.effort)
-        if self._endpoint.max_output_tokens:
-            settings["max_tokens"] = self._endpoint.max_output_tokens
+        if self._endpoint.settings.max_output_tokens:
+            settings["max_tokens"] = self._endpoint.settings.max_output_tokens
         # Servers of small models enforce a schema with a grammar, which such models need.
         if request.json_only is not None and self._imitates_openai:
             answer = {"name": "answer", "schema": request.json_only}
@@ -168,7 +171,7 @@ class ApiModel:
         # OpenRouter says what it charged.
         if counted.cost is not None and spec not in self._config.prices:
             return replace(usage, usd=float(counted.cost))
-        return priced(spec, usage, self._config, web_searches=getattr(counted, "web_searches", 0))
+        return self._tariff.priced(usage, web_searches=getattr(counted, "web_searches", 0))
 
     def _spec_of(self, response: ModelResponse) -> str:
         return f"{self._endpoint.name}:{response.model_name or self._endpoint.model}"

@@ -84,6 +84,8 @@ def _cause(error: Exception) -> Cause:
         for phrase, cause in _BY_PHRASE:
             if phrase.search(f"{error.message} {error.body}"):
                 return cause
+    if isinstance(error, errors.ModelHTTPError) and error.status_code in (502, 503, 504, 529):
+        return Cause.OVERLOADED
     # A 500 can be one request's own, as when a server cannot parse what its model wrote. It is retried
     # like a broken stream, so that it cannot hold back the whole run.
     if isinstance(error, errors.ModelServerError) and getattr(error, "status_code", 500) == 500:

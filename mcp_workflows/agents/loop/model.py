@@ -1,6 +1,7 @@
 """What the loop asks of a model, and the arithmetic of tokens where nobody counts them."""
 
 import json
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,10 +11,13 @@ from pydantic_ai.tools import ToolDefinition
 
 from mcp_workflows.domain.backend import Effort, Link
 from mcp_workflows.domain.errors import CallFailure
+from mcp_workflows.domain.usage import Usage
 
 BYTES_PER_TOKEN = 4
 # For a model that nobody has told us about. If it has less, its first overflow compacts the conversation.
 ASSUMED_CONTEXT_WINDOW = 128_000
+# Providers keep a cache entry for at least this long after its last use.
+CACHE_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -73,3 +77,24 @@ def preamble_text(request: Request) -> str:
 
 def request_tokens(request: Request) -> int:
     return estimate_tokens(preamble_text(request) + message_text(request.messages))
+
+
+def expected_input(request: Request) -> Usage:
+    """The provider's count at the latest response, and an estimate of what came after it.
+
+    Only a conversation that no provider has counted is read whole.
+    """
+    messages = request.messages
+    for index in reversed(range(len(messages))):
+        if not isinstance(latest := messages[index], ModelResponse):
+            continue
+        counted = latest.usage
+        # A provider that ran tools of its own adds up the counts of several passes.
+        if not counted.input_tokens or latest.native_tool_calls:
+            break
+        new = counted.output_tokens + estimate_tokens(message_text(messages[index + 1 :]))
+        caches = counted.cache_read_tokens or counted.cache_write_tokens
+        warm = caches and time.time() - latest.timestamp.timestamp() < CACHE_SECONDS
+        cached = counted.input_tokens if warm else 0
+        return Usage(input=counted.input_tokens + new - cached, cache_read=cached, estimated=True)
+    return Usage(input=request_tokens(request), estimated=True)

@@ -64,10 +64,7 @@ def _of_model(spec: str, config: Config) -> Iterator[str]:
     elif endpoint := endpoint_of(spec, config):
         if endpoint.needs_key or endpoint.key:
             yield from key_variables(endpoint)
-        provider = config.providers.get(endpoint.name)
-        if not (provider and provider.base_url):
-            prefix = {"google": "GOOGLE_GEMINI", "openai-chat": "OPENAI"}.get(endpoint.api, endpoint.api)
-            yield from _those_set(f"{prefix.upper()}_BASE_URL")
+        yield from _those_set(*endpoint.variables)
 
 
 def _those_set(*names: str) -> list[str]:

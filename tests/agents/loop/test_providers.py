@@ -8,7 +8,7 @@ from mcp_workflows.agents.providers import check_model, locate
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.usage import Usage
-from tests.support.model_server import KEY, Answer, in_turn
+from tests.support.model_server import KEY, Answer, Call, in_turn
 
 pytestmark = pytest.mark.anyio
 
@@ -137,7 +137,9 @@ async def test_a_request_is_priced_with_its_cache_writes(rig_for, server):
     )
     rig = rig_for("anthropic")
     await rig.run()
-    assert rig.link.usage == Usage(1000, 100, 2000, 400, pytest.approx(0.0022))
+    assert rig.link.usage == Usage(
+        1000, 100, 2000, 400, pytest.approx(0.0022), cache_saved_usd=pytest.approx(0.0017)
+    )
     assert rig.link.models == ["anthropic:claude-haiku-4-5"]
 
 
@@ -146,3 +148,13 @@ async def test_openrouter_is_believed_about_what_it_charged(rig_for, server):
     rig = rig_for("openrouter", "someone/unheard-of")
     await rig.run()
     assert rig.link.usage.cost == 0.125
+
+
+async def test_a_request_announces_its_input_with_the_cached_part_priced_as_such(rig_for, server):
+    read = Answer(calls=[Call("read", {"path": "notes.txt"})], input_tokens=0, cache_write=50_000)
+    server.respond = in_turn(read, "Red.")
+    rig = rig_for("anthropic")
+    await rig.run("x" * 200_000)
+    first, second = rig.link.expected
+    assert (first.input, first.usd) == (pytest.approx(50_000, rel=0.03), pytest.approx(0.05, rel=0.03))
+    assert (second.cache_read, second.usd) == (50_000, pytest.approx(0.005, rel=0.03))
