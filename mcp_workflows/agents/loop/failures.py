@@ -70,7 +70,8 @@ def failure_from(error: Exception, endpoint: Endpoint) -> CallFailure:
         error, errors.ModelRequestRejectedError | errors.UserError
     )
     kind = Rejected if rejected else CallFailure
-    return kind(cause, message + _fix(cause, error, endpoint), retry_after=_retry_after(error))
+    code = error.status_code if isinstance(error, errors.ModelHTTPError) else None
+    return kind(cause, message + _fix(cause, error, endpoint), retry_after=_retry_after(error), status=code)
 
 
 def broken_stream(endpoint: Endpoint) -> CallFailure:
