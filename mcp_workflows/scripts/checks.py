@@ -15,6 +15,7 @@ from mcp_workflows.domain.options import (
     AskOptions,
     Options,
     ShellOptions,
+    near_miss,
     option_name,
     read_options,
 )
@@ -24,12 +25,20 @@ from mcp_workflows.scripts.javascript_tree import JavaScriptTree, field_of, part
 from mcp_workflows.scripts.language import parse
 from mcp_workflows.scripts.python_tree import PythonTree
 from mcp_workflows.scripts.syntax import OptionUse, position
+from mcp_workflows.scripts.unawaited import unawaited_uses
 
 Severity = Literal["error", "warning"]
 # A finding whose place is still an offset.
 _Spotted = tuple[Severity, str, int]
 
-_OPTIONS: dict[str, type[Options]] = {"agent": AgentOptions, "shell": ShellOptions, "ask": AskOptions}
+_OPTIONS: dict[str, type[Options]] = {
+    "agent": AgentOptions,
+    "vote": AgentOptions,
+    "shell": ShellOptions,
+    "ask": AskOptions,
+}
+# The sandbox takes these, and passes the rest to agent().
+_VOTE_OPTIONS = ("voters", "by")
 _UNREPEATABLE = (
     "{} reads the clock or a random number, so the run could not be resumed. Pass the value in args."
 )
@@ -63,7 +72,7 @@ def check_script(script: Script) -> list[Finding]:
         message = "The script has no meta. It can run, but a saved workflow needs one."
         findings.append(Finding("warning", message, None, None))
     spotted = [*(_in_python(tree) if isinstance(tree, PythonTree) else _in_javascript(tree))]
-    for function, offset in tree.unawaited_uses():
+    for function, offset in unawaited_uses(tree):
         spotted.append(
             ("error", f"This uses {function}() before it is done. Write (await {function}(...)).", offset)
         )
@@ -80,6 +89,11 @@ def check_script(script: Script) -> list[Finding]:
 def _in_options(kind: type[Options], function: str, uses: list[OptionUse]) -> Iterator[_Spotted]:
     sound = {}
     for use in uses:
+        if function == "vote" and use.key in _VOTE_OPTIONS:
+            continue
+        if function == "vote" and (meant := near_miss(use.key, _VOTE_OPTIONS)):
+            yield "error", f"vote() has no option {use.key!r}. Did you mean {meant!r}?", use.offset
+            continue
         try:
             if option_name(kind, function, use.key) is None:
                 yield "warning", f"{function}() has no option {use.key!r}; it will be ignored.", use.offset

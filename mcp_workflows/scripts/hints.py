@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from mcp_workflows.domain.script import Script
 from mcp_workflows.scripts.language import likelier_language, parse
 from mcp_workflows.scripts.syntax import ASYNC_GLOBALS, GLOBALS, position
+from mcp_workflows.scripts.unawaited import unawaited_uses
 
 NO_IMPORTS = (
     "A workflow cannot import modules or reach files, the network or processes itself. "
@@ -81,6 +82,11 @@ _JAVASCRIPT: _Rules = (
     ),
 )
 _PYTHON: _Rules = (
+    (
+        r"^(?!.*await).*\b(?:Future|Task|_Gathering|coroutine)\b",
+        "",
+        "Is an await missing? This is an awaitable, not its result.",
+    ),
     (
         r"\bphase\(\) takes|context manager",
         r"\bphase\(",
@@ -177,7 +183,7 @@ def _ends_template_early(lines: list[str], column: int) -> bool:
 
 def _not_awaited(script: Script, lines: list[str], text: str) -> str | None:
     """The function whose result the failing line uses without an await."""
-    for function, offset in parse(script.source, script.language).unawaited_uses():
+    for function, offset in unawaited_uses(parse(script.source, script.language)):
         if position(script.source, offset)[0] == len(lines):
             return function
     assignments = re.finditer(r"\b(\w+)\s*=(?![=>])\s*(\w*\(?)", "\n".join(lines))

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.scripts.syntax import (
-    ASYNC_GLOBALS,
     MAX_LITERAL_DEPTH,
     META_KEYS,
     MetaLiteral,
@@ -48,7 +47,7 @@ def text(node: "Node | None") -> str:
 
 
 def parts(node: "Node | None") -> "list[Node]":
-    """The named children, less comments."""
+    """The named children, except comments."""
     return [child for child in node.named_children if child.type != "comment"] if node else []
 
 
@@ -72,6 +71,15 @@ def _declared(node: "Node") -> bool:
         or (node.parent is not None and node.parent.type == "formal_parameters")
         or field_of(node, "variable_declarator", "name")
         or field_of(node, "function_declaration", "name")
+    )
+
+
+def is_binding(node: "Node") -> bool:
+    """Whether this token gives its name a value."""
+    return (
+        _declared(node)
+        or (node.parent is not None and node.parent.type in ("array_pattern", "rest_pattern"))
+        or any(field_of(node, kind, field) for kind, field in _OTHER_BINDINGS)
     )
 
 
@@ -149,21 +157,8 @@ class JavaScriptTree:
 
     def binds(self, name: str) -> bool:
         """Whether the script gives the name a meaning of its own anywhere, in any way."""
-        return any(
-            _declared(node)
-            or (node.parent is not None and node.parent.type in ("array_pattern", "rest_pattern"))
-            or any(field_of(node, kind, field) for kind, field in _OTHER_BINDINGS)
-            for node in self.tokens(name)
-        ) or bool(re.search(rf"\bglobalThis\.{name}\s*=(?!=)", self.source))
-
-    def unawaited_uses(self) -> Iterator[tuple[str, int]]:
-        """Each `f().x` that is meant as `(await f()).x`: the function, and the offset of `x`."""
-        for name in self.names("|".join(ASYNC_GLOBALS)):
-            call = field_of(name, "call_expression", "function")
-            member = field_of(call, "member_expression", "object") if call else None
-            used = member.child_by_field_name("property") if member else None
-            if used and text(used) not in ("then", "catch", "finally") and not self.binds(text(name)):
-                yield text(name), self.offset(used)
+        assigned = re.search(rf"\bglobalThis\.{name}\s*=(?!=)", self.source)
+        return bool(assigned) or any(map(is_binding, self.tokens(name)))
 
     def options(self, function: str) -> Iterator[list[OptionUse]]:
         """For each call of `function`, the options that can be seen without running it."""

@@ -12,7 +12,6 @@ from typing import Any
 
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.scripts.syntax import (
-    ASYNC_GLOBALS,
     MAX_LITERAL_DEPTH,
     META_KEYS,
     MetaLiteral,
@@ -85,30 +84,22 @@ class PythonTree:
 
     def binds(self, name: str) -> bool:
         """Whether the script gives the name a meaning of its own anywhere, in any way."""
-        aliases = (node for node in self.nodes if isinstance(node, ast.alias))
-        return self.declares(name) or any((alias.asname or alias.name) == name for alias in aliases)
+        imported = (node.asname or node.name for node in self.nodes if isinstance(node, ast.alias))
+        from_heapq = name == "merge" and "from heapq import *" in self.source
+        return self.declares(name) or name in imported or from_heapq
 
     def declares(self, name: str) -> bool:
-        for node in self.nodes:
-            match node:
-                case (
-                    ast.Name(id=declared, ctx=ast.Store())
-                    | ast.FunctionDef(name=declared)
-                    | ast.AsyncFunctionDef(name=declared)
-                    | ast.ClassDef(name=declared)
-                    | ast.arg(arg=declared)
-                    | ast.MatchAs(name=declared)
-                ) if declared == name:
-                    return True
-        return False
+        """The same, except by an import."""
+        return name in map(self.name_bound_by, self.nodes)
 
-    def unawaited_uses(self) -> Iterator[tuple[str, int]]:
-        """Each `f().x` or `f()[x]` that needs `(await f())`: the function, and the end of the call."""
-        for node in self.nodes:
-            if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.value, ast.Call):
-                name = getattr(node.value.func, "id", "")
-                if name in ASYNC_GLOBALS and not self.binds(name):
-                    yield name, self.span(node.value)[1]
+    @staticmethod
+    def name_bound_by(node: ast.AST) -> str | None:
+        match node:
+            case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
+                return name
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef() | ast.MatchAs():
+                return node.name
+        return None
 
     def options(self, function: str) -> Iterator[list[OptionUse]]:
         """For each call of `function`, the options that can be seen without running it."""

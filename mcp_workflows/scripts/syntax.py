@@ -9,7 +9,18 @@ from typing import Any
 META_KEYS = frozenset(
     {"name", "description", "whenToUse", "when_to_use", "phases", "args", "access", "web", "dialect"}
 )
-ASYNC_GLOBALS = ("agent", "pipeline", "parallel", "workflow", "shell", "ask", "git", "worktree", "merge")
+ASYNC_GLOBALS = (
+    "agent",
+    "pipeline",
+    "parallel",
+    "workflow",
+    "shell",
+    "ask",
+    "git",
+    "worktree",
+    "merge",
+    "vote",
+)
 GLOBALS = (*ASYNC_GLOBALS, "phase", "log", "args", "budget", "usage")
 # Deeper than any schema that the limits allow, and far from the interpreter's own limit.
 MAX_LITERAL_DEPTH = 64

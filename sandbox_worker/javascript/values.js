@@ -11,7 +11,28 @@
   Object.defineProperties(Promise.prototype, {
     toString: { value: refusePromise, writable: true, configurable: true },
     toJSON: { value() { return serializing ? this : refusePromise() }, writable: true, configurable: true },
+    [Symbol.iterator]: { value: refusePromise, writable: true, configurable: true },
   })
+
+  // Only a name that a promise lacks gets this far. One that its result would have is an error. Any other
+  // is only a warning, as a script may keep a mark of its own on a promise.
+  const RESULT_KEY = /^(\d+|length|code|stdout|stderr|branch|commit|changedFiles|merged|rejected|answer|votes)$/
+  const promisedKeys = new WeakMap()
+  Object.setPrototypeOf(Promise.prototype, new Proxy({}, {
+    get(plain, key, promise) {
+      if (typeof key === 'symbol' || key in plain) return Reflect.get(plain, key, promise)
+      const advice = `\`${key}\` was read from a promise: add \`await\` before the call that made it`
+      const promised = promisedKeys.get(promise)
+      if (promised && (RESULT_KEY.test(key) || promised.includes(key))) throw new TypeError(advice)
+      if (/^\w{1,60}$/.test(key)) host.warn(`${advice}.`)
+    },
+  }))
+
+  // Marks the promise of a workflow function, with the keys that its schema gives the result.
+  function promising(promise, options) {
+    promisedKeys.set(promise, Object.keys(options?.schema?.properties ?? {}))
+    return promise
+  }
 
   function kind(value) {
     if (value === null || value === undefined) return String(value)
@@ -94,5 +115,13 @@
     }
   }
 
-  return { argument, describe, format, kind, result, show }
+  // One line that Markdown shows as it was written. Code spans stay code, and nobody is mentioned.
+  const escapeMarkdown = text => String(text).trim().replace(/\s+/g, ' ')
+    .replace(
+      /((?<!`)(`+)(?!`).+?(?<!`)\2(?!`))|(?<![\w`])(@[\w/-]+)(`*)|[\\`*[\]<~$]|&(?=#?\w+;)|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[#>+=|:-]|#$/g,
+      (found, code, _, name, ticks) => code ?? (name ? `\`${name}\`${'\\`'.repeat(ticks.length)}` : `\\${found}`),
+    )
+    .replace(/^(\d+)([.)])(?= |$)/, '$1\\$2')
+
+  return { argument, describe, escapeMarkdown, format, kind, promising, result, show }
 })

@@ -106,6 +106,73 @@
     return results
   }
 
+  const agent = caller('agent', 'prompt', 'options')
+  const MOST_VOTERS = 25
+  const YES_OR_NO = {
+    type: 'object',
+    required: ['reason', 'verdict'],
+    properties: { reason: { type: 'string' }, verdict: { type: 'boolean' } },
+  }
+
+  function briefsOf(voters) {
+    const counted = Number.isInteger(voters) && voters > 0 && voters <= MOST_VOTERS
+    const briefs = counted ? Array(voters).fill('') : Array.isArray(voters) ? [...voters] : []
+    if (briefs.length && briefs.length <= MOST_VOTERS && briefs.every(brief => typeof brief === 'string')) return briefs
+    throw new RangeError(`voters must be a number from 1 to ${MOST_VOTERS}, or a list with one text for each`)
+  }
+
+  // Voters never word a reason alike, so only the properties with a fixed set of values are compared.
+  function comparedKeys(schema, by) {
+    const properties = schema.properties ?? {}
+    const keys = Object.keys(properties)
+    if (by === null) return keys.filter(key => properties[key]?.enum || properties[key]?.type === 'boolean')
+    if (keys.includes(by)) return [by]
+    throw new TypeError(`by must name a property of the schema of vote(): ${keys.join(', ')}`)
+  }
+
+  const sortedKeys = (_, value) => values.kind(value) === 'an object'
+    ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
+    : value
+
+  // In the envelope dialect a failed voter gives an object, which must not count as a vote.
+  function voteIn(answer, schema) {
+    const enveloped = typeof answer?.ok === 'boolean' && /^result-\d+$/.test(answer.ref) && !schema.properties?.ref
+    return enveloped ? answer.structured ?? null : answer
+  }
+
+  // Asks no more voters at a time than could make a majority of all, and none once that is settled.
+  async function vote(at, prompt, given) {
+    if (prompt instanceof Promise) throw new TypeError('the prompt of vote() is a promise: add `await`')
+    if (typeof prompt !== 'string') throw new TypeError('the prompt of vote() must be text')
+    if (values.kind(given ?? {}) !== 'an object') throw new TypeError('vote() takes options such as {voters: 3}')
+    const { voters, by, ...options } = given ?? {}
+    if (options.resume || options.operator) {
+      throw new TypeError('voters must not share a conversation: give vote() fork, not resume or operator')
+    }
+    const briefs = briefsOf(voters ?? 3)
+    const schema = options.schema ??= YES_OR_NO
+    const keys = comparedKeys(schema, by ?? null)
+    const choice = answer =>
+      stringify(keys.length && values.kind(answer) === 'an object' ? keys.map(key => answer[key]) : answer, sortedKeys)
+    const ask = number => agent(at, briefs[number] ? `${prompt}\n\n${briefs[number]}` : prompt, {
+      ...options,
+      ...(options.label && briefs.length > 1 ? { label: `${options.label} #${number + 1}` } : {}),
+    })
+    const majority = Math.floor(briefs.length / 2) + 1
+    const votes = []
+    let asked = 0
+    let leading = []
+    for (let wanted = majority; wanted > 0 && wanted <= briefs.length - asked; wanted = majority - leading.length) {
+      const endings = await Promise.allSettled(Array.from({ length: wanted }, () => ask(asked++)))
+      const refused = endings.find(ending => ending.status === 'rejected')
+      if (refused) throw refused.reason
+      votes.push(...endings.map(ending => voteIn(ending.value, schema)).filter(answer => answer !== null))
+      for (const camp of Map.groupBy(votes, choice).values()) if (camp.length > leading.length) leading = camp
+    }
+    const answer = leading.length >= majority ? leading[0] : null
+    return { answer, agreed: leading.length, votes, failed: asked - votes.length }
+  }
+
   class WorkflowBudgetExceededError extends Error {}
 
   function phase(title, work) {
@@ -123,7 +190,8 @@
   for (const name of ['groupEnd', 'time', 'timeEnd']) console[name] = () => {}
 
   const located = {
-    agent: caller('agent', 'prompt', 'options'),
+    agent,
+    vote,
     shell: caller('shell', 'command', 'options'),
     git: caller('git', 'arguments', 'options'),
     worktree: caller('worktree', 'name', 'options'),
@@ -139,7 +207,7 @@
     Object.defineProperty(globalThis, name, {
       get() {
         const at = stack()
-        return (...parts) => call(at, ...parts)
+        return (...parts) => values.promising(call(at, ...parts), parts[1])
       },
       set: value => Object.defineProperty(globalThis, name, { value, writable: true }),
       configurable: true,
@@ -148,6 +216,7 @@
 
   Object.assign(globalThis, {
     print: log,
+    escapeMarkdown: values.escapeMarkdown,
     phase, log, console, usage, WorkflowBudgetExceededError,
     queueMicrotask: callback => enqueue(async () => callback()),
   })

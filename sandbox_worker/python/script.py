@@ -37,7 +37,7 @@ class PythonScript:
         self._forgotten: dict[Fault, None] = {}
         self._modules = MODULES | {"asyncio": Facade("asyncio", asyncio_facade.members(self._scheduler))}
         combinators = Combinators(self._scheduler, port.ledger.limits.items, self._report_caught)
-        self._given = BUILTINS | workflow_globals(port, combinators, self._send)
+        self._given = BUILTINS | workflow_globals(port, self._scheduler, combinators, self._send)
         self._given |= {"args": None, "budget": None}
         self._given |= {"<module>": self._modules.__getitem__, "<envelope>": self._read_envelope_field}
 

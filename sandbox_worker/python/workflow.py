@@ -6,9 +6,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from sandbox_worker.ledger import Port
+from sandbox_worker.python import markdown
 from sandbox_worker.python.combinators import Combinators
-from sandbox_worker.python.scheduler import Future
+from sandbox_worker.python.scheduler import Future, Scheduler, is_awaitable, missing_await
 from sandbox_worker.python.values import argument_json
+from sandbox_worker.python.voting import start_vote
 
 
 class WorkflowError(RuntimeError):
@@ -34,7 +36,7 @@ def refusal(name: str, message: str) -> WorkflowError:
 
 
 def workflow_globals(
-    port: Port, combinators: Combinators, send: Callable[[str, str, str], Future]
+    port: Port, scheduler: Scheduler, combinators: Combinators, send: Callable[[str, str, str], Future]
 ) -> dict[str, Any]:
     """All but `args` and `budget`, which are known only when the script starts."""
 
@@ -69,6 +71,16 @@ def workflow_globals(
     def workflow(name: Any, args: Any = None, **keywords: Any) -> Future:
         return call("workflow", "name", name, args, keywords)
 
+    def vote(prompt: Any, options: Any = None, **keywords: Any) -> Future:
+        if not isinstance(options, dict | None):
+            raise TypeError("vote() takes its options as keywords or as one dict")
+        if is_awaitable(prompt):
+            missing_await()
+        return start_vote(scheduler, agent, prompt, (options or {}) | keywords)
+
+    def escape_markdown(text: Any) -> str:
+        return markdown.escape_markdown(text)
+
     def pipeline(items: Any, *stages: Any) -> Future:
         return combinators.pipeline(items, *stages)
 
@@ -84,7 +96,8 @@ def workflow_globals(
     def usage() -> dict[str, Any]:
         return port.ledger.usage()
 
-    functions = (agent, shell, git, worktree, merge, ask, workflow, pipeline, parallel, phase, log, usage)
+    calls = (agent, vote, shell, git, worktree, merge, ask, workflow, pipeline, parallel)
+    functions = (*calls, phase, log, usage, escape_markdown)
     for function in functions:
         function.__qualname__ = function.__name__
     return {
