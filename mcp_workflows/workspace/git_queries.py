@@ -16,7 +16,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.commands import CommandResult, commands_confined, run_command
 from mcp_workflows.workspace.git import NO_GIT
-from mcp_workflows.workspace.paths import readable
+from mcp_workflows.workspace.paths import private_paths, readable
 from mcp_workflows.workspace.programs import find_program
 
 
@@ -28,7 +28,9 @@ class _Query:
     short_options: str = r"[abilnopqrsuvwz]+\d*|\d+|U\d+"
 
 
-_DIFFING = _Query(("--no-ext-diff", "--no-textconv"), rf"{_Query.short_options}|[SGL].*|[MC]\d*%?|[WREFPcm]")
+_DIFFING = _Query(
+    ("--no-ext-diff", "--no-textconv", "--no-color"), rf"{_Query.short_options}|[SGL].*|[MC]\d*%?|[WREFPcm]"
+)
 _QUERIES = {
     # Its -v shows a diff, through the repository's text converters.
     "status": _Query(short_options="[bsz]*(u(no|normal|all)?)?"),
@@ -36,13 +38,14 @@ _QUERIES = {
     "log": _DIFFING,
     "show": _DIFFING,
     "blame": _Query(("--no-textconv",), rf"{_Query.short_options}|L.*|[MC]\d*"),
-    "grep": _Query(("--no-textconv",), r"[acEFGhHiIlLnopPqvwWz]*(e.*|[ABCm]?\d*)"),
+    "grep": _Query(("--no-textconv", "--no-color"), r"[acEFGhHiIlLnopPqvwWz]*(e.*|[ABCm]?\d*)"),
     "branch": _Query(("--list",)),
     "tag": _Query(("--list",)),
     "for-each-ref": _Query(),
     "ls-files": _Query(short_options="[cdimostuvz]+"),
     "ls-tree": _Query(short_options="[dlrtz]+"),
     "merge-base": _Query(),
+    "remote": _Query(short_options="v"),
     "rev-list": _Query(),
     "rev-parse": _Query(),
 }
@@ -61,7 +64,7 @@ _LONG_OPTION = re.compile(
     "|numstat|oneline|only-matching|or|others|parents|patch|patience|perl-regexp|points-at|porcelain|pretty"
     "|quiet|raw|regexp-ignore-case|relative|remotes|reverse|right-only|root|short|shortstat|show-cdup"
     "|show-current|show-prefix|show-toplevel|since|skip|sort|src-prefix|stage|staged|stat|summary"
-    "|symbolic-full-name|tags|text|topo-order|unified|unmerged|until|untracked-files|verify|word-diff"
+    "|symbolic-full-name|tags|text|topo-order|unified|unmerged|until|untracked|untracked-files|verify|word-diff"
     "|word-regexp)(=.*)?",
     re.DOTALL,
 )
@@ -76,6 +79,7 @@ _SETTINGS = (
     *("core.quotePath=false", "color.ui=never", "diff.noPrefix=false", "diff.mnemonicPrefix=false"),
     "diff.autoRefreshIndex=false",
 )
+_CREDENTIALS = re.compile(r"://[^/\s]*@")
 # As a shell and git itself give them.
 _NOT_FOUND_CODE, _FATAL_CODE = 127, 128
 
@@ -99,6 +103,8 @@ def check_git_arguments(arguments: Sequence[str]) -> None:
     command, *rest = _with_plain_paths(arguments)
     if command not in _QUERIES:
         raise GitRefusal(command, f"Only these commands are: {', '.join(_QUERIES)}. Give one word an item.")
+    if command == "remote" and rest not in ([], ["-v"]):
+        raise GitRefusal(f"remote {rest[-1]}", 'To see the addresses, use ["remote", "-v"].')
     short_option = re.compile(f"-({_QUERIES[command].short_options})", re.DOTALL)
     for word in rest:
         if word.startswith("-") and not (_LONG_OPTION.fullmatch(word) or short_option.fullmatch(word)):
@@ -116,14 +122,17 @@ async def query_git(arguments: Sequence[str], scope: Scope) -> CommandResult:
         return CommandResult(_NOT_FOUND_CODE, "", f"git was not found: {NO_GIT}\n")
     if (top := await anyio.to_thread.run_sync(repository_top, scope.directory)) is None:
         return CommandResult(_FATAL_CODE, "", f"fatal: not a git repository: {scope.directory}\n")
-    if command != "grep":  # Its words are patterns too, and it keeps to the repository by itself.
+    if command == "grep":  # Its words are patterns too, and it keeps to the repository by itself.
+        rest += await anyio.to_thread.run_sync(_private_exclusions, scope, top)
+    else:
         await anyio.to_thread.run_sync(_check_paths, scope, top, rest)
     confined = scope.access is not Access.FULL and commands_confined()
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
-    return await run_command(
+    result = await run_command(
         [program, "--no-pager", "--no-optional-locks", *settings, command, *_QUERIES[command].forced, *rest],
         replace(scope, access=Access.READ if confined else Access.FULL, grants=Grants()),
     )
+    return replace(result, stdout=_CREDENTIALS.sub("://", result.stdout)) if command == "remote" else result
 
 
 def repository_top(directory: Path) -> Path | None:
@@ -143,3 +152,9 @@ def _check_paths(scope: Scope, top: Path, words: list[str]) -> None:
             written = Path(os.path.normpath(scope.directory / word))
             if not (readable(scope, word).is_relative_to(top) and written.is_relative_to(top)):
                 raise Refusal(f"{word} is outside this repository.")
+
+
+def _private_exclusions(scope: Scope, top: Path) -> list[str]:
+    inside = (path.relative_to(top) for path in private_paths(scope) if path.is_relative_to(top))
+    # Twice, as a missing pattern would take the first.
+    return [f":(exclude,top,literal){path.as_posix()}" for path in inside] * 2

@@ -27,4 +27,7 @@ GIT = Tool(
     f"Run a git command that only reads: {', '.join(GIT_COMMANDS)}.",
     {"args": Parameter(list, 'Such as ["diff", "--stat", "main...HEAD"]', required=True)},
     _git,
+    effect="git",
+    kind="read",
+    has_deadline=True,
 )
