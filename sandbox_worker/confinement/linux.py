@@ -1,4 +1,4 @@
-"""A worker on Linux: no files, sockets or new processes, bounded memory, and no life after its parent."""
+"""The sandbox on Linux: no files, sockets or new processes, bounded memory, no life after its parent."""
 
 import os
 import resource
@@ -11,15 +11,22 @@ _SIGKILL = 9
 
 
 def confine(memory_bytes: int) -> list[str]:
-    _die_with_parent()
-    _limit_resources(memory_bytes)
-    layers = ["parent-death", "rlimits"]
-    if landlock.version():
-        landlock.restrict([])
-        layers.append("landlock")
-    if seccomp.supported():
-        seccomp.allow_only_computing()
-        layers.append("seccomp")
+    """Tries each layer, as containers and emulators lack some. seccomp is last: it would bar the others."""
+    attempts = {
+        "parent-death": _die_with_parent,
+        "rlimits": lambda: _limit_resources(memory_bytes),
+        "landlock": lambda: landlock.restrict([]),
+        "seccomp": seccomp.allow_only_computing,
+    }
+    if not seccomp.supported():
+        del attempts["seccomp"]
+    layers = []
+    for layer, attempt in attempts.items():
+        try:
+            attempt()
+        except OSError:
+            continue
+        layers.append(layer)
     return layers
 
 
