@@ -1,10 +1,11 @@
 import gc
 import os
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests.capabilities import SYSTEM_PATH, skip_what_this_system_cannot
 
 # As in the command: the SDKs make many objects that stay, and each collection would walk them.
 gc.set_threshold(20_000, 5, 5)
@@ -14,7 +15,21 @@ pytest.register_assert_rewrite("tests.agents.contract", "tests.support")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-SYSTEM_PATH = os.pathsep.join([str(Path(sys.executable).parent), "/usr/local/bin", "/usr/bin", "/bin"])
+
+# Programs on Windows do not start, or find no temporary folder, without these.
+_WINDOWS_VARIABLES = (
+    {"SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT", "TEMP", "TMP", "PROGRAMFILES"}
+    if sys.platform == "win32"
+    else set()
+)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*capabilities): skipped without them; see capabilities.py")
+
+
+def pytest_collection_modifyitems(items):
+    skip_what_this_system_cannot(items)
 
 
 def pytest_collection_finish():
@@ -30,10 +45,14 @@ def anyio_backend():
 def scrubbed_environment(monkeypatch, tmp_path_factory):
     """No test sees the keys, settings or home folder of whoever runs it."""
     for name in list(os.environ):
-        if not name.startswith("PYTEST_"):
+        if not name.startswith("PYTEST_") and name not in _WINDOWS_VARIABLES:
             monkeypatch.delenv(name)
     user = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("HOME", str(user))
+    if sys.platform == "win32":
+        monkeypatch.setenv("USERPROFILE", str(user))
+        monkeypatch.setenv("APPDATA", str(user / "AppData" / "Roaming"))
+        monkeypatch.setenv("LOCALAPPDATA", str(user / "AppData" / "Local"))
     monkeypatch.setenv("MCP_WORKFLOWS_HOME", str(user / "mcp-workflows"))
     monkeypatch.setenv("PATH", SYSTEM_PATH)
     monkeypatch.setenv("LANG", "C.UTF-8")

@@ -1,0 +1,74 @@
+"""What this system can do. A test marked `@pytest.mark.needs("symlinks")` is skipped where it cannot."""
+
+import functools
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from mcp_workflows.workspace.programs import find_program
+
+
+def _system_folders():
+    if sys.platform != "win32":
+        return ["/usr/local/bin", "/usr/bin", "/bin"]
+    windows = Path(os.environ["SYSTEMROOT"])
+    # Python's own libraries may lie beside it, as they do in a conda environment.
+    return [
+        Path(find_program("git") or sys.executable).parent,
+        windows / "System32",
+        Path(sys.base_prefix, "Library/bin"),
+    ]
+
+
+SYSTEM_PATH = os.pathsep.join(map(str, [Path(sys.executable).parent, *_system_folders()]))
+
+
+def _makes_symlinks():
+    with tempfile.TemporaryDirectory() as folder:
+        link = Path(folder, "link")
+        try:
+            link.symlink_to(folder)
+        except OSError:
+            return False
+        # Wine reports success and makes nothing.
+        return link.is_symlink()
+
+
+def _confines_commands():
+    from mcp_workflows.workspace.commands import commands_confined
+
+    return commands_confined()
+
+
+def _has_namespaces():
+    from mcp_workflows.workspace.command_layers import namespaces_available
+
+    return namespaces_available()
+
+
+_PROBES = {
+    "linux": lambda: sys.platform == "linux",
+    "windows": lambda: sys.platform == "win32",
+    # Signals, process groups, file modes, pipes with a name, terminals, and any character in a file's name.
+    "posix": lambda: os.name == "posix",
+    # Commands that are written for bash and the usual small tools, such as sleep and cat.
+    "bash": lambda: os.name == "posix",
+    "symlinks": _makes_symlinks,
+    "confinement": _confines_commands,
+    "namespaces": _has_namespaces,
+}
+
+
+@functools.cache
+def has(capability):
+    return _PROBES[capability]()
+
+
+def skip_what_this_system_cannot(items):
+    for item in items:
+        needed = [capability for mark in item.iter_markers("needs") for capability in mark.args]
+        if missing := [capability for capability in needed if not has(capability)]:
+            item.add_marker(pytest.mark.skip(reason=f"needs {', '.join(missing)}"))
