@@ -3,20 +3,19 @@
 A type can only narrow an agent's tools. A broken file is refused when asked for and hides no other.
 """
 
-import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from mcp_workflows.agents.tools.files import open_regular
+from mcp_workflows.agents.markdown_files import MarkdownFile, markdown_files, places, plain, read_text
+from mcp_workflows.agents.plugins import Plugin, plugins
+from mcp_workflows.agents.skills import skill_text
 from mcp_workflows.domain.agent_type import AgentType
 from mcp_workflows.domain.backend import Effort, ToolKind
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.domain.limits import KIB
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.workspace.paths import real
 
 _BUILT_IN = {
     "general-purpose": AgentType("general-purpose"),
@@ -35,9 +34,8 @@ _BUILT_IN = {
 }
 _PROJECT_FOLDERS = (".agents/agents", ".claude/agents", ".pi/agents")
 _USER_FOLDERS = (*_PROJECT_FOLDERS, ".pi/agent/agents")
-_MAX_BYTES = 256 * KIB
 
-# Claude Code's, pi's and our own tool names, as `_plain` spells them.
+# Claude Code's, pi's and our own tool names, as `plain` spells them.
 _TOOL_NAMES: dict[ToolKind, set[str]] = {
     "read": {"read"},
     "search": {"grep", "glob", "ls", "find", "list", "search"},
@@ -46,118 +44,193 @@ _TOOL_NAMES: dict[ToolKind, set[str]] = {
     "web": {"webfetch", "websearch", "fetch", "fetchcontent", "web"},
 }
 _ALL_KINDS = frozenset(_TOOL_NAMES)
+_EVERY_TOOL = {"*", "all", "inherit"}
+# A skill is used by reading it, and our `git` tool comes with `Read`.
+_NEED_NO_TOOL = {"none", "skill", "git", "toolsearch"}
+# A name, and the rule in brackets that may follow it.
+_TOOL = re.compile(r"([^\s,()]+)\s*(\([^)]*\))?")
 
-_OPENING = re.compile(r"\s*---[ \t]*\n")
-_CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
-# A key at the margin and the lines that belong to it.
-_FIELD = re.compile(r"^([\w-]+):(.*(?:\n(?:[ \t\]#-].*|$))*)", re.MULTILINE)
+_HONOURED = {
+    *("name", "model", "effort", "thinking", "tools", "allowedtools", "disallowedtools", "permissionmode"),
+    *("isolation", "maxturns", "skills", "mcpservers"),
+}
+# They change nothing about how an agent works.
+_DESCRIPTIVE = {
+    *("description", "displayname", "whentouse", "examples", "color", "emoji", "icon", "background"),
+    *("author", "category", "license", "metadata", "tags", "version"),
+}
+
+
+@dataclass(frozen=True)
+class _Source:
+    path: Path
+    boundary: Path | None
+    plugin: Plugin | None = None
 
 
 def find_agent_type(name: str, project: Path) -> AgentType | None:
-    """The project's file, else the user's, else a built-in type. Reads files; raises `Refusal`."""
+    """The project's file, else the user's, else a plugin's, else a built-in type.
+
+    Reads files; raises `Refusal`.
+    """
     wanted = name.strip().casefold()
     built_in = _BUILT_IN.get(wanted)
-    project = project.resolve()
-    places: list[tuple[Path, Path | None]] = [(project / folder, project) for folder in _PROJECT_FOLDERS]
-    places += [(Path.home() / folder, None) for folder in _USER_FOLDERS]
-    for folder, boundary in places:
-        paths = list(_markdown_files(folder, boundary))
-        matches = [path for path in paths if _declared_name(path, boundary).casefold() == wanted]
-        matches += [path for path in paths if path.stem.casefold() == wanted]
-        if matches:
-            try:
-                found = _definition(matches[0], boundary)
-            except Refusal as problem:
-                raise Refusal(f"The agent type {name!r} in {matches[0]} is broken: {problem}") from None
-            # Scripts count on Explore and Plan to change nothing, whoever words them.
-            return replace(found, read_only=True) if built_in and built_in.read_only else found
-    return built_in
-
-
-def _markdown_files(top: Path, boundary: Path | None) -> Iterator[Path]:
-    entered = set()
-    for name, folders, files in os.walk(top, followlinks=True):
-        folder = real(name)
-        if folder in entered or (boundary and not folder.is_relative_to(boundary)):
-            folders.clear()
-        entered.add(folder)
-        folders.sort()
-        yield from (Path(name, file) for file in sorted(files) if file.lower().endswith(".md"))
-
-
-def _text(path: Path, boundary: Path | None) -> str:
-    target = real(path)
-    # Otherwise a cloned repository could have any of the user's files sent to a model.
-    if boundary and not target.is_relative_to(boundary):
-        raise Refusal("it is a link that leaves the project. Copy it in, or link it from ~/.agents/agents.")
+    if (source := next(_sources(wanted, project), None)) is None:
+        return built_in
     try:
-        with open_regular(target) as file:
-            data = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise Refusal(f"it cannot be read ({error.strerror}).") from None
-    if len(data) > _MAX_BYTES or b"\0" in data:
-        raise Refusal(f"it must be UTF-8 text of at most {_MAX_BYTES // KIB} KiB.")
-    return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig", "replace"))
+        found = _Definition(source, project).read()
+    except Refusal as problem:
+        raise Refusal(f"The agent type {name!r} in {source.path} is broken: {problem}") from None
+    # Scripts count on Explore and Plan to change nothing, whoever words them.
+    return replace(found, read_only=True) if built_in and built_in.read_only else found
 
 
-def _split(text: str) -> tuple[dict[str, str], str | None]:
-    """Each field's source by its plain key, and the body, which is None if the front matter never ends.
-
-    Fields are parsed one by one, and only those that we use: a description is often not valid YAML.
-    """
-    opening = _OPENING.match(text)
-    if not opening:
-        return {}, text
-    front, *body = _CLOSING.split(text[opening.end() :], maxsplit=1)
-    return {_plain(key): source for key, source in _FIELD.findall(front)}, body[0] if body else None
-
-
-def _plain(word: str) -> str:
-    return word.lower().replace("_", "").replace("-", "")
-
-
-def _value(fields: dict[str, str], key: str) -> Any:
-    import yaml
-
-    source = fields.get(_plain(key), "")
-    try:
-        # This loader leaves every scalar a string, so `thinking: off` is not False.
-        return yaml.load(f"key: {source}", yaml.BaseLoader)["key"]
-    except yaml.YAMLError:
-        if source.strip().startswith(("[", "{", '"', "'")):
-            raise Refusal(
-                f"{key} is not valid YAML: {one_line(source, 80)}. Check its brackets and quotes."
-            ) from None
-        return source.strip()  # such as `*`, or `Bash(git commit: *)`
+def _sources(wanted: str, project: Path) -> Iterator[_Source]:
+    """The files that the name may mean, the best first."""
+    own = places(project, _PROJECT_FOLDERS, _USER_FOLDERS)
+    for folder, boundary in own:
+        yield from _named(wanted, [], folder, boundary)
+    *groups, last = wanted.split(":")
+    if not groups:
+        return
+    for folder, boundary in own:
+        yield from _named(last, groups, folder, boundary)
+    for plugin in plugins(project):
+        if plugin.name.casefold() == groups[0]:
+            for place in plugin.paths("agents"):
+                yield from (
+                    replace(each, plugin=plugin) for each in _named(last, groups[1:], place, plugin.folder)
+                )
 
 
-def _word(fields: dict[str, str], key: str) -> str:
-    value = _value(fields, key)
-    if not isinstance(value, str):
-        raise Refusal(f"{key} must be a single value, not a list or a table.")
-    return "" if value.strip().lower() in ("inherit", "default", "null", "~") else value.strip()
+def _named(wanted: str, groups: list[str], place: Path, boundary: Path | None) -> list[_Source]:
+    """The files of that name at `place`, in sub-folders with the names of all the groups."""
+    paths = [
+        path
+        for path in ([place] if place.suffix == ".md" else markdown_files(place, boundary))
+        if set(groups) <= {part.casefold() for part in path.relative_to(place).parts[:-1]}
+    ]
+    matches = [path for path in paths if _declared_name(path, boundary).casefold() == wanted]
+    matches += [path for path in paths if path.stem.casefold() == wanted]
+    return [_Source(path, boundary) for path in matches]
 
 
 def _declared_name(path: Path, boundary: Path | None) -> str:
     try:
-        return _word(_split(_text(path, boundary))[0], "name") or path.stem
+        return MarkdownFile(read_text(path, boundary)).word("name") or path.stem
     except Refusal:
         return path.stem
 
 
-def _definition(path: Path, boundary: Path | None) -> AgentType:
-    fields, body = _split(_text(path, boundary))
-    if body is None:
-        raise Refusal("its front matter never ends. Close it with a line of ---.")
-    kinds = _tools(fields)
-    return AgentType(
-        name=_word(fields, "name") or path.stem,
-        instructions=body.strip(),
-        model=_word(fields, "model") or None,
-        effort=_effort(_word(fields, "effort") or _word(fields, "thinking")),
-        tools=None if kinds == _ALL_KINDS else kinds,
-        read_only=not kinds & {"edit", "shell"} or _word(fields, "permissionMode") == "plan",
-    )
+class _Definition:
+    """Reads one agent file, and notes all in it that is ignored or widened."""
+
+    def __init__(self, source: _Source, project: Path) -> None:
+        self._source, self._project = source, project
+        self._file = MarkdownFile(read_text(source.path, source.boundary))
+        self._notes: list[str] = []
+
+    def read(self) -> AgentType:
+        file, plugin = self._file, self._source.plugin
+        if not file.is_closed:
+            raise Refusal("its front matter never ends. Close it with a line of ---.")
+        allowed, denied = self._tool_lists()
+        kinds = (_ALL_KINDS if allowed is None else _kinds(allowed)) - _kinds(denied)
+        self._note_tools(allowed, denied)
+        mcp_tools = None if allowed is None else _mcp_names(allowed)
+        mcp_servers = self._mcp_servers()
+        mode = file.word("permissionMode")
+        if mode not in ("", "plan"):
+            self._notes.append(f"permissionMode {one_line(mode, 40)} is ignored, as the run's access decides")
+        if ignored := [key for key in file.keys if plain(key) not in _HONOURED | _DESCRIPTIVE]:
+            self._notes.append(f"these fields are ignored: {', '.join(ignored)}")
+        found = AgentType(
+            name=file.word("name") or self._source.path.stem,
+            instructions=plugin.expand(file.body.strip()) if plugin else file.body.strip(),
+            model=file.word("model") or None,
+            effort=_effort(file.word("effort") or file.word("thinking")),
+            tools=None if kinds == _ALL_KINDS else kinds,
+            # An MCP tool may write too, and at `read` the agent would not get it.
+            read_only=not (kinds & {"edit", "shell"} or mcp_tools or mcp_servers) or mode == "plan",
+            isolation=self._isolation(),
+            max_turns=self._max_turns(),
+            skills=self._skills(),
+            mcp_servers=mcp_servers,
+            mcp_tools=mcp_tools,
+            mcp_denied=_mcp_names(denied),
+        )
+        if not self._notes:
+            return found
+        return replace(
+            found, warning=f"agentType {found.name} ({self._source.path}): {'; '.join(self._notes)}."
+        )
+
+    def _tool_lists(self) -> tuple[list[tuple[str, str]] | None, list[tuple[str, str]]]:
+        """The tools to keep, or None for all, and those to take away. Each is a name and its rule."""
+        allowed = self._file.value("tools" if self._file.has("tools") else "allowedTools")
+        denied = _entries(self._file.value("disallowedTools"))
+        if isinstance(allowed, dict):  # switches, such as `write: false`
+            return None, denied + _entries(
+                [name for name, on in allowed.items() if str(on).lower() != "true"]
+            )
+        entries = _entries(allowed)
+        keeps_all = allowed in ("", "null", "~") or any(plain(name) in _EVERY_TOOL for name, _ in entries)
+        return None if keeps_all else entries, denied
+
+    def _note_tools(self, allowed: list[tuple[str, str]] | None, denied: list[tuple[str, str]]) -> None:
+        kept = [entry for entry in allowed or () if _kinds([entry]) - _kinds(denied)]
+        whole = {plain(name) for name, rule in kept if not rule}
+        if rules := [name + rule for name, rule in kept if rule and plain(name) not in whole]:
+            self._notes.append(f"it gets the whole tool in place of {one_line(', '.join(rules), 200)}")
+        names = {plain(name) for name, _ in kept}
+        if names & _TOOL_NAMES["edit"] and not ("write" in names and names & {"edit", "multiedit"}):
+            self._notes.append("it gets both Edit and Write, which come together")
+        if rules := [name + rule for name, rule in denied if rule and _kinds([(name, rule)])]:
+            self._notes.append(f"it loses the whole tool for {one_line(', '.join(rules), 200)}")
+        unknown = [
+            name
+            for name, rule in allowed or ()
+            if not (_kinds([(name, rule)]) or name.startswith("mcp__") or plain(name) in _NEED_NO_TOOL)
+        ]
+        if unknown:
+            self._notes.append(f"these tools do not exist here: {one_line(', '.join(unknown), 200)}")
+
+    def _isolation(self) -> bool:
+        word = self._file.prose("isolation").lower()
+        if word not in ("", "none", "false", "worktree", "true"):
+            self._notes.append(f"isolation {one_line(word, 40)} is taken as worktree, the only kind")
+        return word not in ("", "none", "false")
+
+    def _max_turns(self) -> int | None:
+        word = self._file.prose("maxTurns")
+        if re.fullmatch(r"[0-9]{1,9}", word):
+            return int(word) or None
+        if word:
+            self._notes.append(f"maxTurns is ignored, as {one_line(word, 40)} is no number of turns")
+        return None
+
+    def _skills(self) -> str:
+        names = dict.fromkeys(map(str, self._items("skills")))
+        texts = {name: skill_text(name, self._project, self._source.plugin) for name in names}
+        if missing := [name for name, text in texts.items() if text is None]:
+            self._notes.append(f"these skills were not found: {one_line(', '.join(missing), 200)}")
+        return "\n\n".join(filter(None, texts.values()))
+
+    def _mcp_servers(self) -> tuple[str, ...]:
+        names: list[str] = []
+        for item in self._items("mcpServers"):
+            if isinstance(item, dict):
+                defined = one_line(", ".join(item), 200)
+                self._notes.append(f"its definition of {defined} is not started: config.toml's is used")
+            names += item if isinstance(item, dict) else [str(item)]
+        return tuple(names)
+
+    def _items(self, key: str) -> list[Any]:
+        try:
+            return self._file.items(key)
+        except Refusal:
+            self._notes.append(f"{key} is ignored, as it is not valid YAML")
+            return []
 
 
 def _effort(word: str) -> Effort | None:
@@ -169,20 +242,17 @@ def _effort(word: str) -> Effort | None:
     raise Refusal(f"{one_line(word, 40)!r} is no effort. Use one of {', '.join(efforts)}.")
 
 
-def _tools(fields: dict[str, str]) -> frozenset[ToolKind]:
-    allowed = _value(fields, "tools" if "tools" in fields else "allowedTools")
-    denied = _kinds(_value(fields, "disallowedTools"))
-    if isinstance(allowed, dict):  # switches, such as `write: false`
-        return (
-            _ALL_KINDS - denied - _kinds([name for name, on in allowed.items() if str(on).lower() != "true"])
-        )
-    return (_ALL_KINDS if allowed in ("", "null", "~") else _kinds(allowed)) - denied
+def _entries(value: Any) -> list[tuple[str, str]]:
+    return _TOOL.findall(value if isinstance(value, str) else ",".join(map(str, value)))
 
 
-def _kinds(value: Any) -> frozenset[ToolKind]:
-    text = value if isinstance(value, str) else ",".join(map(str, value))
-    # A rule such as Bash(git diff:*) counts for its whole tool.
-    names = set(map(_plain, re.split(r"[\s,]+", re.sub(r"\([^)]*\)", ",", text))))
-    if names & {"*", "all", "inherit"}:
+def _kinds(entries: list[tuple[str, str]]) -> frozenset[ToolKind]:
+    """A rule such as Bash(git diff:*) counts for its whole tool."""
+    names = {plain(name) for name, _ in entries}
+    if names & _EVERY_TOOL:
         return _ALL_KINDS
     return frozenset(kind for kind, own in _TOOL_NAMES.items() if own & names)
+
+
+def _mcp_names(entries: list[tuple[str, str]]) -> tuple[str, ...]:
+    return tuple(name for name, _ in entries if name.startswith("mcp__"))

@@ -1,50 +1,219 @@
-"""The project's instructions for an agent: bounded in size, and read only where the agent itself may read."""
+"""A project's instructions, found as assistants find them.
+
+An agent starts with those of its folder and the folders above it. It gets those of any other folder, and
+a rule that names paths, when it first reads a file that they are about. All are bounded in size.
+"""
 
 import os
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from mcp_workflows.agents.tools.files import open_regular
+import anyio
+
+from mcp_workflows.agents.markdown_files import MarkdownFile, markdown_files, read_text
+from mcp_workflows.agents.skills import skills_index
+from mcp_workflows.agents.tools.globs import Glob
+from mcp_workflows.agents.tools.tool import QUICK_THREADS
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import KIB
-from mcp_workflows.workspace.paths import readable, within
+from mcp_workflows.workspace.paths import is_private, real, within
+from mcp_workflows.workspace.project_folders import project_folders
 
-_NAMES = ("AGENTS.md", "CLAUDE.md")
+_ALSO = (".claude/CLAUDE.md", "CLAUDE.local.md")
 _MAX_BYTES = 32 * KIB
+_IMPORT_DEPTH = 5
+_CODE = re.compile(r"^[ \t]*(`{3,}|~{3,}).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
+_IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s\0#*])+)")
 
 
-def project_instructions(directory: Path, scope: Scope) -> str:
-    """The AGENTS.md, else CLAUDE.md, of each folder from the root down to `directory`. It reads files."""
-    folders = [folder for folder in reversed((directory, *directory.parents)) if within(folder, scope.roots)]
-    files = [file for folder in folders if (file := _first_file(folder, scope))]
-    sections = {}
-    room = _MAX_BYTES
-    # Shortest first, so that a long file gets the room that the others leave.
-    for done, (path, data) in enumerate(sorted(files, key=lambda file: len(file[1]))):
-        share = room // (len(files) - done)
-        room -= min(len(data), share)
-        sections[path] = _section(Path(os.path.relpath(path, directory)).as_posix(), data, share)
-    return "\n\n".join(sections[path] for path, _ in files)
+def project_instructions(directory: Path, scope: Scope, warn: Callable[[str], None] = lambda _: None) -> str:
+    """What an agent that works in `directory` starts with, skills included. It reads files."""
+    finder = _Finder(directory, scope, warn)
+    parts = [finder.sections(finder.at_start()), skills_index(directory, finder.workspace, warn)]
+    return "\n\n".join(filter(None, parts))
 
 
-def _first_file(folder: Path, scope: Scope) -> tuple[Path, bytes] | None:
-    for name in _NAMES:
-        try:
-            target = readable(scope, str(folder / name))
-            if not within(target, scope.roots):
+class LaterInstructions:
+    """Gives one agent each of the other instructions once, as it reads files.
+
+    `depends_on` gets each path that was looked at, so that a resume notices a new or changed file.
+    `told` is the conversation so far, whose instructions are not given again.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        warn: Callable[[str], None],
+        depends_on: Callable[[Path], Awaitable[None]],
+        told: str = "",
+    ) -> None:
+        self._scope, self._warn, self._depends_on, self._told = scope, warn, depends_on, told
+        self._finder: _Finder | None = None
+        self._one_at_a_time = anyio.Lock(fast_acquire=True)
+
+    def forget(self) -> None:
+        """The agent's conversation was compacted."""
+        self._finder, self._told = None, ""
+
+    async def after_read(self, path: Path) -> str:
+        warnings: list[str] = []
+        async with self._one_at_a_time:
+            text, looked_at = await QUICK_THREADS.run(lambda: self._find(path, warnings))
+        for warning in warnings:
+            self._warn(warning)
+        for each in looked_at:
+            await self._depends_on(each)
+        return text
+
+    def _find(self, path: Path, warnings: list[str]) -> tuple[str, list[Path]]:
+        if self._finder is None:
+            self._finder = _Finder(self._scope.directory, self._scope, lambda _: None)
+            self._finder.at_start()
+        finder = self._finder
+        finder.warn, finder.looked_at = warnings.append, []
+        files = [file for file in finder.about(path) if finder.heading(file) not in self._told]
+        # The agent has just read that one itself.
+        return finder.sections([file for file in files if file.path != path]), finder.looked_at
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    text: str
+    # How many lines of the file come before the text.
+    skipped_lines: int = 0
+
+
+class _Finder:
+    """Finds each text once, and only in the project or where the agent may read."""
+
+    def __init__(self, directory: Path, scope: Scope, warn: Callable[[str], None]) -> None:
+        self.workspace = next((root for root in scope.roots if directory.is_relative_to(root)), directory)
+        self.warn = warn
+        self.looked_at: list[Path] = []
+        self._directory, self._scope = directory, scope
+        self._top = project_folders(self.workspace)[-1]
+        self._entered: set[Path] = set()
+        self._taken: set[Path | str] = set()
+        # The rules that wait for a file, each with the folder that its globs start from.
+        self._waiting: dict[_File, tuple[Path, list[Glob]]] = {}
+
+    def at_start(self) -> list[_File]:
+        return self._down_to(self._directory)
+
+    def about(self, path: Path) -> list[_File]:
+        if not path.is_relative_to(self.workspace):
+            return []
+        files = self._down_to(path.parent)
+        for rule, (folder, globs) in list(self._waiting.items()):
+            if path.is_relative_to(folder):
+                below = path.relative_to(folder)
+                if any(
+                    glob.matches(each.as_posix()) for glob in globs for each in (below, *below.parents[:-1])
+                ):
+                    del self._waiting[rule]
+                    files += self._with_imports(rule)
+        return files
+
+    def heading(self, file: _File) -> str:
+        return f"Project instructions, from {self._name(file.path)}:"
+
+    def sections(self, files: list[_File]) -> str:
+        sections, room = {}, _MAX_BYTES
+        # Shortest first, so that a long file gets the room that the others leave.
+        for done, file in enumerate(sorted(files, key=lambda file: len(file.text.encode()))):
+            data, share = file.text.encode(), room // (len(files) - done)
+            room -= min(len(data), share)
+            text = data[:share].decode(errors="ignore")
+            if len(data) > share:
+                line = file.skipped_lines + text.count("\n") + 1
+                text += f"\n[Cut here: read {self._name(file.path)} from line {line} for the rest.]"
+                self.warn(
+                    f"The project's instructions are over {_MAX_BYTES // KIB} KiB, so the longest files are "
+                    "cut. Agents are told where to read the rest."
+                )
+            sections[file] = f"{self.heading(file)}\n\n{text.strip()}"
+        return "\n\n".join(sections[file] for file in files)
+
+    def _name(self, path: Path) -> str:
+        return (
+            Path(os.path.relpath(path, self._directory)) if path.is_relative_to(self._top) else path
+        ).as_posix()
+
+    def _down_to(self, last: Path) -> list[_File]:
+        files: list[_File] = []
+        for folder in reversed((last, *last.parents)):
+            if folder.is_relative_to(self._top) and folder not in self._entered:
+                self._entered.add(folder)
+                files += [each for file in self._in_folder(folder) for each in self._with_imports(file)]
+        return files
+
+    def _in_folder(self, folder: Path) -> Iterator[_File]:
+        agents, claude, *others = (self._read(folder / name) for name in ("AGENTS.md", "CLAUDE.md", *_ALSO))
+        # Where there are both, they mostly say the same to two assistants, unless one adds to the other.
+        if agents and claude and real(agents.path) not in map(real, self._imports(claude)):
+            claude = None
+        yield from filter(None, (agents, claude, *others))
+        for path in markdown_files(folder / ".claude/rules", self._top):
+            if not (file := self._read(path)):
                 continue
-            with open_regular(target) as file:
-                data = file.read(_MAX_BYTES + 1)
-        except (Refusal, OSError):
-            continue
-        if data.strip():
-            return folder / name, data
-    return None
+            source = MarkdownFile(file.text)
+            body = source.body if source.is_closed else file.text
+            rule = _File(path, body, file.text.count("\n") - body.count("\n"))
+            try:
+                globs = [Glob(str(glob)) for glob in source.items("paths")]
+            except Refusal as problem:
+                self.warn(f"The rule {path} is given to every agent, as its paths cannot be read: {problem}")
+                globs = []
+            if globs:
+                self._waiting[rule] = folder, globs
+            else:
+                yield rule
 
+    def _read(self, path: Path) -> _File | None:
+        self.looked_at.append(path)
+        if not os.path.lexists(path) or is_private(real(path), self._scope):
+            return None
+        try:
+            text = read_text(path, self._boundary(path), whole=False)
+        except Refusal as problem:
+            self.warn(f"The instructions in {path} were left out: {problem}")
+            return None
+        return _File(path, text) if text.strip() else None
 
-def _section(name: str, data: bytes, most: int) -> str:
-    text = data[:most].decode("utf-8-sig", "replace").replace("\r\n", "\n")
-    if len(data) > most:
-        line = text.count("\n") + 1
-        text += f"\n[Cut here: read {name} from line {line} for the rest.]"
-    return f"Project instructions, from {name}:\n\n{text.strip()}"
+    def _boundary(self, path: Path) -> Path:
+        """An agent can write files in the workspace, so those must not reach what it cannot read."""
+        return self.workspace if path.is_relative_to(self.workspace) else self._top
+
+    def _with_imports(self, file: _File, depth: int = _IMPORT_DEPTH) -> list[_File]:
+        identities = {real(file.path), file.text.strip()}
+        if not (self._taken.isdisjoint(identities) and file.text.strip()):
+            return []
+        self._taken |= identities
+        files = [file]
+        for path in self._imports(file):
+            target = real(path)
+            self.looked_at.append(path)
+            # Most words after an @ are people and packages.
+            if target in self._taken or not os.path.isfile(target):  # noqa: PTH113 - it never raises
+                continue
+            try:
+                if not depth:
+                    raise Refusal(f"imports go only {_IMPORT_DEPTH} files deep.")
+                reach = (self._boundary(file.path), *self._scope.read_paths)
+                if not within(target, reach) or is_private(target, self._scope):
+                    raise Refusal("it is outside the workspace. Add its folder to read_paths in config.toml.")
+                files += self._with_imports(_File(target, read_text(target, None, whole=False)), depth - 1)
+            except Refusal as problem:
+                self.warn(f"{file.path} imports {target}, which was left out: {problem}")
+        return files
+
+    def _imports(self, file: _File) -> list[Path]:
+        names = [
+            name.replace("\\ ", " ").rstrip(".,;:!?)") for name in _IMPORT.findall(_CODE.sub("", file.text))
+        ]
+        folder = real(file.path).parent
+        return [folder / os.path.expanduser(name) for name in names if name]  # noqa: PTH111

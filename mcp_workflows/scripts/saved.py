@@ -18,6 +18,8 @@ from mcp_workflows.scripts.errors import explain_fault
 from mcp_workflows.scripts.javascript_tree import JavaScriptTree
 from mcp_workflows.scripts.language import parse
 from mcp_workflows.scripts.reading import load_script, read_script
+from mcp_workflows.workspace.paths import real
+from mcp_workflows.workspace.project_folders import project_folders
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _IN_WHEEL = _PACKAGE / "saved-workflows"
@@ -41,12 +43,11 @@ class Saved:
 
 class Library:
     def __init__(self, project: Path | None, home: Home, extra_dirs: Sequence[Path]) -> None:
-        in_project = [".pi/workflows", _SAVE_FOLDER, ".claude/workflows"]
         of_user = [home.workflows, Path.home() / ".pi/agent/workflows", Path.home() / ".claude/workflows"]
         self._project = project
         self._origins: dict[Path, str] = {}
         for origin, folders in (
-            ("project", [project / folder for folder in in_project] if project else []),
+            ("project", _in_project(project) if project else []),
             ("user", of_user),
             ("extra", extra_dirs),
             ("built-in", [BUILT_IN]),
@@ -166,6 +167,15 @@ class Library:
             + f"\nSaved workflows: {', '.join(names[:_NAMES_SHOWN]) or 'none'}{more}"
             + f"\nFolders searched: {', '.join(map(str, self.folders))}"
         )
+
+
+def _in_project(project: Path) -> list[Path]:
+    """The project's own folders, then those above it in its repository that are no link out of that."""
+    names = (".pi/workflows", _SAVE_FOLDER, ".claude/workflows")
+    _, *above = project_folders(project)
+    shared = [folder / name for folder in above for name in names]
+    inside = [each for each in shared if real(each).is_relative_to(real(above[-1]))]
+    return [*(project / name for name in names), *inside]
 
 
 def _entry(path: Path, origin: str) -> Saved:

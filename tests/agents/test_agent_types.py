@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -57,12 +58,13 @@ def test_a_file_may_reword_explore_but_not_let_it_write(tmp_path):
 )
 def test_a_definition_is_read_as_people_write_it(tmp_path, name, saved):
     write_files(tmp_path, {".claude/agents/team/review.md": saved})
-    assert find_agent_type(name, tmp_path) == AgentType(
+    assert replace(find_agent_type(name, tmp_path), warning="") == AgentType(
         "code-reviewer",
         "Review it.\n\n---\nBe brief.",
         "sonnet",
         "off",
         frozenset({"read", "search", "shell"}),
+        mcp_tools=(),
     )
 
 
@@ -73,7 +75,7 @@ def test_a_definition_is_read_as_people_write_it(tmp_path, name, saved):
         ("tools: *", None, False),
         ("tools: read, grep, find, ls", "read search", True),
         ("tools: Read Write", "read edit", False),
-        ('tools: ["Read", "WebFetch", "mcp__github__search"]', "read web", True),
+        ('tools: ["Read", "WebFetch", "mcp__github__search"]', "read web", False),
         ("tools:\n  [\n    Read,\n    Edit,\n  ]", "read edit", False),
         ("tools:\n- Glob\n\n# later\n- Bash(git commit: *)\ncolor: red", "search shell", False),
         ("tools: Read, Task(edit, shell), TodoWrite", "read", True),

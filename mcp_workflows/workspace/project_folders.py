@@ -1,0 +1,20 @@
+"""The folders that hold a project's settings when work starts somewhere below its top."""
+
+import os
+from pathlib import Path
+
+from mcp_workflows.workspace.places import holds_home
+
+
+def project_folders(folder: Path) -> list[Path]:
+    """`folder`, and each one above it up to the top of its git repository. The nearest comes first.
+
+    A repository that holds the home folder, such as one of dotfiles, is no project.
+    """
+    folders = [folder, *folder.parents]
+    for count, each in enumerate(folders, 1):
+        if holds_home(each):
+            break
+        if os.path.lexists(each / ".git"):
+            return folders[:count]
+    return [folder]
