@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -10,7 +10,6 @@ import mcp_types as types
 from mcp.shared.exceptions import MCPError
 
 from mcp_workflows.app import App
-from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.script import Script
 from mcp_workflows.domain.text import one_line, printable, well_formed
@@ -18,9 +17,13 @@ from mcp_workflows.reports.library import arguments_of, saved_line
 from mcp_workflows.reports.markdown import markdown_report
 from mcp_workflows.reports.views import as_json, run_json
 from mcp_workflows.scripts.arguments import args_from_prompt
-from mcp_workflows.scripts.saved import Library, Saved
-from mcp_workflows.server.roots import Context, Roots, can_push
+from mcp_workflows.scripts.saved import Saved
+from mcp_workflows.server import live_view
+from mcp_workflows.server.announcer import Announcer
+from mcp_workflows.server.peer import APP_MIME_TYPE, Context, can_push, shows_apps
+from mcp_workflows.server.roots import Roots
 from mcp_workflows.server.surface import guide
+from mcp_workflows.store.reading import DamagedJournal
 
 _SCHEME = "workflow://"
 _MARKDOWN, _JSON = "text/markdown", "application/json"
@@ -32,46 +35,58 @@ _TEMPLATES = {
 }
 _LISTED_RUNS = 20
 _COMPLETIONS = 100
+# Later protocols use INVALID_PARAMS for this too.
+_RESOURCE_NOT_FOUND = -32002
 
 
 @contextmanager
-def _refusals_as_errors() -> Iterator[None]:
+def _refusals_as_errors(code: int = types.INVALID_PARAMS, data: object = None) -> Iterator[None]:
     try:
         yield
+    except DamagedJournal as damage:
+        raise MCPError(types.INTERNAL_ERROR, printable(str(damage)), data) from None
     except Refusal as refusal:
-        raise MCPError(types.INVALID_PARAMS, printable(str(refusal))) from None
+        raise MCPError(code, printable(str(refusal)), data) from None
 
 
-async def announce_saved(context: Context) -> None:
-    """So that a new slash command shows at once. Later protocols never keep a list unless told to."""
-    if can_push(context):
-        await context.session.send_prompt_list_changed()
+def refuse_cursor(params: types.PaginatedRequestParams | None) -> None:
+    if params and params.cursor:
+        message = f"Unknown cursor {one_line(params.cursor, 60)!r}. Every list has one page: leave it out."
+        raise MCPError(types.INVALID_PARAMS, message)
 
 
 class Catalog:
-    def __init__(self, app: App, roots: Roots) -> None:
+    """Answers for resources, prompts and completions. What is unknown gets the error code of the spec."""
+
+    def __init__(self, app: App, roots: Roots, saved: Announcer) -> None:
         self._app = app
         self._roots = roots
+        self._saved = saved
 
-    async def _library(self, context: Context) -> Library:
-        project = await self._roots.project(context)
-        with suppress(Refusal):
-            return self._app.library(project)
-        # Clients list these as they connect. A broken config is reported at the first launch.
-        return self._app.library(project, Config())
-
-    async def list_resources(self, context: Context, _params: object) -> types.ListResourcesResult:
+    async def list_resources(
+        self, context: Context, params: types.PaginatedRequestParams | None
+    ) -> types.ListResourcesResult:
+        refuse_cursor(params)
         resources = [_resource("guide", "guide", "How to write a workflow", _MARKDOWN)]
-        for saved in (await self._library(context)).entries():
+        for saved in await self._saved.entries(context):
             kind = _SOURCE_TYPES[saved.script.language] if saved.script else None
             name = printable(saved.name)
             resources.append(_resource(f"saved/{quote(name, safe='')}", name, saved_line(saved), kind))
         for run in self._app.store.summaries()[:_LISTED_RUNS]:
             about = f"{one_line(run['name'], 60)}: {run['status']}"
             resources.append(_resource(f"runs/{run['run_id']}", run["run_id"], about, _JSON))
+        if shows_apps(context):
+            resources.append(
+                types.Resource(
+                    uri=live_view.URI, name="live view", mime_type=APP_MIME_TYPE, _meta=live_view.META
+                )
+            )
         return types.ListResourcesResult(resources=resources)
 
-    async def list_templates(self, _context: Context, _params: object) -> types.ListResourceTemplatesResult:
+    async def list_templates(
+        self, _context: Context, params: types.PaginatedRequestParams | None
+    ) -> types.ListResourceTemplatesResult:
+        refuse_cursor(params)
         return types.ListResourceTemplatesResult(
             resource_templates=[
                 types.ResourceTemplate(
@@ -84,14 +99,20 @@ class Catalog:
     async def read_resource(
         self, context: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult | types.InputRequiredResult:
-        with _refusals_as_errors():
+        if params.uri == live_view.URI:
+            page = types.TextResourceContents(
+                uri=params.uri, text=live_view.page(), mime_type=APP_MIME_TYPE, _meta=live_view.META
+            )
+            return types.ReadResourceResult(contents=[page])
+        code = _RESOURCE_NOT_FOUND if can_push(context) else types.INVALID_PARAMS
+        with _refusals_as_errors(code, {"uri": params.uri}):
             match [unquote(part) for part in params.uri.removeprefix(_SCHEME).rstrip("/").split("/")]:
                 case ["guide"]:
                     text, kind = guide(), _MARKDOWN
                 case ["saved", name]:
                     if question := self._roots.question(context, params):
                         return question
-                    script = (await self._library(context)).find(name)
+                    script = (await self._saved.library(context)).find(name)
                     text, kind = script.source, _SOURCE_TYPES[script.language]
                 case ["runs", run_id]:
                     text, kind = as_json(run_json(self._app.find(run_id))), _JSON
@@ -103,8 +124,11 @@ class Catalog:
         contents = types.TextResourceContents(uri=params.uri, text=well_formed(text), mime_type=kind)
         return types.ReadResourceResult(contents=[contents])
 
-    async def list_prompts(self, context: Context, _params: object) -> types.ListPromptsResult:
-        entries = (await self._library(context)).entries()
+    async def list_prompts(
+        self, context: Context, params: types.PaginatedRequestParams | None
+    ) -> types.ListPromptsResult:
+        refuse_cursor(params)
+        entries = await self._saved.entries(context)
         return types.ListPromptsResult(
             prompts=[_prompt(saved, saved.script) for saved in entries if saved.script]
         )
@@ -115,7 +139,7 @@ class Catalog:
         if question := self._roots.question(context, params):
             return question
         with _refusals_as_errors():
-            script = (await self._library(context)).find(params.name)
+            script = (await self._saved.library(context)).find(params.name)
             args = args_from_prompt(script, params.arguments or {})
         given = {"name": params.name, "access": script.meta.access, "web": script.meta.web}
         given["args"] = None if args is None else json.dumps(args, ensure_ascii=False)
@@ -130,13 +154,12 @@ class Catalog:
     async def complete(self, context: Context, params: types.CompleteRequestParams) -> types.CompleteResult:
         name, typed = params.argument.name, params.argument.value
         if isinstance(params.ref, types.PromptReference):
-            entries = (await self._library(context)).entries()
-            scripts = [saved.script for saved in entries if saved.name == params.ref.name and saved.script]
-            values = _choices(scripts[0], name) if scripts else []
+            with _refusals_as_errors():
+                values = _choices((await self._saved.library(context)).find(params.ref.name), name)
         elif name == "run_id":
             values = [run["run_id"] for run in self._app.store.summaries()]
         else:
-            values = [saved.name for saved in (await self._library(context)).entries()]
+            values = [saved.name for saved in await self._saved.entries(context)]
         values = [printable(value) for value in values if value.startswith(typed)]
         shown = values[:_COMPLETIONS]
         return types.CompleteResult(

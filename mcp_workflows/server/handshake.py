@@ -1,10 +1,10 @@
 """Starts the server as a client would and talks to it, so that `doctor` sees what an assistant sees."""
 
-import asyncio
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import anyio
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
@@ -28,9 +28,10 @@ async def shake_hands(
     server = StdioServerParameters(command=command[0], args=list(command[1:]), env=dict(environment))
     with tempfile.TemporaryFile("w+", errors="replace") as errors:
         try:
-            async with asyncio.timeout(timeout), Client(stdio_client(server, errors)) as client:
-                listed = await client.list_tools()
-                return Handshake(client.protocol_version, [tool.name for tool in listed.tools])
+            with anyio.fail_after(timeout):
+                async with Client(stdio_client(server, errors)) as client:
+                    listed = await client.list_tools()
+                    return Handshake(client.protocol_version, [tool.name for tool in listed.tools])
         except TimeoutError:
             cause = f"no answer within {timeout:g} s"
         except Exception as error:

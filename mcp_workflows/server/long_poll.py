@@ -1,20 +1,24 @@
 """A tool call's wait on a run: it reports progress, carries the run's requests and puts its questions."""
 
-import asyncio
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
+import anyio
 import mcp_types as types
+from anyio.abc import TaskGroup, TaskStatus
 
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.run_state import Question, RunState
 from mcp_workflows.domain.steering import Steering
+from mcp_workflows.domain.tasks import first_of
 from mcp_workflows.domain.text import printable
 from mcp_workflows.reports.wording import headline
 from mcp_workflows.server.client_requests import ClientRequests, Unanswered
-from mcp_workflows.server.roots import Context, can_push, capabilities
+from mcp_workflows.server.news import News
+from mcp_workflows.server.peer import Context, can_push, capabilities
 from mcp_workflows.store.runs import StoredRun
 
 # Clients allow 10 rounds, and one may have gone on asking for the roots.
@@ -51,20 +55,25 @@ class Wait:
 
 
 class LongPoll:
-    """All that one server keeps about one live run."""
+    """All that one server keeps about one live run. Each question goes once to the user or the assistant."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, tasks: TaskGroup) -> None:
+        """`tasks` owns the dialogs, which outlast the tool call that opened them."""
         self.requests = ClientRequests(context.session if can_push(context) else None)
+        self.news = News()
+        # The questions that the client is putting to the user, or that the user has answered.
+        self.with_user: set[int] = set()
         elicitation = capabilities(context).elicitation
         self._can_elicit = elicitation is not None and (elicitation.form is not None or not elicitation.url)
-        self._eliciting: dict[int, asyncio.Task[None]] = {}
-        self._shown: set[int] = set()
+        self._tasks = tasks
+        self._dialogs: dict[int, anyio.CancelScope] = {}
+        self._with_assistant: set[int] = set()
 
     async def attend(self, context: Context, run: StoredRun, wait: Wait) -> types.InputRequiredResult | None:
         """Returns None when it is time for an ordinary reply."""
         progress = _Progress(context)
         while (state := run.state()).status.live:
-            if self._has_new_question(run, state) or wait.rounds >= _MAX_ROUNDS:
+            if await self.has_new_question(run) or wait.rounds >= _MAX_ROUNDS:
                 break
             left = wait.deadline - time.monotonic()
             self.requests.reclaim(wait.began)
@@ -73,53 +82,53 @@ class LongPoll:
             if left <= 0 and (wait.rounds or self.requests.in_doubt):
                 break
             if self.requests.offered.is_set():
-                await asyncio.sleep(_GATHER_SECONDS)
+                await anyio.sleep(_GATHER_SECONDS)
             if requests := self.requests.lend():
                 return types.InputRequiredResult(input_requests=requests, request_state=wait.next_round())
             if left <= 0:
                 break
             await progress.report(state)
-            await self._tick(run, min(left, _TICK_SECONDS))
+            await first_of(partial(run.wait, min(left, _TICK_SECONDS)), self.requests.offered.wait)
         return None
 
-    def with_user(self) -> set[int]:
-        """The questions that the client is putting to the user."""
-        return {number for number, task in self._eliciting.items() if not task.done()}
-
     def close(self) -> None:
-        for task in self._eliciting.values():
-            task.cancel()
+        for dialog in self._dialogs.values():
+            dialog.cancel()
 
-    async def _tick(self, run: StoredRun, seconds: float) -> None:
-        events = [
-            asyncio.ensure_future(run.wait(seconds)),
-            asyncio.ensure_future(self.requests.offered.wait()),
-        ]
-        try:
-            done, _ = await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
-        finally:
-            for event in events:
-                event.cancel()
-
-    def _has_new_question(self, run: StoredRun, state: RunState) -> bool:
-        """Puts open questions to the user where the client can. Those left are for the assistant."""
-        for number, task in self._eliciting.items():
-            if number not in state.questions:
-                task.cancel()
-        for number, question in state.questions.items():
-            if self._can_elicit and number not in self._eliciting:
-                self._eliciting[number] = asyncio.create_task(self._elicit(run, question))
-        new = state.questions.keys() - self.with_user() - self._shown
-        self._shown |= new
+    async def has_new_question(self, run: StoredRun) -> bool:
+        """Whether the assistant must be told of a question, because the client cannot or did not put it."""
+        await self.put_questions(run)
+        new = run.state().questions.keys() - self.with_user - self._with_assistant
+        # One that came up just now gets its dialog at the next look.
+        if self._can_elicit:
+            new &= self._dialogs.keys()
+        self._with_assistant |= new
         return bool(new)
 
-    async def _elicit(self, run: StoredRun, question: Question) -> None:
-        with suppress(Unanswered, Refusal):
-            result = await self.requests.send(_form(question), types.ElicitResult, None)
+    async def put_questions(self, run: StoredRun) -> None:
+        """Opens a dialog for each new question, where the client can, and closes those that are answered."""
+        questions = dict(run.state().questions)
+        for number, dialog in self._dialogs.items():
+            if number not in questions:
+                dialog.cancel()
+        for number, question in questions.items():
+            if self._can_elicit and number not in self._dialogs:
+                self._dialogs[number] = anyio.CancelScope()
+                self.with_user.add(number)
+                with anyio.CancelScope(shield=True):
+                    await self._tasks.start(self._elicit, run, question)
+
+    async def _elicit(self, run: StoredRun, question: Question, task_status: TaskStatus[None]) -> None:
+        task_status.started()
+        # Every server gives a question the same key, so that a task's answer can go to a later one.
+        key = f"question-{question.number}"
+        with self._dialogs[question.number], suppress(Unanswered, Refusal):
+            result = await self.requests.send(_form(question), types.ElicitResult, key=key)
             answer = result.get("content", {}).get("answer", question.default)
             if result.get("action") == "accept" and answer is not None:
                 await run.steer(Steering("continue", question.number, str(answer)))
+                return
+        self.with_user.discard(question.number)
 
 
 def _form(question: Question) -> types.ElicitRequest:

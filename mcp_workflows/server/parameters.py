@@ -15,7 +15,8 @@ from mcp_workflows.domain.text import one_line
 from mcp_workflows.reports.views import View
 
 _IGNORED = ("title", "description")
-_MAY_BE_EMPTY = ("answer",)
+# What models and clients put in a parameter that they do not mean. An answer may be either.
+UNSET = ("", "null")
 
 
 class Parameters(BaseModel):
@@ -26,12 +27,12 @@ class Parameters(BaseModel):
         given = {}
         for key, value in arguments.items():
             name = to_snake(key)
-            # Some models fill in every parameter, leaving those that they do not mean empty.
-            if value is None or (value == "" and name not in _MAY_BE_EMPTY) or name in _IGNORED:
+            if value is None or (value in UNSET and name != "answer") or name in _IGNORED:
                 continue
             if name not in cls.model_fields:
-                meant = near_miss(name, cls.model_fields)
-                fix = f"Did you mean {meant}?" if meant else f"It takes {', '.join(cls.model_fields)}."
+                names = [known for known, field in cls.model_fields.items() if not field.exclude]
+                meant = near_miss(name, names)
+                fix = f"Did you mean {meant}?" if meant else f"It takes {', '.join(names)}."
                 raise Refusal(f"{tool} has no parameter {one_line(key, 60)!r}. {fix}")
             given[name] = value
         try:
@@ -60,6 +61,7 @@ class WorkflowParameters(Parameters):
     budget_tokens: Tokens | None = None
     budget_usd: Dollars | None = None
     concurrency: int | None = None
+    economy: bool | None = None
     access: Access | None = None
     web: bool | None = None
     cwd: str | None = None
@@ -74,12 +76,24 @@ class WorkflowParameters(Parameters):
         return self.dry_run if self.background is None else not self.background
 
 
+class LiveQuery(BaseModel):
+    """What the live view asks for. No model is told of it."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    # The `cursor` of the last answer, to leave out the calls that have not changed since.
+    since: float = 0
+    # The arguments of the launch, while the view has not been told the run's id.
+    launch: dict[str, Any] | None = None
+
+
 class StatusParameters(Parameters):
     run_id: str | None = None
     wait_seconds: Annotated[float, Field(ge=0)] = 0
     view: Literal["summary", "guide"] | View | None = None
     agent: int | None = None
     offset: Annotated[int, Field(ge=0)] = 0
+    live: Annotated[LiveQuery | None, Field(exclude=True)] = None
 
 
 class StopParameters(Parameters):

@@ -11,14 +11,16 @@ from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.status import CallStatus, RunStatus
 from mcp_workflows.domain.text import head_and_tail, printable
 from mcp_workflows.reports.status import status_text, within_bytes
-from mcp_workflows.reports.views import result_text
-from mcp_workflows.reports.wording import launch_note
+from mcp_workflows.reports.views import result_report, result_text
+from mcp_workflows.reports.wording import headline, launch_note, placeholder_note
 from mcp_workflows.store.runs import StoredRun
 
 MAX_BYTES = 8000
 # Room for the lines around a page or a result.
 _FRAME_BYTES = 300
 _STATUS_BYTES = 5500
+_NOTES_BYTES = 1500
+_REPORT_BYTES = 3800
 _NO_RESULT = (
     "The script returned nothing. For a result, end it with a top-level return, such as "
     "`return await main()`, and resume this run."
@@ -43,18 +45,38 @@ def call(tool: str, **arguments: Any) -> str:
     return f"{tool}({', '.join(given)})"
 
 
-def summary(run: StoredRun, last: str) -> str:
+def summary(run: StoredRun, notes: str, last: str) -> str:
     state = run.state()
-    head = f"{status_text(state, _STATUS_BYTES)}\n{launch_note(run)}"
+    notes = "\n".join(filter(None, [launch_note(run), within_bytes(notes, _NOTES_BYTES)]))
+    report = result_report(run)
+    head = f"{_status_with(report, state) if report else status_text(state, _STATUS_BYTES)}\n{notes}"
     if state.status.live or (result := result_text(run)) is None:
         return f"{head}\n{last}"
     if state.status is RunStatus.COMPLETED and result == "null" == run.folder.result_text():
         head += f"\n{_NO_RESULT}"
-    shown = within_bytes(result, MAX_BYTES - _FRAME_BYTES - len(f"{head}{last}".encode()))
-    if len(shown) < len(result):
-        rest = call("workflow_status", run_id=state.run_id, view="result", offset=len(shown))
-        shown += f"\n[Cut at {len(shown):,} of {len(result):,} characters. The rest: {rest}]"
-    return f"{head}\nResult:\n{shown}\n{last}"
+    room = MAX_BYTES - _FRAME_BYTES - len(f"{head}{last}".encode())
+    shown = within_bytes(result, room)
+    if report and shown != result:
+        # The report is above already, and the rest as whole JSON is of more use than a cut copy of both.
+        rest = json.dumps({key: value for key, value in json.loads(result).items() if key != "report"})
+        if len(rest) <= room:
+            return f"{head}\nThe result's key report is left out below.\nResult:\n{rest}\n{last}"
+    return f"{head}\nResult:\n{_with_the_rest(shown, result, state, 'result')}\n{last}"
+
+
+def _status_with(report: str, state: RunState) -> str:
+    """Only the lines that say how far the report can be trusted stand above it."""
+    shown = _with_the_rest(within_bytes(report, _REPORT_BYTES), report, state, "report")
+    above = "\n".join(filter(None, [headline(state), placeholder_note(state)]))
+    below = status_text(state, _STATUS_BYTES - len(shown.encode())).removeprefix(above)
+    return f"{above}\n\n{shown}\n{below}"
+
+
+def _with_the_rest(shown: str, text: str, state: RunState, view: str) -> str:
+    if len(shown) == len(text):
+        return text
+    rest = call("workflow_status", run_id=state.run_id, view=view, offset=len(shown))
+    return f"{shown}\n[Cut at {len(shown):,} of {len(text):,} characters. The rest: {rest}]"
 
 
 def page(head: str, text: str, offset: int, last: str, **view: Any) -> str:

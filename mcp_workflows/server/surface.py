@@ -3,10 +3,18 @@
 Sized for the strictest client: a description under 4,096 characters, and flat, typed schemas under 4 KB.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import mcp_types as types
+
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.scripts.saved import Saved
+
+_DESCRIPTION_BYTES = 4090
+# How much of each workflow's `whenToUse` is shown, tried in this order.
+_USE_WIDTHS = (200, 140, 110, 90, 70, 50, 0)
 
 INSTRUCTIONS = """\
 Runs multi-agent workflows: you write a short script that fans work out to many sub-agents, passes it \
@@ -17,9 +25,9 @@ Tell the user about failed calls: completed_with_errors means that part of the w
 _WORKFLOW = """\
 Run a script that orchestrates many sub-agents: fan out over a list, pass each item through stages, \
 verify, summarize. It spends the user's tokens, so call it only when the user asked for a workflow or a \
-fan-out. It returns a run id; then wait on workflow_status until the run ends.
+fan-out. WAITING
 
-Give `script`, `script_path`, or the `name` of a saved workflow (workflow_status lists them). A script \
+Give `script`, `script_path`, or the `name` of a saved workflow (listed below). A script \
 is the body of an async function in plain JavaScript, or Python, with top-level await and return:
 
 export const meta = { name: 'audit', description: 'Audit, then verify' }
@@ -34,7 +42,8 @@ Globals:
 - agent(prompt, options): a sub-agent with file, search and shell tools in the project. It sees only \
 its prompt, so put in all that it needs. Gives its final text, the validated value with `schema`, or \
 null if it failed: always handle null. Options: label, phase, schema (JSON Schema), tier ('fast', \
-'standard', 'deep'), agentType, access, workingDir, isolation: 'worktree', gate (a command that must \
+'standard', 'deep'), agentType, access, workingDir, isolation: 'worktree' (its own, named by its label), \
+worktree (a name), gate (a command that must \
 pass), resume or fork (a label: go on from that agent's conversation), inputs (labels of earlier \
 results), timeoutMs.
 - pipeline(items, ...stages): each item goes through the stages at its own pace; a stage gets \
@@ -43,16 +52,22 @@ results), timeoutMs.
 throw gives null.
 - shell(command) gives {code, stdout, stderr} for no tokens. ask(question, {choices, default}) waits \
 for the user. workflow(name, args) runs a saved workflow.
+- vote(prompt, {voters, schema}) asks until a majority stands. git([args]) reads the repository.
+- worktree(name, {base, setup}) gives {path, branch, changedFiles}. merge(names, {into, gate, resolve}) \
+lands worktrees on one tested branch and gives {branch, merged, rejected}: report the rejected.
 - phase(title), log(text), args, budget.remaining(), usage().
 In Python, options are keywords: await agent("...", label="x", schema={...}).
 
 A script has no imports, files, network, timers, clock or random numbers (pass values in args), and no \
 TypeScript. Await every call. Agents only read unless you pass access: "write". Parallel writers need \
-isolation: 'worktree'.
+isolation: 'worktree', then merge(); the saved workflow migrate does all that.
 
 If a run fails or is stopped, or you edit its script, pass resume_from_run_id: finished calls are \
 reused at no cost. Before a large run, dry_run forecasts its calls and cost for free. The full guide: \
 workflow_status with view "guide"."""
+
+_POLL = "It returns a run id; then wait on workflow_status until the run ends."
+_TASK = "It runs as a task, and you get its report when it ends: do not poll."
 
 _STATUS = """\
 Wait for a workflow run and read its progress, failures and result. While a run is live, call this \
@@ -74,7 +89,7 @@ def _object(*required: str, **properties: dict[str, Any]) -> dict[str, Any]:
 _RUN_ID = _typed("string", "The run's id, or a unique end of it.")
 _AGENT = _typed("integer", "A call's number, from 1.")
 
-TOOLS = [
+_TOOLS = [
     types.Tool(
         name="workflow",
         title="Run a workflow",
@@ -99,6 +114,7 @@ TOOLS = [
             budget_tokens=_typed("integer", "Cap on output tokens."),
             budget_usd=_typed("number", "Cap on new spend."),
             concurrency=_typed("integer", "Agents at once. Default 16."),
+            economy=_typed("boolean", "Use the provider's half-price tier, if any. Much slower."),
             access=_typed("string", "What agents may do. Default read.", "read", "write", "full"),
             web=_typed("boolean", "Let agents search and fetch the web."),
             cwd=_typed("string", "The folder to work in. Default: the project."),
@@ -116,12 +132,12 @@ TOOLS = [
         description=_STATUS,
         input_schema=_object(
             run_id=_RUN_ID,
-            wait_seconds=_typed("number", "Wait up to this long for the run to end. Use 45."),
+            wait_seconds=_typed("number", "Wait up to this long for the run to end."),
             view=_typed(
                 "string",
-                "summary (default); the whole result; agents, a line per call; agent, one call's "
-                "transcript; log; guide, the script language.",
-                *("summary", "result", "agents", "agent", "log", "guide"),
+                "summary (default); the whole result; report, its Markdown; agents, a line per call; "
+                "agent, one call's transcript; log; guide, the script language.",
+                *("summary", "result", "report", "agents", "agent", "log", "guide"),
             ),
             agent=_AGENT,
             offset=_typed("integer", "Where to go on in a view that was cut."),
@@ -154,8 +170,36 @@ TOOLS = [
 ]
 
 
-async def list_tools(_context: object, _params: object) -> types.ListToolsResult:
-    return types.ListToolsResult(tools=TOOLS)
+def tools(saved: Sequence[Saved], wait_seconds: float, *, tasks: bool, view: str | None) -> list[types.Tool]:
+    """The tools as one client is to see them. `view` is the address of the App that shows a launch."""
+    launch, status, stop = (tool.model_copy(deep=True) for tool in _TOOLS)
+    text = _WORKFLOW.replace("WAITING", _TASK if tasks else _POLL)
+    launch.description = text + _saved_list(saved, _DESCRIPTION_BYTES - len(text.encode()))
+    if tasks:
+        launch.input_schema["properties"]["wait"]["description"] = (
+            "Leave it out. False gives only the run id."
+        )
+    status.input_schema["properties"]["wait_seconds"]["description"] += (
+        f" Use {int(wait_seconds) or wait_seconds}."
+    )
+    if view:
+        launch.meta = {"ui": {"resourceUri": view}}
+    return [launch, status, stop]
+
+
+def _saved_list(saved: Sequence[Saved], room: int) -> str:
+    """Every name if possible, with as much as fits of when to use it. The project's own come first."""
+    metas = [(one_line(each.name, 64), each.script.meta) for each in saved if each.script]
+
+    def listing(count: int, width: int) -> str:
+        lines = ["", "", "Saved workflows (workflow_status gives their args):"]
+        for name, meta in metas[:count]:
+            use = one_line(meta.when_to_use or meta.description, width) if width else ""
+            lines.append(f"- {name}: {use}" if use else f"- {name}")
+        return "\n".join([*lines, f"- and {len(metas) - count} more"] if count < len(metas) else lines)
+
+    tries = [(len(metas), width) for width in _USE_WIDTHS] + [(n, 0) for n in range(len(metas), -1, -1)]
+    return next(text for text in (listing(*each) for each in tries) if len(text.encode()) <= room)
 
 
 def guide() -> str:

@@ -1,55 +1,91 @@
 """The three tools. A user's mistake is an error reply, and cancelling a call never stops a run."""
 
-import asyncio
 import logging
 import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import mcp_types as types
+from mcp.shared.exceptions import MCPError
 
 from mcp_workflows.agents.providers import SAMPLING
 from mcp_workflows.agents.routing import default_model
 from mcp_workflows.app import App
 from mcp_workflows.app.detaching import launch_detached
-from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices, Launch
 from mcp_workflows.domain.steering import Steering
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.text import counted, one_line, printable
 from mcp_workflows.engine.run import Run
 from mcp_workflows.reports.library import saved_line
 from mcp_workflows.reports.views import View, runs_text, view_text
-from mcp_workflows.server import replies
-from mcp_workflows.server.catalog import announce_saved
+from mcp_workflows.server import live_view, replies, surface
+from mcp_workflows.server.announcer import Announcer
+from mcp_workflows.server.catalog import refuse_cursor
+from mcp_workflows.server.followed_runs import FollowedRuns
 from mcp_workflows.server.long_poll import LongPoll, Wait
-from mcp_workflows.server.parameters import StatusParameters, StopParameters, WorkflowParameters
-from mcp_workflows.server.roots import Context, Roots, capabilities
+from mcp_workflows.server.parameters import (
+    UNSET,
+    LiveQuery,
+    StatusParameters,
+    StopParameters,
+    WorkflowParameters,
+)
+from mcp_workflows.server.peer import Context, can_push, capabilities, shows_apps, takes_tasks
+from mcp_workflows.server.roots import Project, Roots
 from mcp_workflows.server.sampling import ClientModel
-from mcp_workflows.server.surface import guide
+from mcp_workflows.server.tasks import Tasks
 from mcp_workflows.store.runs import StoredRun
 
 logger = logging.getLogger(__name__)
 
-Reply = str | types.InputRequiredResult
+# A dict is a task, for which the SDK has no type.
+Reply = str | types.CallToolResult | types.InputRequiredResult | dict[str, Any]
 
 _LISTED_RUNS = 10
 
 
+@dataclass(eq=False)
+class _Launching:
+    given: WorkflowParameters
+    # None while it starts.
+    run: StoredRun | None = None
+
+
 class Tools:
-    def __init__(self, app: App, roots: Roots) -> None:
+    """Carries out the three tools. A launch either gives a run that has an owner, or leaves nothing."""
+
+    def __init__(
+        self, app: App, roots: Roots, announcer: Announcer, followed: FollowedRuns, tasks: Tasks
+    ) -> None:
         self._app = app
         self._roots = roots
-        self._polls: dict[str, LongPoll] = {}
-        self._launches: list[asyncio.Task[StoredRun]] = []
+        self._announcer = announcer
+        self._followed = followed
+        self._tasks = tasks
+        self._launches: list[_Launching] = []
         self._pager = _Pager()
 
-    async def call(
-        self, context: Context, params: types.CallToolRequestParams
-    ) -> types.CallToolResult | types.InputRequiredResult:
+    async def describe(
+        self, context: Context, params: types.PaginatedRequestParams | None
+    ) -> types.ListToolsResult:
+        refuse_cursor(params)
+        tools = surface.tools(
+            await self._announcer.entries(context),
+            self._followed.max_wait(context),
+            tasks=takes_tasks(context),
+            view=live_view.URI if shows_apps(context) else None,
+        )
+        return types.ListToolsResult(tools=tools)
+
+    async def call(self, context: Context, params: types.CallToolRequestParams) -> Any:
         handlers = {"workflow": self._workflow, "workflow_status": self._status, "workflow_stop": self._stop}
+        if params.name not in handlers:
+            unknown = f"There is no tool {one_line(params.name, 60)!r}. Use {', '.join(handlers)}."
+            raise MCPError(types.INVALID_PARAMS, unknown)
         try:
-            if params.name not in handlers:
-                raise Refusal(f"There is no tool {one_line(params.name, 60)!r}. Use {', '.join(handlers)}.")
             reply = await handlers[params.name](context, params)
         except Refusal as refusal:
             return replies.error_reply(str(refusal))
@@ -66,120 +102,125 @@ class Tools:
         elif question := self._roots.question(context, params):
             return question
         else:
-            launch = _launch(given, await self._roots.project(context))
-            self._check_room()
-            self._launches.append(asyncio.create_task(self._start(context, launch, detach=given.detach)))
+            project = await self._roots.project(context)
             asked_at = time.monotonic()
             # A launch that is cut short halfway would leave a run that nobody owns.
-            run = await asyncio.shield(self._launches[-1])
-            if given.save_as:
-                await announce_saved(context)
+            run = await to_the_end(self._launch(context, given, project))
+            await self._announcer.check()
+            await self._announcer.resources_changed()
+            if takes_tasks(context) and given.wait is not False:
+                return self._tasks.create(context, run, launched=True)
             if not given.waits:
-                return self._summary(run)
-            wait = Wait.of(run, self._max_wait() - (time.monotonic() - asked_at))
-        return await self._attend(context, params, run, wait) or self._summary(run)
+                return self._followed.summary(context, run)
+            wait = Wait.of(run, self._followed.max_wait(context) - (time.monotonic() - asked_at))
+        return await self._followed.attend(context, params, run, wait) or self._followed.summary(context, run)
+
+    async def _launch(self, context: Context, given: WorkflowParameters, project: Project) -> StoredRun:
+        if not project.known and not given.cwd:
+            raise Refusal(
+                f"{project.note} Pass the project's folder as cwd. "
+                f"It must be among the workspaces in {self._app.home.config_file}."
+            )
+        self._check_room()
+        self._launches.append(launching := _Launching(given))
+        try:
+            launching.run = await self._start(context, given, project)
+        except Refusal as refusal:
+            raise Refusal(f"{refusal}\n{project.note}".strip(), refusal.line) from None
+        finally:
+            if launching.run is None:
+                self._launches.remove(launching)
+        return launching.run
 
     def _check_room(self) -> None:
         """Detached runs count too, or a tool call could get round the user's limit."""
-        self._launches = list(filter(_is_live, self._launches))
+        self._launches = [each for each in self._launches if each.run is None or each.run.is_live()]
         if (live := len(self._launches)) >= self._app.config().max_live_runs:
             raise Refusal(
                 f"This server has {counted(live, 'live run')}, which is its limit. "
                 "Wait for one, stop one, or have the user raise max_live_runs in the config."
             )
 
-    async def _start(self, context: Context, launch: Launch, *, detach: bool) -> StoredRun:
+    async def _start(self, context: Context, given: WorkflowParameters, project: Project) -> StoredRun:
         config, sampling = self._app.config(), capabilities(context).sampling
-        if detach:
-            if (default_model(config) or (sampling and SAMPLING)) == SAMPLING and not launch.dry_run:
+        launch, poll = _launch_of(given, project.path), LongPoll(context, self._app.tasks)
+        samples = (default_model(config) or (sampling and SAMPLING)) == SAMPLING and not launch.dry_run
+        run: StoredRun
+        if given.detach:
+            if samples:
                 raise Refusal(
                     "detach cannot be used with sampling, which needs this client to stay. "
                     "Leave detach out, or set another model with MCP_WORKFLOWS_MODEL or config.toml."
                 )
-            return self._app.find(await launch_detached(launch))
-        poll = LongPoll(context)
-        model = ClientModel(poll.requests, sampling, config.sampling_timeout_seconds) if sampling else None
-        run = await self._app.launch(launch, model)
-        self._polls[run.folder.run_id] = poll
-        self._app.tasks.start_soon(self._leave_when_closed, run)
+            run = self._app.find(await launch_detached(launch))
+        else:
+            poll.requests.need_polls = samples and not can_push(context)
+            seconds = config.sampling_timeout_seconds
+            model = ClientModel(poll.requests, sampling, seconds) if sampling else None
+            run = await self._app.launch(launch, model)
+            self._app.tasks.start_soon(self._leave_when_closed, run)
+        self._followed.add(run, poll, project.note if project.known else "")
         return run
 
     async def _leave_when_closed(self, run: Run) -> None:
         try:
             await run.closed()
         finally:
-            self._leave(run)
+            self._followed.leave(run)
 
     async def _status(self, context: Context, params: types.CallToolRequestParams) -> Reply:
         given = StatusParameters.read("workflow_status", params.arguments or {})
+        if given.live:
+            return self._live(given, given.live)
         if given.view == "guide":
             last = 'Next: workflow(script="…")'
-            return replies.page("The workflow guide.", guide(), given.offset, last, view="guide")
+            return replies.page("The workflow guide.", surface.guide(), given.offset, last, view="guide")
         if given.run_id is None:
             if given.view not in (None, "summary"):
                 raise Refusal(f"The view {given.view} needs a run_id. Leave both out to list the runs.")
             return self._roots.question(context, params) or await self._overview(context, given.offset)
-        run = self._app.find(given.run_id)
-        wait = Wait.restored(params.request_state) or Wait.of(run, min(given.wait_seconds, self._max_wait()))
-        if carried := await self._attend(context, params, run, wait):
+        run, view = self._app.find(given.run_id), given.view or ("agent" if given.agent else "summary")
+        if takes_tasks(context) and given.wait_seconds and view == "summary" and run.state().status.live:
+            return self._tasks.create(context, run, launched=False)
+        seconds = min(given.wait_seconds, self._followed.max_wait(context))
+        wait = Wait.restored(params.request_state) or Wait.of(run, seconds)
+        if carried := await self._followed.attend(context, params, run, wait):
             return carried
-        view = given.view or ("agent" if given.agent else "summary")
         if view == "summary":
-            return self._summary(run)
+            return self._followed.summary(context, run)
         state, text = run.state(), self._pager.text(run, view, given.agent)
-        head, last = f"{state.status} {state.run_id}, {view}:", self._next_step(run)
+        head, last = f"{state.status} {state.run_id}, {view}:", self._followed.next_step(context, run)
         return replies.page(head, text, given.offset, last, run_id=state.run_id, view=view, agent=given.agent)
+
+    def _live(self, given: StatusParameters, query: LiveQuery) -> types.CallToolResult:
+        """Leaves the run's questions, requests and news to the assistant's own calls."""
+        if given.run_id:
+            return live_view.reply(self._app.find(given.run_id), query.since, given.agent)
+        # A host gives the view no result while the launch waits or is a task.
+        asked = WorkflowParameters.read("workflow", query.launch or {})
+        runs = [each.run for each in self._launches if each.given == asked]
+        return live_view.reply(runs[-1] if runs and runs[-1] and runs[-1].is_live() else None)
 
     async def _overview(self, context: Context, offset: int) -> str:
         project = await self._roots.project(context)
         try:
-            saved = [saved_line(entry) for entry in self._app.library(project).entries()]
+            saved = [saved_line(entry) for entry in self._app.library(project.path).entries()]
         except Refusal as refusal:
             saved = [printable(str(refusal))]
         runs = self._app.store.summaries()
-        text = "\n".join([runs_text(runs[:_LISTED_RUNS]), "Saved workflows:", *saved])
+        text = "\n".join([runs_text(runs[:_LISTED_RUNS]), "Saved workflows:", *saved, project.note])
         last = 'Next: workflow(name="…", args="…"), or workflow_status(run_id="…")'
-        return replies.page(f"{counted(len(runs), 'run')}, newest first:", text.lstrip(), offset, last)
+        return replies.page(f"{counted(len(runs), 'run')}, newest first:", text.strip(), offset, last)
 
     async def _stop(self, context: Context, params: types.CallToolRequestParams) -> Reply:
         given = StopParameters.read("workflow_stop", params.arguments or {})
-        action = given.action or ("continue" if given.answer else "stop")
         run = self._app.find(given.run_id)
-        # Models that fill in every parameter send "" and 0 for those that they do not mean.
-        answer = given.answer if given.answer or (action == "continue" and run.state().questions) else None
+        # Models that fill in every parameter send "", "null" and 0 for those that they do not mean.
+        answers = given.action == "continue" and run.state().questions and (given.agent or not given.answer)
+        answer = given.answer if answers or given.answer not in UNSET else None
+        action = given.action or ("continue" if answer else "stop")
         await run.steer(Steering(action, given.agent or None, answer))
-        return self._summary(run)
-
-    def _summary(self, run: StoredRun) -> str:
-        return replies.summary(run, self._next_step(run))
-
-    def _next_step(self, run: StoredRun) -> str:
-        poll = self._polls.get(run.folder.run_id)
-        with_user = poll.with_user() if poll else set()
-        return replies.next_step(run.state(), self._max_wait(), with_user)
-
-    async def _attend(
-        self, context: Context, params: types.CallToolRequestParams, run: StoredRun, wait: Wait
-    ) -> types.InputRequiredResult | None:
-        if run.state().status.live:
-            poll = self._polls.setdefault(run.folder.run_id, LongPoll(context))
-            poll.requests.settle(params.input_responses or {})
-            if carried := await poll.attend(context, run, wait):
-                return carried
-        if not run.state().status.live:
-            self._leave(run)
-        return None
-
-    def _leave(self, run: StoredRun) -> None:
-        if poll := self._polls.pop(run.folder.run_id, None):
-            poll.close()
-
-    def _max_wait(self) -> float:
-        try:
-            return self._app.config().max_wait_seconds
-        except Refusal:
-            # A broken config must not keep anyone from watching or stopping a run.
-            return Config().max_wait_seconds
+        return self._followed.summary(context, run, is_poll=False)
 
 
 class _Pager:
@@ -196,11 +237,7 @@ class _Pager:
         return self._text
 
 
-def _is_live(launch: asyncio.Task[StoredRun]) -> bool:
-    return not launch.done() or (launch.exception() is None and launch.result().is_live())
-
-
-def _launch(given: WorkflowParameters, project: Path) -> Launch:
+def _launch_of(given: WorkflowParameters, project: Path) -> Launch:
     return Launch(
         project=project,
         script_path=given.script_path,
@@ -215,6 +252,7 @@ def _launch(given: WorkflowParameters, project: Path) -> Launch:
             concurrency=given.concurrency,
             budget_tokens=given.budget_tokens,
             budget_usd=given.budget_usd,
+            economy=given.economy,
         ),
         resume=given.resume_from_run_id,
         reuse=given.reuse,

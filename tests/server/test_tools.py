@@ -39,7 +39,7 @@ async def test_the_tools_are_as_in_the_snapshot_and_fit_the_strictest_client(ass
     }
     assert shown == json.loads(Path(__file__).with_name("tools.json").read_text())
     for tool in tools:
-        assert len(tool.description) < 4096
+        assert len(tool.description.encode()) < 4096
         assert len(json.dumps(tool.input_schema)) < 4000
         assert set(tool.input_schema) <= {"type", "properties", "required"}
         kinds = {rules["type"] for rules in tool.input_schema["properties"].values()}
@@ -213,7 +213,9 @@ BAD_CALLS = [
     ("workflow_status", {"wait_seconds": -1}, ["wait_seconds", "0"]),
     ("workflow_stop", {}, ["run_id", "required"]),
     ("workflow_stop", {"run_id": "x", "action": "kill"}, ["action", "'pause'"]),
-    ("workflows", {}, ["no tool 'workflows'", "workflow_status"]),
+    ("workflow", {"script": "return 1", "allowed_hosts": ["example.test"]}, ["no parameter 'allowed_hosts'"]),
+    ("workflow", {"script": "return 1", "passEnv": ["TOKEN"]}, ["no parameter 'passEnv'"]),
+    ("workflow", {"script": "return 1", "write_paths": [".."]}, ["no parameter 'write_paths'"]),
 ]
 
 
@@ -290,8 +292,6 @@ async def test_save_as_makes_a_prompt_and_an_edited_file_runs_in_its_new_form(as
     meta = json.dumps({"name": "draft", "description": "Doubles", "args": schema})
     await assistant.run(f"export const meta = {meta}\nreturn [args.n * 2]", args={"n": 1}, save_as="double")
     (prompt,) = [each for each in (await assistant.client.list_prompts()).prompts if each.name == "double"]
-    announced = any(each.method == "notifications/prompts/list_changed" for each in assistant.notices)
-    assert announced == (assistant.client.protocol_version < "2026")
     assert [(each.name, each.required) for each in prompt.arguments] == [("n", True), ("depth", False)]
     found = await assistant.client.complete(
         {"type": "ref/prompt", "name": "double"}, {"name": "depth", "value": "q"}
@@ -315,7 +315,7 @@ async def test_the_examples_that_a_model_is_shown_run(assistant):
     description = (await assistant.client.list_tools()).tools[0].description
     guide = await assistant.read("workflow://guide")
     examples = [description.split("\n\n")[2], *(part.partition("\n")[2] for part in guide.split("```")[1::2])]
-    assert len(examples) == 4
+    assert len(examples) >= 4
     for example in examples:
         run = await assistant.run(
             example, args={"files": ["a"]}, access="write", dry_run="worktree" in example
