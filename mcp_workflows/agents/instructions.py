@@ -32,25 +32,22 @@ _IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s\0#*])+)")
 def project_instructions(directory: Path, scope: Scope, warn: Callable[[str], None] = lambda _: None) -> str:
     """What an agent that works in `directory` starts with, skills included. It reads files."""
     finder = _Finder(directory, scope, warn)
-    parts = [finder.sections(finder.at_start()), skills_index(directory, finder.workspace, warn)]
+    parts = [
+        finder.sections(finder.at_start()),
+        finder.waiting_rules(),
+        skills_index(directory, finder.workspace, warn),
+    ]
     return "\n\n".join(filter(None, parts))
 
 
 class LaterInstructions:
     """Gives one agent each of the other instructions once, as it reads files.
 
-    `depends_on` gets each path that was looked at, so that a resume notices a new or changed file.
     `told` is the conversation so far, whose instructions are not given again.
     """
 
-    def __init__(
-        self,
-        scope: Scope,
-        warn: Callable[[str], None],
-        depends_on: Callable[[Path], Awaitable[None]],
-        told: str = "",
-    ) -> None:
-        self._scope, self._warn, self._depends_on, self._told = scope, warn, depends_on, told
+    def __init__(self, scope: Scope, warn: Callable[[str], None], told: str = "") -> None:
+        self._scope, self._warn, self._told = scope, warn, told
         self._finder: _Finder | None = None
         self._one_at_a_time = anyio.Lock(fast_acquire=True)
 
@@ -58,14 +55,15 @@ class LaterInstructions:
         """The agent's conversation was compacted."""
         self._finder, self._told = None, ""
 
-    async def after_read(self, path: Path) -> str:
+    async def after_read(self, path: Path, depends_on: Callable[[Path], Awaitable[None]]) -> str:
+        """`depends_on` gets each path that was looked at, so that a resume notices a new or changed file."""
         warnings: list[str] = []
         async with self._one_at_a_time:
             text, looked_at = await QUICK_THREADS.run(lambda: self._find(path, warnings))
         for warning in warnings:
             self._warn(warning)
         for each in looked_at:
-            await self._depends_on(each)
+            await depends_on(each)
         return text
 
     def _find(self, path: Path, warnings: list[str]) -> tuple[str, list[Path]]:
@@ -99,7 +97,7 @@ class _Finder:
         self._entered: set[Path] = set()
         self._taken: set[Path | str] = set()
         # The rules that wait for a file, each with the folder that its globs start from.
-        self._waiting: dict[_File, tuple[Path, list[Glob]]] = {}
+        self._waiting: dict[_File, tuple[Path, dict[str, Glob]]] = {}
 
     def at_start(self) -> list[_File]:
         return self._down_to(self._directory)
@@ -112,11 +110,25 @@ class _Finder:
             if path.is_relative_to(folder):
                 below = path.relative_to(folder)
                 if any(
-                    glob.matches(each.as_posix()) for glob in globs for each in (below, *below.parents[:-1])
+                    glob.matches(each.as_posix())
+                    for glob in globs.values()
+                    for each in (below, *below.parents[:-1])
                 ):
                     del self._waiting[rule]
+                    self.looked_at.append(rule.path)
                     files += self._with_imports(rule)
         return files
+
+    def waiting_rules(self) -> str:
+        """For an agent that makes a new file, or reads by a command."""
+        lines = [
+            f"- {self._name(rule.path)}: {', '.join(globs)}" for rule, (_, globs) in self._waiting.items()
+        ]
+        return (
+            "\n".join(["Read each of these rules before you change files at its paths:", *lines])
+            if lines
+            else ""
+        )
 
     def heading(self, file: _File) -> str:
         return f"Project instructions, from {self._name(file.path)}:"
@@ -164,10 +176,10 @@ class _Finder:
             body = source.body if source.is_closed else file.text
             rule = _File(path, body, file.text.count("\n") - body.count("\n"))
             try:
-                globs = [Glob(str(glob)) for glob in source.items("paths")]
+                globs = {glob: Glob(glob) for glob in map(str, source.items("paths"))}
             except Refusal as problem:
                 self.warn(f"The rule {path} is given to every agent, as its paths cannot be read: {problem}")
-                globs = []
+                globs = {}
             if globs:
                 self._waiting[rule] = folder, globs
             else:

@@ -96,7 +96,7 @@ class RecordingLink:
         self.turns += 1
         self.expected.append(expected)
 
-    def take_messages(self):
+    def take_messages(self, *, answered=False):
         messages, self.messages = self.messages, []
         return messages
 

@@ -175,7 +175,9 @@ def test_imports_rules_and_the_claude_folder_are_loaded_once_each(project):
         *("AGENTS.md", "CLAUDE.md", "docs/style.md", "docs/deep.md", "my notes.md", ".claude/CLAUDE.md"),
         *("CLAUDE.local.md", ".claude/rules/git/commits.md"),
     ]
-    assert text.endswith("commits.md:\n\nShort subjects.")
+    assert "commits.md:\n\nShort subjects.\n" in text
+    assert text.endswith("- .claude/rules/api.md: src/**")
+    assert "later" not in text
     assert warnings == []
 
 

@@ -6,21 +6,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from pathlib import Path
 
 from pydantic_ai.messages import (
     CachePoint,
     ModelRequest,
     ModelResponse,
     ToolCallPart,
-    ToolReturnPart,
     UserPromptPart,
 )
 from pydantic_ai.tools import ToolDefinition
 
-from mcp_workflows.agents.loop import bad_turns, compaction
+from mcp_workflows.agents.instructions import LaterInstructions
+from mcp_workflows.agents.loop import bad_turns, compaction, images
 from mcp_workflows.agents.loop.conversation import Conversation, Notice, notice
 from mcp_workflows.agents.loop.final_text import final_text
-from mcp_workflows.agents.loop.model import Model, Rejected, Request, estimate_tokens, preamble_text
+from mcp_workflows.agents.loop.model import (
+    Model,
+    Rejected,
+    Request,
+    estimate_tokens,
+    message_text,
+    preamble_text,
+)
 from mcp_workflows.agents.loop.responses import UNREADABLE, check_finish, record
 from mcp_workflows.agents.loop.structured_output import (
     ANSWER_TOOL,
@@ -29,7 +37,9 @@ from mcp_workflows.agents.loop.structured_output import (
     answer_tool,
     how_to_answer,
 )
+from mcp_workflows.agents.tools.tool import Tool, ToolAnswer
 from mcp_workflows.agents.tools.toolbox import Toolbox
+from mcp_workflows.agents.whereabouts import whereabouts
 from mcp_workflows.domain.backend import AgentTask, Entry, Link, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.schemas import violations
@@ -59,14 +69,20 @@ class Agent:
     any of those checkpoints asks for no response twice, and repeats no tool call that can change something.
     """
 
-    def __init__(self, model: Model, task: AgentTask, link: Link) -> None:
+    def __init__(self, model: Model, task: AgentTask, link: Link, extra: Sequence[Tool] = ()) -> None:
         self._model = model
         self._task = task
         self._link = link
-        self._toolbox = Toolbox(task.scope, task.tools, link)
-        self._conversation = (
-            Conversation.load(task.conversation) if task.conversation else Conversation(task.schema)
-        )
+        self._instructions = LaterInstructions(task.scope, link.warn, task.conversation or "")
+        self._toolbox = Toolbox(task.scope, task.tools, link, extra, self._after_read)
+        self._tools = {spec.name for spec in self._toolbox.specs}
+        self._whereabouts = whereabouts(task, has_shell="shell" in self._tools)
+        if task.conversation:
+            self._conversation = Conversation.load(task.conversation)
+        else:
+            self._conversation = Conversation(task.schema)
+            self._conversation.whereabouts = self._whereabouts.shared
+        self._sees_images = True
         self._json_only = self._missed_schema_in_text()
         self._request = self._bare_request()
         self._preamble_tokens = estimate_tokens(preamble_text(self._request))
@@ -83,6 +99,8 @@ class Agent:
             answer = self._answer()
             if not self._take_messages(answered=answer is not None) and answer is not None:
                 return Reply(answer)
+            if not self._conversation.is_paused and (news := self._news_of_place()):
+                self._tell(news, "nudge")
             await self._take_turn()
 
     def _bare_request(self) -> Request:
@@ -96,8 +114,9 @@ class Agent:
             )
             for spec in self._toolbox.specs
         ]
+        system = (SYSTEM_PROMPT, self._conversation.whereabouts, well_formed(task.instructions).rstrip())
         return Request(
-            system=f"{SYSTEM_PROMPT}\n\n{well_formed(task.instructions)}".rstrip(),
+            system="\n\n".join(filter(None, system)),
             messages=(),
             tools=tools if tool_schema is None else [*tools, answer_tool(tool_schema)],
             effort=task.route.effort,
@@ -121,17 +140,15 @@ class Agent:
     async def _settle_open_calls(self) -> None:
         """Gives a result to each call that an earlier attempt was cut off in. Only reads are run again."""
         open_calls = self._conversation.open_calls
-        offered = {spec.name for spec in self._toolbox.specs}
         unknown = [
             (position, call)
             for position, call in open_calls
-            if not (self._is_answer(call) or (call.tool_name in offered and self._only_reads(call)))
+            if not (self._is_answer(call) or (call.tool_name in self._tools and self._only_reads(call)))
         ]
         await self._run_tools([each for each in open_calls if each not in unknown])
         for position, call in unknown:
             self._link.record(Entry("tool_result", _IN_FLIGHT, call.tool_name))
-            result = ToolReturnPart(call.tool_name, _IN_FLIGHT, call.tool_call_id)
-            self._conversation.add_result(position, result)
+            self._conversation.add_result(position, images.tool_result(call, ToolAnswer(_IN_FLIGHT)))
         # This also sets aside an answer from the same turn, which took those calls for done.
         if unknown:
             calls = [f"- {call.tool_name} {one_line(call.args_as_json_str(), 200)}" for _, call in unknown]
@@ -139,6 +156,8 @@ class Agent:
 
     def _add_prompt(self, prompt: str, shared_start: int) -> None:
         conversation, schema = self._conversation, self._task.schema
+        if news := self._news_of_place():
+            prompt += f"\n\n{news}"
         if self._json_only or schema != conversation.tool_schema:
             prompt += how_to_answer(schema, has_tool=conversation.tool_schema is not None)
         elif schema is not None and conversation.asked != schema and conversation.messages:
@@ -155,9 +174,35 @@ class Agent:
         conversation.add(ModelRequest([part]))
         conversation.asked = schema
 
+    def _news_of_place(self) -> str:
+        """What the agent has yet to be told of where it is. The system prompt stays, as it is cached."""
+        conversation, here = self._conversation, self._whereabouts
+        if conversation.last_told == here.digest:
+            return ""
+        conversation.last_told = here.digest
+        return f"Where you are now: {here}" if conversation.messages else here.own
+
+    async def _after_read(self, path: Path) -> str:
+        return await self._instructions.after_read(path, self._toolbox.depends_on)
+
+    def _drop_images(self) -> bool:
+        """From now on the agent is told that it cannot see them. Returns whether there were any."""
+        self._sees_images = False
+        messages = self._conversation.messages
+        if had_some := images.has_images(messages):
+            self._conversation.start_over([images.without_images(message) for message in messages])
+            self._save()
+            self._warn_of_images()
+        return had_some
+
+    def _warn_of_images(self) -> None:
+        self._link.warn(
+            f"{self._task.route.model} takes no images, so agents on it were told that they got none."
+        )
+
     def _take_messages(self, *, answered: bool) -> bool:
         """Whether there were any. The engine puts them in the transcript."""
-        messages = [] if self._conversation.is_paused else self._link.take_messages()
+        messages = [] if self._conversation.is_paused else self._link.take_messages(answered=answered)
         if text := well_formed("\n\n".join(messages)).strip():
             self._conversation.add(notice(text, "message"))
             self._save()
@@ -195,6 +240,8 @@ class Agent:
 
     async def _respond(self) -> tuple[ModelResponse, CallFailure | None]:
         """The next response, and what is wrong with it if a nudge may put that right."""
+        if self._sees_images and not getattr(self._model, "sees_images", True):
+            self._drop_images()
         if compaction.is_due(self._next_request(), self._size(), self._model.context_window):
             await self._compact()
         compacted, garbled = False, 0
@@ -214,6 +261,8 @@ class Agent:
                 if failure.cause is Cause.CONTEXT and not compacted and len(self._conversation.messages) > 1:
                     compacted = True
                     await self._compact()
+                elif images.blames_images(failure, self._task.route.model) and self._drop_images():
+                    self._link.record(Entry("note", f"Sending no images. {failure.message}"))
                 elif not (isinstance(failure, Rejected) and self._reword(failure)):
                     raise
             else:
@@ -227,9 +276,13 @@ class Agent:
 
     async def _compact(self) -> None:
         messages = await compaction.compact(self._next_request(), self._size(), self._model, self._link)
+        here = self._whereabouts
+        if self._conversation.whereabouts != here.shared or here.own not in message_text(messages):
+            messages.append(notice(f"Where you are now: {here}", "nudge"))
         self._conversation.start_over(messages)
         self._save()
         # What it read is gone, so reading it again is progress.
+        self._instructions.forget()
         self._repeats = bad_turns.Repeats()
 
     def _reword(self, rejection: Rejected) -> bool:
@@ -260,14 +313,17 @@ class Agent:
     async def _run_tool(self, position: int, call: ToolCallPart) -> None:
         arguments = call.args_as_dict()
         if UNREADABLE in arguments:
-            text = "Error: the arguments were not a valid JSON object."
+            answer = ToolAnswer("Error: the arguments were not a valid JSON object.")
         elif self._is_answer(call):
-            text = "Received."
+            answer = ToolAnswer("Received.")
         else:
-            text = well_formed(await self._toolbox.call(call.tool_name, arguments)) or "(no output)"
+            answer = await self._toolbox.answer(call.tool_name, arguments)
+        if answer.images and not self._sees_images:
+            answer = answer.without_images()
+            self._warn_of_images()
         if UNREADABLE in arguments or not self._is_answer(call):
-            self._link.record(Entry("tool_result", text, call.tool_name))
-        self._conversation.add_result(position, ToolReturnPart(call.tool_name, text, call.tool_call_id))
+            self._link.record(Entry("tool_result", answer.text, call.tool_name))
+        self._conversation.add_result(position, images.tool_result(call, answer))
         self._save()
 
     def _only_reads(self, call: ToolCallPart) -> bool:

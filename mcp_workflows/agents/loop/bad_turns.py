@@ -7,6 +7,7 @@ from dataclasses import replace
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 
 from mcp_workflows.agents.loop.conversation import notice
+from mcp_workflows.agents.loop.images import images_in
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import one_line
 
@@ -55,7 +56,14 @@ class Repeats:
     def nudge_after(self, calls: Sequence[ToolCallPart], results: Sequence[ToolReturnPart]) -> str | None:
         """Takes one turn. Raises `CallFailure` if the agent was nudged and has gone on regardless."""
         steps = {
-            hash((call.tool_name, call.args_as_json_str(), result.model_response_str()))
+            hash(
+                (
+                    call.tool_name,
+                    call.args_as_json_str(),
+                    result.model_response_str(),
+                    *(image.data for image in images_in(result)),
+                )
+            )
             for call, result in zip(calls, results, strict=True)
         }
         self._times.update(steps)
@@ -72,7 +80,7 @@ class Repeats:
         if self._stale_turns < _STALE_TURNS_FAILED:
             return None
         raise CallFailure(
-            Cause.TURNS,
+            Cause.REPEATING,
             f"The agent made the call {calls[0].tool_name} {one_line(calls[0].args_as_json_str(), 200)} "
             f"{times} times, got the same answer, and went on when told to stop. "
             "Give it a clearer task or a stronger model.",

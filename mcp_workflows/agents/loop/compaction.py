@@ -118,7 +118,8 @@ def _steps(messages: Sequence[ModelMessage]) -> Iterator[str]:
             elif isinstance(part, ToolCallPart):
                 yield f"[you called {part.tool_name}] {part.args_as_json_str()}"
             elif isinstance(part, ToolReturnPart):
-                yield f"[{part.tool_name} gave] {part.model_response_str()}"
+                lost = "\n[Its images are no longer here.]" if part.files else ""
+                yield f"[{part.tool_name} gave] {part.model_response_str()}{lost}"
 
 
 def _fitted(steps: list[str], max_bytes: int) -> str:

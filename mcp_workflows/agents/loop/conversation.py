@@ -52,6 +52,8 @@ class Conversation:
         self.tool_schema = tool_schema
         # The schema that the latest prompt asked for.
         self.asked: dict[str, Any] | None = None
+        # Where the agent is: as its system prompt says, and a digest of what it was last told.
+        self.whereabouts = self.last_told = ""
         self.start_over([])
 
     @classmethod
@@ -62,6 +64,7 @@ class Conversation:
             about = formats[_FORMAT if _FORMAT in formats else _EARLIER_FORMAT]
             conversation = cls(about["tool_schema"])
             conversation.asked = about["asked"]
+            conversation.whereabouts, conversation.last_told = about.get("where", ("", ""))
             for step in ModelMessagesTypeAdapter.validate_json(f"[{','.join(lines)}]"):
                 conversation._take(step)
         except (ValueError, LookupError, TypeError):
@@ -74,7 +77,11 @@ class Conversation:
         return conversation
 
     def dump(self) -> str:
-        about = {"tool_schema": self.tool_schema, "asked": self.asked}
+        about = {
+            "tool_schema": self.tool_schema,
+            "asked": self.asked,
+            "where": (self.whereabouts, self.last_told),
+        }
         return "\n".join([json.dumps({_FORMAT: about}), *self._lines])
 
     def start_over(self, messages: Iterable[ModelMessage]) -> None:

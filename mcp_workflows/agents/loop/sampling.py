@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pydantic_ai.messages import (
+    BinaryContent,
     FinishReason,
     ModelMessage,
     ModelRequest,
@@ -15,6 +16,7 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
+from mcp_workflows.agents.loop.images import images_in
 from mcp_workflows.agents.loop.model import (
     ASSUMED_CONTEXT_WINDOW,
     Request,
@@ -55,6 +57,8 @@ class SamplingModel:
         self._channel = channel
         self._config = config
         limits = config.providers.get(SAMPLING, Provider(api_key=None))
+        # Every client must take images in a request. If its model cannot, it answers with an error.
+        self.sees_images = True
         self._max_tokens = limits.max_output_tokens or _MAX_TOKENS
         self.context_window = limits.context_window or ASSUMED_CONTEXT_WINDOW
 
@@ -101,6 +105,16 @@ def _messages(messages: Sequence[ModelMessage]) -> list[dict[str, Any]]:
             blocks = [_text("\n\n".join(block["text"] for block in blocks))]
         role = "user" if isinstance(message, ModelRequest) else "assistant"
         sent.append({"role": role, "content": blocks[0] if len(blocks) == 1 else blocks})
+        # So the images of tools that were called in text each get a message.
+        prompts = [part.content for part in message.parts if isinstance(part, UserPromptPart)]
+        images = [
+            item
+            for items in prompts
+            if not isinstance(items, str)
+            for item in items
+            if isinstance(item, BinaryContent)
+        ]
+        sent += [{"role": role, "content": _image(image)} for image in images]
     return sent
 
 
@@ -112,12 +126,17 @@ def _block(part: object) -> dict[str, Any] | None:
     if isinstance(part, ToolCallPart):
         return {"type": "tool_use", "id": part.tool_call_id, "name": part.tool_name, "input": part.args}
     if isinstance(part, ToolReturnPart):
-        return {"type": "tool_result", "toolUseId": part.tool_call_id, "content": [_text(str(part.content))]}
+        content = [_text(part.model_response_str()), *map(_image, images_in(part))]
+        return {"type": "tool_result", "toolUseId": part.tool_call_id, "content": content}
     return None
 
 
 def _text(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
+
+
+def _image(image: BinaryContent) -> dict[str, Any]:
+    return {"type": "image", "data": image.base64, "mimeType": image.media_type}
 
 
 def _response(result: dict[str, Any]) -> ModelResponse:

@@ -4,7 +4,7 @@ import pytest
 from pydantic_ai.messages import ModelResponse, NativeToolCallPart, NativeToolReturnPart, TextPart
 
 from mcp_workflows.agents.loop.final_text import final_text
-from mcp_workflows.domain.errors import CallFailure
+from mcp_workflows.domain.errors import CallFailure, Cause
 from tests.agents.loop.test_continuing import READ, READ_LOG, write, writing
 from tests.agents.loop.test_conversations import BUGS, extends
 from tests.support.model_server import Answer, Call, in_turn
@@ -45,8 +45,9 @@ async def test_a_tool_call_that_was_cut_short_is_not_run(rig, server, workspace)
 @pytest.mark.parametrize("cycle", [[READ], [READ, READ_LOG], [READ, Call("teleport"), READ_LOG]])
 async def test_going_round_in_circles_brings_a_nudge_and_then_a_failure(rig_for, server, cycle):
     server.respond = lambda request: Answer(calls=[cycle[len(request.tool_results) % len(cycle)]])
-    with pytest.raises(CallFailure, match="got the same answer"):
+    with pytest.raises(CallFailure, match="got the same answer") as failure:
         await rig_for().run()
+    assert failure.value.cause is Cause.REPEATING
     assert len(server.requests) <= 10
     assert sum("same tool call" in text for text in server.requests[-1].user_texts) == 1
 

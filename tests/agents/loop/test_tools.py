@@ -48,7 +48,7 @@ async def test_the_model_is_told_of_calls_that_cannot_run(rig, server):
 
 
 async def test_reads_run_together_and_writes_in_order(rig_for, server, monkeypatch):
-    steps, real_call = [], Toolbox.call
+    steps, real_call = [], Toolbox.answer
 
     async def watched(toolbox, name, arguments):
         steps.append(f"start {name}")
@@ -57,7 +57,7 @@ async def test_reads_run_together_and_writes_in_order(rig_for, server, monkeypat
         steps.append(f"end {name}")
         return result
 
-    monkeypatch.setattr(Toolbox, "call", watched)
+    monkeypatch.setattr(Toolbox, "answer", watched)
     writes = [Call("write", {"path": "notes.txt", "content": colour}) for colour in ("green", "blue")]
     server.respond = in_turn(Answer(calls=[READ_NOTES, READ_NOTES, *writes, READ_NOTES]), "Done.")
     rig = rig_for()

@@ -1,0 +1,51 @@
+"""Images in tools' results, and what a model that cannot see gets in their place."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic_ai.messages import BinaryContent, ModelMessage, ModelRequest, ToolCallPart, ToolReturnPart
+
+from mcp_workflows.agents.tools.tool import Image, ToolAnswer
+from mcp_workflows.domain.errors import CallFailure, Cause
+
+_BLAMES_IMAGES = re.compile(
+    r"\bimage(?:s|_url)?\b|\bvision\b|multi-?modal|content must be a string", re.IGNORECASE
+)
+
+
+def tool_result(call: ToolCallPart, answer: ToolAnswer) -> ToolReturnPart:
+    text = answer.text or "(no output)"
+    images = [BinaryContent(image.data, media_type=image.media_type) for image in answer.images]
+    return ToolReturnPart(call.tool_name, [text, *images] if images else text, call.tool_call_id)
+
+
+def images_in(result: ToolReturnPart) -> list[BinaryContent]:
+    return [file for file in result.files if isinstance(file, BinaryContent)]
+
+
+def has_images(messages: Sequence[ModelMessage]) -> bool:
+    return any(isinstance(part, ToolReturnPart) and part.files for each in messages for part in each.parts)
+
+
+def blames_images(failure: CallFailure, spec: str) -> bool:
+    """Ollama and llama.cpp say so with a 500, which otherwise means a passing fault."""
+    said = failure.message.replace(spec.partition(":")[2] or spec, "")
+    return failure.cause in (Cause.PROVIDER, Cause.CONNECTION, Cause.SAMPLING) and bool(
+        _BLAMES_IMAGES.search(said)
+    )
+
+
+def without_images(message: ModelMessage) -> ModelMessage:
+    if not isinstance(message, ModelRequest):
+        return message
+    return replace(
+        message,
+        parts=[_as_text(part) if isinstance(part, ToolReturnPart) else part for part in message.parts],
+    )
+
+
+def _as_text(result: ToolReturnPart) -> ToolReturnPart:
+    images = tuple(Image(image.media_type, image.data) for image in images_in(result))
+    answer = ToolAnswer(result.model_response_str(), images).without_images()
+    return ToolReturnPart(result.tool_name, answer.text, result.tool_call_id)
