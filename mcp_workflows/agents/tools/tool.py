@@ -62,6 +62,7 @@ class Context:
     denied: Callable[[Denial], None]
     # For a tool that finds out, while or after it runs, that it did more than `Tool.effect` says.
     had_effect: Callable[[ToolEffect], Awaitable[None]] = _unrecorded
+    warn: Callable[[str], None] = lambda _: None
     # The version of each file that the agent last saw, so that it overwrites no newer one.
     seen: dict[Path, tuple[int, ...]] = field(default_factory=dict)
     # The last fetched page by its URL, so that paging downloads it once.

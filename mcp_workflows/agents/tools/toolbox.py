@@ -62,7 +62,7 @@ class Toolbox:
         extra: Sequence[Tool] = (),
         after_read: Callable[[Path], Awaitable[str]] | None = None,
     ) -> None:
-        self._context = Context(scope, link.denied, link.before_tool)
+        self._context = Context(scope, link.denied, link.before_tool, link.warn)
         self._kinds = kinds
         self._link = link
         self._after_read = after_read
@@ -185,7 +185,7 @@ async def _outcome(
         context.denied(refusal.denial)
         return _error(str(refusal))
     except CallFailure as failure:
-        if failure.cause is Cause.PROTECTED:
+        if failure.cause in (Cause.PROTECTED, Cause.MCP):
             raise
         return _error(failure.message)
     except Refusal as refusal:
