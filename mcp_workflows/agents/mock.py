@@ -1,8 +1,9 @@
 """A backend that spends nothing and makes its answers up, the same for the same conversation."""
 
-import asyncio
 import json
 from hashlib import blake2s
+
+import anyio
 
 from mcp_workflows.domain.backend import AgentTask, Capabilities, Link, Reply
 from mcp_workflows.domain.usage import Usage
@@ -26,7 +27,7 @@ class MockBackend:
         if task.schema is None:
             text = f"[mock answer {conversation}: no model ran]"
         else:
-            text = await asyncio.to_thread(self._json_answer, task, conversation)
+            text = await anyio.to_thread.run_sync(self._json_answer, task, conversation)
         asked = len(task.instructions) + len(task.prompt or "")
         link.spent(Usage(_tokens(asked), _tokens(len(text)), estimated=True), "mock")
         link.checkpoint(conversation)

@@ -1,6 +1,5 @@
 """One process's runs: it launches them, finds any run, and leaves its own resumable when it exits."""
 
-import asyncio
 import time
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -19,7 +18,7 @@ from mcp_workflows.domain.backend import SamplingChannel
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Launch
 from mcp_workflows.domain.script import Script
-from mcp_workflows.domain.tasks import to_the_end
+from mcp_workflows.domain.tasks import all_of, to_the_end
 from mcp_workflows.engine.run import Run
 from mcp_workflows.sandbox.pool import SandboxPool
 from mcp_workflows.scripts.checks import Finding, check_script
@@ -64,7 +63,7 @@ class App:
 
     def warm(self) -> None:
         with suppress(Refusal):
-            self._pool.warm(self.config().script_memory_mb)
+            self._pool.warm(self.config(), self.tasks)
 
     def find(self, reference: str) -> StoredRun:
         if run := self._owned.get(reference):
@@ -83,25 +82,28 @@ class App:
                 plan, self.store, self._pool, asked_at, sampling, forecaster, launch.save_as
             )
         finally:
-            asyncio.get_running_loop().call_later(_REWARM_SECONDS, self._warm_again)
+            if self._keep_warm:
+                self.tasks.start_soon(self._warm_again, _REWARM_SECONDS)
         self._owned[run.folder.run_id] = run
-        run.life.add_done_callback(lambda _: self._let_go(run))
+        self.tasks.start_soon(self._own, run)
         return run
 
-    def _warm_again(self) -> None:
+    async def _warm_again(self, after_seconds: float = 0) -> None:
+        await anyio.sleep(after_seconds)
         if self._keep_warm:
             self.warm()
 
-    def _let_go(self, run: Run) -> None:
-        self._warm_again()
+    async def _own(self, run: Run) -> None:
+        await run.live()
         # If its end could not be stored, only this process knows why it ended.
         if run.recorded_whole:
             del self._owned[run.folder.run_id]
+        await self._warm_again()
 
     async def check(self, script: Script) -> list[Finding]:
         """All that can be told of a script without running it."""
         config = self.config()
-        sandbox = await self._pool.take(config.script_memory_mb, config.script_compute_seconds)
+        sandbox = await self._pool.take(config)
         try:
             error = await sandbox.load(0, script.language, script.body)
         finally:
@@ -110,4 +112,4 @@ class App:
 
     async def close(self) -> None:
         self._keep_warm = False
-        await asyncio.gather(self._pool.close(), *(run.interrupt() for run in self._owned.values()))
+        await all_of(self._pool.close, *(run.interrupt for run in self._owned.values()))

@@ -1,8 +1,9 @@
 """The one place where backends are chosen."""
 
-import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
 from functools import cache, partial
+from typing import Self
 
 from mcp_workflows.agents.agent_types import find_agent_type
 from mcp_workflows.agents.coding import is_coding_agent, open_coding_agent
@@ -11,13 +12,17 @@ from mcp_workflows.agents.loop.backend import LoopBackend
 from mcp_workflows.agents.mock import MockBackend
 from mcp_workflows.agents.providers import SAMPLING, check_model
 from mcp_workflows.agents.remote.backend import RemoteWorkers
+from mcp_workflows.agents.remote.place import RemotePlace
 from mcp_workflows.agents.routing import Router
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.agent_type import AgentType
 from mcp_workflows.domain.backend import MOCK, Backend, Effort, Observation, Route, SamplingChannel, Tier
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.place import Place
+from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.engine.plan import Plan
+from mcp_workflows.workspace.local_place import DryPlace, LocalPlace
 
 MOCK_LIST_LENGTH = 2
 
@@ -33,7 +38,10 @@ def open_backend(spec: str, config: Config, sampling: SamplingChannel | None = N
 
 
 class RunBackends:
-    """Reads each file once, so that all of a run's agents get the same bytes."""
+    """One run's backends, which last as long as its `async with`.
+
+    It reads each file once, so that all of a run's agents get the same bytes.
+    """
 
     def __init__(
         self,
@@ -48,6 +56,7 @@ class RunBackends:
         self._mock = MockBackend(list_length)
         # `--model mock` must spend nothing, whatever the tiers say.
         self._all_mock = plan.settings.dry_run or plan.choices.model == MOCK
+        self._local = DryPlace() if plan.settings.dry_run else LocalPlace()
         self._backends: dict[str, Backend] = {}
         remote = plan.config.temporal
         self._workers = RemoteWorkers(remote, plan.directory, plan.places.home, notice) if remote else None
@@ -74,6 +83,10 @@ class RunBackends:
             self._backends[route.model] = self._open(route.model)
         return self._backends[route.model]
 
+    def place(self, route: Route | None) -> Place:
+        is_remote = self._workers and route and self.backend(route) is not self._mock
+        return RemotePlace() if is_remote else self._local
+
     def _open(self, spec: str) -> Backend:
         return (
             self._workers.backend(spec) if self._workers else open_backend(spec, self._config, self._sampling)
@@ -84,5 +97,12 @@ class RunBackends:
 
         return await still_holds(scope, observations)
 
-    async def close(self) -> None:
-        await asyncio.gather(*(backend.close() for backend in self._backends.values()))
+    async def __aenter__(self) -> Self:
+        self._exits = AsyncExitStack()
+        if self._workers:
+            await self._exits.enter_async_context(self._workers)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        async with self._exits:
+            await all_of(*(backend.close for backend in self._backends.values()))

@@ -19,7 +19,10 @@ def inherit(given: Choices, old: Choices) -> Choices:
 
 
 def granted(choices: Choices, settings: RunSettings) -> Choices:
-    """Less what a ceiling held back. A resume by the user would otherwise inherit it as their own choice."""
+    """The choices that the run really got. One that a ceiling lowered is left out.
+
+    Otherwise a resume from the command line would inherit it, and treat it as the user's own choice.
+    """
     chosen = {name: getattr(choices, name) for name in ("concurrency", "budget_tokens", "budget_usd")}
     held_back = [name for name, value in chosen.items() if unless_off(value) != getattr(settings, name)]
     return Choices(**{name: value for name, value in vars(choices).items() if name not in held_back})

@@ -1,12 +1,13 @@
 """A dry run's forecast: the script run on mock answers with lists of several lengths."""
 
-import asyncio
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
+
+import anyio
 
 from mcp_workflows.agents.prices import priced
 from mcp_workflows.app.backends import MOCK_LIST_LENGTH
@@ -17,6 +18,7 @@ from mcp_workflows.domain.events import Problem
 from mcp_workflows.domain.forecast import CallGroup, Forecast, Scenario
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.domain.tasks import task_group, to_the_end
 from mcp_workflows.domain.usage import Usage
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.sandbox.pool import SandboxPool
@@ -34,7 +36,7 @@ async def forecast(plan: Plan, store: RunStore, state: RunState, error: Problem 
     for length in _OTHER_LIST_LENGTHS:
         trial = await _trial(plan, length)
         trials[length] = (trial, trial.error)
-    return await asyncio.to_thread(_summed_up, plan, store, trials)
+    return await anyio.to_thread.run_sync(_summed_up, plan, store, trials)
 
 
 async def _trial(plan: Plan, list_length: int) -> RunState:
@@ -42,10 +44,12 @@ async def _trial(plan: Plan, list_length: int) -> RunState:
         run = await start_run(
             plan, RunStore(Path(folder)), SandboxPool(), time.time(), list_length=list_length
         )
-        try:
-            await run.wait()
-        finally:
-            await run.interrupt()
+        async with task_group() as tasks:
+            tasks.start_soon(run.live)
+            try:
+                await run.wait()
+            finally:
+                await to_the_end(run.interrupt())
         return run.state()
 
 

@@ -1,10 +1,11 @@
 """Checks a launch from end to end, so that whatever is refused is refused before anything is spent."""
 
-import asyncio
 import json
 import os
 from dataclasses import replace
 from pathlib import Path
+
+import anyio
 
 from mcp_workflows.agents.coding import INSIDE_AGENT
 from mcp_workflows.agents.providers import SAMPLING
@@ -66,14 +67,14 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
         )
     if old and history:
         warnings += await _resume_warnings(history, settings, home)
-        warnings += await asyncio.to_thread(_worktrees_left_behind, StoredRun(old.folder), history)
+        warnings += await anyio.to_thread.run_sync(_worktrees_left_behind, StoredRun(old.folder), history)
     return Plan(script, args, settings, granted(choices, settings), places, library, history, tuple(warnings))
 
 
 async def _history(old: StoredRun) -> History:
     if old.is_live():
         raise Refusal(f"{old.folder.run_id} is still live. Wait for it to end, or stop it, and then resume.")
-    return await asyncio.to_thread(read_history, old.reader)
+    return await anyio.to_thread.run_sync(read_history, old.reader)
 
 
 def _choices(launch: Launch, history: History | None, config: Config) -> Choices:
@@ -161,7 +162,7 @@ async def _resume_warnings(history: History, settings: RunSettings, home: Home) 
     old, warnings = history.started, []
     if not old.settings.access.covers(settings.access) or (settings.web and not old.settings.web):
         warnings.append(f"{old.run_id} had less access. Launch without resuming it to have its calls redone.")
-    if later := await asyncio.to_thread(_resumed_as, old.run_id, RunStore(home.runs)):
+    if later := await anyio.to_thread.run_sync(_resumed_as, old.run_id, RunStore(home.runs)):
         warnings.append(
             f"{old.run_id} was already resumed as {later}, whose new answers this run does not have. "
             f"To reuse those too, resume {later} instead."

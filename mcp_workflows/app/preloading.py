@@ -3,9 +3,10 @@
 It sends no request, and whatever goes wrong here is left for a launch to report.
 """
 
-import asyncio
 import gc
 from contextlib import suppress
+
+import anyio
 
 from mcp_workflows.agents.coding import is_coding_agent
 from mcp_workflows.agents.loop.backend import LoopBackend
@@ -21,7 +22,7 @@ _DELAY_SECONDS = 0.25
 
 
 async def preload(app: App) -> None:
-    await asyncio.sleep(_DELAY_SECONDS)
+    await anyio.sleep(_DELAY_SECONDS)
     app.warm()
     read_script("return await agent('')", "javascript")
     AgentOptions(schema={})

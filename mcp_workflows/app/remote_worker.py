@@ -1,8 +1,6 @@
 """A machine that runs agents for runs elsewhere, within its own config: no task can raise a ceiling here."""
 
-import asyncio
 import logging
-from dataclasses import replace
 
 from mcp_workflows.agents.remote.clone import Clone
 from mcp_workflows.agents.remote.connection import connect
@@ -15,17 +13,17 @@ from mcp_workflows.app.signals import exit_requested
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Config, Temporal
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import AgentTask, Backend, Link, Reply
+from mcp_workflows.domain.backend import Backend
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.domain.text import counted, one_line
-from mcp_workflows.engine.attempts import read_value
-from mcp_workflows.engine.watchdog import Watchdog
-from mcp_workflows.engine.work import run_gate
 
 logger = logging.getLogger(__name__)
 
 
 class RemoteWorker:
+    """What a worker's own config allows, and its backends."""
+
     def __init__(self, home: Home, config: Config) -> None:
         """Raises `Refusal` if it could run no agent."""
         model = default_model(config)
@@ -74,20 +72,11 @@ class RemoteWorker:
         except Refusal:
             return False
 
-    def watchdog(self, order: Order) -> Watchdog:
-        return Watchdog(order.stall_seconds)
-
-    async def perform(self, task: AgentTask, link: Link) -> Reply:
-        reply = await self._backends[task.route.model].run(task, link)
-        # An answer that breaks the schema goes back for repair, and the gate runs after that.
-        if task.gate is None or (task.schema is not None and read_value(reply.text, task.schema)[1]):
-            return reply
-        with link.busy():
-            await run_gate(task.gate, task.scope, link)
-        return replace(reply, gated=True)
+    def backend(self, order: Order) -> Backend:
+        return self._backends[order.route.model]
 
     async def close(self) -> None:
-        await asyncio.gather(*(backend.close() for backend in self._backends.values()))
+        await all_of(*(backend.close for backend in self._backends.values()))
 
 
 async def serve_queue(home: Home, config: Config, settings: Temporal, slots: int, host: str) -> None:

@@ -1,7 +1,8 @@
 """Puts a run together: a sandbox with the script compiled, a journal, and the backends."""
 
-import asyncio
 from dataclasses import replace
+
+import anyio
 
 from mcp_workflows.app.backends import MOCK_LIST_LENGTH, RunBackends
 from mcp_workflows.domain.backend import SamplingChannel
@@ -28,6 +29,7 @@ async def start_run(
     save_as: str | None = None,
     list_length: int = MOCK_LIST_LENGTH,
 ) -> Run:
+    """The caller must have the run `live`."""
     sandbox = await _compiled(plan, pool)
     try:
         if save_as:
@@ -35,7 +37,9 @@ async def start_run(
             plan = replace(plan, script=replace(plan.script, meta=replace(plan.script.meta, name=save_as)))
         started = _started(plan)
         inheritance = plan.history.inheritance if plan.history else None
-        owned = await asyncio.to_thread(store.create, started, asked_at, plan.script, plan.args, inheritance)
+        owned = await anyio.to_thread.run_sync(
+            store.create, started, asked_at, plan.script, plan.args, inheritance
+        )
     except BaseException:
         await sandbox.close()
         raise
@@ -47,7 +51,7 @@ async def start_run(
 async def _compiled(plan: Plan, pool: SandboxPool) -> Sandbox:
     script = plan.script
     try:
-        sandbox = await pool.take(plan.config.script_memory_mb, plan.config.script_compute_seconds)
+        sandbox = await pool.take(plan.config)
         try:
             if error := await sandbox.load(0, script.language, script.body):
                 raise Refusal(explain(script, error.message, error.line, error.column), error.line)

@@ -51,7 +51,7 @@ class AgentTask:
     conversation: str | None = None
     # Others may go on from `conversation` too, so a backend with stateful sessions must copy it.
     fork: bool = False
-    # Only a remote backend gets these, because they must be seen to where the agent works.
+    # A local backend leaves these to the engine. A remote one passes them on to its worker.
     gate: Gate | None = None
     worktree: Worktree | None = None
     stall_seconds: float | None = None
@@ -101,8 +101,6 @@ class Capabilities:
     takes_messages: bool = False
     # Its answers are made up: they never replay into a real run.
     placeholder: bool = False
-    # Works on another machine, so the gate, the worktree and the watchdog are its own job.
-    remote: bool = False
 
 
 class Link(Protocol):
@@ -150,7 +148,7 @@ class Link(Protocol):
 
 
 class RemoteLink(Link, Protocol):
-    """The link that a `remote` backend gets."""
+    """The link that a backend on other machines needs."""
 
     async def wait_for_backoff(self) -> None:
         """Wait until `turn` would not, without taking a turn."""
@@ -163,6 +161,8 @@ class RemoteLink(Link, Protocol):
 
 
 class Backend(Protocol):
+    """Runs agents on one model. All of a run's calls to that model share it."""
+
     @property
     def capabilities(self) -> Capabilities: ...
 

@@ -94,6 +94,7 @@ class AskOptions(Options):
         return self
 
 
+CallOptions = AgentOptions | ShellOptions | AskOptions
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 

@@ -65,6 +65,8 @@ class Question:
 
 
 class RunState:
+    """The fold of a run's events. Only `apply` changes it, so every process sees the same."""
+
     def __init__(self, started: RunStarted, at: float) -> None:
         self.started = started
         self.started_at = self.updated_at = at
@@ -96,7 +98,7 @@ class RunState:
 
     @property
     def elapsed(self) -> float:
-        """Seconds since the launch request, less the pauses."""
+        """Seconds since the launch request, not counting pauses."""
         end = self._paused_at or (time.time() if self.status.live else self.updated_at)
         return end - self.started_at - self._paused_seconds
 

@@ -1,13 +1,14 @@
 """JSON Schema: is a schema fit to use, and does a value meet it. Never fetches a `$ref`."""
 
 import json
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.domain.limits import MAX_SCHEMA_DEPTH, MAX_SCHEMA_NODES
+from mcp_workflows.domain.limits import MAX_SCHEMA_DEPTH, MAX_SCHEMA_NODES, MAX_VALUE_DEPTH
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -131,3 +132,32 @@ def _resolved_parts(schema: dict[str, Any], kind: "type[Validator]", what: str) 
                 ) from None
         stack.extend((child, resolver.in_subresource(child)) for child in resource.subresources())
     return parts
+
+
+def read_value(text: str, schema: dict[str, Any]) -> tuple[Any, list[str]]:
+    """The JSON value in an answer, and each way in which it breaks the schema."""
+    try:
+        value = json.loads(text, parse_constant=_finite, parse_float=_finite)
+        if _too_deep(value):
+            return None, [f"$: it is nested too deeply, over {MAX_VALUE_DEPTH} levels"]
+        return value, violations(schema, value)
+    except ValueError as error:
+        return None, [f"$: it is not JSON ({error})"]
+    except RecursionError:
+        return None, ["$: it is nested too deeply, or the schema refers to itself without end"]
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is no JSON number")
+    return number
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_VALUE_DEPTH + 1):
+        parents = [node for node in level if isinstance(node, dict | list)]
+        if not parents:
+            return False
+        level = [child for node in parents for child in (node.values() if isinstance(node, dict) else node)]
+    return True

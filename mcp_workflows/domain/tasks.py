@@ -6,12 +6,16 @@ A cancelled scope cancels each later `await` in it too. Clean-up that waits must
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import TypeVar
+from contextvars import ContextVar
+from typing import Self, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint_if_cancelled
 
 Result = TypeVar("Result")
+
+_ABANDONED: ContextVar[asyncio.Future[None] | None] = ContextVar("abandoned", default=None)
 
 
 @asynccontextmanager
@@ -50,15 +54,34 @@ async def all_of(*works: Callable[[], Awaitable[Result]]) -> list[Result]:
     return [results[index] for index in range(len(works))]
 
 
+class CleanUp:
+    """Bounds `to_the_end` for all the tasks that start inside its `with`."""
+
+    def __enter__(self) -> Self:
+        self._abandoned: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._token = _ABANDONED.set(self._abandoned)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _ABANDONED.reset(self._token)
+
+    def abandon(self) -> None:
+        """Cancelled tasks stop waiting for their clean-up, which goes on for as long as the process does."""
+        self._abandoned.set_result(None)
+
+
 async def to_the_end(work: Awaitable[Result]) -> Result:
     """Awaits work that must not be left half done. A cancellation takes effect only afterwards."""
-    # Temporal and the providers' SDKs cancel with asyncio's own means, which a shield does not stop.
+    # A task of its own: Temporal and some SDKs cancel by asyncio's means, which a shield does not stop.
     task = asyncio.ensure_future(work)
-    cancellation = None
-    with anyio.CancelScope(shield=True):
-        while not task.done():
+    abandoned, cancellation = _ABANDONED.get(), None
+    while not task.done():
+        if abandoned and abandoned.done():
+            await checkpoint_if_cancelled()
+            abandoned = None
+        with anyio.CancelScope(shield=True):
             try:
-                await asyncio.wait([task])
+                await asyncio.wait([task, abandoned or task], return_when=asyncio.FIRST_COMPLETED)
             except asyncio.CancelledError as error:
                 cancellation = error
     if cancellation is None:

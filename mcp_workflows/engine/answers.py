@@ -9,13 +9,14 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
+from mcp_workflows.domain.effects import NO_EFFECT, Effect
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.events import CallFinished
 from mcp_workflows.domain.options import AgentOptions
 from mcp_workflows.domain.status import CallStatus
-from mcp_workflows.engine.call import Agent, Call
+from mcp_workflows.engine.admission import reference
+from mcp_workflows.engine.call import AgentHandle, Call
 from mcp_workflows.engine.inputs import as_text
-from mcp_workflows.engine.intake import reference
 from mcp_workflows.sandbox.messages import Answer
 
 BUDGET_ERROR = "WorkflowBudgetExceededError"
@@ -29,17 +30,17 @@ class Delivery:
     finished: float
     script: int = field(compare=False)
     answer: Answer = field(compare=False)
-    agent: Agent | None = field(default=None, compare=False)
-    effects: bool = field(default=False, compare=False)
+    agent: AgentHandle | None = field(default=None, compare=False)
+    effect: Effect = field(default=NO_EFFECT, compare=False)
 
 
-def answer_for(call: Call, outcome: CallFinished, *, envelope: bool) -> Answer:
+def answer_for(call: Call, agent: AgentHandle | None, outcome: CallFinished, *, envelope: bool) -> Answer:
     ok = outcome.status is CallStatus.SUCCEEDED
-    if envelope and call.agent and isinstance(call.options, AgentOptions):
+    if envelope and agent and isinstance(call.options, AgentOptions):
         value = {
             "ok": ok,
             "output": as_text(outcome.value) if ok else "",
-            "ref": reference(call.agent.record),
+            "ref": reference(agent.record),
         }
         if not ok:
             value["error"] = outcome.message
@@ -54,6 +55,8 @@ def answer_for(call: Call, outcome: CallFinished, *, envelope: bool) -> Answer:
 
 
 class AnswerQueue:
+    """The answers that the script has not yet seen."""
+
     def __init__(self) -> None:
         self._immediate: deque[Delivery] = deque()
         self._recorded: list[Delivery] = []
@@ -87,7 +90,7 @@ class AnswerQueue:
             return [self._immediate.popleft() for _ in range(min(len(self._immediate), _BATCH))]
         if recorded := self._recorded:
             batch = [heapq.heappop(recorded)]
-            while recorded and recorded[0].finished < next_recorded_finish and not recorded[0].effects:
+            while recorded and recorded[0].finished < next_recorded_finish and not recorded[0].effect:
                 batch.append(heapq.heappop(recorded))
                 if len(batch) == _BATCH:
                     break

@@ -1,6 +1,5 @@
 """One backoff for all of a run's calls: throttling holds every request and halves the slots."""
 
-import asyncio
 import math
 import random
 import time
@@ -8,7 +7,7 @@ import time
 from mcp_workflows.domain.errors import CallFailure
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.engine.recorder import Recorder
-from mcp_workflows.engine.slots import Slot, Slots
+from mcp_workflows.engine.slots import Slots
 
 _FIRST_SECONDS = 1.0
 _LONGEST_SECONDS = 60.0
@@ -17,21 +16,24 @@ _SHORTEST_SECONDS = 0.05
 
 
 class Backoff:
-    def __init__(self, slots: Slots, recorder: Recorder) -> None:
+    """Tells how long every request of the run must wait, and narrows and widens its slots."""
+
+    def __init__(self, slots: Slots, recorder: Recorder, timeout_seconds: float) -> None:
         self._slots = slots
         self._recorder = recorder
+        self._timeout = timeout_seconds
         self._until = self._narrowed_at = 0.0
         self._step = _FIRST_SECONDS
         self._successes = 0
 
-    def holds(self, slot: Slot) -> bool:
-        return not slot.fits or time.monotonic() < self._until
+    def seconds_left(self) -> float:
+        return self._until and self._until - time.monotonic()
 
-    async def wait(self, slot: Slot) -> None:
-        while self.holds(slot):
-            await (asyncio.sleep(min(self._until - time.monotonic(), 60)) if slot.fits else slot.requeue())
-
-    def throttled(self, failure: CallFailure, sent_at: float) -> None:
+    def throttled(self, failure: CallFailure, sent_at: float, lasted: float) -> None:
+        """Raises `CallFailure` if the call has been held up for too long."""
+        if lasted + (failure.retry_after or 0) > self._timeout:
+            why = f"This outlasts throttle_timeout_seconds, {self._timeout:g} s. Resume later."
+            raise CallFailure(failure.cause, f"{failure.message} ({why})")
         now = time.monotonic()
         # Requests that were already in flight tell of the same trouble, not of more.
         news = sent_at >= self._narrowed_at

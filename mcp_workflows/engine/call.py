@@ -1,50 +1,47 @@
 """One request of a script, checked and ready to be replayed or run."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.agent_type import AgentType
-from mcp_workflows.domain.backend import Backend, Route
+from mcp_workflows.domain.backend import Backend, Gate, Route
+from mcp_workflows.domain.effects import Effect
 from mcp_workflows.domain.events import Function
-from mcp_workflows.domain.options import AgentOptions, AskOptions, ShellOptions
-from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.domain.options import AgentOptions, CallOptions
+from mcp_workflows.domain.place import Place
+from mcp_workflows.engine.worktrees import SharedWorktree
 
 
-@dataclass(slots=True, eq=False)
-class Isolation:
-    """The worktree that a call shares with the calls that go on from its conversation."""
+class AgentSetup(NamedTuple):
+    """Who does an `agent()` call, and whose conversation it goes on from."""
 
-    worktree: Worktree | None = None
-    # The latest finish among the replayed calls that told of it. Forks finish in any order.
-    replayed_to: int = 0
-
-
-@dataclass(slots=True, eq=False)
-class Conversation:
-    """Calls that continue one another, one at a time, in the order asked."""
-
-    latest: "Agent | None" = None
-
-
-@dataclass(slots=True, eq=False)
-class Agent:
-    """What later calls need of an `agent()` call. It outlives the call, so it holds no text."""
-
-    # The call's own id, or the id of the record that it replays.
-    record: int
     route: Route
     # What the first call's options mean today. A replayed conversation stays on its recorded route.
     resolved_model: str
     type: AgentType | None
-    scope: Scope
-    isolation: Isolation | None
-    conversation: Conversation
-    parent: "Agent | None"
+    backend: Backend
+    gate: Gate | None
+    parent: "AgentHandle | None"
+
+
+@dataclass(slots=True, frozen=True, eq=False)
+class AgentHandle:
+    """What later calls need of an `agent()` call. It outlives the call, so it holds no text."""
+
+    # The call's own id, or the id of the record that it replays.
+    record: int
+    # The `record` of the call that began its conversation.
+    conversation: int
     label: str | None
+    setup: AgentSetup
+    scope: Scope
+    worktree: SharedWorktree | None
 
 
-@dataclass(slots=True, eq=False)
-class Call:
+class Call(NamedTuple):
+    """All that was decided about a request before anything is spent. It never changes."""
+
     id: int
     request: int
     script: int
@@ -52,22 +49,21 @@ class Call:
     function: Function
     # The prompt with its inputs, the command, or the question.
     prompt: str
-    options: AgentOptions | ShellOptions | AskOptions
+    options: CallOptions
+    label: str | None
     phase: str
     scope: Scope
+    place: Place
+    worktree: SharedWorktree | None
+    # Calls with the same key ask for the same thing.
     key: str
-    # Whether it may change the workspace, once started.
-    effects: bool
+    # The most that it can change.
+    effect: Effect
     # Whether its answer will be made up.
     placeholder: bool
     # About the memory that its prompt and options take.
     size: int
-    agent: Agent | None = None
-    backend: Backend | None = None
-
-    @property
-    def label(self) -> str | None:
-        return self.agent.label if self.agent else self.options.label
+    agent: AgentSetup | None
 
     @property
     def model_asked(self) -> str | None:

@@ -9,6 +9,8 @@ from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices, RunSettings
 from mcp_workflows.domain.script import Script
+from mcp_workflows.scripts.arguments import check_args, decode_args
+from mcp_workflows.scripts.reading import load_script
 from mcp_workflows.scripts.saved import Library
 from mcp_workflows.store.history import History
 from mcp_workflows.workspace.places import Places
@@ -16,6 +18,8 @@ from mcp_workflows.workspace.places import Places
 
 @dataclass(frozen=True)
 class Plan:
+    """A script with its args, settings and history. Whatever could refuse the launch has been checked."""
+
     script: Script
     args: Any
     settings: RunSettings
@@ -48,3 +52,20 @@ def check_needs(script: Script, access: Access, *, web: bool) -> None:
         )
     if script.meta.web and not web:
         raise Refusal(f"{script.name} needs the web (meta.web). Launch it with web: true, or --web.")
+
+
+def nested_script(plan: Plan, reference: Any, given_args: Any) -> tuple[Script, Any]:
+    """The script and its args. Raises `Refusal`."""
+    match reference:
+        case {"scriptPath": str(path)} | {"script_path": str(path)}:
+            script = load_script(plan.places.script_path(plan.directory, path, plan.library.folders))
+        case str(name) | {"name": str(name)}:
+            script = plan.library.find(name)
+        case _:
+            raise Refusal(
+                "workflow() takes the name of a saved workflow, or {scriptPath}, and then its args."
+            )
+    args = decode_args(given_args)
+    check_needs(script, plan.settings.access, web=plan.settings.web)
+    check_args(script, args)
+    return script, args

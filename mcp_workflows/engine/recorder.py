@@ -12,6 +12,8 @@ _WARNING_CHARS = 1000
 
 
 class Recorder:
+    """Keeps a live run's state equal to what a reader of its journal would make of it."""
+
     def __init__(self, journal: Journal, state: RunState) -> None:
         self.journal = journal
         self.reader = JournalReader(journal.path)

@@ -10,6 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from mcp_workflows.domain.backends import Backends
+from mcp_workflows.domain.effects import Effect
 from mcp_workflows.domain.errors import FATAL_CAUSES, Cause
 from mcp_workflows.domain.launch import RunSettings
 from mcp_workflows.domain.status import CallStatus, Miss
@@ -18,6 +19,8 @@ from mcp_workflows.store.history import Record
 
 
 class Replay:
+    """The records of earlier runs. Each answers at most one call, and none that a write has outdated."""
+
     def __init__(self, records: Sequence[Record], settings: RunSettings, backends: Backends) -> None:
         self._settings = settings
         self._backends = backends
@@ -44,9 +47,9 @@ class Replay:
         new = Miss.NEW_CONVERSATION if parent and parent.record not in self._taken else Miss.NEW
         return self._misses.get(call.key, new)
 
-    def effects_answered(self, finished: float) -> None:
+    def effect_answered(self, effect: Effect, finished: float) -> None:
         """The script has seen the answer of a call with effects. A live one finished at infinity."""
-        if self._settings.reuse == "finished":
+        if effect and self._settings.reuse == "finished":
             self._barrier = max(self._barrier, finished)
 
     def next_finish(self) -> float:
@@ -76,7 +79,7 @@ class Replay:
         if self._settings.reuse != "verified" or call.function == "ask":
             return None
         observations = record.outcome.observations if record.outcome else None
-        if observations is None or call.effects:
+        if observations is None or call.effect:
             return Miss.UNVERIFIABLE
         return None if await self._backends.still_holds(call.scope, observations) else Miss.CHANGED
 

@@ -1,9 +1,10 @@
 """A run's life in the process that owns it. However it ends, the end is recorded and nothing is left."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+
+import anyio
 
 from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.errors import FATAL_CAUSES, Cause, Refusal
@@ -12,11 +13,12 @@ from mcp_workflows.domain.forecast import Forecast
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.status import CallStatus, RunStatus
 from mcp_workflows.domain.steering import Steering, checked
-from mcp_workflows.engine.conductor import Conductor, ScriptFailure
-from mcp_workflows.engine.live import LiveCalls
+from mcp_workflows.domain.tasks import CleanUp, first_of, task_group
+from mcp_workflows.domain.watchdog import TICK_SECONDS
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
-from mcp_workflows.engine.work import Work
+from mcp_workflows.engine.scheduler import Scheduler
+from mcp_workflows.engine.script_driver import ScriptDriver, ScriptFailure
 from mcp_workflows.sandbox.sandbox import Sandbox, SandboxFailure
 from mcp_workflows.store.folder import write_whole
 from mcp_workflows.store.runs import POLL_SECONDS, OwnedRun, StoredRun, cache_summary
@@ -25,11 +27,15 @@ logger = logging.getLogger(__name__)
 
 # Requests in flight when a key, quota or budget gives out are paid for, so they get a moment to arrive.
 _GRACE_SECONDS = 2
+# For its calls to hang up, when the process must exit.
+_HURRIED_SECONDS = 0.15
 
 Forecaster = Callable[[RunState, Problem | None], Awaitable[Forecast]]
 
 
 class Run(StoredRun):
+    """A run that this process owns. `live` holds every task of it, and returns when all have ended."""
+
     def __init__(
         self,
         plan: Plan,
@@ -40,7 +46,7 @@ class Run(StoredRun):
         report: Callable[[StoredRun], str],
         forecaster: Forecaster | None = None,
     ) -> None:
-        """Starts at once. The sandbox has the script loaded; the run closes it, and the backends."""
+        """The sandbox has the script loaded; the run closes it, and the backends."""
         super().__init__(owned.folder)
         self._owned = owned
         self._sandbox = sandbox
@@ -48,15 +54,14 @@ class Run(StoredRun):
         self._report = report
         self._forecaster = forecaster
         self._recorder = recorder
-        self._work = Work(plan, backends, self._recorder)
-        self._live = LiveCalls(plan, self._work, self._recorder, self._fail)
-        self._conductor = Conductor(plan, sandbox, backends, self._recorder, self._live)
-        self._ending: asyncio.Future[RunEnded] = asyncio.get_running_loop().create_future()
-        self._ended = asyncio.Event()
+        self._scheduler = Scheduler(plan, backends, recorder)
+        self._driver = ScriptDriver(plan, sandbox, backends, recorder, self._scheduler)
+        self._ending: RunEnded | None = None
+        self._decided, self._ended, self._closed = anyio.Event(), anyio.Event(), anyio.Event()
+        self._hurried = anyio.Event()
         owned.journal.on_commit = self._check_journal
         for warning in plan.warnings:
             self._recorder.warn(warning)
-        self.life = asyncio.create_task(self._live_out())
 
     @property
     def recorded_whole(self) -> bool:
@@ -69,13 +74,12 @@ class Run(StoredRun):
         return self.state().status.live
 
     async def wait(self, seconds: float | None = None) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._ended.wait()
+        with anyio.move_on_after(seconds):
+            await self._ended.wait()
 
     async def closed(self) -> None:
         """Returns when the run has ended and has let go of its journal, its lock and its backends."""
-        await asyncio.shield(self.life)
+        await self._closed.wait()
 
     async def steer(self, steering: Steering) -> None:
         self._obey(checked(steering, self.state()))
@@ -87,28 +91,32 @@ class Run(StoredRun):
 
     async def interrupt(self) -> None:
         """For a process that must exit now. The run can be resumed."""
-        self._work.worktrees.hurried = True
+        self._hurried.set()
         self._end(RunEnded(RunStatus.INTERRUPTED))
-        await self.life
+        await self.closed()
 
     def _obey(self, steering: Steering) -> None:
-        if self._ending.done():
+        if self._ending:
             return
         state = self.state()
         call = state.started.last_inherited_call + (steering.agent or 0)
         if steering.action == "stop":
             self._end(RunEnded(RunStatus.STOPPED))
         elif steering.action in ("skip", "retry"):
-            self._live.cancel(call, CallStatus.SKIPPED if steering.action == "skip" else CallStatus.RUNNING)
+            self._scheduler.stop_call(
+                call, CallStatus.SKIPPED if steering.action == "skip" else CallStatus.RUNNING
+            )
         elif steering.answer is not None:
-            self._live.answer(call, steering.answer)
+            self._scheduler.stop_call(call, CallStatus.SUCCEEDED, steering.answer)
         elif (paused := steering.action == "pause") != (state.status is RunStatus.PAUSED):
             self._recorder.record(Paused(paused))
-            self._live.slots.pause(paused=paused)
+            self._scheduler.pause(paused=paused)
 
-    async def _follow_steering(self) -> None:
+    async def _keep_watch(self) -> None:
+        """The run's one timer: for stalls, for its journal, and for steering from other processes."""
         while True:
-            await asyncio.sleep(POLL_SECONDS)
+            await anyio.sleep(TICK_SECONDS)
+            self._scheduler.tick()
             self._owned.journal.check_present()
             for steering in self.folder.take_steering():
                 # Its sender checked it, but the run may have moved on since.
@@ -117,9 +125,10 @@ class Run(StoredRun):
                 self._owned.journal.commit()
 
     def _end(self, ending: RunEnded) -> None:
-        if not self._ending.done():
-            self._live.close()
-            self._ending.set_result(ending)
+        if not self._ending:
+            self._scheduler.close()
+            self._ending = ending
+            self._decided.set()
 
     def _fail(self, problem: Problem) -> None:
         self._end(RunEnded(RunStatus.FAILED, problem))
@@ -141,7 +150,7 @@ class Run(StoredRun):
 
     async def _run_script(self) -> None:
         try:
-            write_whole(self.folder.result, await self._conductor.conduct())
+            write_whole(self.folder.result, await self._driver.run())
             ending = RunEnded(RunStatus.COMPLETED if self.state().clean else RunStatus.COMPLETED_WITH_ERRORS)
         except ScriptFailure as failure:
             ending = RunEnded(RunStatus.FAILED, failure.problem)
@@ -150,36 +159,53 @@ class Run(StoredRun):
         except (OSError, Refusal) as error:
             ending = RunEnded(RunStatus.FAILED, self._storage_problem(str(error)))
         if self._forecaster:
-            self._live.close()
+            self._scheduler.close()
             self._recorder.record(Forecasted(await self._forecaster(self.state(), ending.error)))
         self._end(ending)
 
-    def _check_task(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and (error := task.exception()):
-            logger.error("Run %s broke", self.folder.run_id, exc_info=error)
+    async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except Exception as error:
+            logger.exception("Run %s broke", self.folder.run_id)
             self._fail(Problem(f"Internal error, {type(error).__name__}: {error}"))
 
-    async def _live_out(self) -> None:
-        tasks = [asyncio.create_task(self._run_script()), asyncio.create_task(self._follow_steering())]
-        for task in tasks:
-            task.add_done_callback(self._check_task)
+    async def live(self) -> None:
+        """Only `interrupt` cuts it short."""
+        with anyio.CancelScope(shield=True), CleanUp() as clean_up:
+            try:
+                async with self._backends, self._scheduler.tasks as calls:
+                    async with task_group() as tasks:
+                        tasks.start_soon(self._guarded, self._run_script)
+                        tasks.start_soon(self._guarded, self._keep_watch)
+                        await self._decided.wait()
+                        tasks.cancel_scope.cancel()
+                    # The end is recorded while the killed sandbox is being reaped.
+                    calls.start_soon(self._sandbox.close)
+                    await self._conclude()
+                    clean_up.abandon()
+            except Exception:
+                logger.exception("Run %s could not be closed", self.folder.run_id)
+            finally:
+                self._ended.set()
+                self._closed.set()
+
+    async def _conclude(self) -> None:
+        ending, scheduler = self._ending, self._scheduler
+        assert ending is not None
+        if ending.error and ending.error.cause in {*FATAL_CAUSES, Cause.BUDGET}:
+            with anyio.move_on_after(_GRACE_SECONDS):
+                await first_of(scheduler.drained, self._hurried.wait)
+        # Interrupted calls get no recorded end, just as in a crash.
+        scheduler.stop_running_calls(CallStatus.UNCERTAIN if self._hurried.is_set() else CallStatus.STOPPED)
+        await first_of(scheduler.drained, self._hurried.wait)
+        with anyio.move_on_after(_HURRIED_SECONDS):
+            await scheduler.drained()
         try:
-            ending = await self._ending
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
-            # The end is recorded while the killed sandbox is being reaped.
-            await asyncio.gather(self._sandbox.close(), self._conclude(ending))
+            self._record_end(ending)
         finally:
             self._ended.set()
-            await asyncio.to_thread(self._put_away)
-            await self._backends.close()
-
-    async def _conclude(self, ending: RunEnded) -> None:
-        if ending.error and ending.error.cause in {*FATAL_CAUSES, Cause.BUDGET}:
-            await self._live.drain(_GRACE_SECONDS)
-        await self._live.stop(interrupted=ending.status is RunStatus.INTERRUPTED)
-        self._record_end(ending)
+            await anyio.to_thread.run_sync(self._put_away)
 
     def _record_end(self, ending: RunEnded) -> None:
         self._recorder.record(ending)

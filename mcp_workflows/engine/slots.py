@@ -1,86 +1,50 @@
-"""How many calls run at once. A call that waits is an entry in a queue, not a task."""
+"""How many calls run at once."""
 
-import asyncio
-import time
 from collections import deque
-from collections.abc import Callable
 
-# Offered a slot, it tells whether it took it.
-Taker = Callable[[], bool]
+import anyio
 
 
 class Slots:
+    """Counts the calls that run. One that gave its slot up gets the next, also while the run is paused."""
+
     def __init__(self, size: int) -> None:
         self.size = self.limit = size
         self.taken = 0
-        self._paused = self._closed = self._offering = False
-        self._waiting: deque[Taker] = deque()
-        self._returning: deque[Taker] = deque()
+        self._returning: deque[anyio.Event] = deque()
+        self._change: anyio.Event | None = None
 
-    def request(self, taker: Taker, *, returning: bool = False) -> None:
-        """A call that has already started goes first, and also while the run is paused."""
-        (self._returning if returning else self._waiting).append(taker)
-        self._offer()
+    def take(self) -> bool:
+        free = self.taken < self.limit
+        self.taken += free
+        return free
+
+    async def take_again(self) -> None:
+        if self.take():
+            return
+        self._returning.append(turn := anyio.Event())
+        try:
+            await turn.wait()
+        except BaseException:
+            self.release() if turn.is_set() else self._returning.remove(turn)
+            raise
 
     def release(self) -> None:
         self.taken -= 1
-        self._offer()
+        self.wake()
 
     def resize(self, limit: int) -> None:
         self.limit = max(1, min(limit, self.size))
-        self._offer()
+        self.wake()
 
-    def pause(self, *, paused: bool) -> None:
-        self._paused = paused
-        self._offer()
+    async def changed(self) -> None:
+        """Returns at the next `wake`."""
+        self._change = self._change or anyio.Event()
+        await self._change.wait()
 
-    def close(self) -> None:
-        self._closed = True
-
-    def _offer(self) -> None:
-        # A taker may finish its call on the spot, which can queue others.
-        if self._offering:
-            return
-        self._offering = True
-        try:
-            while self.taken < self.limit and not self._closed:
-                queue = self._returning or (None if self._paused else self._waiting)
-                if not queue:
-                    return
-                self.taken += queue.popleft()()
-        finally:
-            self._offering = False
-
-
-class Slot:
-    """One call's place, which it gives up for a while when the limit narrows."""
-
-    def __init__(self, slots: Slots) -> None:
-        self.requeued_seconds = 0.0
-        self._slots = slots
-        self._held = True
-
-    @property
-    def fits(self) -> bool:
-        return self._held and self._slots.taken <= self._slots.limit
-
-    async def requeue(self) -> None:
-        regained = asyncio.get_running_loop().create_future()
-
-        def take() -> bool:
-            if regained.cancelled():
-                return False
-            self._held = True
-            regained.set_result(None)
-            return True
-
-        self.release()
-        self._slots.request(take, returning=True)
-        began = time.monotonic()
-        await regained
-        self.requeued_seconds += time.monotonic() - began
-
-    def release(self) -> None:
-        if self._held:
-            self._held = False
-            self._slots.release()
+    def wake(self) -> None:
+        while self._returning and self.take():
+            self._returning.popleft().set()
+        if self._change:
+            self._change.set()
+            self._change = None

@@ -1,83 +1,67 @@
-"""A call's time in its worktree. The journal knows of a worktree before it exists."""
+"""A worktree and the calls that work in it."""
 
-import asyncio
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
-from pathlib import Path
+import anyio
 
-from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.events import WorktreeChanged
-from mcp_workflows.domain.tasks import to_the_end
-from mcp_workflows.domain.text import one_line
+from mcp_workflows.domain.place import Place
 from mcp_workflows.domain.worktree import Worktree
-from mcp_workflows.engine.call import Call, Isolation
+from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
-from mcp_workflows.workspace.worktrees import open_worktree, plan_worktree, settle_worktree
 
 
-class Worktrees:
-    def __init__(self, parent: Path, recorder: Recorder) -> None:
-        # Set when the process must exit at once. Worktrees then stay as they are, and count as kept.
-        self.hurried = False
-        self._parent = parent
+class SharedWorktree:
+    """One worktree, shared by the calls that go on from one conversation. Forks use it at the same time.
+
+    The journal knows of it before it exists, and its work is saved whenever its last user leaves.
+    """
+
+    def __init__(self, plan: Plan, recorder: Recorder) -> None:
+        self.current: Worktree | None = None
+        self._plan = plan
         self._recorder = recorder
-        # Forks work in one worktree at the same time.
-        self._users: Counter[Isolation] = Counter()
-        self._opened: set[Isolation] = set()
-        self._locks: dict[Isolation, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._lock = anyio.Lock()
+        self._users = 0
+        self._open = False
+        # The latest finish among the replayed calls that told of it. Forks finish in any order.
+        self._replayed_to = 0
 
-    def check_access(self) -> None:
-        if self._recorder.state.started.settings.access is Access.READ:
+    def replayed(self, worktree: Worktree, finished: int) -> None:
+        if finished > self._replayed_to:
+            self.current, self._replayed_to = worktree, finished
+
+    async def enter(self, call: int, place: Place, scope: Scope) -> Worktree:
+        """`leave` must follow, also if this raises."""
+        self._users += 1
+        state = self._recorder.state
+        if state.started.settings.access is Access.READ:
             raise CallFailure(
                 Cause.WORKTREE,
                 'isolation: "worktree" needs write access, but the run has read. '
                 'Launch it with access: "write", or --access write.',
             )
+        async with self._lock:
+            if self.current is None:
+                folder = f"{state.run_id}/{call - state.started.last_inherited_call}"
+                self.note(
+                    call, await place.plan_worktree(scope.directory, self._plan.places.home.worktrees, folder)
+                )
+                await self._recorder.journal.committed()
+            assert self.current is not None
+            if not self._open:
+                self.note(call, await place.open_worktree(self.current))
+                self._open = True
+            return self.current
 
-    @asynccontextmanager
-    async def use(self, call: Call, isolation: Isolation) -> AsyncIterator[Worktree]:
-        self._users[isolation] += 1
-        try:
-            async with self._locks[isolation]:
-                if isolation not in self._opened:
-                    await self._open(call, isolation)
-            assert isolation.worktree is not None
-            yield isolation.worktree
-        finally:
-            self._users[isolation] -= 1
-            # The call has its outcome by now, so a stop or a skip comes too late to take it away.
-            with suppress(asyncio.CancelledError):
-                await to_the_end(self._settle(call, isolation))
+    async def leave(self, call: int, place: Place, message: str) -> None:
+        self._users -= 1
+        async with self._lock:
+            if self.current and not self._users:
+                self._open = False
+                self.note(call, await place.save_worktree(self.current, message))
 
-    async def reserve(self, call: Call, isolation: Isolation) -> None:
-        """Names the branch to which a remote call's work will come back."""
-        async with self._locks[isolation]:
-            if isolation.worktree is None:
-                isolation.worktree = replace(await self._plan(call), kept=False)
-
-    async def _plan(self, call: Call) -> Worktree:
-        state = self._recorder.state
-        name = f"{state.run_id}/{call.id - state.started.last_inherited_call}"
-        return await plan_worktree(call.scope.directory, self._parent, name)
-
-    async def _open(self, call: Call, isolation: Isolation) -> None:
-        if isolation.worktree is None:
-            self._note(call, isolation, await self._plan(call))
-            await self._recorder.journal.committed()
-        assert isolation.worktree is not None
-        self._note(call, isolation, await open_worktree(replace(isolation.worktree, host="")))
-        self._opened.add(isolation)
-
-    async def _settle(self, call: Call, isolation: Isolation) -> None:
-        async with self._locks[isolation]:
-            if isolation.worktree and not self._users[isolation] and not self.hurried:
-                self._opened.discard(isolation)
-                message = one_line(call.label or call.prompt, 72)
-                self._note(call, isolation, await settle_worktree(isolation.worktree, message))
-
-    def _note(self, call: Call, isolation: Isolation, worktree: Worktree) -> None:
-        isolation.worktree = worktree
-        self._recorder.record(WorktreeChanged(call.id, worktree))
+    def note(self, call: int, worktree: Worktree) -> None:
+        if worktree != self.current:
+            self.current = worktree
+            self._recorder.record(WorktreeChanged(call, worktree))

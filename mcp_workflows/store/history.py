@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from mcp_workflows.domain.backend import Route
+from mcp_workflows.domain.effects import ANY_EFFECT, NO_EFFECT, Effect
 from mcp_workflows.domain.events import CallAsked, CallFinished, CallReplayed, CallStarted, RunStarted
 from mcp_workflows.domain.status import CallStatus, Miss
 from mcp_workflows.store.journal import Inheritance
@@ -27,6 +28,10 @@ class Record:
     @property
     def succeeded(self) -> bool:
         return self.outcome is not None and self.outcome.status is CallStatus.SUCCEEDED
+
+    @property
+    def effect(self) -> Effect:
+        return ANY_EFFECT if self.started and self.started.effects else NO_EFFECT
 
     @property
     def supersedes(self) -> bool:

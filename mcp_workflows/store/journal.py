@@ -38,6 +38,8 @@ class Inheritance:
 
 
 class Journal:
+    """The writing end of one run's journal. Events are stored in the order of `append`."""
+
     def __init__(self, path: Path, started: RunStarted, at: float, inheritance: Inheritance | None) -> None:
         """Creates the file, with all that it inherits or not at all. May be called in a thread."""
         self.path = path

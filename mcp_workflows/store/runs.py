@@ -1,6 +1,5 @@
 """All stored runs. Any number of processes may share them, and a damaged one hides no other."""
 
-import asyncio
 import json
 import os
 import re
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import anyio
 from filelock import BaseFileLock
 
 from mcp_workflows.domain.errors import Refusal
@@ -61,10 +61,9 @@ class StoredRun:
 
     async def wait(self, seconds: float | None = None) -> None:
         """Returns when the run has ended, or after `seconds`."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while self.state().status.live:
-                    await asyncio.sleep(POLL_SECONDS)
+        with anyio.move_on_after(seconds):
+            while self.state().status.live:
+                await anyio.sleep(POLL_SECONDS)
 
     async def steer(self, steering: Steering) -> None:
         """Returns once the owner has acted. A run that has ended is left as it is."""
@@ -80,9 +79,9 @@ class StoredRun:
                 "Free some space or make the folder writable, or end the process that owns the run."
             ) from None
         try:
-            async with asyncio.timeout(_STEERING_SECONDS):
+            with anyio.fail_after(_STEERING_SECONDS):
                 while self.state().status.live and (note.exists() or steering.action == "stop"):
-                    await asyncio.sleep(POLL_SECONDS)
+                    await anyio.sleep(POLL_SECONDS)
         except TimeoutError:
             raise Refusal(
                 f"{state.run_id} has not yet done as it was told. Its process may be suspended; "
@@ -91,6 +90,8 @@ class StoredRun:
 
 
 class RunStore:
+    """The folder of runs: makes, finds and lists them."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self._unfinished: dict[str, StoredRun] = {}

@@ -1,4 +1,4 @@
-"""A run in a few figures: the run JSON, less the result."""
+"""A run in a few figures: the run JSON without the result."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -47,7 +47,7 @@ async def test_throttling_holds_every_call_then_narrows_and_widens(workflows, mo
     assert (outcome.status, len(model.requests)) == ("completed", 68)
     assert min(arrivals[8:]) >= throttled_at + 0.3
     assert max(widths[8:15]) <= 4
-    assert run._live.slots.limit == 8
+    assert run._scheduler.slots.limit == 8
 
 
 @pytest.mark.parametrize(("error", "cause"), [("throttled", "throttled"), ("overloaded", "overloaded")])

@@ -9,8 +9,10 @@ import pytest
 from mcp_workflows.domain.backend import Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.steering import Steering
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.usage import Usage
-from mcp_workflows.engine import attempts, live, slots, worktrees
+from mcp_workflows.engine import running_call
+from mcp_workflows.workspace import local_place
 from tests.support.repository import make_repository
 from tests.support.runs import count, until
 
@@ -35,7 +37,7 @@ async def test_steering_is_not_lost_on_a_call_that_the_watchdog_is_ending(workfl
             await asyncio.Event().wait()
         finally:
             hanging_up.set()
-            await told.wait()
+            await to_the_end(told.wait())
 
     world.run = stall_once
     run = await workflows.start("await agent('a', {stallMs: 1})")
@@ -52,18 +54,18 @@ async def test_a_stop_while_work_is_being_committed_keeps_the_work_and_the_answe
     workflows, world, monkeypatch
 ):
     make_repository(workflows.project, {"a": ""})
-    settle, stops = worktrees.settle_worktree, []
+    settle, stops = local_place.settle_worktree, []
 
-    async def stop_then_settle(*arguments):
+    async def stop_then_settle(*arguments, **options):
         stops.append(asyncio.create_task(run.steer(Steering("stop"))))
-        return await settle(*arguments)
+        return await settle(*arguments, **options)
 
     async def write(task, link):
         (task.scope.directory / "new").write_text("work")
         return Reply("done")
 
     world.run = write
-    monkeypatch.setattr(worktrees, "settle_worktree", stop_then_settle)
+    monkeypatch.setattr(local_place, "settle_worktree", stop_then_settle)
     run = await workflows.start("await agent('a', {isolation: 'worktree'})", access="write")
     outcome = await ended(workflows, run)
     await asyncio.gather(*stops)
@@ -73,9 +75,8 @@ async def test_a_stop_while_work_is_being_committed_keeps_the_work_and_the_answe
 
 async def test_waiting_for_a_narrowed_slot_is_not_being_throttled(workflows, world, monkeypatch):
     clock, prompts, long_work = SimpleNamespace(ahead=0), [], asyncio.Event()
-    for module in (attempts, slots):
-        later = SimpleNamespace(monotonic=lambda: time.monotonic() + clock.ahead)
-        monkeypatch.setattr(module, "time", later)
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + clock.ahead)
+    monkeypatch.setattr(running_call, "time", later)
 
     async def throttle_twice(task, link):
         await link.turn()
@@ -97,7 +98,7 @@ async def test_waiting_for_a_narrowed_slot_is_not_being_throttled(workflows, wor
 async def test_answers_in_flight_are_kept_when_a_spent_budget_ends_the_script(workflows, world):
     async def answer(task, link):
         await link.turn()
-        while task.prompt == "b" and not run._ending.done():
+        while task.prompt == "b" and not run._ending:
             await run.wait(0.01)
         await asyncio.sleep(0.05)
         link.spent(Usage(output=100))
@@ -115,6 +116,6 @@ async def test_answers_in_flight_are_kept_when_a_spent_budget_ends_the_script(wo
 
 
 async def test_a_fault_in_finishing_a_call_fails_the_run_and_does_not_hang_it(workflows, world, monkeypatch):
-    monkeypatch.setattr(live, "_verifiable", lambda _: 1 / 0)
+    monkeypatch.setattr(running_call, "_verifiable", lambda _: 1 / 0)
     outcome = await ended(workflows, await workflows.start("await agent('a')"))
     assert outcome.error.startswith("Internal error, ZeroDivisionError")

@@ -5,6 +5,8 @@ import random
 
 import pytest
 
+from mcp_workflows.domain.tasks import first_of
+
 pytestmark = pytest.mark.anyio
 
 # Walks a tree of calls. It returns each call that got an answer older than a write that it had seen.
@@ -56,9 +58,7 @@ async def troubled_run(workflows, world, chance, tree, resume):
     run = await workflows.start(
         INTERPRETER, args=tree, access="write", resume=resume, concurrency=concurrency
     )
-    killer = asyncio.create_task(killed.wait())
-    await asyncio.wait([run.life, killer], return_when=asyncio.FIRST_COMPLETED)
-    killer.cancel()
+    await first_of(run.closed, killed.wait)
     await run.interrupt()
     return await workflows.finish(run)
 

@@ -109,10 +109,10 @@ async def test_a_worker_inherits_no_environment(monkeypatch):
 SPINNING_HOST = """
 import asyncio
 from mcp_workflows.sandbox.messages import ScriptLimits
-from mcp_workflows.sandbox.pool import SandboxPool
+from mcp_workflows.sandbox.sandbox import Sandbox
 
 async def main():
-    worker = await SandboxPool().take(64, 100)
+    worker = await Sandbox.spawn(64)
     await worker.load(0, "javascript", "for (;;) {}")
     spinning = asyncio.create_task(worker.start(0, None, ScriptLimits(1, 1, None)))
     await asyncio.sleep(0)

@@ -1,12 +1,16 @@
 import asyncio
 
+import anyio
 import psutil
 import pytest
 
+from mcp_workflows.config.settings import Config
 from mcp_workflows.sandbox.pool import SandboxPool
 from tests.sandbox.host import LIMITS, fresh_worker, run
 
 pytestmark = pytest.mark.anyio
+
+CONFIG = Config(script_memory_mb=64, script_compute_seconds=5)
 
 
 def workers():
@@ -18,20 +22,22 @@ def workers():
 @pytest.fixture
 async def pool():
     pool = SandboxPool()
-    yield pool
-    await pool.close()
+    async with anyio.create_task_group() as pool.tasks:
+        yield pool
+        await pool.close()
     assert workers() == []
 
 
 async def warmed(pool, memory_mb):
-    pool.warm(memory_mb)
-    return await pool._spare
+    pool.warm(Config(script_memory_mb=memory_mb), pool.tasks)
+    await pool._starting.wait()
+    return pool._spare
 
 
 async def test_the_spare_is_taken_and_not_replaced(pool):
     spare = await warmed(pool, 64)
-    pool.warm(64)
-    worker = await pool.take(64, 5)
+    pool.warm(CONFIG, pool.tasks)
+    worker = await pool.take(CONFIG)
     assert worker is spare
     assert [process.pid for process in workers()] == [worker.pid]
     assert (await run(worker, "javascript", "return 1")).result == 1
@@ -43,15 +49,15 @@ async def test_a_spare_that_does_not_fit_is_replaced(pool, spoilt):
     spare = await warmed(pool, 64 if spoilt == "dead" else 32)
     if spoilt == "dead":
         await spare.close()
-    worker = await pool.take(64, 5)
+    worker = await pool.take(CONFIG)
     assert [process.pid for process in workers()] == [worker.pid] != [spare.pid]
     await worker.close()
 
 
 @pytest.mark.parametrize("turns", [0, 1, 2, 5, 20])
 async def test_a_launch_cancelled_at_any_point_leaves_no_process(pool, turns):
-    pool.warm(64)
-    taking = asyncio.create_task(pool.take(64, 5))
+    pool.warm(CONFIG, pool.tasks)
+    taking = asyncio.create_task(pool.take(CONFIG))
     for _ in range(turns):
         await asyncio.sleep(0)
     taking.cancel()

@@ -22,6 +22,5 @@ class TestRemoteBackend(BackendContract):
     @pytest.fixture
     async def backend(self, cluster, steady, workspace):
         settings = Temporal(**cluster.settings("main"))
-        backend = RemoteWorkers(settings, workspace, Home.locate(), lambda notice: None).backend(MODEL)
-        yield backend
-        await backend.close()
+        async with RemoteWorkers(settings, workspace, Home.locate(), lambda notice: None) as workers:
+            yield workers.backend(MODEL)

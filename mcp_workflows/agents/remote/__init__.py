@@ -3,9 +3,10 @@
 Nothing here imports temporalio until `load_temporal` is called.
 """
 
-import asyncio
 from importlib import import_module
 from importlib.util import find_spec
+
+import anyio
 
 from mcp_workflows.domain.errors import Refusal
 
@@ -21,4 +22,4 @@ def require_temporal() -> None:
 async def load_temporal() -> None:
     """In a thread, because the import takes about a second."""
     require_temporal()
-    await asyncio.to_thread(import_module, "temporalio.worker")
+    await anyio.to_thread.run_sync(import_module, "temporalio.worker")

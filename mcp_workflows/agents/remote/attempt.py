@@ -1,10 +1,10 @@
 """The owner's view of one activity. Each thing that the worker reports reaches the link exactly once."""
 
-import asyncio
 import uuid
 from collections.abc import Sized
 from contextlib import suppress
 
+import anyio
 from temporalio.client import ActivityHandle
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -26,18 +26,24 @@ async def result_of(handle: ActivityHandle[bytes]) -> bytes:
         except RPCError as error:
             if error.status is RPCStatusCode.NOT_FOUND:
                 raise
-            await asyncio.sleep(_LOOK_SECONDS)
+            await anyio.sleep(_LOOK_SECONDS)
 
 
 class RemoteAttempt:
     def __init__(self, link: RemoteLink) -> None:
         self.id = uuid.uuid4().hex
         self.host = ""
-        self.called_off = asyncio.Event()
+        self.called_off = anyio.Event()
         self._link = link
         self._heard = self._signs_of_life = 0
-        self._started = asyncio.Event()
+        self._started = anyio.Event()
         self._granted: set[str] = set()
+
+    async def call_off_when_cancelled(self) -> None:
+        try:
+            await anyio.sleep_forever()
+        finally:
+            self.called_off.set()
 
     def hear(self, report: Report) -> None:
         link = self._link
@@ -67,7 +73,7 @@ class RemoteAttempt:
             return Permission(granted=True)
         try:
             # In a backoff this call may wait for others, which may be waiting for its worker's slot.
-            async with asyncio.timeout(request.patience_seconds):
+            with anyio.fail_after(request.patience_seconds):
                 await self._link.turn()
         except TimeoutError:
             return Permission()
@@ -79,10 +85,9 @@ class RemoteAttempt:
     async def follow(self, handle: ActivityHandle[bytes], all_attempts: Sized) -> None:
         """Reads the heartbeats until cancelled, less often the more attempts there are."""
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_WHILE_QUEUED_SECONDS):
-                    await self._started.wait()
-            await asyncio.sleep(max(_LOOK_SECONDS, len(all_attempts) / _LOOKS_PER_SECOND))
+            with anyio.move_on_after(_LOOK_WHILE_QUEUED_SECONDS):
+                await self._started.wait()
+            await anyio.sleep(max(_LOOK_SECONDS, len(all_attempts) / _LOOKS_PER_SECOND))
             await self.look(handle)
 
     async def look(self, handle: ActivityHandle[bytes]) -> None:

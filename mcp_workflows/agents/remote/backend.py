@@ -1,10 +1,11 @@
 """A run's remote backends. They share one connection, made when the first call needs it."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Self, cast
+
+import anyio
 
 from mcp_workflows.agents.coding import is_coding_agent
 from mcp_workflows.agents.providers import SAMPLING
@@ -16,6 +17,7 @@ from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Temporal
 from mcp_workflows.domain.backend import AgentTask, Capabilities, Entry, Link, RemoteLink, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
+from mcp_workflows.domain.tasks import to_the_end
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -48,6 +50,8 @@ async def reach_workers(settings: Temporal, directory: Path) -> tuple["Client", 
 
 
 class RemoteWorkers:
+    """A run's connection to the task queue. It lasts as long as its `async with`."""
+
     def __init__(
         self, settings: Temporal, directory: Path, home: Home, notice: Callable[[str], None]
     ) -> None:
@@ -55,7 +59,7 @@ class RemoteWorkers:
         self._directory = directory
         self._private = (*home.private, home.worktrees)
         self._notice = notice
-        self._lock = asyncio.Lock()
+        self._lock = anyio.Lock()
         self._dispatcher: Dispatcher | None = None
 
     def backend(self, spec: str) -> "RemoteBackend":
@@ -73,22 +77,29 @@ class RemoteWorkers:
 
                 owner = new_owner()
                 shipping = Shipping(transport, owner, self._private)
-                self._dispatcher = Dispatcher(client, self._settings, owner, shipping, self._notice)
+                self._dispatcher = Dispatcher(
+                    client, self._settings, owner, shipping, self._notice, self._tasks
+                )
             return self._dispatcher
 
-    async def close(self) -> None:
-        dispatcher, self._dispatcher = self._dispatcher, None
-        if dispatcher:
-            await dispatcher.close()
+    async def __aenter__(self) -> Self:
+        self._tasks = await anyio.create_task_group().__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            if self._dispatcher:
+                await to_the_end(self._dispatcher.close())
+        finally:
+            self._tasks.cancel_scope.cancel()
+            await self._tasks.__aexit__(None, None, None)
 
 
 class RemoteBackend:
     def __init__(self, workers: RemoteWorkers, spec: str) -> None:
         # A coding agent keeps its sessions on one machine, and by folder.
         portable = not is_coding_agent(spec)
-        self.capabilities = Capabilities(
-            streams=False, continues=portable, forks=portable, verifies=portable, remote=True
-        )
+        self.capabilities = Capabilities(streams=False, continues=portable, forks=portable, verifies=portable)
         self._workers = workers
 
     async def run(self, task: AgentTask, link: Link) -> Reply:
@@ -97,6 +108,7 @@ class RemoteBackend:
         lost, pause = 0, _FIRST_PAUSE_SECONDS
         while lost < _MAX_LOST_WORKERS:
             outcome = await dispatcher.attempt(task, link)
+            await anyio.lowlevel.checkpoint_if_cancelled()
             if outcome is None:
                 lost += 1
                 link.record(Entry("note", "The worker was lost, and with it this attempt."))
@@ -108,7 +120,7 @@ class RemoteBackend:
                 link.record(Entry("note", f"The worker {outcome.report.host} handed the call back."))
                 if outcome.conversation and self.capabilities.continues:
                     task = replace(task, prompt=None, conversation=outcome.conversation, fork=False)
-                await asyncio.sleep(pause)
+                await anyio.sleep(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
             await link.wait_for_backoff()
         raise CallFailure(
@@ -118,4 +130,4 @@ class RemoteBackend:
         )
 
     async def close(self) -> None:
-        await self._workers.close()
+        """The connection belongs to the run."""

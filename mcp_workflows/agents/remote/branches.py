@@ -4,10 +4,11 @@ The agent sees the user's uncommitted changes, but they are only lent: its branc
 just the files that it changed, so that it merges while the user's changes are still uncommitted.
 """
 
-import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import anyio
 
 from mcp_workflows.agents.remote.git_transport import OUR_IDENTITY
 from mcp_workflows.agents.remote.snapshots import Snapshot, changed_files, overlaid, uncommitted
@@ -31,7 +32,7 @@ class Departure:
 
 class Branches:
     def __init__(self) -> None:
-        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         # Forks and later attempts share a branch, and their tasks hold an older record of it.
         self._carried: dict[str, set[str]] = defaultdict(set)
 

@@ -1,6 +1,5 @@
 """A worker's cached clone, and the fresh worktree that each attempt gets in it."""
 
-import asyncio
 import itertools
 import shutil
 from collections.abc import AsyncIterator
@@ -8,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import anyio
 from filelock import FileLock, Timeout
 
 from mcp_workflows.agents.remote.git_transport import GitTransport, failing_as
@@ -30,7 +30,7 @@ class Clone:
         self._trees = folder / "trees"
         self._kept = folder / "kept"
         self._transport = transport
-        self._fetching = asyncio.Lock()
+        self._fetching = anyio.Lock()
         self._fetched: set[Pushed] = set()
 
     @classmethod
@@ -56,7 +56,7 @@ class Clone:
 
     async def _tidy(self, folder: Path) -> None:
         for left in (self._trees, self.repository / "worktrees"):
-            await asyncio.to_thread(shutil.rmtree, left, ignore_errors=True)
+            await anyio.to_thread.run_sync(shutil.rmtree, left, True)
         await git(folder, "init", "--quiet", "--bare", "--template=", str(self.repository))
         for ref in (await git(self.repository, "for-each-ref", "--format=%(refname)", "refs/heads")).split():
             await git(self.repository, "update-ref", "--no-deref", "-d", ref)
@@ -124,7 +124,7 @@ class Clone:
             self._fetched.add(start)
 
     async def _discard(self, worktree: Worktree) -> None:
-        await asyncio.to_thread(shutil.rmtree, worktree.path, ignore_errors=True)
+        await anyio.to_thread.run_sync(shutil.rmtree, worktree.path, True)
         with suppress(GitError):
             # With its folder gone and its branch at the base, it counts as unchanged and is removed.
             tip = await branch_tip(self.repository, worktree.branch)

@@ -1,6 +1,5 @@
 """The connection to the Temporal server. Whatever is wrong with it is a quick `Refusal`."""
 
-import asyncio
 import logging
 import os
 import time
@@ -8,6 +7,7 @@ from datetime import timedelta
 from functools import cache
 from pathlib import Path
 
+import anyio
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
@@ -30,7 +30,7 @@ _POLL_SECONDS = 70
 async def connect(settings: Temporal) -> Client:
     key, tls = _api_key(settings), _tls(settings)
     try:
-        async with asyncio.timeout(_CONNECT_SECONDS):
+        with anyio.fail_after(_CONNECT_SECONDS):
             client = await Client.connect(
                 settings.address, namespace=settings.namespace, api_key=key, tls=tls, runtime=_runtime()
             )

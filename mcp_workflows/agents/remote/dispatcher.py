@@ -3,14 +3,16 @@
 Temporal retries nothing. Every attempt is an activity of its own, so the cost of each is known.
 """
 
-import asyncio
 import logging
 import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
+import anyio
+from anyio.abc import TaskGroup
 from temporalio import activity
 from temporalio.client import ActivityFailureError, ActivityHandle, Client
 from temporalio.common import RetryPolicy
@@ -21,7 +23,7 @@ from temporalio.worker import Worker
 from mcp_workflows.agents.remote.attempt import RemoteAttempt, result_of
 from mcp_workflows.agents.remote.connection import RPC_TIMEOUT, is_polled
 from mcp_workflows.agents.remote.messages import (
-    ASK_LEAVE,
+    ASK_PERMISSION,
     RUN_AGENT,
     Order,
     Outcome,
@@ -35,7 +37,7 @@ from mcp_workflows.config.settings import Temporal
 from mcp_workflows.domain.backend import AgentTask, RemoteLink
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.limits import MAX_CONCURRENCY
-from mcp_workflows.domain.tasks import to_the_end
+from mcp_workflows.domain.tasks import all_of, first_of, task_group, to_the_end
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.git import GitError
 
@@ -54,6 +56,8 @@ def new_owner() -> str:
 
 
 class Dispatcher:
+    """Sends a run's attempts to workers. Its own tasks run in `tasks`, and end with `close`."""
+
     def __init__(
         self,
         client: Client,
@@ -61,6 +65,7 @@ class Dispatcher:
         owner: str,
         shipping: Shipping,
         notice: Callable[[str], None],
+        tasks: TaskGroup,
     ) -> None:
         self._client = client
         self._settings = settings
@@ -71,43 +76,50 @@ class Dispatcher:
         self._listener = Worker(
             client,
             task_queue=owner_queue(owner),
-            activities=[self._give_leave],
+            activities=[self._give_permission],
             max_concurrent_activities=2 * MAX_CONCURRENCY,
         )
-        self._listening = asyncio.create_task(self._listener.run())
-        self._watching = asyncio.create_task(self._watch_queue())
+        self._deaf: Exception | None = None
+        self._watching = anyio.CancelScope()
+        tasks.start_soon(self._listen)
+        tasks.start_soon(self._watch_queue)
+
+    async def _listen(self) -> None:
+        try:
+            await self._listener.run()
+        except Exception as error:
+            self._deaf = error
 
     async def attempt(self, task: AgentTask, link: RemoteLink) -> Outcome | None:
         """None if the worker was lost. When cancelled, it still collects the cost and the work."""
-        if self._listening.done():
-            why = self._listening.exception()
+        if why := self._deaf:
             raise CallFailure(Cause.WORKER, f"The run can no longer hear its workers through Temporal: {why}")
         attempt = RemoteAttempt(link)
         link.moved("")
         shipment = await self._shipping.send(task)
         payload = await self._shipping.transport.pack(self._order(attempt, task, shipment), self._owner)
         self._attempts[attempt.id] = attempt
-        running = asyncio.create_task(self._see_through(attempt, payload, shipment, link))
         try:
-            return await asyncio.shield(running)
-        except asyncio.CancelledError:
-            attempt.called_off.set()
-            try:
-                await to_the_end(running)
-            except CallFailure as failure:
-                logger.warning("After a call was ended: %s", failure.message)
-            raise
+            async with task_group() as tasks:
+                tasks.start_soon(attempt.call_off_when_cancelled)
+                try:
+                    return await to_the_end(self._see_through(attempt, payload, shipment, link))
+                except CallFailure as failure:
+                    if not attempt.called_off.is_set():
+                        raise
+                    logger.warning("After a call was ended: %s", failure.message)
+                    return None
+                finally:
+                    tasks.cancel_scope.cancel()
         finally:
             del self._attempts[attempt.id]
 
     async def close(self) -> None:
         self._watching.cancel()
+        clear = partial(self._shipping.clear, self._is_dead, in_flight=bool(self._attempts))
         try:
-            async with asyncio.timeout(_CLOSE_SECONDS):
-                await asyncio.gather(
-                    self._listener.shutdown(),
-                    self._shipping.clear(self._is_dead, in_flight=bool(self._attempts)),
-                )
+            with anyio.fail_after(_CLOSE_SECONDS):
+                await all_of(self._listener.shutdown, clear)
         except (GitError, OSError, TimeoutError):
             logger.warning(
                 "This run's refs could not be deleted from git_remote. A later run will try again."
@@ -164,12 +176,19 @@ class Dispatcher:
         return outcome
 
     async def _result(self, attempt: RemoteAttempt, handle: ActivityHandle[bytes]) -> bytes | None:
-        result = asyncio.create_task(result_of(handle))
-        cancelling = asyncio.create_task(self._cancel_on_request(attempt, handle))
-        following = asyncio.create_task(attempt.follow(handle, self._attempts))
+        result = None
+
+        async def collect() -> None:
+            nonlocal result
+            result = await result_of(handle)
+
         try:
-            await asyncio.wait([result, cancelling], return_when=asyncio.FIRST_COMPLETED)
-            return result.result() if result.done() else None
+            await first_of(
+                collect,
+                partial(self._cancel_on_request, attempt, handle),
+                partial(attempt.follow, handle, self._attempts),
+            )
+            return result
         except ActivityFailureError as error:
             await attempt.look(handle)
             if isinstance(error.cause, ApplicationError) and not attempt.called_off.is_set():
@@ -177,32 +196,30 @@ class Dispatcher:
                 why = one_line(error.cause.message, 600)
                 raise CallFailure(Cause.WORKER, f"{worker} could not run the call: {why}") from None
             return None
-        finally:
-            for task in (result, cancelling, following):
-                task.cancel()
 
     async def _cancel_on_request(self, attempt: RemoteAttempt, handle: ActivityHandle[bytes]) -> None:
         """Ends when the worker has had its time to hand in the work."""
         await attempt.called_off.wait()
-        # If this does not get through, the worker stops when it next asks for leave.
+        # If this does not get through, the worker stops when it next asks for permission.
         with suppress(RPCError):
             await handle.cancel(rpc_timeout=RPC_TIMEOUT)
-            await asyncio.sleep(2 * self._settings.silence_seconds)
+            await anyio.sleep(2 * self._settings.silence_seconds)
 
-    @activity.defn(name=ASK_LEAVE)
-    async def _give_leave(self, payload: bytes) -> bytes:
+    @activity.defn(name=ASK_PERMISSION)
+    async def _give_permission(self, payload: bytes) -> bytes:
         request = await self._shipping.transport.unpack(TurnRequest, payload)
         attempt = self._attempts.get(request.attempt)
         return encode(await attempt.answer(request) if attempt else Permission())
 
     async def _watch_queue(self) -> None:
         shown = ""
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            trouble = await self._trouble()
-            # The run has one notice, which may be the backoff's.
-            if trouble or shown:
-                self._notice(shown := trouble)
+        with self._watching:
+            while True:
+                await anyio.sleep(_WATCH_SECONDS)
+                trouble = await self._trouble()
+                # The run has one notice, which may be the backoff's.
+                if trouble or shown:
+                    self._notice(shown := trouble)
 
     async def _trouble(self) -> str:
         queue = self._settings.task_queue

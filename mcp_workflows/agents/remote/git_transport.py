@@ -1,6 +1,5 @@
 """The git remote through which files and large messages travel. Only refs under our own prefix change."""
 
-import asyncio
 import os
 import re
 import tempfile
@@ -9,6 +8,8 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import anyio
 
 from mcp_workflows.agents.remote.messages import REF_PATTERN, REFS, Message, Pushed, decode, encode
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
@@ -39,7 +40,7 @@ class GitTransport:
     async def reach(cls, git_remote: str, directory: Path) -> "GitTransport":
         """`git_remote` as it is meant in `directory`. Raises `Refusal` if it does not answer."""
         try:
-            async with asyncio.timeout(_PROBE_SECONDS):
+            with anyio.fail_after(_PROBE_SECONDS):
                 url = await git(directory, "ls-remote", "--get-url", "--", os.path.expanduser(git_remote))  # noqa: PTH111
                 transport = cls(str((directory / url).resolve()) if os.path.isdir(directory / url) else url)  # noqa: PTH112
                 await transport.refs(directory)
@@ -75,7 +76,7 @@ class GitTransport:
             return data
         with failing_as("A large message could not be pushed to git_remote"):
             async with _scratch_repository() as folder:
-                await asyncio.to_thread((folder / "message").write_bytes, data)
+                await anyio.to_thread.run_sync((folder / "message").write_bytes, data)
                 await git(folder, "update-index", "--add", "message")
                 tree = await git(folder, "write-tree")
                 commit = await git(
@@ -102,7 +103,7 @@ async def _scratch_repository() -> AsyncIterator[Path]:
         await git(Path(folder.name), "init", "--quiet", "--template=")
         yield Path(folder.name)
     finally:
-        await to_the_end(asyncio.to_thread(folder.cleanup))
+        await to_the_end(anyio.to_thread.run_sync(folder.cleanup))
 
 
 @contextmanager
@@ -122,7 +123,7 @@ async def _persistently(repository: Path, *arguments: str) -> None:
         try:
             await git(repository, *arguments)
         except GitError:
-            await asyncio.sleep(seconds)
+            await anyio.sleep(seconds)
         else:
             return
     await git(repository, *arguments)

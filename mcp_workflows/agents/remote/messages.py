@@ -1,7 +1,7 @@
 """What a run's owner and a worker say to each other. It holds no key, URL or path of either machine.
 
-The owner starts one activity for each attempt. Before each model request, the worker asks for leave through
-an activity on the owner's own queue, so budgets and the backoff act as they do for a local call.
+The owner starts one activity for each attempt. Before each model request, the worker asks for permission
+through an activity on the owner's own queue, so budgets and the backoff act as they do for a local call.
 """
 
 import json
@@ -19,7 +19,7 @@ from mcp_workflows.domain.usage import Usage
 
 # The number changes with the messages, so that different versions never misread each other.
 RUN_AGENT = "mcp-workflows.agent.1"
-ASK_LEAVE = "mcp-workflows.leave.1"
+ASK_PERMISSION = "mcp-workflows.leave.1"
 
 REFS = "refs/mcp-workflows"
 REF_PATTERN = rf"^{REFS}(/[0-9a-z-]+)+$"
@@ -112,7 +112,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class TurnRequest:
-    """For leave to send a model request."""
+    """For permission to send a model request."""
 
     attempt: str
     report: Report

@@ -1,9 +1,10 @@
 """The owner's side of the git remote: the workspace goes out, and work comes back as branches."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import anyio
 
 from mcp_workflows.agents.remote.branches import Branches, Departure
 from mcp_workflows.agents.remote.git_transport import GitTransport, failing_as
@@ -32,7 +33,7 @@ class Shipping:
         self._tops: dict[Path, Path] = {}
         self._snapshots: dict[Path, Snapshots] = {}
         self._pushed: dict[str, Pushed] = {}
-        self._finding, self._pushing = asyncio.Lock(), asyncio.Lock()
+        self._finding, self._pushing = anyio.Lock(), anyio.Lock()
         # Work that is on the remote and nowhere else.
         self._stranded: set[str] = set()
 

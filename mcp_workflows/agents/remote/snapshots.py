@@ -3,7 +3,6 @@
 It is made in an index of its own, so the user's index, files and branches stay as they are.
 """
 
-import asyncio
 import os
 import shutil
 import tempfile
@@ -11,6 +10,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import anyio
 
 from mcp_workflows.agents.remote.git_transport import OUR_IDENTITY
 from mcp_workflows.domain.errors import Refusal
@@ -57,7 +58,7 @@ class Snapshots:
         self._top = top
         self._root = root.relative_to(top).as_posix()
         self._private = [path.relative_to(top).as_posix() for path in private if path.is_relative_to(top)]
-        self._lock = asyncio.Lock()
+        self._lock = anyio.Lock()
         self._begun = 0
         self._latest: tuple[int, Snapshot] | None = None
 
@@ -77,7 +78,7 @@ class Snapshots:
             env = {"GIT_INDEX_FILE": str(index)}
             # A copy knows which files are unchanged, and which were added in spite of being ignored.
             with suppress(FileNotFoundError):
-                await asyncio.to_thread(shutil.copy2, top / users_index, index)
+                await anyio.to_thread.run_sync(shutil.copy2, top / users_index, index)
             await git(top, *_ONE_FILE, "add", "--update", env=env)
             if untracked := await self._untracked():
                 await git(top, *_ONE_FILE, "add", "--all", "--", *untracked, env=env)

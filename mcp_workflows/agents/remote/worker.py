@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Protocol
 
+import anyio
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
@@ -15,10 +16,14 @@ from temporalio.worker import Worker
 from mcp_workflows.agents.remote.clone import Clone
 from mcp_workflows.agents.remote.git_transport import GitTransport
 from mcp_workflows.agents.remote.messages import RUN_AGENT, Failure, Order, Outcome
-from mcp_workflows.agents.remote.worker_link import HandedBack, Owners, Watchdog, WorkerLink
+from mcp_workflows.agents.remote.worker_link import HandedBack, Owners, WorkerLink
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import AgentTask, Link, Reply
+from mcp_workflows.domain.backend import AgentTask, Backend, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
+from mcp_workflows.domain.schemas import read_value
+from mcp_workflows.domain.tasks import first_of, task_group
+from mcp_workflows.domain.watchdog import TICK_SECONDS
+from mcp_workflows.workspace.local_place import LocalPlace
 
 logger = logging.getLogger(__name__)
 
@@ -35,13 +40,13 @@ class Machine(Protocol):
     def admit(self, order: Order) -> Scope:
         """The reach that the order gets, its folders aside. Raises `Refusal`."""
 
-    def watchdog(self, order: Order) -> Watchdog: ...
-
-    async def perform(self, task: AgentTask, link: Link) -> Reply:
-        """The agent and then its gate. Raises `CallFailure`."""
+    def backend(self, order: Order) -> Backend:
+        """The one for an order that was admitted."""
 
 
 class Service:
+    """Runs each order in a fresh worktree: one attempt at the agent, and then its gate."""
+
     def __init__(
         self, client: Client, transport: GitTransport, clone: Clone, machine: Machine, host: str
     ) -> None:
@@ -66,35 +71,38 @@ class Service:
     @activity.defn(name=RUN_AGENT)
     async def _run_agent(self, payload: bytes) -> bytes:
         attempt = _Attempt()
-        beating = asyncio.create_task(self._beat(attempt))
         self._running += 1
-        serving = asyncio.create_task(self._serve(payload, attempt))
         try:
-            try:
-                return await asyncio.shield(serving)
-            except asyncio.CancelledError:
-                # Only the agent is cancelled. An activity that ended as cancelled could hand in nothing.
-                attempt.cancel()
-                while not serving.done():
-                    with suppress(asyncio.CancelledError):
-                        await asyncio.wait([serving])
-                return serving.result()
+            async with task_group() as tasks:
+                tasks.start_soon(self._serve_with_heartbeats, payload, attempt)
+                while not attempt.done.is_set():
+                    try:
+                        await attempt.done.wait()
+                    except asyncio.CancelledError:
+                        if tasks.cancel_scope.cancel_called:
+                            raise
+                        # Only the agent is cancelled. A cancelled activity could hand in nothing.
+                        attempt.agent.cancel()
+            return attempt.result
         except CallFailure as failure:
             raise ApplicationError(failure.message) from None
         finally:
             self._running -= 1
-            beating.cancel()
+
+    async def _serve_with_heartbeats(self, payload: bytes, attempt: "_Attempt") -> None:
+        await first_of(partial(self._serve, payload, attempt), partial(self._beat, attempt))
+        attempt.done.set()
 
     async def _beat(self, attempt: "_Attempt") -> None:
         silence = activity.info().heartbeat_timeout or timedelta.max
         while True:
             spaced = max(_HEARTBEAT_SECONDS, self._running / _HEARTBEATS_PER_SECOND)
-            await asyncio.sleep(min(spaced, silence.total_seconds() / _HEARTBEATS_PER_SILENCE))
+            await anyio.sleep(min(spaced, silence.total_seconds() / _HEARTBEATS_PER_SILENCE))
             activity.heartbeat(*([attempt.link.heartbeat()] if attempt.link else []))
 
-    async def _serve(self, payload: bytes, attempt: "_Attempt") -> bytes:
+    async def _serve(self, payload: bytes, attempt: "_Attempt") -> None:
         order = await self._transport.unpack(Order, payload)
-        link = attempt.link = WorkerLink(order, self._host, self._owners, self._machine.watchdog(order))
+        link = attempt.link = WorkerLink(order, self._host, self._owners)
         try:
             outcome = await self._work(order, link, attempt)
         except Refusal as refusal:
@@ -105,7 +113,7 @@ class Service:
             outcome = Outcome(link.report(), failure=Failure(failure.cause, message))
         ending = outcome.failure.cause if outcome.failure else "answered" if outcome.reply else "handed back"
         logger.info("%s on %s: %s", order.attempt[:8], order.route.model, ending)
-        return await self._transport.pack(outcome, order.owner)
+        attempt.result = await self._transport.pack(outcome, order.owner)
 
     async def _work(self, order: Order, link: WorkerLink, attempt: "_Attempt") -> Outcome:
         own = self._machine.admit(order)
@@ -113,41 +121,56 @@ class Service:
             return Outcome(link.report())
         async with self._clone.worktree(order) as worktree:
             task = _task(order, self._clone.scope(order, worktree, own))
-            ending = await attempt.run(asyncio.create_task(self._perform(task, link)))
+            ending = await attempt.run(self._machine.backend(order), task, link)
             work, note = (None, "") if order.head else await self._clone.hand_in(order, worktree)
         outcome = Outcome(link.report(), conversation=link.conversation, work=work, note=note)
         return (
             replace(outcome, reply=ending) if isinstance(ending, Reply) else replace(outcome, failure=ending)
         )
 
-    async def _perform(self, task: AgentTask, link: WorkerLink) -> Reply:
-        return await link.watchdog.watch(self._machine.perform(task, link))
-
 
 class _Attempt:
     def __init__(self) -> None:
         self.link: WorkerLink | None = None
-        self._agent: asyncio.Task[Reply] | None = None
-        self._cancelled = False
+        self.agent = anyio.CancelScope()
+        self.done = anyio.Event()
+        self.result = b""
 
-    def cancel(self) -> None:
-        self._cancelled = True
-        if self._agent:
-            self._agent.cancel()
+    async def run(self, backend: Backend, task: AgentTask, link: WorkerLink) -> Reply | Failure | None:
+        """None if the call is handed back."""
+        try:
+            with self.agent:
+                async with task_group() as tasks:
+                    tasks.start_soon(_tick, link)
+                    reply = await _answer_and_gate(backend, task, link)
+                    tasks.cancel_scope.cancel()
+                return reply
+        except HandedBack:
+            pass
+        except CallFailure as failure:
+            return Failure.of(failure)
+        except Exception as error:
+            logger.exception("A call broke")
+            return Failure(Cause.INTERNAL, f"{type(error).__name__}: {error}")
+        return None
 
-    async def run(self, agent: asyncio.Task[Reply]) -> Reply | Failure | None:
-        self._agent = agent
-        if self._cancelled:
-            agent.cancel()
-        await asyncio.wait([agent])
-        if agent.cancelled() or isinstance(error := agent.exception(), HandedBack):
-            return None
-        if error is None:
-            return agent.result()
-        if isinstance(error, CallFailure):
-            return Failure.of(error)
-        logger.error("A call broke", exc_info=error)
-        return Failure(Cause.INTERNAL, f"{type(error).__name__}: {error}")
+
+async def _tick(link: WorkerLink) -> None:
+    while True:
+        await anyio.sleep(TICK_SECONDS)
+        link.watchdog.tick()
+
+
+async def _answer_and_gate(backend: Backend, task: AgentTask, link: WorkerLink) -> Reply:
+    place = LocalPlace()
+    async with place.enter(task.scope, None) as scope:
+        task = replace(task, scope=scope)
+        reply = await link.watchdog.watch(backend.run(task, link))
+        # An answer that breaks the schema goes back for repair, and the gate runs after that.
+        if task.gate is None or (task.schema is not None and read_value(reply.text, task.schema)[1]):
+            return reply
+        await place.run_gate(task, reply, link)
+        return replace(reply, gated=True)
 
 
 def _task(order: Order, scope: Scope) -> AgentTask:

@@ -1,13 +1,11 @@
-"""The link of an agent on a worker. No model request goes out without leave from the run's owner."""
+"""The link of an agent on a worker. No model request goes out without permission from the run's owner."""
 
-import asyncio
 import time
 import uuid
-from collections.abc import Awaitable
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import Protocol
 
+import anyio
 from temporalio.client import ActivityFailureError, Client
 from temporalio.common import RetryPolicy
 from temporalio.service import RPCError
@@ -16,7 +14,7 @@ from mcp_workflows.agents.coding import is_coding_agent
 from mcp_workflows.agents.remote.attempt import result_of
 from mcp_workflows.agents.remote.git_transport import GitTransport
 from mcp_workflows.agents.remote.messages import (
-    ASK_LEAVE,
+    ASK_PERMISSION,
     Happening,
     Order,
     Permission,
@@ -27,10 +25,11 @@ from mcp_workflows.agents.remote.messages import (
     owner_queue,
 )
 from mcp_workflows.domain.access import Denial
-from mcp_workflows.domain.backend import Entry, Observation, Reply, ToolEffect
+from mcp_workflows.domain.backend import Entry, Observation, ToolEffect
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.limits import KIB
 from mcp_workflows.domain.usage import NO_USAGE, Usage
+from mcp_workflows.domain.watchdog import Watchdog
 
 _HEARTBEAT_BYTES = 64 * KIB
 _ASK_AGAIN_SECONDS = 0.5
@@ -39,19 +38,9 @@ _PATIENCE_SECONDS = 3
 _CODING_AGENT_PATIENCE_SECONDS = 120
 
 
-class Watchdog(Protocol):
-    def alive(self) -> None: ...
-
-    def allow_silence(self, first_event: float, between_events: float) -> None: ...
-
-    def busy(self) -> AbstractContextManager[None]: ...
-
-    async def watch(self, attempt: Awaitable[Reply]) -> Reply: ...
-
-
 class HandedBack(CallFailure):
     def __init__(self) -> None:
-        super().__init__(Cause.WORKER, "The run's owner gave no leave to go on.")
+        super().__init__(Cause.WORKER, "The run's owner gave no permission to go on.")
 
 
 class Owners:
@@ -82,19 +71,19 @@ class Owners:
         deadline = time.monotonic() + order.silence_seconds
         while time.monotonic() < max(deadline, self._alive_until.get(order.owner, 0)):
             try:
-                leave = await self._send(order, payload, patience)
+                permission = await self._send(order, payload, patience)
             except (ActivityFailureError, RPCError):
-                await asyncio.sleep(_ASK_AGAIN_SECONDS)
+                await anyio.sleep(_ASK_AGAIN_SECONDS)
             else:
                 self._alive_until[order.owner] = time.monotonic() + order.silence_seconds
                 self._silent_until.pop(order.owner, None)
-                return leave
+                return permission
         self._silent_until[order.owner] = time.monotonic() + order.silence_seconds
         return None
 
     async def _send(self, order: Order, payload: bytes, patience: float) -> Permission:
         handle = await self._client.start_activity(
-            ASK_LEAVE,
+            ASK_PERMISSION,
             payload,
             id=f"{order.owner}-{order.attempt}-{uuid.uuid4().hex[:8]}",
             task_queue=owner_queue(order.owner),
@@ -107,13 +96,15 @@ class Owners:
 
 
 class WorkerLink:
-    def __init__(self, order: Order, host: str, owners: Owners, watchdog: Watchdog) -> None:
-        self.watchdog = watchdog
+    """Keeps all that the agent reports until the owner is known to have it."""
+
+    def __init__(self, order: Order, host: str, owners: Owners) -> None:
+        self.watchdog = Watchdog(order.stall_seconds)
         self.conversation: str | None = None
         self._order = order
         self._host = host
         self._owners = owners
-        self._asking = asyncio.Lock()
+        self._asking = anyio.Lock()
         self._delivered = self._signs_of_life = 0
         # What came after the `_delivered` first, each with its size.
         self._pending: list[tuple[Happening, int]] = []
@@ -133,13 +124,13 @@ class WorkerLink:
         with self.busy():
             async with self._asking:
                 report = self.report()
-                leave = await self._owners.ask(self._order, report)
-                if leave is None:
+                permission = await self._owners.ask(self._order, report)
+                if permission is None:
                     raise HandedBack
                 self._delivered += len(report.happenings)
                 del self._pending[: len(report.happenings)]
-        if not leave.granted:
-            raise leave.failure.exception() if leave.failure else HandedBack
+        if not permission.granted:
+            raise permission.failure.exception() if permission.failure else HandedBack
 
     def take_messages(self, *, answered: bool = False) -> list[str]:
         return []

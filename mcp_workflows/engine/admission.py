@@ -2,28 +2,28 @@
 
 import hashlib
 import json
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic.alias_generators import to_camel
-
 from mcp_workflows.domain import limits
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.agent_type import AgentType
-from mcp_workflows.domain.backend import Route
+from mcp_workflows.domain.backend import Gate, Route
 from mcp_workflows.domain.backends import Backends
+from mcp_workflows.domain.effects import ANY_EFFECT, NO_EFFECT
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import CallFinished, Function
-from mcp_workflows.domain.options import AgentOptions, AskOptions, ShellOptions, read_options
+from mcp_workflows.domain.options import AgentOptions, AskOptions, CallOptions, ShellOptions, read_options
 from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.text import one_line, well_formed
-from mcp_workflows.engine.call import Agent, Call, Conversation, Isolation
+from mcp_workflows.engine.call import AgentHandle, AgentSetup, Call
 from mcp_workflows.engine.inputs import with_inputs
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
+from mcp_workflows.engine.worktrees import SharedWorktree
 from mcp_workflows.sandbox.messages import Requested
+from mcp_workflows.store.history import Record
 from mcp_workflows.workspace.places import check_folder
 
 _OPTIONS: dict[Function, Any] = {"agent": AgentOptions, "shell": ShellOptions, "ask": AskOptions}
@@ -41,23 +41,21 @@ def reference(record: int) -> str:
     return f"result-{record}"
 
 
-class Intake:
+class Admission:
+    """Checks each request, and knows the names by which a script refers to its earlier calls."""
+
     def __init__(self, plan: Plan, backends: Backends, recorder: Recorder) -> None:
         self._plan = plan
         self._backends = backends
         self._recorder = recorder
         self._scope = cache(self._new_scope)
         self._recorded = {record.key for record in plan.history.records} if plan.history else set()
-        self._by_label: dict[str, Agent] = {}
-        self._by_script_and_label: dict[tuple[int, str], Agent] = {}
-        self._by_reference: dict[str, Agent] = {}
-        self._operators: dict[str, Conversation] = {}
-
-    def answered(self, agent: Agent, script: int) -> None:
-        """Handles count from when the script saw the answer, so they mean the same in a replay."""
-        self._by_reference[reference(agent.record)] = agent
-        if agent.label is not None:
-            self._by_label[agent.label] = self._by_script_and_label[script, agent.label] = agent
+        self._by_label: dict[str, AgentHandle] = {}
+        self._by_script_and_label: dict[tuple[int, str], AgentHandle] = {}
+        self._by_reference: dict[str, AgentHandle] = {}
+        self._operators: dict[str, AgentHandle] = {}
+        # The latest call of each conversation that has more than one.
+        self._latest: dict[int, AgentHandle] = {}
 
     def admit(
         self, request: Requested, function: Function, phase: str, group: str, waiting_bytes: int
@@ -76,73 +74,109 @@ class Intake:
         options, warnings = read_options(_OPTIONS[function], function, request.options)
         for warning in warnings:
             self._recorder.warn(warning)
-        call = Call(
+        prompt, label, agent, worktree = well_formed(request.subject), options.label, None, None
+        if isinstance(options, AgentOptions):
+            if options.inputs:
+                inputs = [self._input(name, request.script) for name in dict.fromkeys(options.inputs)]
+                prompt = with_inputs(prompt, inputs)
+            agent, scope, worktree = self._agent(options, request.script)
+            label = options.resume if label is None else label
+            access = agent.gate.access if agent.gate else scope.access
+        else:
+            scope = self._scope(options.cwd if function == "shell" else None, settings.access, "cwd")
+            access = scope.access if function == "shell" else Access.READ
+        place = self._backends.place(agent and agent.route)
+        place.check(scope, has_worktree=worktree is not None)
+        key = _key(function, prompt, scope.directory, options, agent)
+        # The launch checked the run's own folder. A recorded call's may have been removed by a later call.
+        if options.model_fields_set & {"working_dir", "cwd"} and key not in self._recorded:
+            check_folder(scope.directory, "workingDir" if agent else "cwd")
+        return Call(
             id=state.started.last_inherited_call + len(state.calls) + 1,
             request=request.id,
             script=request.script,
             line=request.line,
             function=function,
-            prompt=well_formed(request.subject),
+            prompt=prompt,
             options=options,
+            label=label,
             phase=group + options.phase[:TITLE_CHARS] if options.phase else phase,
-            scope=self._scope(options.cwd if function == "shell" else None, settings.access, "cwd"),
-            key="",
-            effects=function == "shell" and settings.access is not Access.READ,
-            placeholder=settings.dry_run,
+            scope=scope,
+            place=place,
+            worktree=worktree,
+            key=key,
+            effect=NO_EFFECT if access is Access.READ else ANY_EFFECT,
+            placeholder=settings.dry_run or bool(agent and agent.backend.capabilities.placeholder),
             size=size,
+            agent=agent,
         )
-        if isinstance(options, AgentOptions):
-            self._cast(call, options)
-        call.key = _key(call)
-        # The launch checked the run's own folder. A recorded call's may have been removed by a later call.
-        if options.model_fields_set & {"working_dir", "cwd"} and call.key not in self._recorded:
-            check_folder(call.scope.directory, "workingDir" if call.agent else "cwd")
-        # Only now, as nothing can refuse the call any more.
-        if call.agent:
-            call.agent.conversation.latest = call.agent
-            if options.operator is not None:
-                self._operators[options.operator] = call.agent.conversation
-        return call
+
+    def asked(self, call: Call, replays: Record | None) -> AgentHandle | None:
+        """The handle of an agent's call, which the next call of its conversation will follow."""
+        setup, options = call.agent, call.options
+        if setup is None or not isinstance(options, AgentOptions):
+            return None
+        record = replays.call if replays else call.id
+        if replays and replays.route:
+            setup = setup._replace(route=replays.route)
+        conversation = setup.parent.conversation if setup.parent and options.fork is None else record
+        handle = AgentHandle(record, conversation, call.label, setup, call.scope, call.worktree)
+        if conversation != record:
+            self._latest[conversation] = handle
+        if options.operator is not None:
+            self._operators[options.operator] = handle
+        return handle
+
+    def answered(self, agent: AgentHandle, script: int) -> None:
+        """Labels count from when the script saw the answer, so they mean the same in a replay."""
+        self._by_reference[reference(agent.record)] = agent
+        if agent.label is not None:
+            self._by_label[agent.label] = self._by_script_and_label[script, agent.label] = agent
 
     def _new_scope(self, path: str | None, access: Access, option: str) -> Scope:
         plan = self._plan
         directory = plan.places.allowed(plan.directory, path, option) if path else plan.directory
         return plan.places.scope(directory, access, web=plan.settings.web)
 
-    def _cast(self, call: Call, options: AgentOptions) -> None:
+    def _agent(self, options: AgentOptions, script: int) -> tuple[AgentSetup, Scope, SharedWorktree | None]:
         granted = self._plan.settings.access
         if options.access and not granted.covers(options.access):
             raise Refusal(
                 f"agent() asks for access {options.access}, but a call can only narrow the run's, which is "
                 f'{granted}. Launch with access: "{options.access}", or --access {options.access}.'
             )
-        if options.inputs:
-            inputs = [self._input(name, call.script) for name in dict.fromkeys(options.inputs)]
-            call.prompt = with_inputs(call.prompt, inputs)
-        parent = self._parent(options, call.script)
-        agent = self._follower(call, options, parent) if parent else self._newcomer(call, options)
-        call.agent, call.scope, call.backend = agent, agent.scope, self._backends.backend(agent.route)
-        capabilities = call.backend.capabilities
-        if options.fork is not None and not capabilities.forks:
-            raise Refusal(f"{agent.route.model} cannot honour fork. Pass the earlier result with inputs.")
-        if (parent or options.operator is not None) and not capabilities.continues:
-            raise Refusal(f"{agent.route.model} cannot honour resume or operator. Use inputs instead.")
-        if capabilities.remote and agent.scope.access is not Access.READ and not agent.isolation:
-            raise Refusal(
-                f"With [temporal], an agent with {agent.scope.access} access needs a worktree, as its edits "
-                'come back as a branch. Give it isolation: "worktree", or access: "read".'
+        if parent := self._parent(options, script):
+            self._check_unchanged(options, parent)
+            kind, model, worktree = parent.setup.type, parent.setup.resolved_model, parent.worktree
+            route = Route(parent.setup.route.model, options.effort or parent.setup.route.effort)
+            access = Access.READ if kind and kind.read_only else options.access or parent.scope.access
+            scope = self._scope(str(parent.scope.directory), access, "workingDir")
+        else:
+            kind = self._type(options.agent_type) if options.agent_type else None
+            route = self._route(options, kind)
+            model, worktree = (
+                route.model,
+                SharedWorktree(self._plan, self._recorder) if options.isolation else None,
             )
-        call.effects = (granted if options.gate else agent.scope.access) is not Access.READ
-        call.placeholder |= capabilities.placeholder
+            access = Access.READ if kind and kind.read_only else options.access or granted
+            scope = self._scope(options.working_dir, access, "workingDir")
+        backend = self._backends.backend(route)
+        if options.fork is not None and not backend.capabilities.forks:
+            raise Refusal(f"{route.model} cannot honour fork. Pass the earlier result with inputs.")
+        if (parent or options.operator is not None) and not backend.capabilities.continues:
+            raise Refusal(f"{route.model} cannot honour resume or operator. Use inputs instead.")
+        gate = Gate(options.gate, granted) if options.gate else None
+        return AgentSetup(route, model, kind, backend, gate, parent), scope, worktree
 
-    def _parent(self, options: AgentOptions, script: int) -> Agent | None:
-        if options.resume is not None:
-            return self._finished("resume", options.resume, script).conversation.latest
+    def _parent(self, options: AgentOptions, script: int) -> AgentHandle | None:
         if options.fork is not None:
             return self._finished("fork", options.fork, script)
-        return self._operators[options.operator].latest if options.operator in self._operators else None
+        named = None if options.operator is None else self._operators.get(options.operator)
+        if options.resume is not None:
+            named = self._finished("resume", options.resume, script)
+        return named and self._latest.get(named.conversation, named)
 
-    def _finished(self, option: str, name: str, script: int) -> Agent:
+    def _finished(self, option: str, name: str, script: int) -> AgentHandle:
         # A workflow cannot know that another, or a copy of itself, runs beside it with the same labels.
         own = self._by_script_and_label.get((script, name))
         if agent := own or self._by_label.get(name) or self._by_reference.get(name):
@@ -159,53 +193,23 @@ class Intake:
         assert outcome is not None, "an answer is stored before the script sees it"
         return agent.label or "result", outcome
 
-    def _newcomer(self, call: Call, options: AgentOptions) -> Agent:
-        kind = self._type(options.agent_type) if options.agent_type else None
-        access = Access.READ if kind and kind.read_only else options.access or self._plan.settings.access
-        route = self._route(options, kind)
-        return Agent(
-            record=call.id,
-            route=route,
-            resolved_model=route.model,
-            type=kind,
-            scope=self._scope(options.working_dir, access, "workingDir"),
-            isolation=Isolation() if options.isolation else None,
-            conversation=Conversation(),
-            parent=None,
-            label=options.label,
-        )
-
-    def _follower(self, call: Call, options: AgentOptions, parent: Agent) -> Agent:
-        if changed := self._changed_option(options, parent):
-            raise Refusal(
-                f"A call that continues a conversation keeps the first call's {to_camel(changed)}. "
-                "Leave that option out, or start a new agent and pass the result with inputs."
-            )
-        forked = options.fork is not None
-        access = (
-            Access.READ if parent.type and parent.type.read_only else options.access or parent.scope.access
-        )
-        return replace(
-            parent,
-            record=call.id,
-            route=Route(parent.route.model, options.effort or parent.route.effort),
-            scope=replace(parent.scope, access=access),
-            conversation=Conversation() if forked else parent.conversation,
-            parent=parent,
-            label=options.label if options.label is not None else options.resume,
-        )
-
-    def _changed_option(self, options: AgentOptions, parent: Agent) -> str | None:
+    def _check_unchanged(self, options: AgentOptions, parent: AgentHandle) -> None:
         named = [name for name in ("tier", "model", "provider") if getattr(options, name)]
-        if named and self._route(options, None).model != parent.resolved_model:
-            return named[0]
-        if options.agent_type and self._type(options.agent_type) != (
-            parent.type or self._type(_DEFAULT_TYPE)
-        ):
-            return "agent_type"
-        if options.working_dir and self._directory(options.working_dir) != parent.scope.directory:
-            return "working_dir"
-        return "isolation" if options.isolation and not parent.isolation else None
+        kind = options.agent_type
+        if named and self._route(options, None).model != parent.setup.resolved_model:
+            changed = named[0]
+        elif kind and self._type(kind) != (parent.setup.type or self._type(_DEFAULT_TYPE)):
+            changed = "agentType"
+        elif options.working_dir and self._directory(options.working_dir) != parent.scope.directory:
+            changed = "workingDir"
+        elif options.isolation and not parent.worktree:
+            changed = "isolation"
+        else:
+            return
+        raise Refusal(
+            f"A call that continues a conversation keeps the first call's {changed}. "
+            "Leave that option out, or start a new agent and pass the result with inputs."
+        )
 
     def _directory(self, path: str) -> Path:
         return self._scope(path, Access.READ, "workingDir").directory
@@ -243,11 +247,12 @@ def _checked_size(request: Requested, waiting_bytes: int) -> int:
     return size
 
 
-def _key(call: Call) -> str:
+def _key(
+    function: Function, prompt: str, directory: Path, options: CallOptions, agent: AgentSetup | None
+) -> str:
     """What the call asked for, not what that resolved to: a new default model keeps the keys."""
-    options, agent = call.options, call.agent
     asked = {name: getattr(options, name) for name in options.model_fields_set - _NOT_IN_KEY}
     continues = agent and agent.parent and agent.parent.record
     instructions = agent.type.instructions if agent and agent.type else ""
-    parts = [call.function, call.prompt, str(call.scope.directory), asked, continues, instructions]
+    parts = [function, prompt, str(directory), asked, continues, instructions]
     return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]

@@ -1,27 +1,39 @@
 """Runs a run's scripts in the sandbox: takes what they ask for, and answers one call at a time."""
 
-import asyncio
 import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from anyio.lowlevel import checkpoint
+
 from mcp_workflows.domain import limits
 from mcp_workflows.domain.backends import Backends
+from mcp_workflows.domain.effects import NO_EFFECT, Effect
 from mcp_workflows.domain.errors import Cause, Refusal
-from mcp_workflows.domain.events import CallFinished, ErrorCounted, Logged, PhaseEntered, Problem
+from mcp_workflows.domain.events import (
+    CallAsked,
+    CallFinished,
+    CallReplayed,
+    ErrorCounted,
+    Logged,
+    PhaseEntered,
+    Problem,
+)
+from mcp_workflows.domain.options import AskOptions
 from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.script import Script
+from mcp_workflows.domain.status import Miss
+from mcp_workflows.engine.admission import Admission
 from mcp_workflows.engine.answers import BUDGET_ERROR, IMMEDIATE, LIVE, AnswerQueue, Delivery, answer_for
-from mcp_workflows.engine.call import Call
-from mcp_workflows.engine.dispatch import Dispatch
-from mcp_workflows.engine.intake import Intake
-from mcp_workflows.engine.live import LiveCalls
-from mcp_workflows.engine.nesting import nested_script
-from mcp_workflows.engine.plan import Plan
+from mcp_workflows.engine.call import AgentHandle, Call
+from mcp_workflows.engine.plan import Plan, nested_script
 from mcp_workflows.engine.recorder import Recorder
+from mcp_workflows.engine.replay import Replay
+from mcp_workflows.engine.scheduler import Scheduler
 from mcp_workflows.sandbox.messages import Answer, Requested, Returned, Said, ScriptLimits, Step, Threw
 from mcp_workflows.sandbox.sandbox import Sandbox
 from mcp_workflows.scripts.errors import explain
+from mcp_workflows.store.history import Record
 
 _ERROR_CHARS = 20_000
 # A step may hold thousands of calls, and the server has others to answer meanwhile.
@@ -52,37 +64,42 @@ class Frame:
         return Problem(f"In workflow {self.script.name}: {text}" if self.id else text, line)
 
 
-class Conductor:
+class ScriptDriver:
+    """Takes each request of a script to admission, replay and the scheduler, and brings its answer back.
+
+    An answer is in the journal before the script sees it. No live call starts while a recorded answer waits,
+    so all that can be replayed is asked for first.
+    """
+
     def __init__(
-        self, plan: Plan, sandbox: Sandbox, backends: Backends, recorder: Recorder, live: LiveCalls
+        self, plan: Plan, sandbox: Sandbox, backends: Backends, recorder: Recorder, scheduler: Scheduler
     ) -> None:
         self._plan = plan
         self._sandbox = sandbox
         self._recorder = recorder
-        self._live = live
-        self._intake = Intake(plan, backends, recorder)
-        self._dispatch = Dispatch(plan, backends, recorder, live)
+        self._scheduler = scheduler
+        self._admission = Admission(plan, backends, recorder)
+        self._replay = Replay(plan.history.records if plan.history else [], plan.settings, backends)
         settings = plan.settings
         self._limits = ScriptLimits(settings.concurrency, settings.max_agent_calls, settings.budget_tokens)
         self._frames = {0: Frame(0, plan.script)}
         self._answers = AnswerQueue()
-        self._arrival = asyncio.Event()
+        self._live_agents: dict[int, AgentHandle] = {}
         # Requests whose error is already among the run's, should the script also be caught out by it.
         self._counted: set[int] = set()
         self._nested = self._refused = self._said = self._said_chars = 0
         self._result: str | None = None
-        live.on_finish = self._finished
 
-    async def conduct(self) -> str:
+    async def run(self) -> str:
         """The top script's result as JSON text. Raises `ScriptFailure` or `WorkerFailure`."""
         await self._absorb(await self._sandbox.start(0, self._plan.args, self._limits))
         while self._result is None:
-            if not self._answers.replaying:
-                self._dispatch.release_live_calls()
-                while not self._answers:
-                    self._arrival.clear()
-                    await self._arrival.wait()
-            batch = self._answers.take(self._dispatch.replay.next_finish())
+            if not self._answers:
+                await self._scheduler.run_until_finished()
+            elif not self._answers.replaying:
+                self._scheduler.start_calls()
+            self._take_finished_calls()
+            batch = self._answers.take(self._replay.next_finish())
             batch = [delivery for delivery in batch if delivery.script in self._frames]
             if batch:
                 await self._deliver(batch)
@@ -95,17 +112,16 @@ class Conductor:
         for delivery, step in zip(batch, steps, strict=False):
             if frame := self._frames.get(delivery.script):
                 frame.waiting.pop(delivery.answer.request, None)
-            if delivery.effects:
-                self._dispatch.replay.effects_answered(delivery.finished)
+            self._replay.effect_answered(delivery.effect, delivery.finished)
             if delivery.agent:
-                self._intake.answered(delivery.agent, delivery.script)
+                self._admission.answered(delivery.agent, delivery.script)
             await self._absorb(step, delivery.script)
 
     async def _absorb(self, step: Step, script: int = 0) -> None:
         for count, happening in enumerate(step, 1):
             if count % _HAPPENINGS_PER_TURN == 0:
                 self._start_early(step)
-                await asyncio.sleep(0)
+                await checkpoint()
             if (frame := self._frames.get(happening.script)) is None:
                 continue
             if isinstance(happening, Requested):
@@ -125,8 +141,8 @@ class Conductor:
         last = step[-1]
         if last.type in ("returned", "failed") or self._answers.replaying:
             return
-        if self._dispatch.replay.next_finish() == LIVE:
-            self._dispatch.release_live_calls()
+        if self._replay.next_finish() == LIVE:
+            self._scheduler.start_calls()
 
     async def _request(self, frame: Frame, request: Requested) -> None:
         frame.waiting[request.id] = (request.function, request.line)
@@ -134,16 +150,55 @@ class Conductor:
             if request.function == "workflow":
                 await self._nest(frame, request)
                 return
-            call = self._intake.admit(
-                request, request.function, frame.phase, frame.group, self._live.waiting_bytes
+            call = self._admission.admit(
+                request, request.function, frame.phase, frame.group, self._scheduler.waiting_bytes
             )
         except Refusal as refusal:
             self._refuse(frame, request, str(refusal))
             return
-        if (record := await self._dispatch.place(call)) and record.outcome:
-            self._answer(
-                call, record.outcome, record.finished, bool(record.started and record.started.effects)
+        found = await self._replay.match(call) if self._plan.history else None
+        if isinstance(found, Record):
+            self._reuse(call, found)
+        else:
+            self._queue(call, found)
+
+    def _queue(self, call: Call, miss: Miss | None) -> None:
+        event = CallAsked(call.id, call.function, call.key, call.prompt, call.label, call.phase, call.line)
+        event.miss = miss
+        if agent := self._admission.asked(call, None):
+            self._live_agents[call.id] = agent
+            route, parent = agent.setup.route, agent.setup.parent
+            event.model_asked, event.model, event.effort = call.model_asked, route.model, route.effort
+            event.continues = parent.record if parent else None
+        elif isinstance(call.options, AskOptions):
+            event.choices, event.default = call.options.choices, call.options.default
+        self._recorder.record(event)
+        self._scheduler.add(call)
+
+    def _reuse(self, call: Call, record: Record) -> None:
+        outcome = record.outcome
+        assert outcome is not None
+        if call.worktree and outcome.worktree:
+            call.worktree.replayed(outcome.worktree, record.finished)
+        self._recorder.record(
+            CallReplayed(
+                call=call.id,
+                record=record.call,
+                function=call.function,
+                title=(call.label or call.prompt)[:TITLE_CHARS],
+                phase=call.phase,
+                line=call.line,
+                status=outcome.status,
+                usage=outcome.usage,
+                model_asked=call.model_asked,
+                model=outcome.model or (record.route.model if record.route else None),
+                tool_calls=outcome.tool_calls,
+                cause=outcome.cause,
+                message=outcome.message,
+                worktree=call.worktree.current if call.worktree else None,
             )
+        )
+        self._answer(call, self._admission.asked(call, record), outcome, record.finished, record.effect)
 
     def _refuse(self, frame: Frame, request: Requested, message: str) -> None:
         problem = frame.problem(message, request.line)
@@ -164,18 +219,25 @@ class Conductor:
         if request is not None:
             self._counted.add(request)
 
-    def _finished(self, call: Call, outcome: CallFinished, started: bool) -> None:
-        self._answer(call, outcome, LIVE, started and call.effects)
-        self._arrival.set()
+    def _take_finished_calls(self) -> None:
+        if self._scheduler.fatal:
+            raise ScriptFailure(self._scheduler.fatal)
+        while self._scheduler.finished:
+            running, outcome = self._scheduler.finished.popleft()
+            call = running.call
+            effect = call.effect if running.started else NO_EFFECT
+            self._answer(call, self._live_agents.pop(call.id, None), outcome, LIVE, effect)
 
-    def _answer(self, call: Call, outcome: CallFinished, finished: float, effects: bool) -> None:
+    def _answer(
+        self, call: Call, agent: AgentHandle | None, outcome: CallFinished, finished: float, effect: Effect
+    ) -> None:
         if frame := self._frames.get(call.script):
-            answer = answer_for(call, outcome, envelope=frame.script.dialect == "envelope")
+            answer = answer_for(call, agent, outcome, envelope=frame.script.dialect == "envelope")
             if answer.error:
                 self._counted.add(call.request)
-            self._answers.put(Delivery(finished, call.script, answer, call.agent, effects))
-        elif effects:
-            self._dispatch.replay.effects_answered(finished)
+            self._answers.put(Delivery(finished, call.script, answer, agent, effect))
+        else:
+            self._replay.effect_answered(effect, finished)
 
     async def _nest(self, parent: Frame, request: Requested) -> None:
         if parent.id:
@@ -235,7 +297,7 @@ class Conductor:
         if frame.caller is None:
             raise ScriptFailure(problem)
         del self._frames[frame.id]
-        self._live.abandon(frame.id)
+        self._scheduler.abandon(frame.id)
         if counted:
             self._counted.add(frame.caller)
         self._count(problem, frame.caller)
