@@ -67,7 +67,7 @@ async def test_a_retry_after_past_the_limit_is_not_waited_for(workflows, model):
     ("answer", "cause", "requests"),
     [
         (Answer("No.", stop="refusal"), "model_refused", 1),
-        (Answer("Half", stop="length"), "output_cut_short", 1),
+        (Answer("Half", stop="length"), "output_cut_short", 4),
         (Answer("Some text", breaks="drop"), "connection", 3),
     ],
 )

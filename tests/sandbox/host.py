@@ -9,7 +9,7 @@ import pytest
 
 from mcp_workflows.domain.usage import Usage
 from mcp_workflows.sandbox.messages import Answer, Requested, Returned, ScriptLimits, Threw
-from mcp_workflows.sandbox.pool import SandboxPool
+from mcp_workflows.sandbox.sandbox import Sandbox
 
 LIMITS = ScriptLimits(concurrency=16, max_agent_calls=1000, budget_tokens=None)
 SPENT = Usage(input=100, output=10, cache_read=5, cache_write=1, usd=0.25)
@@ -78,7 +78,8 @@ async def run(worker, language, body, args=None, *, script=0, limits=LIMITS, ans
 
 @asynccontextmanager
 async def fresh_worker(memory_mb=256, compute_seconds=30):
-    worker = await SandboxPool().take(memory_mb, compute_seconds)
+    worker = await Sandbox.spawn(memory_mb)
+    worker.compute_seconds = compute_seconds
     try:
         yield worker
     finally:
