@@ -121,8 +121,11 @@ class Link(Protocol):
     async def before_tool(self, effect: ToolEffect) -> None:
         """Wait until the journal holds the latest checkpoint, and that a tool may have this effect."""
 
-    def allow_silence(self, first_event: float, between_events: float) -> None:
-        """The seconds of silence that count as a stall from now on, unless the script set `stallMs`."""
+    def allow_silence(self, first_event: float, between_events: float, *, retry: bool = True) -> None:
+        """The seconds of silence that count as a stall from now on, unless the script set `stallMs`.
+
+        Without `retry`, a stall fails the call at once: asking a local server again would only queue again.
+        """
 
     def warn(self, text: str) -> None:
         """Add a warning to the run. The same text is shown once."""

@@ -65,8 +65,8 @@ class AgentOptions(Options):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        if self.tier and (self.model or self.provider or self.effort):
-            raise Refusal("agent() takes tier, or model, provider and effort, but not both. Drop one.")
+        if self.tier and (self.model or self.provider):
+            raise Refusal("agent() takes tier, or model and provider, but not both. Drop one.")
         if (self.resume, self.operator, self.fork).count(None) < 2:
             raise Refusal("agent() takes only one of resume, operator and fork.")
         if self.output_schema is not None:

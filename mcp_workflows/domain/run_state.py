@@ -14,6 +14,7 @@ from mcp_workflows.domain.access import Denial
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.events import Event, Function, Problem, RunStarted
 from mcp_workflows.domain.forecast import Forecast
+from mcp_workflows.domain.gate_output import brief_failure
 from mcp_workflows.domain.status import CallStatus, Miss, RunStatus
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.worktree import Worktree
@@ -209,7 +210,8 @@ class RunState:
         self.questions.pop(call.number, None)
 
     def _settle(self, call: CallState, event: events.CallFinished | events.CallReplayed) -> None:
-        call.status, call.cause, call.message = event.status, event.cause, event.message[:_MESSAGE_CHARS]
+        message = event.message and brief_failure(event.message)[:_MESSAGE_CHARS]
+        call.status, call.cause, call.message = event.status, event.cause, message
         call.usage, call.tool_calls, call.ended_at = event.usage, event.tool_calls, self.updated_at
 
 

@@ -19,6 +19,8 @@ class Watchdog:
     """
 
     def __init__(self, stall_seconds: float | None) -> None:
+        # Whether another attempt may follow a stall.
+        self.retry = True
         self._fixed = stall_seconds is not None
         self._first_event = self._allowed = stall_seconds or FIRST_EVENT_SECONDS
         self._between_events = stall_seconds or STALL_SECONDS
@@ -26,7 +28,8 @@ class Watchdog:
         self._busy = 0
         self._attempt: anyio.CancelScope | None = None
 
-    def allow_silence(self, first_event: float, between_events: float) -> None:
+    def allow_silence(self, first_event: float, between_events: float, *, retry: bool = True) -> None:
+        self.retry = retry
         if not self._fixed:
             self._first_event, self._between_events = first_event, between_events
             self._silent, self._allowed = 0, first_event

@@ -273,6 +273,8 @@ class RunningCall:
                     now = time.monotonic() - self._slotless_seconds
                     throttled_since = throttled_since or now
                     backoff.throttled(failure, sent_at, lasted=now - throttled_since)
+                elif failure.cause is Cause.STALLED and not self._watchdog.retry:
+                    raise
                 elif failure.cause in (Cause.CONNECTION, Cause.STALLED) and retries < len(_RETRY_SECONDS):
                     await anyio.sleep(_RETRY_SECONDS[retries])
                     retries += 1
@@ -333,8 +335,8 @@ class RunningCall:
     def busy(self) -> AbstractContextManager[None]:
         return self._watchdog.busy()
 
-    def allow_silence(self, first_event: float, between_events: float) -> None:
-        self._watchdog.allow_silence(first_event, between_events)
+    def allow_silence(self, first_event: float, between_events: float, *, retry: bool = True) -> None:
+        self._watchdog.allow_silence(first_event, between_events, retry=retry)
 
     def spent(self, usage: Usage, model: str | None = None) -> None:
         self._usage += usage

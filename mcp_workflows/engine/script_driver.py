@@ -81,7 +81,13 @@ class ScriptDriver:
         self._admission = Admission(plan, backends, recorder)
         self._replay = Replay(plan.history.records if plan.history else [], plan.settings, backends)
         settings = plan.settings
-        self._limits = ScriptLimits(settings.concurrency, settings.max_agent_calls, settings.budget_tokens)
+        self._limits = ScriptLimits(
+            settings.concurrency,
+            settings.max_agent_calls,
+            settings.budget_tokens,
+            settings.access.value,
+            settings.dry_run,
+        )
         self._frames = {0: Frame(0, plan.script)}
         self._answers = AnswerQueue()
         self._live_agents: dict[int, AgentHandle] = {}

@@ -20,6 +20,8 @@ class ScriptLimits:
     concurrency: int
     max_agent_calls: int
     budget_tokens: int | None
+    access: str = "read"
+    dry_run: bool = False
 
 
 @dataclass(slots=True)

@@ -138,8 +138,8 @@ class WorkerLink:
     async def before_tool(self, effect: ToolEffect) -> None:
         """The owner counts a remote call as having done all that it could."""
 
-    def allow_silence(self, first_event: float, between_events: float) -> None:
-        self.watchdog.allow_silence(first_event, between_events)
+    def allow_silence(self, first_event: float, between_events: float, *, retry: bool = True) -> None:
+        self.watchdog.allow_silence(first_event, between_events, retry=retry)
 
     def warn(self, text: str) -> None:
         self.record(Entry("note", text))
