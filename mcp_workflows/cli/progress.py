@@ -1,30 +1,105 @@
-"""A run's progress and its questions, on the terminal that started it."""
+"""A run's progress and its questions, on the terminal or in the log of the job that started it."""
 
 import asyncio
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+import anyio
 
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.domain.run_state import Question
+from mcp_workflows.domain.events import ErrorCounted, Logged, Noticed, PhaseEntered, Problem, Warned
+from mcp_workflows.domain.run_state import CallState, Question, RunState
 from mcp_workflows.domain.steering import Steering
-from mcp_workflows.domain.text import printable
+from mcp_workflows.domain.text import head_and_tail, one_line, printable
 from mcp_workflows.reports.status import status_text
+from mcp_workflows.reports.wording import call_name, duration
 from mcp_workflows.store.runs import StoredRun
 
 _FRAME_SECONDS = 0.2
 _FRAME_BYTES = 3000
+_LINE_BYTES = 4000
+_KINDS: dict[type, str] = {
+    PhaseEntered: "phase",
+    Logged: "log",
+    Warned: "warning",
+    Noticed: "waiting",
+    ErrorCounted: "error",
+}
 
 
 async def follow(run: StoredRun) -> None:
     """Returns when the run has ended."""
     typed = _Keyboard()
+    lines = None if sys.stderr.isatty() else _ProgressLines(run)
     while run.state().status.live:
+        if lines:
+            await lines.write_new()
         if questions := run.state().questions:
             await _ask(run, next(iter(questions.values())), typed)
-        elif sys.stderr.isatty():
+        elif not lines:
             await _draw(run)
         else:
             await run.wait(_FRAME_SECONDS)
+    if lines:
+        await lines.write_new()
+
+
+class _ProgressLines:
+    """Writes each phase, log line, warning and failure to stderr once, in order, with its time.
+
+    Every line starts with that time, so a script's text cannot pass for a command to the CI runner.
+    """
+
+    def __init__(self, run: StoredRun) -> None:
+        self._run = run
+        self._position = 0
+        self._phases = {""}
+        self._calls_seen = 0
+        self._open_calls: list[CallState] = []
+
+    async def write_new(self) -> None:
+        state = self._run.state()
+        happenings = sorted([*self._said(), *self._calls(state)], key=lambda happening: happening[0])
+        lines = []
+        for at, kind, text in happenings:
+            if kind == "phase" and text in self._phases:
+                continue
+            if kind == "phase":
+                self._phases.add(text)
+            start = f"[{duration(max(at - state.started_at, 0))}] {kind}:"
+            lines += [
+                f"{start} {line}\n" for line in printable(head_and_tail(text, _LINE_BYTES)).splitlines()
+            ]
+        if lines:
+            # A reader that is slow or gone must not hold up the run or end it.
+            with suppress(OSError):
+                await anyio.to_thread.run_sync(
+                    partial(print, "".join(lines), end="", file=sys.stderr, flush=True)
+                )
+
+    def _said(self) -> Iterator[tuple[float, str, str]]:
+        for position, at, event in self._run.reader.events(list(_KINDS), after=self._position):
+            self._position = position
+            match event:
+                case PhaseEntered(title=text) | ErrorCounted(problem=Problem(message=text)):
+                    yield at, _KINDS[type(event)], text
+                case _:
+                    yield at, _KINDS[type(event)], event.text
+
+    def _calls(self, state: RunState) -> Iterator[tuple[float, str, str]]:
+        new = state.calls[self._calls_seen :]
+        self._calls_seen += len(new)
+        # A pipeline names its phases on its calls.
+        yield from ((call.asked_at, "phase", call.phase) for call in new if call.phase not in self._phases)
+        watched = [*self._open_calls, *new]
+        self._open_calls = [call for call in watched if call.status.open]
+        for call in watched:
+            if call.cause and not call.status.open:
+                text = f"{call_name(call)}: {call.cause}: {one_line(call.message, 500)}"
+                yield call.ended_at or call.asked_at, "failed", text
 
 
 async def _draw(run: StoredRun) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mcp_workflows.cli.inspect import open_store
+from mcp_workflows.cli.inspect import find_run
 from mcp_workflows.cli.options import RunId
 from mcp_workflows.domain.text import printable
 from mcp_workflows.reports.formats import REPORTS, Format, write_report
@@ -19,8 +19,8 @@ def report(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
     ] = None,
 ) -> None:
-    """Write a run's report as Markdown or as one HTML page, or its journal as JSON Lines."""
-    run = open_store().find(run_id)
+    """Write a run's report as Markdown or HTML, its findings as SARIF, or its journal as JSON Lines."""
+    run = find_run(run_id)
     if output is None or output == Path("-"):
         sys.stdout.write(REPORTS[format or "markdown"](run))
     else:

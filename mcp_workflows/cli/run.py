@@ -13,7 +13,8 @@ import typer
 from mcp_workflows.app import App
 from mcp_workflows.app.detaching import launch_detached
 from mcp_workflows.app.signals import exit_now, exit_requested
-from mcp_workflows.cli.inspect import print_run
+from mcp_workflows.cli.exit_codes import FailOn, exit_code
+from mcp_workflows.cli.inspect import print_run, run_id_of
 from mcp_workflows.cli.options import Json
 from mcp_workflows.cli.progress import follow
 from mcp_workflows.config.settings import read_dollars, read_tokens
@@ -21,12 +22,10 @@ from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices, Launch, Reuse
 from mcp_workflows.domain.script import EXTENSIONS
-from mcp_workflows.domain.status import RunStatus
 from mcp_workflows.domain.tasks import first_of, task_group
 from mcp_workflows.domain.text import printable
+from mcp_workflows.reports.findings import Severity
 from mcp_workflows.reports.wording import launch_note
-
-_EXIT_CODES = {RunStatus.COMPLETED: 0, RunStatus.COMPLETED_WITH_ERRORS: 3}
 
 Limit = TypeVar("Limit")
 
@@ -40,7 +39,7 @@ def run(
     args: Annotated[str | None, _text("JSON", "The script's args. Text that is not JSON stays text.")] = None,
     args_file: Annotated[Path | None, _text("FILE", "Read the args from this file instead.")] = None,
     model: Annotated[str | None, _text("SPEC", "Such as anthropic:claude-haiku-4-5, codex or mock.")] = None,
-    resume: Annotated[str | None, _text("RUN", "Reuse the finished calls of this run.")] = None,
+    resume: Annotated[str | None, _text("RUN", "Go on from this run, or from `latest`.")] = None,
     reuse: Annotated[Reuse, typer.Option(help="Which recorded answers a resume may reuse.")] = "finished",
     retry_failed: Annotated[bool, typer.Option(help="On resume, run failed calls again.")] = True,
     access: Annotated[Access | None, typer.Option(help="What agents may do. Default: read.")] = None,
@@ -58,6 +57,7 @@ def run(
         bool, typer.Option("--dry-run", help="Forecast calls and cost; spend nothing.")
     ] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Leave it running in the background.")] = False,
+    fail_on: FailOn = None,
     json: Json = False,
 ) -> None:
     """Run a script or a saved workflow. Exits 0 if completed, 3 if with errors, 2 if refused, else 1."""
@@ -65,6 +65,8 @@ def run(
         raise Refusal(
             "Give a script file, a saved workflow's name (see mcp-workflows list), or --resume RUN."
         )
+    if detach and fail_on:
+        raise Refusal(f"--detach exits before there are findings. Use: status RUN --wait --fail-on {fail_on}")
     tokens = _limit("--budget-tokens", budget_tokens, read_tokens)
     usd = _limit("--budget-usd", budget_usd, read_dollars)
     is_file = workflow is not None and names_a_file(workflow)
@@ -87,7 +89,7 @@ def run(
             pass_env=tuple(pass_env) if pass_env else None,
             write_paths=tuple(write_path) if write_path else None,
         ),
-        resume=resume,
+        resume=resume and run_id_of(resume),
         reuse=reuse,
         retry_failed=retry_failed,
         dry_run=dry_run,
@@ -97,7 +99,7 @@ def run(
     if detach:
         print_run(App().find(asyncio.run(launch_detached(launch))), json=json)
     else:
-        asyncio.run(_run_here(launch, json=json))
+        asyncio.run(_run_here(launch, fail_on, json=json))
 
 
 def names_a_file(text: str) -> bool:
@@ -130,7 +132,7 @@ def _limit(flag: str, text: str | None, read: Callable[[str], Limit]) -> Limit |
         raise Refusal(f"{flag}: {error}.") from None
 
 
-async def _run_here(launch: Launch, *, json: bool) -> None:
+async def _run_here(launch: Launch, fail_on: Severity | None, *, json: bool) -> None:
     signalled = exit_requested()
     async with task_group() as progress, App() as app:
         # The sandbox starts while the launch is checked.
@@ -140,4 +142,4 @@ async def _run_here(launch: Launch, *, json: bool) -> None:
         progress.start_soon(follow, run)
         await first_of(run.closed, signalled.wait)
     print_run(run, json=json)
-    exit_now(_EXIT_CODES.get(run.state().status, 1))
+    exit_now(exit_code(run, fail_on))

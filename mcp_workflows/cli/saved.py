@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from mcp_workflows.app import App
+from mcp_workflows.cli.inspect import find_run
 from mcp_workflows.cli.options import Json
 from mcp_workflows.cli.run import names_a_file
 from mcp_workflows.domain.errors import Refusal
@@ -38,7 +39,7 @@ def save(
     if names_a_file(source):
         script = load_script(Path(source))
     else:
-        run = app.find(source)
+        run = find_run(source)
         started = run.state().started
         script, name = load_script(run.folder.script(started.language)), name or started.name
     for finding in asyncio.run(app.check(script)):

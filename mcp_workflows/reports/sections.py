@@ -17,6 +17,7 @@ from mcp_workflows.reports.wording import (
     call_name,
     duration,
     phase_name,
+    savings,
     spend,
     whereabouts,
 )
@@ -48,7 +49,8 @@ def sections(state: RunState, most: int) -> list[ReportSection]:
 def totals(state: RunState) -> str:
     settings = state.started.settings
     reach = f"{settings.access} access{' and web' if settings.web else ''}"
-    return f"{duration(state.elapsed)}, {spend(state.usage)}; {one_line(settings.model, 80)}, {reach}."
+    facts = f"{duration(state.elapsed)}, {spend(state.usage)}; {one_line(settings.model, 80)}, {reach}."
+    return f"{facts} {savings(state.usage)}".rstrip()
 
 
 def _lines(text: str, max_bytes: int) -> list[str]:

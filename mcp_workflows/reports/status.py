@@ -17,6 +17,13 @@ def status_text(state: RunState, max_bytes: int) -> str:
     return within_bytes(text, max_bytes - len(cut.encode())) + cut
 
 
+def status_with_report(state: RunState, report: str, max_bytes: int) -> str:
+    """The report goes under the headline and any warning that it is made of placeholders."""
+    above = 2 if placeholder_note(state) else 1
+    lines = status_text(state, max_bytes).split("\n")
+    return "\n".join([*lines[:above], "", report, "", *lines[above:]])
+
+
 def within_bytes(text: str, max_bytes: int) -> str:
     return text[:max_bytes].encode()[:max_bytes].decode(errors="ignore")
 

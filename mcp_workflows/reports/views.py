@@ -7,8 +7,19 @@ from typing import Any, Literal
 from mcp_workflows.domain.run_state import CallState
 from mcp_workflows.domain.steering import numbered_call
 from mcp_workflows.domain.text import counted, one_line, printable
+from mcp_workflows.domain.usage import Usage
 from mcp_workflows.reports.safe_markdown import safe_markdown
-from mcp_workflows.reports.wording import MISSES, call_name, duration, models, phase_name, spend, whereabouts
+from mcp_workflows.reports.wording import (
+    MISSES,
+    call_name,
+    cost,
+    dollars,
+    duration,
+    models,
+    phase_name,
+    spend,
+    whereabouts,
+)
 from mcp_workflows.store.runs import StoredRun
 from mcp_workflows.store.summary import summarize
 
@@ -103,16 +114,31 @@ def call_text(run: StoredRun, call: CallState) -> str:
     return printable("\n\n".join(parts))
 
 
-def runs_text(summaries: list[dict[str, Any]]) -> str:
-    return "\n".join(map(_run_line, summaries))
+def runs_text(summaries: list[dict[str, Any]], most: int | None = None) -> str:
+    """The first `most` runs, and what all of them cost."""
+    if not summaries:
+        return ""
+    lines = [_run_line(summary) for summary in summaries[:most]]
+    if older := len(summaries) - len(lines):
+        lines.append(f"… and {older:,} older ones, which --json lists too.")
+    costs = [summary["usage"]["cost_usd"] for summary in summaries]
+    about = (
+        "about "
+        if any(each["usage"]["estimated"] and each["usage"]["cost_usd"] for each in summaries)
+        else ""
+    )
+    unknown = f", without {costs.count(None):,} whose cost is unknown" if None in costs else ""
+    total = f"{about}{dollars(sum(filter(None, costs)))}"
+    return "\n".join([*lines, f"Total: {total} for {counted(len(costs), 'run')}{unknown}."])
 
 
 def _run_line(summary: dict[str, Any]) -> str:
     if "model" not in summary:
         return f"{summary['status']} {summary['run_id']}: {one_line(summary['error']['message'], 400)}"
-    calls = summary["calls"]
+    calls, usd = summary["calls"], summary["usage"]["cost_usd"]
+    spent = "cost unknown" if usd is None else cost(Usage(usd=usd, estimated=summary["usage"]["estimated"]))
     return (
         f"{summary['status']} {summary['run_id']} ({one_line(summary['name'], 60)}): "
-        f"{calls['succeeded']:,} of {counted(calls['total'], 'call')} succeeded, "
+        f"{calls['succeeded']:,} of {counted(calls['total'], 'call')} succeeded, {spent}, "
         f"{duration(summary['elapsed_ms'] / 1000)}, {summary['started_at'][:16].replace('T', ' ')} UTC"
     )

@@ -52,7 +52,7 @@ def headline(state: RunState) -> str:
 
 def placeholder_note(state: RunState) -> str:
     if state.started.settings.dry_run:
-        return "Dry run: the answers are mock placeholders, no command ran and nothing was spent."
+        return "Dry run: the answers are mock placeholders, nothing was changed and nothing was spent."
     if state.started.settings.model == MOCK or any(call.model == MOCK for call in state.calls):
         return "Model mock: its answers are placeholders, not a model's work."
     return ""
@@ -81,6 +81,14 @@ def spend(usage: Usage) -> str:
     cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
     estimated = " (estimated)" if usage.estimated else ""
     return f"{usage.total - usage.output:,} tokens in{cached}, {usage.output:,} out{estimated}, {cost(usage)}"
+
+
+def savings(usage: Usage) -> str:
+    """A sentence, or nothing."""
+    cache, flex = (dollars(usd) if usd > 0 else "" for usd in (usage.cache_saved_usd, usage.flex_saved_usd))
+    if cache:
+        return f"Caching saved {cache}{flex and f' and the flex tier {flex}'}."
+    return flex and f"The flex tier saved {flex}."
 
 
 def whereabouts(call: CallState) -> list[str]:

@@ -26,7 +26,8 @@ def costs(state: RunState) -> Iterator[Markup]:
         )
         yield tag("p", note, class_="aside")
     if state.usage.estimated:
-        yield tag("p", "~ marks an estimate: the model did not report its usage.", class_="aside")
+        note = "~ marks an estimate: the model did not report its usage, or is newer than the price list."
+        yield tag("p", note, class_="aside")
     if any(call.replayed for call in state.calls):
         yield tag("p", "Replayed calls cost nothing, and their tokens are not counted.", class_="aside")
 
