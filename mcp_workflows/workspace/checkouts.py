@@ -1,5 +1,6 @@
 """Finds a checkout's git folders without running git, and without trusting what a command could write."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,28 @@ class Checkout:
 def support_folder(top: Path) -> Path:
     """What we keep about a worktree of ours. It lies beside it, where confined commands cannot write."""
     return top.with_name(f".{top.name}.support")
+
+
+def git_folder_alias(top: Path) -> Path:
+    """A path to the repository's git folder that also works where the worktree is mounted over the project.
+
+    There the git folder is mounted at this path. Elsewhere it is a folder of links.
+    """
+    return support_folder(top) / "repository"
+
+
+def link_git_folder(checkout: Checkout) -> None:
+    alias = git_folder_alias(checkout.top)
+    alias.mkdir(parents=True, exist_ok=True)
+    # Git may make these at any time.
+    for name in {
+        *(entry.name for entry in checkout.common_folder.iterdir()),
+        "packed-refs",
+        "shallow",
+        "logs",
+    }:
+        with contextlib.suppress(FileExistsError):
+            (alias / name).symlink_to(checkout.common_folder / name)
 
 
 def find_checkout(directory: Path) -> Checkout | None:

@@ -16,10 +16,11 @@ from mcp_workflows.workspace.saving import (
     branch_tip,
     changed_files,
     commit_message,
+    failing_as,
     is_ancestor,
     missing_identity,
 )
-from mcp_workflows.workspace.worktrees import check_out, failing_as, return_to_branch
+from mcp_workflows.workspace.worktrees import check_out, checked_out_at, return_to_branch
 
 # Git labels a conflict's second side with this name. A hash there would differ from run to run.
 _INCOMING = "refs/worktree/incoming"
@@ -102,6 +103,8 @@ class _MergeQueue:
             await self._land_alone(work)
         await self._review(offered)
         if self._accepted != self._start:
+            if others := set(await checked_out_at(repository, branch)) - {self._top}:
+                raise GitError(f"it is checked out in {others.pop()}, so it must not move")
             move = ("update-ref", "--no-deref", f"refs/heads/{branch}", self._accepted, self._start)
             await git(repository, *self._identity, *move)
         merged = tuple(work.name for work in offered if work not in self._rejections)

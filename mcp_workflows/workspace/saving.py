@@ -1,18 +1,27 @@
 """Puts what an agent left in a worktree on its branch, and tells whether it holds any work at all.
 
 The commit is made with git's plumbing, so no hook, signing key or missing identity can stop it, and no
-branch but the worktree's own ever moves.
+branch ever moves but the worktree's own and those that were created in it.
 """
 
+import contextlib
 import os
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from anyio import to_thread
+
+from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import one_line, printable
 from mcp_workflows.domain.worktree import Worktree
-from mcp_workflows.workspace.checkouts import Checkout
+from mcp_workflows.workspace.checkouts import Checkout, support_folder
+from mcp_workflows.workspace.dependencies import provided_to
 from mcp_workflows.workspace.environment import FALLBACK_IDENTITY
 from mcp_workflows.workspace.git import GitError, git, git_records
+from mcp_workflows.workspace.new_branches import created_branches, note_unconfined_branches
+from mcp_workflows.workspace.submodules import SUBMODULE_MODE, is_untouched
 
 # Running the tests leaves these behind. They are nobody's work.
 CACHE_FOLDERS = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
@@ -22,7 +31,6 @@ OUR_IDENTITY = [word for key, value in FALLBACK_IDENTITY.items() for word in ("-
 
 _WITHOUT_CACHES = [f":(exclude,glob)**/{name}/**" for name in CACHE_FOLDERS]
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
-_SUBMODULE_MODE = "160000"
 _MAX_NAMED = 5
 _MAX_MESSAGE_LENGTH = 10_000
 _MAX_SUBJECT_LENGTH = 72
@@ -36,27 +44,52 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
     clear_stale_locks(checkout, worktree.branch)
     if any((checkout.git_folder / name).exists() for name in _UNFINISHED):
         raise GitError("a merge or rebase is unfinished")
-    repositories, unwatched = await _beyond_commits(top)
+    note_unconfined_branches(checkout)
+    own_files = [".", *_WITHOUT_CACHES, *_without(provided_to(top).names)]
+    repositories, edited, unwatched = await _beyond_commits(top, own_files)
     # Git would run inside a nested repository, under a config that the agent wrote.
-    await git(
-        top, "add", "--all", "--", ".", *_WITHOUT_CACHES, *(f":(exclude,literal){at}" for at in repositories)
-    )
+    sparse = ["--sparse"] if (checkout.git_folder / "info/sparse-checkout").exists() else []
+    await git(top, "add", "--all", *sparse, "--", *own_files, *_without(repositories))
     head, notes = await _commit(worktree, top, message)
     changed = await changed_files(top, worktree.base, head)
-    if repositories:
+    if edited:
         notes.append(
-            f"Nested repositories are only in the folder, not on the branch: {_named(repositories)}."
+            f"Work in nested repositories is only in the folder, not on the branch: {_named(edited)}."
         )
     if unwatched:
         notes.append(f"Git was told to overlook changes to: {_named(unwatched)}.")
-    if ignored := await _ignored(top):
+    if ignored := await _ignored(top, own_files):
         notes.append(f"Ignored files are only in the folder, not on the branch: {_named(ignored)}.")
     if head == worktree.base and not notes:
         visited = await git(top, "rev-list", "--walk-reflogs", "HEAD", "--")
         if set(visited.split()) - {head}:
             notes.append("The branch is unchanged, but `git reflog` in the folder shows other commits.")
-    kept = head != worktree.base or bool(notes)
-    return replace(worktree, kept=kept, commit=head, changed_files=tuple(changed), note=" ".join(notes))
+    return replace(
+        worktree,
+        kept=head != worktree.base or bool(notes),
+        commit=head,
+        changed_files=tuple(changed),
+        note=" ".join(notes),
+        branches=tuple(dict.fromkeys((*worktree.branches, *created_branches(top)))),
+    )
+
+
+@contextlib.contextmanager
+def failing_as(explanation: str) -> Iterator[None]:
+    try:
+        yield
+    except (GitError, OSError) as error:
+        raise CallFailure(Cause.WORKTREE, f"{explanation} ({error})") from error
+
+
+def setup_mark(top: Path) -> Path:
+    """Made when the worktree's `setup` command has run."""
+    return support_folder(top) / "setup"
+
+
+def as_pattern(name: str) -> str:
+    """A pattern for git that matches only this name."""
+    return re.sub(r"[*?\[ ]", r"[\g<0>]", name.replace("\\", "\\\\"))
 
 
 async def branch_tip(directory: Path, branch: str) -> str | None:
@@ -108,13 +141,17 @@ async def _commit(worktree: Worktree, top: Path, message: str) -> tuple[str, lis
     ).split()
     tip = head if place == own else await branch_tip(top, worktree.branch)
     identity = await missing_identity(top) if tree != head_tree or place != own else []
+    where = "a detached HEAD" if place == "HEAD" else place.removeprefix("refs/heads/")
+    on_created_branch = where in created_branches(top)
     if tree != head_tree:
-        text = await commit_message(top, message, head, tree)
-        head = await git(top, *identity, "commit-tree", "--no-gpg-sign", "-p", head, "-m", text, tree)
+        text, parent = await commit_message(top, message, head, tree), head
+        head = await git(top, *identity, "commit-tree", "--no-gpg-sign", "-p", parent, "-m", text, tree)
+        if on_created_branch:
+            await git(top, *identity, "update-ref", "--no-deref", place, head, parent)
     notes = []
     if place != own and head != tip:
-        where = "a detached HEAD" if place == "HEAD" else place.removeprefix("refs/heads/")
-        notes.append(f"The agent switched to {where}, and the branch now continues from there.")
+        if not on_created_branch:
+            notes.append(f"The agent switched to {where}, and the branch now continues from there.")
         if tip not in (None, worktree.base) and await git(top, "rev-list", "-1", f"{head}..{tip}"):
             earlier = f"{worktree.branch}-{str(tip)[:8]}"
             await git(top, *identity, "update-ref", "--no-deref", f"refs/heads/{earlier}", str(tip))
@@ -122,7 +159,7 @@ async def _commit(worktree: Worktree, top: Path, message: str) -> tuple[str, lis
     if head != tip:
         # A command could have made the branch an alias of one of the user's.
         await git(top, *identity, "update-ref", "--no-deref", own, head, tip or "")
-    if place != own:
+    if place != own and not on_created_branch:
         await git(top, *identity, "symbolic-ref", "HEAD", own)
     return head, notes
 
@@ -136,24 +173,40 @@ async def missing_identity(top: Path) -> list[str]:
     return []
 
 
-async def _beyond_commits(top: Path) -> tuple[list[str], list[str]]:
-    """Where `git add` does not see changes: nested repositories, and files that it was told to overlook."""
-    untracked = await git_records(top, "ls-files", "--others", "--exclude-standard")
+def _without(names: Sequence[str]) -> list[str]:
+    # `git add` fails on a pathspec that plainly starts with an ignored name, even one that excludes it.
+    patterns = [re.sub(r"^[\w.-]", r"[\g<0>]", as_pattern(name)) for name in names]
+    return [f":(exclude,glob){pattern}{below}" for pattern in patterns for below in ("", "/**")]
+
+
+async def _beyond_commits(top: Path, own_files: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """Where `git add` sees no changes: nested repositories, those with work, and overlooked files."""
+    untracked = await git_records(top, "ls-files", "--others", "--exclude-standard", "--", *own_files)
     repositories = [name.removesuffix("/") for name in untracked if name.endswith("/")]
-    unwatched = []
+    edited, unwatched = list(repositories), []
     for record in await git_records(top, "ls-files", "--stage", "-v"):
         details, _, name = record.partition("\t")
-        tag, mode, _ = details.split(" ", 2)
-        if mode == _SUBMODULE_MODE and (top / name).is_dir() and any((top / name).iterdir()):
+        tag, mode, commit, _ = details.split(" ")
+        if mode == SUBMODULE_MODE and (top / name).is_dir() and any((top / name).iterdir()):
             repositories.append(name)
+            if not await is_untouched(top, name, commit):
+                edited.append(name)
         elif tag.islower() or (tag == "S" and os.path.lexists(top / name)):
             unwatched.append(name)
-    return repositories, unwatched
+    return repositories, edited, unwatched
 
 
-async def _ignored(top: Path) -> list[str]:
-    names = await git_records(top, "ls-files", "--others", "--ignored", "--exclude-standard")
-    return [name for name in names if set(name.split("/")[:-1]).isdisjoint(CACHE_FOLDERS)]
+async def _ignored(top: Path, own_files: list[str]) -> list[str]:
+    """Those that an agent left. What `setup` made can be made again."""
+    names = await git_records(
+        top, "ls-files", "--others", "--ignored", "--exclude-standard", "--", *own_files
+    )
+    if not names or not setup_mark(top).exists():
+        return names
+    ready = setup_mark(top).stat().st_mtime_ns
+    return await to_thread.run_sync(
+        lambda: [name for name in names if (top / name).lstat().st_ctime_ns >= ready]
+    )
 
 
 def _named(names: list[str]) -> str:

@@ -4,25 +4,56 @@ A step that was started is finished even if it is cancelled, and one that a kill
 by the next `open_worktree`.
 """
 
-import asyncio
 import contextlib
 import shutil
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
 
-from mcp_workflows.domain.access import Scope
+import anyio
+from anyio import to_thread
+
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.worktree import WORKING_TREE, Worktree
+from mcp_workflows.workspace.caches import remove_folder
 from mcp_workflows.workspace.checkouts import Checkout, checkout_at, pointer_in, support_folder
-from mcp_workflows.workspace.git import GitError, git
-from mcp_workflows.workspace.paths import real, within
-from mcp_workflows.workspace.saving import UNSAVED, branch_tip, changed_files, clear_stale_locks, save_work
+from mcp_workflows.workspace.dependencies import DEPENDENCY_FOLDERS, provide, provided_to
+from mcp_workflows.workspace.git import GitError, git, git_records
+from mcp_workflows.workspace.new_branches import BRANCH_PREFIX, close_view, view_of
+from mcp_workflows.workspace.paths import real
+from mcp_workflows.workspace.saving import (
+    OUR_IDENTITY,
+    UNSAVED,
+    as_pattern,
+    branch_tip,
+    changed_files,
+    clear_stale_locks,
+    failing_as,
+    save_work,
+    setup_mark,
+)
+from mcp_workflows.workspace.submodules import check_out_submodules
 from mcp_workflows.workspace.uncommitted import commit_working_tree, own_paths
+from mcp_workflows.workspace.worktree_scopes import describe_worktree, enter_worktree, worktree_scope
 
-BRANCH_PREFIX = "mcp-workflows/"
+__all__ = [
+    "BRANCH_PREFIX",
+    "check_out",
+    "checked_out_at",
+    "describe_worktree",
+    "enter_worktree",
+    "has_setup",
+    "note_setup",
+    "open_worktree",
+    "plan_worktree",
+    "remove_worktree",
+    "return_to_branch",
+    "settle_worktree",
+    "worktree_scope",
+]
 
+_BEING_MADE = "being made by mcp-workflows"
 _LOCK_POLL_SECONDS = 0.01
 
 
@@ -46,6 +77,8 @@ async def plan_worktree(
     if base not in (None, WORKING_TREE):
         with failing_as(f'The base {base!r} is no worktree, git ref or commit, nor "{WORKING_TREE}"'):
             found = await git(top, "rev-parse", "--verify", "--end-of-options", str(base))
+            if found.startswith("^"):
+                raise GitError("it excludes a commit")
             return replace(planned, base=await git(top, "rev-parse", "--verify", f"{found}^{{commit}}"))
     with failing_as(f"A worktree starts from HEAD, so make a first commit in {top}"):
         head = await git(top, "rev-parse", "--verify", "HEAD^{commit}")
@@ -78,74 +111,13 @@ async def open_worktree(worktree: Worktree) -> Worktree:
 
 
 def has_setup(worktree: Worktree) -> bool:
-    """Has its `setup` command run since the folder was made?"""
-    return (support_folder(Path(worktree.path)) / "setup").exists()
+    """Has its `setup` command run since the folder was made or `check_out` last swept it?"""
+    return setup_mark(Path(worktree.path)).exists()
 
 
 def note_setup(worktree: Worktree) -> None:
-    support = support_folder(Path(worktree.path))
-    with failing_as(f"{support} could not be written"):
-        support.mkdir(exist_ok=True)
-        (support / "setup").touch()
-
-
-async def enter_worktree(worktree: Worktree, scope: Scope, *, own_shell: bool = False) -> Scope:
-    """The scope for one call, command or gate in an open worktree, with its dependencies ready.
-
-    `own_shell` is for a coding agent, whose commands we do not start.
-    """
-    return worktree_scope(worktree, scope)
-
-
-def describe_worktree(worktree: Worktree, scope: Scope) -> str:
-    """What an agent is told about the place where it works."""
-    return (
-        f"You work in a git worktree of your own, {worktree.path}, on the branch {worktree.branch}. "
-        f"The user's checkout, {worktree.repository}, is not yours to change: "
-        "where a task names a path in it, use that path in your worktree. Your work is committed for you."
-    )
-
-
-async def check_out(worktree: Worktree, commit: str) -> None:
-    """Shows `commit` there for a trial. Until `return_to_branch`, nothing in the folder counts as work."""
-    top = Path(worktree.path)
-    support_folder(top).mkdir(exist_ok=True)
-    (support_folder(top) / "trial").touch()
-    await git(top, "update-ref", "--no-deref", "HEAD", commit)
-    await git(top, "reset", "--quiet", "--hard", "--no-recurse-submodules")
-    await git(top, "clean", "--quiet", "--force", "-d")
-
-
-async def return_to_branch(worktree: Worktree) -> None:
-    top = Path(worktree.path)
-    if (support_folder(top) / "trial").exists():
-        await check_out(worktree, f"refs/heads/{worktree.branch}")
-        await git(top, "symbolic-ref", "HEAD", f"refs/heads/{worktree.branch}")
-        (support_folder(top) / "trial").unlink()
-
-
-def worktree_scope(worktree: Worktree, scope: Scope) -> Scope:
-    """The same place inside an open worktree. The main checkout can still be read, but not written."""
-    top, repository = Path(worktree.path), Path(worktree.repository)
-    checkout = checkout_at(top)
-    if checkout is None:
-        raise CallFailure(Cause.WORKTREE, f"{top} is no longer a worktree of {repository}.")
-    origin = top if scope.directory.is_relative_to(top) else repository
-    directory = real(top / scope.directory.relative_to(origin)) if within(scope.directory, [origin]) else top
-    if not directory.is_relative_to(top):
-        raise CallFailure(Cause.WORKTREE, f"In the worktree {top}, the working folder leads to {directory}.")
-    with failing_as(f"The folder {directory} could not be made"):
-        # Git does not know a folder that is empty or untracked.
-        directory.mkdir(parents=True, exist_ok=True)
-    shared = (repository, checkout.common_folder)
-    main = [root for root in scope.roots if within(root, shared) or any(within(at, [root]) for at in shared)]
-    return replace(
-        scope,
-        directory=directory,
-        roots=tuple(dict.fromkeys([top, *(root for root in scope.roots if root not in main)])),
-        read_paths=(*scope.read_paths, *main),
-        command_write_paths=_written_by_commits(checkout, worktree.branch),
-    )
+    with failing_as(f"The set-up of {worktree.path} could not be noted"):
+        setup_mark(Path(worktree.path)).touch()
 
 
 async def settle_worktree(worktree: Worktree, message: str, *, keep: bool = False) -> Worktree:
@@ -157,110 +129,215 @@ async def settle_worktree(worktree: Worktree, message: str, *, keep: bool = Fals
     return await to_the_end(_settle(worktree, message, keep))
 
 
-def _written_by_commits(checkout: Checkout, branch: str) -> tuple[Path, ...]:
-    common = checkout.common_folder
-    # Git locks a branch with a file beside it, so the grant is the folder of our branches.
-    branches = Path("refs/heads", branch).parent
-    # With `reftable`, all branches share one store.
-    stores = [common / name for name in ("reftable", "lfs", "rr-cache") if (common / name).is_dir()]
-    by_file = [] if common / "reftable" in stores else [common / branches, common / "logs" / branches]
-    return (checkout.git_folder, common / "objects", *by_file, *stores)
+async def remove_worktree(worktree: Worktree, *, branch: bool = False) -> None:
+    """Removes its folder, whatever that holds. With `branch` that goes too, unless it is checked out."""
+    with failing_as(f"The worktree {worktree.path} could not be removed"):
+        common = await _common_folder(worktree)
+        tip = await branch_tip(Path(worktree.repository), worktree.branch) if branch else None
+        await to_the_end(_remove(worktree, common, tip))
+
+
+async def check_out(worktree: Worktree, commit: str) -> None:
+    """Shows just `commit` there, for a trial. Until `return_to_branch`, nothing in the folder is work."""
+    checkout = await _take_back(worktree)
+    top = checkout.top
+    _trial_mark(top).touch()
+    await git(top, "update-ref", "--no-deref", "HEAD", commit)
+    await git(top, "reset", "--quiet", "--hard", "--no-recurse-submodules")
+    # What was built from another commit could pass for this one's.
+    setup_mark(top).unlink(missing_ok=True)
+    spared = [*(f"/{as_pattern(name)}" for name in provided_to(top).names), *DEPENDENCY_FOLDERS, ".venv"]
+    await git(top, "clean", "--quiet", "--force", "-dx", *(f"--exclude={pattern}" for pattern in spared))
+    await check_out_submodules(Path(worktree.repository), checkout)
+
+
+async def return_to_branch(worktree: Worktree) -> None:
+    top, own = Path(worktree.path), f"refs/heads/{worktree.branch}"
+    if _trial_mark(top).exists():
+        await check_out(worktree, own)
+        await git(top, "symbolic-ref", "HEAD", own)
+        # The trials are no work, so they must not keep the worktree.
+        await git(top, "reflog", "expire", "--expire=all", "HEAD")
+        _trial_mark(top).unlink()
+
+
+async def checked_out_at(repository: Path, branch: str) -> list[Path]:
+    """The checkouts that are on `branch`."""
+    listed = await git(repository, "worktree", "list", "--porcelain")
+    entries = (entry.split("\n") for entry in listed.split("\n\n"))
+    return [
+        real(lines[0].removeprefix("worktree "))
+        for lines in entries
+        if f"branch refs/heads/{branch}" in lines
+    ]
 
 
 async def _open(worktree: Worktree) -> None:
     top, repository = Path(worktree.path), Path(worktree.repository)
     common = await _common_folder(worktree)
     async with _exclusively(common):
-        git_folder = await asyncio.to_thread(_registration, common, top)
-        if git_folder and top.exists() and not _is_half_made(git_folder):
-            clear_stale_locks(
-                await _intact(Checkout(top, git_folder, common), worktree.branch), worktree.branch
-            )
-            return
-        if git_folder:
-            await _delete(top, git_folder)
-        if await branch_tip(repository, worktree.branch):
-            start = [worktree.path, worktree.branch]
-        else:
-            start = ["--no-track", "-b", worktree.branch, worktree.path, worktree.base]
-        await git(repository, "worktree", "add", "--no-checkout", "--lock", *start)
+        git_folder = await to_thread.run_sync(_registration, common, top)
+        is_whole = git_folder and top.exists() and not _is_half_made(git_folder)
+        if not git_folder or not is_whole:
+            git_folder = await _register(worktree, common, git_folder)
+    checkout = Checkout(top, git_folder, common)
+    support_folder(top).mkdir(exist_ok=True)
+    if is_whole:
+        await _take_back(worktree)
+        await return_to_branch(worktree)
+        # An earlier version made it with none.
+        await provide(repository, top, own_paths())
+        return
     # The slow part needs no lock.
+    await _pin_to_folder(checkout)
     await git(top, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
-    async with _exclusively(common):
-        await git(repository, "worktree", "unlock", worktree.path)
+    await check_out_submodules(repository, checkout)
+    await provide(repository, top, own_paths())
+    # As `git worktree unlock` does.
+    (git_folder / "locked").unlink()
+
+
+async def _register(worktree: Worktree, common: Path, half_made: Path | None) -> Path:
+    top, repository = Path(worktree.path), Path(worktree.repository)
+    await _delete(top, half_made)
+    if await branch_tip(repository, worktree.branch):
+        start = [worktree.path, worktree.branch]
+    else:
+        start = ["--no-track", "-b", worktree.branch, worktree.path, worktree.base]
+    await git(repository, "worktree", "add", "--no-checkout", "--lock", "--reason", _BEING_MADE, *start)
+    checkout = checkout_at(top)
+    if checkout is None or checkout.common_folder != common:
+        raise GitError("git did not link it to the repository")
+    return checkout.git_folder
+
+
+async def _pin_to_folder(checkout: Checkout) -> None:
+    """With `extensions.worktreeConfig`, a new worktree inherits what the config says of the main one.
+
+    In a submodule, that would make git take the git folder for the checkout.
+    """
+    top, own_config = checkout.top, checkout.git_folder / "config.worktree"
+    if not await _is_its_top(top):
+        for setting in (("core.bare", "false"), ("core.worktree", str(top))):
+            if not await _is_its_top(top):
+                await git(top.parent, "config", "--file", str(own_config), *setting)
+        if not await _is_its_top(top):
+            raise GitError("the repository's config makes git work in another folder")
+    if own_config.exists():
+        shutil.copyfile(own_config, support_folder(top) / own_config.name)
+    # git-crypt looks for its keys in each checkout's own git folder.
+    if (keys := checkout.common_folder / "git-crypt").is_dir():
+        shutil.copytree(keys, checkout.git_folder / keys.name)
+
+
+async def _is_its_top(top: Path) -> bool:
+    try:
+        return real(await git(top, "rev-parse", "--show-toplevel")) == top
+    except GitError:
+        return False
 
 
 def _is_half_made(git_folder: Path) -> bool:
-    """Locked from the start, and the index is written last: no agent has been in it yet."""
-    return (git_folder / "locked").exists() and not (git_folder / "index").exists()
+    """It is locked from the start until it is ready: no agent has been in it yet."""
+    lock = git_folder / "locked"
+    if not lock.is_file():
+        return False
+    if not (git_folder / "index").exists():
+        return True
+    return lock.read_bytes().strip() == _BEING_MADE.encode()
+
+
+def _trial_mark(top: Path) -> Path:
+    return support_folder(top) / "trial"
 
 
 async def _settle(worktree: Worktree, message: str, keep: bool) -> Worktree:
     top, repository = Path(worktree.path), Path(worktree.repository)
     try:
         common = await _common_folder(worktree)
-        git_folder = await asyncio.to_thread(_registration, common, top)
+        git_folder = await to_thread.run_sync(_registration, common, top)
         if git_folder and top.exists() and not _is_half_made(git_folder):
-            checkout = await _intact(Checkout(top, git_folder, common), worktree.branch)
             await return_to_branch(worktree)
-            settled = await save_work(worktree, checkout, message)
+            settled = await save_work(worktree, await _take_back(worktree), message)
             if keep:
                 return replace(settled, kept=True)
         elif top.exists() and not git_folder:
             raise GitError(f"it is not a worktree of {repository}")
-        elif await branch_tip(repository, worktree.branch) not in (None, worktree.base):
-            return replace(worktree, kept=True, note="Its folder is gone, but its branch holds commits.")
+        elif (tip := await branch_tip(repository, worktree.branch)) and tip != worktree.base:
+            changed = tuple(await changed_files(repository, worktree.base, tip))
+            note = "Its folder is gone, but its branch holds commits."
+            return replace(worktree, kept=True, commit=tip, changed_files=changed, note=note)
         else:
             settled = replace(worktree, kept=False, commit=worktree.base, changed_files=(), note="")
         if not settled.kept:
-            await _remove(worktree, common, git_folder)
+            # Git refuses if the branch has moved from its base in the meantime.
+            await _remove(worktree, common, worktree.base)
     except (GitError, OSError) as error:
-        note = f"{UNSAVED}, and is left in {top} as it is: {error}"
-        return replace(worktree, kept=True, note=note)
+        return replace(worktree, kept=True, note=f"{UNSAVED}, and is left in {top} as it is: {error}")
     return settled
 
 
-async def _remove(worktree: Worktree, common: Path, git_folder: Path | None) -> None:
-    repository = Path(worktree.repository)
+async def _remove(worktree: Worktree, common: Path, branch_at: str | None) -> None:
+    top, repository, branch = Path(worktree.path), Path(worktree.repository), worktree.branch
     async with _exclusively(common):
-        if git_folder:
-            await _delete(Path(worktree.path), git_folder)
-        if await branch_tip(repository, worktree.branch):
-            # Git refuses if the branch has moved from its base in the meantime.
-            await git(
-                repository, "update-ref", "--no-deref", "-d", f"refs/heads/{worktree.branch}", worktree.base
-            )
+        await _delete(top, await to_thread.run_sync(_registration, common, top))
+        if (
+            branch_at
+            and await branch_tip(repository, branch)
+            and not await checked_out_at(repository, branch)
+        ):
+            await git(repository, "update-ref", "--no-deref", "-d", f"refs/heads/{branch}", branch_at)
 
 
-async def _delete(top: Path, git_folder: Path) -> None:
+async def _delete(top: Path, git_folder: Path | None) -> None:
+    """A folder that git does not know as a worktree is left alone."""
     # Moved aside first: a half-deleted worktree would reopen as an agent's deletions.
     discarded = top.with_name(f".{top.name}.removed")
-    await asyncio.to_thread(shutil.rmtree, discarded, ignore_errors=True)
-    with contextlib.suppress(FileNotFoundError):
-        top.rename(discarded)
-    await asyncio.to_thread(shutil.rmtree, support_folder(top), ignore_errors=True)
-    await asyncio.to_thread(shutil.rmtree, git_folder)
-    await asyncio.to_thread(shutil.rmtree, discarded, ignore_errors=True)
+    await to_thread.run_sync(remove_folder, discarded)
+    if git_folder:
+        with contextlib.suppress(FileNotFoundError):
+            top.rename(discarded)
+    for folder in filter(None, (git_folder, discarded, support_folder(top))):
+        await to_thread.run_sync(remove_folder, folder)
 
 
-async def _intact(checkout: Checkout, branch: str) -> Checkout:
-    """Our git calls are not confined, so they must not follow a config or a link that a command chose."""
-    git_folder = checkout.git_folder
+async def _take_back(worktree: Worktree) -> Checkout:
+    """Makes it safe and ready for our own git calls, after commands have run in it.
+
+    Those calls are not confined, so they must not follow a config or a link that a command chose.
+    """
+    top, common = Path(worktree.path), await _common_folder(worktree)
+    checkout = checkout_at(top)
     if (
-        checkout_at(checkout.top) != checkout
-        or pointer_in(git_folder / "commondir") != checkout.common_folder
+        checkout is None
+        or checkout.common_folder != common
+        or pointer_in(checkout.git_folder / "commondir") not in (common, view_of(top))
     ):
         raise GitError("its link to the repository was changed")
-    branch_log = real(checkout.common_folder / "logs/refs/heads") / branch
-    for log in (git_folder / "logs/HEAD", branch_log):
+    branch_log = real(common / "logs/refs/heads") / worktree.branch
+    for log in (checkout.git_folder / "logs/HEAD", branch_log):
         if real(log) != log:
             raise GitError(f"{log} leads elsewhere")
-    own_config = git_folder / "config.worktree"
-    if own_config.exists():
-        keys = await git(checkout.common_folder, "config", "--file", str(own_config), "--name-only", "--list")
-        if any(key.startswith(("filter.", "include", "core.worktree")) for key in keys.splitlines()):
-            raise GitError(f"{own_config} could make git run a program or work elsewhere")
+    own_config = checkout.git_folder / "config.worktree"
+    if await _risky_settings(own_config) - await _risky_settings(support_folder(top) / own_config.name):
+        raise GitError(f"{own_config} could make git run a program or work elsewhere")
+    clear_stale_locks(checkout, worktree.branch)
+    if view_of(top).exists():
+        await close_view(checkout, worktree.branch, OUR_IDENTITY)
+    if not await _is_its_top(top):
+        raise GitError("the repository's config makes git work in another folder")
     return checkout
+
+
+async def _risky_settings(config: Path) -> set[str]:
+    if not config.exists():
+        return set()
+    settings = await git_records(Path(config.anchor), "config", "--file", str(config), "--list")
+    return {
+        setting
+        for setting in settings
+        if setting.startswith(("filter.", "merge.", "include", "core.worktree"))
+    }
 
 
 async def _common_folder(worktree: Worktree) -> Path:
@@ -284,16 +361,8 @@ async def _exclusively(common: Path) -> AsyncIterator[None]:
         with contextlib.suppress(Timeout):
             lock.acquire()
             break
-        await asyncio.sleep(_LOCK_POLL_SECONDS)
+        await anyio.sleep(_LOCK_POLL_SECONDS)
     try:
         yield
     finally:
         lock.release()
-
-
-@contextlib.contextmanager
-def failing_as(explanation: str) -> Iterator[None]:
-    try:
-        yield
-    except (GitError, OSError) as error:
-        raise CallFailure(Cause.WORKTREE, f"{explanation} ({error})") from error

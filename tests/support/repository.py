@@ -6,7 +6,7 @@ IDENTITY = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
 
 
 def git(folder, *arguments):
-    done = subprocess.run(["git", *IDENTITY, *arguments], cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(["git", *IDENTITY, *arguments], cwd=folder, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
@@ -15,7 +15,7 @@ def write_files(folder, files):
     for name, text in files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, newline="")
+        path.write_text(text, encoding="utf-8", newline="")
 
 
 def make_repository(folder, files):
