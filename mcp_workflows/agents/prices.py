@@ -164,10 +164,12 @@ def _newest_of_family(name: str, maker: str) -> "ModelInfo | None":
     for info in get_snapshot().find_provider(None, maker, None).models:
         its_words, its_version = _words_and_version(info.id)
         price = _rate(vars(info.get_prices(now)).get("output_mtok"), 0)
-        same = its_words == words
+        # A deployment may add words of its own, as in gpt-5-prod.
+        begins = its_words == words[: len(its_words)]
+        same = its_words == words or (begins and len(its_words) > 1)
         earlier = its_version <= version if version else same
-        if its_words[0] == words[0] and its_version and earlier and price and (same or len(its_words) == 2):
-            ranked.append(((same, its_version, price), info))
+        if its_words[0] == words[0] and its_version and earlier and price and (begins or len(its_words) == 2):
+            ranked.append(((same, its_version, begins and len(its_words), price), info))
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 

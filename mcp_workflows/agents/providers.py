@@ -158,6 +158,13 @@ class Endpoint:
         return self.cloud is not None or (self.api != "ollama" and self.base_url == _USUAL[self.api].url)
 
     @property
+    def can_search(self) -> bool:
+        """Whether the provider has a web search of its own that works beside other tools."""
+        if self.api == "google":
+            return not re.search(r"gemini-[12]\b|gemma", self.model)
+        return self.api in ("anthropic", "openai", "openrouter") and self.cloud != "bedrock"
+
+    @property
     def key_is_token(self) -> bool:
         return self.key_source in _TOKEN_VARIABLES.values()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 from mcp_workflows.agents.coding import is_coding_agent, open_coding_agent
-from mcp_workflows.agents.providers import check_model
+from mcp_workflows.agents.providers import check_model, locate
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.backend import MOCK, Effort, Route, Tier
 from mcp_workflows.domain.errors import Refusal
@@ -36,7 +36,20 @@ def check_spec(spec: str, config: Config) -> None:
         check_model(spec, config)
 
 
+def can_search(spec: str, config: Config) -> bool:
+    """Whether an agent on it has a web search. A coding agent that is not known by name may have one."""
+    spec = expanded(spec, config).model
+    if spec == MOCK or is_coding_agent(spec):
+        return True
+    try:
+        return locate(spec, config).can_search
+    except Refusal:
+        return False
+
+
 class Router:
+    """Gives each call its model and effort. It never gives a model that the user has not named or allowed."""
+
     def __init__(self, config: Config, default: str, warn: Callable[[str], None], *, pinned: bool) -> None:
         """A `pinned` default was given for this very run, so it outranks the standard tier."""
         self._config = config
@@ -57,6 +70,9 @@ class Router:
             route = self._model(model)
         else:
             route = self._default if self._pinned and not tier else self._tier(tier or "standard")
+            # Built-in workflows name the standard tier only to let its effort outrank theirs.
+            if self._pinned and tier == "standard" and effort:
+                route = Route(self._default.model, self._default.effort or route.effort)
         # A script that names a tier leaves the choice to the user, so its effort is only a default.
         return Route(route.model, (route.effort or effort) if tier else (effort or route.effort))
 

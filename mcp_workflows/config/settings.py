@@ -87,7 +87,7 @@ class Provider(Section):
     context_window: Count | None = None
     max_output_tokens: Count | None = None
     # A value may name variables, as in "Bearer ${TOKEN}".
-    headers: dict[str, str] | None = Field(None, repr=False)
+    headers: dict[str, str] | None = Field(default=None, repr=False)
     stall_seconds: Seconds | None = None
     service_tier: Literal["default", "flex"] | None = None
     # Lets OpenAI keep the requests that go to its Responses API.

@@ -1,160 +1,185 @@
-"""A model behind a provider's API. Each request streams, and is accounted for however it ends."""
+"""A model behind a provider's API."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
-from itertools import pairwise
 
+import anyio
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.messages import (
-    InstructionPart,
-    ModelMessage,
-    ModelRequest,
-    ModelResponse,
-    TextPart,
-    ToolReturnPart,
-)
-from pydantic_ai.models import ModelRequestParameters, StreamedResponse
-from pydantic_ai.native_tools import WebSearchTool
-from pydantic_ai.settings import ModelSettings
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import StreamedResponse
 
-from mcp_workflows.agents.loop.connect import connect, http_client, on_chunk
-from mcp_workflows.agents.loop.failures import broken_stream, failure_from
+from mcp_workflows.agents.loop.connect import connect
+from mcp_workflows.agents.loop.dialect import Dialect, Wording
+from mcp_workflows.agents.loop.failures import Garbled, broken_stream, failure_from, failure_to_connect
+from mcp_workflows.agents.loop.http import Exchange, ModelClient, current_exchange
+from mcp_workflows.agents.loop.local import SMALL_WINDOW, Queue, Survey, is_local, survey
 from mcp_workflows.agents.loop.model import (
     ASSUMED_CONTEXT_WINDOW,
+    BYTES_PER_TOKEN,
     Rejected,
     Request,
     estimate_tokens,
     expected_input,
     message_text,
-    request_tokens,
 )
-from mcp_workflows.agents.loop.responses import mended
+from mcp_workflows.agents.loop.ollama import OllamaStream
+from mcp_workflows.agents.loop.responses import WINDOW_FULL, mended
+from mcp_workflows.agents.loop.streams import Stream, stream_of
+from mcp_workflows.agents.loop.text_tools import untangled
 from mcp_workflows.agents.loop.warmup import Warmup
-from mcp_workflows.agents.prices import Tariff
+from mcp_workflows.agents.prices import Tariff, is_makers_model, listing_of
 from mcp_workflows.agents.providers import Endpoint
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.backend import Entry, Link
+from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.usage import Usage
 
-# The levels that compatible servers have in common are none, low, medium and high.
-_COMMON_EFFORTS = {"off": "none", "minimal": "low", "xhigh": "high", "max": "high"}
-_BLAMES_EFFORT = re.compile("think|reasoning", re.IGNORECASE)
-_BLAMES_ORDER = "role 'user' after role 'tool'"
+_NO_CAPACITY = re.compile("resource[_ ]unavailable|capacity|high demand", re.IGNORECASE)
+_WHOLE = ("complete", "suspended")
 
 
 class ApiModel:
+    """Sends requests to one model for all of a run's agents.
+
+    Each request streams, and is accounted for however it ends. Cancelling one hangs up at once.
+    Making this is slow, so it is done in a thread.
+    """
+
     def __init__(self, endpoint: Endpoint, config: Config) -> None:
         self._endpoint = endpoint
         self._config = config
-        self._http = http_client(endpoint)
-        self._model = connect(endpoint, self._http)
+        self.tariff = Tariff(endpoint.spec, config)
+        listing = listing_of(endpoint)
+        try:
+            self._http = ModelClient()
+            self._model = connect(endpoint, self._http, listing.stand_in if listing else None)
+        except Exception as error:
+            raise failure_to_connect(error, endpoint) from None
+        self._dialect = Dialect(endpoint, self._model.profile, config.stall_seconds)
+        self._listed_window = self._model.context_window or (listing.info.context_window if listing else None)
         self._warmup = Warmup()
-        self._tariff = Tariff(endpoint.spec, config)
-        known = endpoint.settings.context_window or self._model.context_window
-        self.context_window = known or ASSUMED_CONTEXT_WINDOW
-        profile = self._model.profile
-        # Gemini before version 3 cannot search in a request that has other tools.
-        self._searches = WebSearchTool in profile.get("supported_native_tools", ()) and (
-            endpoint.api != "google" or bool(profile.get("google_supports_tool_combination"))
+        self._queue = Queue.at(endpoint.base_url) if is_local(endpoint) else None
+        self._survey: Survey | None = None if self._queue else Survey()
+        self._surveying = anyio.Lock()
+        self.sees_images = True
+        # Their makers' servers take thoughts and tool calls out of the text without fail.
+        self._tangles = not is_makers_model(endpoint.model) or (
+            endpoint.api == "openai-chat" and not endpoint.is_official
         )
-        # OpenAI's newer models refuse tools over Chat Completions unless their reasoning is off.
-        self._must_not_think = endpoint.api == "openai-chat" and bool(
-            profile.get("openai_chat_function_tools_require_reasoning_off")
-        )
-        self._knows_effort = bool(profile.get("supports_thinking") or profile.get("thinking_always_enabled"))
-        self._imitates_openai = endpoint.api in ("openai-chat", "ollama") and not endpoint.is_official
-        self._takes_effort = not self._must_not_think and (self._knows_effort or self._imitates_openai)
-        self._wants_reply_after_tools = False
+
+    @property
+    def context_window(self) -> int:
+        told = [self._endpoint.settings.context_window, self._survey.window if self._survey else None]
+        return min(filter(None, told), default=self._listed_window or ASSUMED_CONTEXT_WINDOW)
+
+    async def prepare(self, link: Link) -> None:
+        """Learns a local server's window, once it is up, and warns of what the run's user should know."""
+        spec = self._endpoint.spec
+        if self._survey is None:
+            async with self._surveying:
+                self._survey = self._survey or await survey(self._endpoint, self._http)
+            self.sees_images &= self._survey is None or self._survey.sees_images
+        if self._survey and self._survey.window and self._survey.window < SMALL_WINDOW:
+            link.warn(
+                f"{spec} has a window of only {self._survey.window:,} tokens, which one file can fill. "
+                + self._survey.to_raise
+            )
+        if older := self.tariff.stand_in:
+            link.warn(
+                f"{spec} is not in the bundled price list, so its cost is estimated as that of {older}. "
+                f'For the true cost, add [prices."{spec}"] to config.toml.'
+            )
 
     async def respond(self, request: Request, link: Link) -> ModelResponse:
-        sent = request
-        if self._wants_reply_after_tools:
-            sent = replace(sent, messages=list(_with_replies_after_tools(request.messages)))
-        if not self._takes_effort:
-            sent = replace(sent, effort="off" if self._must_not_think else None)
-            if request.effort and request.opening:
-                link.record(Entry("note", f"{self._endpoint.spec} takes no effort, so none is sent."))
-        try:
-            return await self._respond(sent, link)
-        except Rejected as rejection:
-            # What a compatible server will not take shows only when it is sent. The run remembers it.
-            said = rejection.message.removeprefix(self._endpoint.spec)
-            if (
-                sent.effort
-                and not (self._knows_effort or self._must_not_think)
-                and _BLAMES_EFFORT.search(said)
-            ):
-                self._takes_effort = False
-            elif sent.messages is request.messages and _BLAMES_ORDER in said:
-                self._wants_reply_after_tools = True
-            else:
-                raise
-        return await self.respond(request, link)
+        flex = self._endpoint.settings.service_tier == "flex"
+        while True:
+            wording = self._dialect.wording(request, flex=flex)
+            try:
+                response = await self._respond(request, wording, link)
+                break
+            except Garbled as failure:
+                # The loop asks again, as it does when Gemini cannot parse its own model's call.
+                return ModelResponse(
+                    [], finish_reason="error", provider_details={"finish_reason": failure.message}
+                )
+            except CallFailure as failure:
+                if wording.flex and _lacks_capacity(failure):
+                    flex = False
+                    link.record(
+                        Entry("note", "The flex tier has no capacity, so this turn is at full price.")
+                    )
+                elif not (
+                    isinstance(failure, Rejected) and self._dialect.step_back(wording, failure.message)
+                ):
+                    raise self._explained(failure) from None
+        if request.opening and (note := self._dialect.note_on_effort(request.effort)):
+            link.record(Entry("note", note))
+        # A local server gives the same reason for a full window as for the limit on output.
+        is_full = response.usage.total_tokens >= self.context_window * 0.98
+        if self._queue and response.finish_reason == "length" and is_full:
+            response = replace(response, provider_details={"finish_reason": WINDOW_FULL})
+        return untangled(response, request) if self._tangles else response
 
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def _respond(self, request: Request, link: Link) -> ModelResponse:
-        async with self._warmup.queue(request, link) as answered:
+    async def _respond(self, request: Request, wording: Wording, link: Link) -> ModelResponse:
+        expected = expected_input(request)
+        async with self._warmup.queue(request, link) as warmed:
+            await link.turn(self.tariff.priced(expected, flex=wording.flex))
+            link.allow_silence(*self._dialect.patience(wording))
+            with self._queue.place(link) if self._queue else nullcontext(lambda: None) as served:
 
-            def chunk_arrived() -> None:
-                link.alive()
-                answered()
+                def chunk_arrived() -> None:
+                    link.alive()
+                    warmed()
+                    served()
 
-            await link.turn(self._tariff.priced(expected_input(request)))
-            on_chunk.set(chunk_arrived)
-            response = await self._stream(request, link)
-        if response.state not in ("complete", "suspended"):
+                response = await self._stream(wording, self._exchange(chunk_arrived), expected, link)
+        if response.state not in _WHOLE:
             raise broken_stream(self._endpoint)
         return response
 
-    async def _stream(self, request: Request, link: Link) -> ModelResponse:
-        parameters = ModelRequestParameters(
-            function_tools=list(request.tools),
-            native_tools=[WebSearchTool()] if request.web_search and self._searches else [],
-            instruction_parts=[InstructionPart(request.system)],
-        )
+    def _exchange(self, on_chunk: Callable[[], None]) -> Exchange:
+        if self._survey and self._survey.ollama:
+            return Exchange(OllamaStream(), on_chunk, self._survey.ollama.translate)
+        stream: Stream = stream_of(self._endpoint.api)
+        if self._endpoint.cloud == "bedrock":
+            from mcp_workflows.agents.loop.bedrock_stream import BedrockStream
+
+            stream = BedrockStream()
+        return Exchange(stream, on_chunk)
+
+    async def _stream(
+        self, wording: Wording, exchange: Exchange, expected: Usage, link: Link
+    ) -> ModelResponse:
         stream: StreamedResponse | None = None
+        failure = None
+        token = current_exchange.set(exchange)
         try:
             async with model_request_stream(
                 self._model,
-                request.messages,
-                model_settings=self._settings(request),
-                model_request_parameters=parameters,
+                wording.messages,
+                model_settings=wording.settings,
+                model_request_parameters=wording.parameters,
                 instrument=False,
             ) as stream:
                 async for _ in stream:
                     pass
         except Exception as error:
-            raise failure_from(error, self._endpoint) from None
+            raise (failure := failure_from(error, self._endpoint)) from None
         finally:
-            if stream is not None:
-                response = mended(stream.get())
-                link.spent(self._usage(request, response), self._spec_of(response))
+            current_exchange.reset(token)
+            response = mended(stream.get()) if stream else ModelResponse([], state="incomplete")
+            if stream or _is_charged(exchange, failure):
+                model = f"{self._endpoint.name}:{response.model_name or self._endpoint.model}"
+                link.spent(self._usage(response, wording, exchange, expected), model)
         return response
 
-    def _settings(self, request: Request) -> ModelSettings:
-        # A request without tools is a compaction's, which nothing will share.
-        settings = ModelSettings(cache=bool(request.tools) or request.opening)
-        extra: dict[str, object] = {}
-        if request.effort and self._knows_effort:
-            settings["thinking"] = False if request.effort == "off" else request.effort
-        elif request.effort:
-            extra["reasoning_effort"] = _COMMON_EFFORTS.get(request.effort, request.effort)
-        if self._endpoint.settings.max_output_tokens:
-            settings["max_tokens"] = self._endpoint.settings.max_output_tokens
-        # Servers of small models enforce a schema with a grammar, which such models need.
-        if request.json_only is not None and self._imitates_openai:
-            answer = {"name": "answer", "schema": request.json_only}
-            extra["response_format"] = {"type": "json_schema", "json_schema": answer}
-            settings["tool_choice"] = "none"
-        if extra:
-            settings["extra_body"] = extra
-        return settings
-
-    def _usage(self, request: Request, response: ModelResponse) -> Usage:
-        counted, whole = response.usage, response.state in ("complete", "suspended")
+    def _usage(self, response: ModelResponse, wording: Wording, exchange: Exchange, expected: Usage) -> Usage:
+        counted, whole = response.usage, response.state in _WHOLE
         cached = counted.cache_read_tokens + counted.cache_write_tokens
         usage = Usage(
             input=max(counted.input_tokens - cached, 0),
@@ -163,26 +188,43 @@ class ApiModel:
             cache_write=counted.cache_write_tokens,
         )
         if not counted.input_tokens:
-            usage = replace(usage, input=request_tokens(request), estimated=True)
+            usage = replace(expected, output=usage.output)
         if not whole or not counted.total_tokens:
-            written = estimate_tokens(message_text([response]))
+            written = max(
+                estimate_tokens(message_text([response])), exchange.stream.written // BYTES_PER_TOKEN
+            )
             usage = replace(usage, output=max(usage.output, written), estimated=True)
-        spec = self._endpoint.spec
+        # A proxy may drop the tier, so a whole response gets the lower price only if it names it.
+        details = response.provider_details or {}
+        served_by = f"{details.get('service_tier')} {details.get('traffic_type')}".lower()
+        flex = "flex" in served_by or (wording.flex and not whole)
+        usage = self.tariff.priced(usage, web_searches=getattr(counted, "web_searches", 0), flex=flex)
         # OpenRouter says what it charged.
-        if counted.cost is not None and spec not in self._config.prices:
-            return replace(usage, usd=float(counted.cost))
-        return self._tariff.priced(usage, web_searches=getattr(counted, "web_searches", 0))
+        if counted.cost is not None and self._endpoint.spec not in self._config.prices:
+            return replace(usage, usd=float(counted.cost), unpriced=0, estimated=not whole)
+        return usage
 
-    def _spec_of(self, response: ModelResponse) -> str:
-        return f"{self._endpoint.name}:{response.model_name or self._endpoint.model}"
+    def _explained(self, failure: CallFailure) -> CallFailure:
+        if failure.cause is not Cause.CONTEXT or not (self._survey and self._survey.window):
+            return failure
+        message = f"{failure.message} Its window is {self.context_window:,} tokens. {self._survey.to_raise}"
+        return CallFailure(failure.cause, message, status=failure.status)
 
 
-def _with_replies_after_tools(messages: Sequence[ModelMessage]) -> Iterator[ModelMessage]:
-    """Mistral's models refuse a prompt that directly follows a tool's result."""
-    yield messages[0]
-    for before, message in pairwise(messages):
-        if isinstance(message, ModelRequest) and any(
-            isinstance(part, ToolReturnPart) for part in before.parts
-        ):
-            yield ModelResponse([TextPart("Done.")])
-        yield message
+def _is_charged(exchange: Exchange, failure: CallFailure | None) -> bool:
+    """Whether a request with no event kept the model working: it was abandoned, or its answer was lost."""
+    if failure is None:
+        return exchange.sent and (exchange.status or 200) < 300
+    return isinstance(failure, Garbled) or (exchange.status == 200 and failure.cause is Cause.CONNECTION)
+
+
+def _lacks_capacity(failure: CallFailure) -> bool:
+    """A rate limit says when to come back, and waiting for that is cheaper than the standard tier."""
+    if failure.cause is Cause.THROTTLED and failure.retry_after is None:
+        return True
+    passing = failure.cause in (Cause.THROTTLED, Cause.CONNECTION, Cause.PROVIDER)
+    return (
+        failure.cause is Cause.OVERLOADED
+        or failure.status == 408
+        or (passing and bool(_NO_CAPACITY.search(failure.message)))
+    )

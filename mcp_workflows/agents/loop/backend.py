@@ -1,16 +1,20 @@
 """The backend for one model spec, shared by all of a run's calls. Making one costs nothing."""
 
-import asyncio
 import threading
 from typing import TYPE_CHECKING
+
+import anyio
+import anyio.to_thread
 
 from mcp_workflows.agents.loop.shared_starts import SharedStarts
 from mcp_workflows.agents.providers import SAMPLING, check_key, locate
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.backend import AgentTask, Capabilities, Link, Reply, SamplingChannel
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
+from mcp_workflows.domain.tasks import to_the_end
 
 if TYPE_CHECKING:
+    from mcp_workflows.agents.loop.api import ApiModel
     from mcp_workflows.agents.loop.model import Model
 
 # Two threads that import the same packages can each see the other's half-made modules.
@@ -19,17 +23,28 @@ _TAKE_CACHE_MARKERS = ("anthropic", "openai", "openrouter")
 
 
 class LoopBackend:
+    """Runs agents in our own tool loop, on a provider's API or on the MCP client's model.
+
+    The first call loads the SDK, in a thread. Cancelling that call holds up neither it nor the others.
+    """
+
     def __init__(self, spec: str, config: Config, sampling: SamplingChannel | None = None) -> None:
-        self.capabilities = Capabilities(streams=spec != SAMPLING, verifies=True)
+        self.capabilities = Capabilities(
+            streams=spec != SAMPLING, verifies=True, reports_effects=True, takes_messages=True
+        )
         self._spec = spec
         self._config = config
         self._sampling = sampling
-        self._loading: asyncio.Future[Model] | None = None
+        self._model: Model | None = None
+        self._api: ApiModel | None = None
+        self._loading: anyio.Event | None = None
         self._starts: SharedStarts | None = None
 
     async def run(self, task: AgentTask, link: Link) -> Reply:
         with link.busy():
             model = await self.load()
+            if self._api:
+                await self._api.prepare(link)
         from mcp_workflows.agents.loop.agent import Agent
 
         shared_start = 0
@@ -38,22 +53,32 @@ class LoopBackend:
         return await Agent(model, task, link).run(shared_start)
 
     async def load(self) -> "Model":
-        if self._loading is None:
-            self._loading = asyncio.get_running_loop().run_in_executor(None, self._load)
-        return await asyncio.shield(self._loading)
+        # An event, not a lock, so that siblings go on together and find the start that their prompts share.
+        while self._loading:
+            await self._loading.wait()
+        if self._model:
+            return self._model
+        self._loading = anyio.Event()
+        try:
+            return await anyio.to_thread.run_sync(self._load, abandon_on_cancel=True)
+        finally:
+            self._loading.set()
+            self._loading = None
 
     async def close(self) -> None:
-        loading, self._loading = self._loading, None
         # A model that is still loading has opened no connection.
-        if loading and not loading.cancel() and not loading.exception():
-            await loading.result().close()
+        model, self._model = self._model, None
+        if model:
+            await to_the_end(model.close())
 
     def _load(self) -> "Model":
         """Runs in a thread, because the imports take seconds."""
         with _IMPORTING:
             import mcp_workflows.agents.loop.agent  # noqa: F401
 
-            return self._load_sampling() if self._spec == SAMPLING else self._load_api()
+            if self._model is None:
+                self._model = self._load_sampling() if self._spec == SAMPLING else self._load_api()
+            return self._model
 
     def _load_sampling(self) -> "Model":
         from mcp_workflows.agents.loop.sampling import SamplingModel
@@ -78,4 +103,5 @@ class LoopBackend:
             raise CallFailure(Cause.AUTH, str(refusal)) from None
         if endpoint.api in _TAKE_CACHE_MARKERS:
             self._starts = SharedStarts()
-        return TextTools(ApiModel(endpoint, self._config), native_first=True)
+        self._api = ApiModel(endpoint, self._config)
+        return TextTools(self._api, native_first=True)

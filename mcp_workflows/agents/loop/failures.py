@@ -27,23 +27,35 @@ _BY_KIND: list[tuple[type[Exception], Cause]] = [
     (errors.ContentFilterError, Cause.REFUSED),
 ]
 _BY_PHRASE = [
-    # llama.cpp, LM Studio, xAI, proxies, and OpenAI's 429 for one request above the limit per minute.
+    # Local servers, xAI, proxies, and OpenAI's 429 for one request above the limit per minute.
     (
         re.compile(
             r"exceed\w* (the )?(available |model's )?context|context (size|length) (has been )?exceeded"
             r"|greater than the context length|maximum prompt length|(prompt|input) is too long"
-            r"|request too large",
+            r"|request too large|longer than the (context|max\w* model) length|context length of only",
             re.IGNORECASE,
         ),
         Cause.CONTEXT,
     ),
     # A stream that ends inside an event, or a proxy's page in its place.
     (re.compile("Failed to decode response as JSON"), Cause.CONNECTION),
+    # OpenRouter's 402 while other requests hold the credit, and Bedrock's errors in mid-stream.
+    (re.compile("openrouter_in_flight_budget|throttlingException"), Cause.THROTTLED),
+    (re.compile("serviceUnavailableException"), Cause.OVERLOADED),
+    (re.compile("(internalServer|modelStreamError|modelTimeout)Exception"), Cause.CONNECTION),
     # OpenRouter's 403 for a key that has reached its own limit.
     (re.compile("Key limit exceeded"), Cause.QUOTA),
     # OpenAI, Azure and OpenRouter, when they block the prompt.
     (re.compile(r"'(\w+_policy\w*|content_filter|flagged_input)'|violating our usage polic"), Cause.REFUSED),
 ]
+# Groq, Ollama, llama.cpp and LM Studio, when they cannot parse the call that their model wrote.
+_GARBLED = re.compile(
+    "tool_use_failed|output_parse_failed|error parsing tool call|Failed to parse (input|tool call)"
+)
+_SIGN_IN = {
+    "bedrock": " Check your AWS credentials (aws sso login, AWS_PROFILE), or set AWS_BEARER_TOKEN_BEDROCK.",
+    "vertex": " Run gcloud auth application-default login, or set GOOGLE_APPLICATION_CREDENTIALS.",
+}
 _SAYS = {
     Cause.THROTTLED: "is throttling requests",
     Cause.OVERLOADED: "is overloaded or failing",
@@ -59,19 +71,38 @@ _DETAIL_CHARS = 500
 _SHORTEST_SECRET = 8
 
 
+class Garbled(CallFailure):
+    """The model wrote what its server could not parse. Another attempt is likely to do better."""
+
+
 def failure_from(error: Exception, endpoint: Endpoint) -> CallFailure:
     cause = _cause(error)
-    status = f"HTTP {error.status_code}: " if isinstance(error, errors.ModelHTTPError) else ""
+    status = error.status_code if isinstance(error, errors.ModelHTTPError) else None
     detail = _detail(error)
-    if endpoint.key and len(endpoint.key) >= _SHORTEST_SECRET:
-        detail = detail.replace(endpoint.key, "[key]")
-    message = f"{endpoint.spec} {_SAYS[cause]} ({status}{one_line(detail, _DETAIL_CHARS)})."
+    for secret in (endpoint.key, *endpoint.headers.values()):
+        if secret and len(secret) >= _SHORTEST_SECRET:
+            detail = detail.replace(secret, "[key]").replace(secret.removeprefix("Bearer "), "[key]")
+    detail = (f"HTTP {status}: " if status else "") + one_line(detail, _DETAIL_CHARS)
+    if isinstance(error, errors.ModelAPIError) and _GARBLED.search(f"{error.message} {error.body}"):
+        return Garbled(Cause.PROVIDER, detail)
     rejected = cause is Cause.PROVIDER and isinstance(
         error, errors.ModelRequestRejectedError | errors.UserError
     )
+    message = f"{endpoint.spec} {_SAYS[cause]} ({detail}).{_fix(cause, error, endpoint)}"
     kind = Rejected if rejected else CallFailure
-    code = error.status_code if isinstance(error, errors.ModelHTTPError) else None
-    return kind(cause, message + _fix(cause, error, endpoint), retry_after=_retry_after(error), status=code)
+    return kind(cause, message, retry_after=_retry_after(error), status=status)
+
+
+def failure_to_connect(error: Exception, endpoint: Endpoint) -> CallFailure:
+    """For what goes wrong before any request, while the client is made."""
+    if "proxy" not in str(error).lower():
+        return failure_from(error, endpoint)
+    # The error's own words hold the proxy's address, which may hold a password.
+    return CallFailure(
+        Cause.PROVIDER,
+        "The proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY is of a kind that cannot be used. "
+        "Write it as http://HOST:PORT or socks5://HOST:PORT.",
+    )
 
 
 def broken_stream(endpoint: Endpoint) -> CallFailure:
@@ -79,6 +110,8 @@ def broken_stream(endpoint: Endpoint) -> CallFailure:
 
 
 def _cause(error: Exception) -> Cause:
+    if _is_about_credentials(error):
+        return Cause.AUTH
     if isinstance(error, errors.ModelHTTPError) and error.status_code == 413:
         return Cause.CONTEXT
     if isinstance(error, errors.ModelAPIError):
@@ -92,6 +125,14 @@ def _cause(error: Exception) -> Cause:
     if isinstance(error, errors.ModelServerError) and getattr(error, "status_code", 500) == 500:
         return Cause.OVERLOADED if "overloaded" in error.message.lower() else Cause.CONNECTION
     return next((cause for kind, cause in _BY_KIND if isinstance(error, kind)), Cause.PROVIDER)
+
+
+def _is_about_credentials(error: BaseException) -> bool:
+    """Whether a cloud's own library found none, or could not renew them."""
+    if type(error).__module__ == "google.auth.exceptions":
+        return type(error).__name__ != "TransportError"
+    said = str(error).lower()
+    return type(error).__module__ == "botocore.exceptions" or "could not resolve credentials" in said
 
 
 def _detail(error: Exception) -> str:
@@ -114,6 +155,8 @@ def _fix(cause: Cause, error: Exception, endpoint: Endpoint) -> str:
         return (
             f" Did you mean {meant}?" if meant else f" Check the model's name and the base URL at {address}."
         )
+    if cause is Cause.AUTH and not endpoint.key and endpoint.cloud in _SIGN_IN:
+        return _SIGN_IN[endpoint.cloud]
     return {
         Cause.AUTH: f" {'Check' if endpoint.key else 'Set'} {endpoint.key_source}.",
         Cause.QUOTA: " Add credit or wait for the quota to renew, then resume the run.",

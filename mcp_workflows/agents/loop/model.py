@@ -6,7 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, UserPromptPart
+from pydantic_ai.messages import (
+    BinaryContent,
+    ModelMessage,
+    ModelResponse,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
 from pydantic_ai.tools import ToolDefinition
 
 from mcp_workflows.domain.backend import Effort, Link
@@ -14,6 +21,8 @@ from mcp_workflows.domain.errors import CallFailure
 from mcp_workflows.domain.usage import Usage
 
 BYTES_PER_TOKEN = 4
+# About what providers count for the largest image that a tool gives.
+_IMAGE_TOKENS = 1600
 # For a model that nobody has told us about. If it has less, its first overflow compacts the conversation.
 ASSUMED_CONTEXT_WINDOW = 128_000
 # Providers keep a cache entry for at least this long after its last use.
@@ -34,6 +43,9 @@ class Request:
 
 
 class Model(Protocol):
+    # True unless the server has said otherwise.
+    sees_images: bool
+
     @property
     def context_window(self) -> int: ...
 
@@ -61,13 +73,18 @@ def prompt_text(part: UserPromptPart) -> str:
 
 
 def message_text(messages: Iterable[ModelMessage]) -> str:
-    return "\n".join(
-        part.tool_name + part.args_as_json_str()
-        if isinstance(part, ToolCallPart)
-        else str(getattr(part, "content", ""))
-        for message in messages
-        for part in message.parts
-    )
+    """Text that is as long as the messages are for a model. An image is so many spaces."""
+    return "\n".join(_part_text(part) for message in messages for part in message.parts)
+
+
+def _part_text(part: object) -> str:
+    if isinstance(part, ToolCallPart):
+        return part.tool_name + part.args_as_json_str()
+    content = getattr(part, "content", "")
+    if isinstance(part, ToolReturnPart | UserPromptPart) and isinstance(content, list):
+        image = " " * _IMAGE_TOKENS * BYTES_PER_TOKEN
+        return "".join(image if isinstance(item, BinaryContent) else str(item) for item in content)
+    return str(content)
 
 
 def preamble_text(request: Request) -> str:

@@ -20,6 +20,8 @@ from mcp_workflows.domain.text import one_line
 
 # Stands for arguments that were not a JSON object, which several servers refuse to be sent back.
 UNREADABLE = "unreadable_arguments"
+# Anthropic's reason for an answer that ran into the end of the context window.
+WINDOW_FULL = "model_context_window_exceeded"
 
 
 def mended(response: ModelResponse) -> ModelResponse:
@@ -46,6 +48,12 @@ def check_finish(response: ModelResponse) -> None:
     if response.finish_reason == "content_filter":
         why = details.get("refusal") or response.text or reason or "it gave no reason"
         raise CallFailure(Cause.REFUSED, f"The model refused: {one_line(str(why), 300)}")
+    if response.finish_reason in ("length", None) and reason == WINDOW_FULL:
+        raise CallFailure(
+            Cause.CONTEXT,
+            "The model's context window filled up in mid-answer. "
+            "Give the agent less at once, or use a model with a larger context.",
+        )
     if response.finish_reason == "length":
         raise CallFailure(
             Cause.TRUNCATED,

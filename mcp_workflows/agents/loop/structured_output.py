@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic_ai.tools import ToolDefinition
 
+from mcp_workflows.agents.loop.plain_schemas import unquoted
 from mcp_workflows.domain.schemas import violations
 from mcp_workflows.domain.text import well_formed
 
@@ -46,7 +47,6 @@ def answer_in_call(arguments: dict[str, Any], tool_schema: dict[str, Any], schem
     if not (_is_wrapped(tool_schema) and _WRAPPER in arguments):
         return _best([arguments], schema)
     value = arguments[_WRAPPER]
-    # Some models send an array or a number as a string of JSON.
     return _best([value, *(_parsed(value) if isinstance(value, str) else ())], schema)
 
 
@@ -61,6 +61,8 @@ def answer_in_text(text: str, schema: dict[str, Any]) -> str:
 
 
 def _best(values: list[Any], schema: dict[str, Any]) -> str:
+    # Some models send an array, an object or a number as a string of JSON, at any depth.
+    values = [*values, *(typed for value in values if (typed := unquoted(value, schema)) != value)]
     valid = (value for value in values if len(values) == 1 or not violations(schema, value))
     return well_formed(json.dumps(next(valid, values[0]), ensure_ascii=False))
 

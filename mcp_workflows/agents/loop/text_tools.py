@@ -1,4 +1,4 @@
-"""Tools for a model without tool calling: described in the system prompt, and called in its text.
+"""Tools that are called in a model's text: it has no tool calling, or its server failed to parse the call.
 
 The conversation holds ordinary tool calls either way, so it can go on with a model that has them.
 """
@@ -8,7 +8,6 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from pydantic_ai.messages import (
     ModelMessage,
@@ -22,7 +21,9 @@ from pydantic_ai.messages import (
 )
 
 from mcp_workflows.agents.loop.model import Model, Request
+from mcp_workflows.agents.loop.plain_schemas import unquoted
 from mcp_workflows.agents.loop.responses import mended
+from mcp_workflows.agents.loop.written_calls import find_calls
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.errors import CallFailure
 
@@ -33,12 +34,9 @@ A message without a tool call is your final answer. The tools:"""
 
 # Ollama's words for a model whose template has no tools, and vLLM's and llama.cpp's when not set up for them.
 _NO_TOOLS = re.compile("does not support tools|--enable-auto-tool-choice|requires --jinja")
-_OPENING = re.compile(r"(?:<tool[_-]?(?:call|use)>\s*(?:```\w*\s*)?|```tool[_-]?(?:call|use)\s*)(?=[{\[])")
-_UNTAGGED = re.compile(r"^(?:```(?:json)?\s*)?(?=\[?\s*\{\s*\"(?:name|tool)\")", re.MULTILINE)
-_CLOSING = re.compile(r"\s*(?:```\s*)?(?:</tool[_-]?(?:call|use)>)?")
-_NAME = re.compile(r"""["'](?:name|tool)["']\s*:\s*["'](\w+)""")
-_ARGUMENT_KEYS = ("arguments", "parameters", "input", "args")
-_DECODER = json.JSONDecoder(strict=False)
+# A template that opens the thought itself leaves only the closing tag in the text. A quoted one is no tag.
+_END_OF_THOUGHT = re.compile(r"""(?<![`'"])</(?:\w+:)?think(?:ing)?>(?![`'"])""")
+_START_OF_THOUGHT = re.compile(r"<(?:\w+:)?think(?:ing)?>")
 
 
 class TextTools:
@@ -47,7 +45,18 @@ class TextTools:
     def __init__(self, model: Model, *, native_first: bool = False) -> None:
         self._model = model
         self._native = native_first
-        self.context_window = model.context_window
+
+    @property
+    def context_window(self) -> int:
+        return self._model.context_window
+
+    @property
+    def sees_images(self) -> bool:
+        return self._model.sees_images
+
+    @sees_images.setter
+    def sees_images(self, sees: bool) -> None:
+        self._model.sees_images = sees
 
     async def respond(self, request: Request, link: Link) -> ModelResponse:
         if self._native:
@@ -61,7 +70,7 @@ class TextTools:
         if not request.tools:
             return response
         parts = read_calls(response.text or "", [tool.name for tool in request.tools])
-        return mended(replace(response, parts=parts))
+        return _with_typed_arguments(mended(replace(response, parts=parts)), request)
 
     async def close(self) -> None:
         await self._model.close()
@@ -69,45 +78,50 @@ class TextTools:
 
 def read_calls(text: str, tools: Collection[str]) -> list[ModelResponsePart]:
     """The text before the first call, then the calls. What follows them was made up without the results."""
-    tagged = _OPENING.search(text) is not None
-    opening = _OPENING if tagged else _UNTAGGED
-    calls: list[ToolCallPart] = []
-    position = lead = 0
-    while match := opening.search(text, position):
-        if calls and "<tool_result" in text[position : match.start()]:
-            break
-        found, end = _calls_at(text, match.end(), tagged=tagged)
-        # Untagged JSON is a call only if it names a tool: otherwise it may be the answer.
-        found = [call for call in found if tagged or call.tool_name in tools]
-        if found and not calls:
-            lead = match.start()
-        calls += found
-        position = closing.end() if (closing := _CLOSING.match(text, end)) else end
-    if not calls:
+    found = find_calls(text, tools)
+    if found is None:
         return [TextPart(text)]
-    return [TextPart(said), *calls] if (said := text[:lead].strip()) else [*calls]
+    return [TextPart(said), *found.calls] if (said := found.before.strip()) else [*found.calls]
 
 
-def _calls_at(text: str, start: int, *, tagged: bool) -> tuple[list[ToolCallPart], int]:
+def untangled(response: ModelResponse, request: Request) -> ModelResponse:
+    """With the thoughts and tool calls that a server's parser left in the text taken out of it."""
+    text, parts = response.text or "", list(response.parts)
+    thought = response.thinking or ""
+    end = None if thought else _END_OF_THOUGHT.search(text)
+    if end and _is_thought(text[: end.start()], text):
+        text = text[end.end() :].lstrip()
+        parts = [*([TextPart(text)] if text else []), *response.tool_calls]
+    if request.tools and not response.tool_calls and response.finish_reason in ("stop", "tool_call", None):
+        found = find_calls(text if text.strip() else thought, [tool.name for tool in request.tools])
+        # A thought may only consider a call, unless the turn ends with it.
+        if found and not (found.are_quoted if text.strip() else found.after.strip() or not found.tagged):
+            said = found.before.strip() if text.strip() else ""
+            parts = [part for part in parts if not isinstance(part, TextPart)]
+            parts += [TextPart(said), *found.calls]
+    return _with_typed_arguments(mended(replace(response, parts=parts)), request)
+
+
+def _is_thought(before: str, text: str) -> bool:
+    """Whether what comes before a closing tag is a thought, and not an answer that speaks of the tag."""
+    start = _START_OF_THOUGHT.search(before)
+    if (start and before[: start.start()].strip()) or before.count("```") % 2:
+        return False
     with suppress(ValueError, RecursionError):
-        value, end = _DECODER.raw_decode(text, start)
-        items = value if isinstance(value, list) else [value]
-        return [call for item in items if (call := _call(item, tagged=tagged))], end
-    # Broken JSON goes on as a call's arguments, so that the model is told and can write it again.
-    broken = text[start:].partition("</tool")[0]
-    if tagged and (name := _NAME.search(broken)):
-        return [ToolCallPart(name[1], broken)], start + len(broken)
-    return [], start + 1
+        json.loads(text, strict=False)
+        return False
+    return not before.lstrip().startswith("<tool_call>")
 
 
-def _call(item: Any, *, tagged: bool) -> ToolCallPart | None:
-    if not isinstance(item, dict) or not isinstance(name := item.get("name", item.get("tool")), str):
-        return None
-    for key in _ARGUMENT_KEYS:
-        if isinstance(item.get(key), dict | str):
-            return ToolCallPart(name, item[key])
-    flat = {key: value for key, value in item.items() if key not in ("name", "tool", *_ARGUMENT_KEYS)}
-    return ToolCallPart(name, flat) if tagged else None
+def _with_typed_arguments(response: ModelResponse, request: Request) -> ModelResponse:
+    schemas = {tool.name: tool.parameters_json_schema for tool in request.tools}
+    parts = [
+        replace(part, args=unquoted(part.args, schemas[part.tool_name]))
+        if isinstance(part, ToolCallPart) and part.tool_name in schemas
+        else part
+        for part in response.parts
+    ]
+    return replace(response, parts=parts)
 
 
 def _in_text(request: Request) -> Request:
@@ -128,12 +142,15 @@ def _as_text(message: ModelMessage) -> ModelMessage:
             for call in message.tool_calls
         ]
         return replace(message, parts=[TextPart("\n".join([message.text or "", *calls]).strip())])
-    results = [
-        f"<tool_result name={_compact(part.tool_name)}>\n{part.content}\n</tool_result>"
-        for part in message.parts
-        if isinstance(part, ToolReturnPart)
-    ]
-    return ModelRequest([UserPromptPart("\n".join(results))]) if results else message
+    returns = [part for part in message.parts if isinstance(part, ToolReturnPart)]
+    if not returns:
+        return message
+    text = "\n".join(
+        f"<tool_result name={_compact(part.tool_name)}>\n{part.model_response_str()}\n</tool_result>"
+        for part in returns
+    )
+    images = [file for part in returns for file in part.files]
+    return ModelRequest([UserPromptPart([text, *images] if images else text)])
 
 
 def _compact(value: object) -> str:

@@ -17,7 +17,8 @@ errors, refusals, broken streams, usage, `hold` and `delay`. An exception in `re
 when the `with` block ends.
 
 One server speaks every format, told by the path: Anthropic Messages (base URL `server.url`), OpenAI
-Responses and Chat Completions (`server.url + "/v1"`) and Google generateContent (`server.url`).
+Responses and Chat Completions (`server.url + "/v1"`) and Google generateContent (`server.url`), also at the
+paths of Bedrock and Vertex. With `/api/show` among its `pages`, it is an Ollama server.
 """
 
 from tests.support.model_server.exchange import Answer, Call, Request, in_turn

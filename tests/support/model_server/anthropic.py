@@ -1,6 +1,9 @@
 """Anthropic Messages."""
 
-from tests.support.model_server.exchange import halves, new_id, text_of
+import re
+from urllib.parse import unquote
+
+from tests.support.model_server.exchange import new_id, pieces, text_of
 
 NAMED_EVENTS = True
 OVERLOAD_EVENT = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
@@ -24,6 +27,11 @@ _ERRORS = {
 def read(request):
     body = request.body
     request.model, request.stream = body.get("model", ""), bool(body.get("stream"))
+    # Bedrock and Vertex have the model in the path.
+    if in_path := re.search(
+        r"/models?/([^/]+?)(/invoke-with-response-stream|:streamRawPredict)", request.path
+    ):
+        request.model, request.stream = unquote(in_path[1]), True
     request.system = text_of(body.get("system"))
     output = body.get("output_config") or {}
     request.effort = output.get("effort") or (body.get("thinking") or {}).get("budget_tokens")
@@ -62,6 +70,7 @@ def whole(request, answer):
         "refusal": "refusal",
         "length": "max_tokens",
         "pause": "pause_turn",
+        "window": "model_context_window_exceeded",
     }
     usage = {
         "input_tokens": answer.input_tokens,
@@ -93,7 +102,7 @@ def events(request, answer):
     for index, block in enumerate(message["content"]):
         if block["type"] == "text":
             empty = {"text": ""}
-            deltas = [{"type": "text_delta", "text": half} for half in halves(block["text"])]
+            deltas = [{"type": "text_delta", "text": piece} for piece in pieces(block["text"], answer.chunks)]
         elif block["type"] == "thinking":
             empty = {"thinking": "", "signature": ""}
             deltas = [
@@ -102,8 +111,8 @@ def events(request, answer):
             ]
         else:
             empty = {"input": {}}
-            pieces = halves(next(calls).arguments_text) if block["input"] else [""]
-            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+            cut = pieces(next(calls).arguments_text, answer.chunks) if block["input"] else [""]
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in cut]
         yield {"type": "content_block_start", "index": index, "content_block": {**block, **empty}}
         for delta in deltas:
             yield {"type": "content_block_delta", "index": index, "delta": delta}

@@ -1,6 +1,6 @@
 """OpenAI Chat Completions, which Ollama and OpenRouter speak too."""
 
-from tests.support.model_server.exchange import halves, new_id, text_of
+from tests.support.model_server.exchange import new_id, pieces, text_of
 
 NAMED_EVENTS = False
 OVERLOADED = "Our servers are currently overloaded. Please try again later."
@@ -31,6 +31,7 @@ _ERRORS = {
 def read(request):
     body = request.body
     request.model, request.stream = body.get("model", ""), bool(body.get("stream"))
+    request.tier = body.get("service_tier")
     request.effort = body.get("reasoning_effort") or (body.get("reasoning") or {}).get("effort")
     request.native_schema = (body.get("response_format") or {}).get("json_schema", {}).get("schema")
     functions = [tool["function"] for tool in body.get("tools") or () if "function" in tool]
@@ -71,6 +72,7 @@ def whole(request, answer):
         "object": "chat.completion",
         "created": 1_790_000_000,
         "model": request.model,
+        "service_tier": answer.tier or request.tier or "default",
         "choices": [{"index": 0, "message": message, "finish_reason": finish}],
     }
     if request.path.startswith("/api/"):
@@ -96,14 +98,14 @@ def events(request, answer):
 
     yield chunk({"role": "assistant", "content": ""})
     for field in ("reasoning", "content", "refusal"):
-        for half in halves(choice["message"].get(field) or ""):
-            yield chunk({field: half})
+        for piece in pieces(choice["message"].get(field) or "", answer.chunks):
+            yield chunk({field: piece})
     for index, call in enumerate(choice["message"].get("tool_calls", ())):
         yield chunk(
             {"tool_calls": [{**call, "index": index, "function": {**call["function"], "arguments": ""}}]}
         )
-        for half in halves(call["function"]["arguments"]):
-            yield chunk({"tool_calls": [{"index": index, "function": {"arguments": half}}]})
+        for piece in pieces(call["function"]["arguments"], answer.chunks):
+            yield chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
     yield chunk({}, choice["finish_reason"])
     if usage and (request.body.get("stream_options") or {}).get("include_usage"):
         yield {**base, "choices": [], "usage": usage}

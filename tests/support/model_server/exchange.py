@@ -26,6 +26,7 @@ class Request:
     model: str = ""
     stream: bool = False
     effort: Any = None  # as sent: a level, or a budget in tokens
+    tier: str | None = None
     system: str = ""
     user_texts: list[str] = field(default_factory=list)  # one for each user message that has text
     assistant_texts: list[str] = field(default_factory=list)
@@ -89,6 +90,11 @@ class Answer:
     cache_write: int = 0  # Anthropic only
     charged: float | None = None  # in USD; OpenRouter only
     reports_usage: bool = True
+    tier: str | None = None  # the service tier that is reported; by default, the one that was asked for
+    chunks: int = 2  # how many each text is cut into
+    pace: float = 0  # seconds between chunks
+    # Sent as the stream in place of all else: each event as JSON, and text or bytes as they are.
+    events: Sequence[Any] | None = None
     streams: bool = True  # if not, one JSON body even where a stream was asked for
 
     # An HTTP error in the provider's own shape; `status`, `body` and `headers` replace its parts.
@@ -98,8 +104,8 @@ class Answer:
     body: Any = None
     headers: dict[str, str] = field(default_factory=dict)
 
-    # Only Anthropic knows "pause", and only Google "malformed_call".
-    stop: Literal["end", "refusal", "length", "pause", "malformed_call"] = "end"
+    # Only Anthropic knows "pause" and "window", and only Google "malformed_call".
+    stop: Literal["end", "refusal", "length", "pause", "window", "malformed_call"] = "end"
     # Halfway through a stream: drop the connection, end the body cleanly, or send an overload event.
     breaks: Literal["drop", "end", "overloaded"] | None = None
 
@@ -138,9 +144,9 @@ def text_of(content):
     return "\n".join(block["text"] for block in content if isinstance(block.get("text"), str))
 
 
-def halves(text):
-    middle = (len(text) + 1) // 2
-    return [half for half in (text[:middle], text[middle:]) if half]
+def pieces(text, count):
+    size = max(-(-len(text) // count), 1)
+    return [text[start : start + size] for start in range(0, len(text), size)]
 
 
 def new_id(prefix):

@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.support.model_server.exchange import halves, new_id, text_of
+from tests.support.model_server.exchange import new_id, pieces, text_of
 
 NAMED_EVENTS = False
 OVERLOAD_EVENT = {"error": {"code": 503, "message": "The model is overloaded.", "status": "UNAVAILABLE"}}
@@ -32,6 +32,7 @@ def read(request):
     request.system = text_of((body.get("systemInstruction") or {}).get("parts"))
     config = body.get("generationConfig") or {}
     thinking = config.get("thinkingConfig") or {}
+    request.tier = body.get("serviceTier") or request.headers.get("x-vertex-ai-llm-shared-request-type")
     request.effort = _first(thinking, "thinkingLevel", "thinking_level", "thinkingBudget", "thinking_budget")
     request.native_schema = _first(config, "responseJsonSchema", "responseSchema")
     for tool in body.get("tools") or ():
@@ -109,13 +110,17 @@ def whole(request, answer):
             "candidatesTokenCount": answer.output_tokens,
             "totalTokenCount": prompt + answer.output_tokens,
         }
+        if request.tier == "flex" and "/projects/" in request.path:
+            response["usageMetadata"]["trafficType"] = "ON_DEMAND_FLEX"
     return response
 
 
 def events(request, answer):
     last = whole(request, answer)
     base = {"modelVersion": last["modelVersion"], "responseId": last["responseId"]}
-    for part in _parts(answer, halves(answer.text)):
+    if usage := last.get("usageMetadata"):
+        base["usageMetadata"] = {"promptTokenCount": usage["promptTokenCount"]}
+    for part in _parts(answer, pieces(answer.text, answer.chunks)):
         yield {**base, "candidates": [{"index": 0, "content": {"role": "model", "parts": [part]}}]}
     last["candidates"][0]["content"]["parts"] = [{"text": ""}]
     yield last

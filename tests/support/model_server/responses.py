@@ -1,7 +1,7 @@
 """OpenAI Responses."""
 
 from tests.support.model_server import chat
-from tests.support.model_server.exchange import halves, new_id, text_of
+from tests.support.model_server.exchange import new_id, pieces, text_of
 
 NAMED_EVENTS = True
 OVERLOAD_EVENT = {
@@ -16,6 +16,7 @@ error = chat.error
 def read(request):
     body = request.body
     request.model, request.stream = body.get("model", ""), bool(body.get("stream"))
+    request.tier = body.get("service_tier")
     request.effort = (body.get("reasoning") or {}).get("effort")
     request.native_schema = ((body.get("text") or {}).get("format") or {}).get("schema")
     for tool in body.get("tools") or ():
@@ -88,45 +89,49 @@ def whole(request, answer):
         "output": output,
         "parallel_tool_calls": True,
         "tool_choice": "auto",
-        "tools": [],
+        "tools": request.body.get("tools") or [],
+        "service_tier": answer.tier or request.tier or "default",
         "usage": usage if answer.reports_usage else None,
     }
 
 
 def events(request, answer):
-    for number, (kind, fields) in enumerate(_events(whole(request, answer))):
+    for number, (kind, fields) in enumerate(_events(whole(request, answer), answer.chunks)):
         yield {"type": f"response.{kind}", "sequence_number": number, **fields}
 
 
-def _events(response):
+def _events(response, count):
     opening = {**response, "status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     yield "created", {"response": opening}
     for index, item in enumerate(response["output"]):
         empty, inside = _ITEMS[item["type"]]
         yield "output_item.added", {"output_index": index, "item": {**item, **empty}}
-        for kind, fields in inside(item):
+        for kind, fields in inside(item, count):
             yield kind, {"item_id": item["id"], "output_index": index, **fields}
         yield "output_item.done", {"output_index": index, "item": item}
     yield response["status"], {"response": response}
 
 
-def _message(item):
+def _message(item, count):
     (part,) = item["content"]
     kind, field = part["type"], "refusal" if part["type"] == "refusal" else "text"
     yield "content_part.added", {"content_index": 0, "part": {**part, field: ""}}
-    for half in halves(part[field]):
-        yield f"{kind}.delta", {"content_index": 0, "delta": half, "logprobs": []}
+    for piece in pieces(part[field], count):
+        yield (
+            f"{kind}.delta",
+            {"content_index": 0, "delta": piece, "logprobs": [], "obfuscation": new_id("")[:9]},
+        )
     yield f"{kind}.done", {"content_index": 0, field: part[field], "logprobs": []}
     yield "content_part.done", {"content_index": 0, "part": part}
 
 
-def _function_call(item):
-    for half in halves(item["arguments"]):
-        yield "function_call_arguments.delta", {"delta": half}
+def _function_call(item, count):
+    for piece in pieces(item["arguments"], count):
+        yield "function_call_arguments.delta", {"delta": piece}
     yield "function_call_arguments.done", {"name": item["name"], "arguments": item["arguments"]}
 
 
-def _reasoning(item):
+def _reasoning(item, count):
     (part,) = item["summary"]
     yield "reasoning_summary_part.added", {"summary_index": 0, "part": {**part, "text": ""}}
     yield "reasoning_summary_text.delta", {"summary_index": 0, "delta": part["text"]}

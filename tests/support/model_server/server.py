@@ -4,12 +4,16 @@ import asyncio
 import json
 import select
 import socket
+import struct
 import threading
 import time
+from base64 import b64encode
 from contextlib import suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from zlib import crc32
 
-from tests.support.model_server import anthropic, chat, google, responses
+from tests.support.model_server import anthropic, chat, google, ollama, responses
 from tests.support.model_server.exchange import Answer, Request, fitted
 
 KEY = "dummy-key-for-tests"
@@ -27,6 +31,9 @@ APIS = tuple(_SETTINGS)
 
 _FORMATS_BY_PATH = {
     "/messages": ("anthropic", anthropic),
+    ":streamRawPredict": ("anthropic", anthropic),
+    "/invoke-with-response-stream": ("anthropic", anthropic),
+    "/api/chat": ("ollama", ollama),
     "/responses": ("openai", responses),
     "/chat/completions": ("openai-chat", chat),
     "enerateContent": ("google", google),
@@ -40,6 +47,8 @@ class ModelServer:
     def __init__(self, respond=None):
         self.respond = respond or (lambda request: f"Answer to: {request.last_prompt}")
         self.requests = []
+        # What other paths answer with: JSON, or a function from the request's body to that.
+        self.pages = {}
         self.in_flight = 0
         self.peak_in_flight = 0
         self.connections = 0  # how many were ever opened
@@ -133,8 +142,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.wfile.write(self._head(200, {"content-length": 0}))
 
-    def do_GET(self):
-        if self.path.partition("?")[0].endswith("/models"):
+    def do_GET(self, raw=b""):
+        if (page := self.server.model.pages.get(self.path)) is not None:
+            self.wfile.write(self._json(200, page(raw) if callable(page) else page))
+        elif self.path.partition("?")[0].endswith("/models"):
             self.wfile.write(self._json(200, {"object": "list", "data": [], "models": []}))
         else:
             self.wfile.write(self._json(404, {"error": {"message": f"No such path: {self.path}"}}))
@@ -143,12 +154,14 @@ class _Handler(BaseHTTPRequestHandler):
         raw, path = self._read_body(), self.path.partition("?")[0]
         if path.endswith(("/count_tokens", ":countTokens")):
             self.wfile.write(self._json(200, {"input_tokens": len(raw) // 4, "totalTokens": len(raw) // 4}))
+        elif path == "/api/chat" and not json.loads(raw)["messages"]:
+            self.do_GET(raw)  # This only loads the model.
         elif ending := next(filter(path.endswith, _FORMATS_BY_PATH), None):
             api, wire = _FORMATS_BY_PATH[ending]
             headers = {name.lower(): value for name, value in self.headers.items()}
             self._serve(Request(api, self.path, headers, raw, json.loads(raw)), wire)
         else:
-            self.do_GET()
+            self.do_GET(raw)
 
     def _read_body(self):
         if "content-length" in self.headers or "transfer-encoding" not in self.headers:
@@ -188,7 +201,17 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection |= answer.breaks is not None
             return reply[:-20] if answer.breaks else reply
         headers = {"content-type": "text/event-stream", "transfer-encoding": "chunked", **answer.headers}
-        chunks = [_chunk(wire, event) for event in wire.events(request, answer)]
+        if wire is google and request.tier:
+            headers["x-gemini-service-tier"] = answer.tier or request.tier
+        chunk = partial(_chunk, wire, request)
+        chunks = list(map(chunk, wire.events(request, answer) if answer.events is None else answer.events))
+        if answer.pace:
+            self.wfile.write(self._head(200, headers))
+            began = time.monotonic()
+            for number, each in enumerate(chunks):
+                self._pause(request, None, began + number * answer.pace - time.monotonic())
+                self.wfile.write(each)
+            return b"0\r\n\r\n"
         middle = max(len(chunks) // 2, 1)
         first, second = self._head(200, headers) + b"".join(chunks[:middle]), b"".join(chunks[middle:])
         if answer.hold_midway:
@@ -199,7 +222,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return first
         if answer.breaks:
-            second = _chunk(wire, wire.OVERLOAD_EVENT) if answer.breaks == "overloaded" else b""
+            second = chunk(wire.OVERLOAD_EVENT) if answer.breaks == "overloaded" else b""
         return first + second + b"0\r\n\r\n"
 
     def _pause(self, request, hold, delay):
@@ -230,7 +253,30 @@ class _Handler(BaseHTTPRequestHandler):
         )
 
 
-def _chunk(wire, event):
-    name = f"event: {event['type']}\n" if wire.NAMED_EVENTS else ""
-    data = f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+def _chunk(wire, request, event):
+    if isinstance(event, bytes):
+        data = event
+    elif request.path.endswith("/invoke-with-response-stream"):
+        data = _bedrock_frame(event)
+    elif wire is ollama:
+        data = f"{json.dumps(event)}\n".encode()
+    else:
+        name = f"event: {event['type']}\n" if wire.NAMED_EVENTS else ""
+        data = f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
     return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def _bedrock_frame(event):
+    if event["type"] == "error":
+        fields = {":message-type": "exception", ":exception-type": "serviceUnavailableException"}
+        payload = json.dumps({"message": event["error"]["message"]}).encode()
+    else:
+        fields = {":message-type": "event", ":event-type": "chunk", ":content-type": "application/json"}
+        payload = json.dumps({"bytes": b64encode(json.dumps(event).encode()).decode(), "p": "abc"}).encode()
+    head = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack("!BH", 7, len(value)) + value.encode()
+        for name, value in fields.items()
+    )
+    frame = struct.pack("!II", len(head) + len(payload) + 16, len(head))
+    frame += struct.pack("!I", crc32(frame)) + head + payload
+    return frame + struct.pack("!I", crc32(frame))
