@@ -10,6 +10,7 @@ from pydantic_ai.direct import model_request_stream
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import StreamedResponse
 
+from mcp_workflows.agents.loop.bedrock_stream import BedrockStream
 from mcp_workflows.agents.loop.connect import connect
 from mcp_workflows.agents.loop.dialect import Dialect, Wording
 from mcp_workflows.agents.loop.failures import Garbled, broken_stream, failure_from, failure_to_connect
@@ -26,7 +27,7 @@ from mcp_workflows.agents.loop.model import (
 )
 from mcp_workflows.agents.loop.ollama import OllamaStream
 from mcp_workflows.agents.loop.responses import WINDOW_FULL, mended
-from mcp_workflows.agents.loop.streams import Stream, stream_of
+from mcp_workflows.agents.loop.streams import stream_of
 from mcp_workflows.agents.loop.text_tools import untangled
 from mcp_workflows.agents.loop.warmup import Warmup
 from mcp_workflows.agents.prices import Tariff, is_makers_model, listing_of
@@ -145,11 +146,7 @@ class ApiModel:
     def _exchange(self, on_chunk: Callable[[], None]) -> Exchange:
         if self._survey and self._survey.ollama:
             return Exchange(OllamaStream(), on_chunk, self._survey.ollama.translate)
-        stream: Stream = stream_of(self._endpoint.api)
-        if self._endpoint.cloud == "bedrock":
-            from mcp_workflows.agents.loop.bedrock_stream import BedrockStream
-
-            stream = BedrockStream()
+        stream = BedrockStream() if self._endpoint.cloud == "bedrock" else stream_of(self._endpoint.api)
         return Exchange(stream, on_chunk)
 
     async def _stream(

@@ -5,8 +5,6 @@ import struct
 from base64 import b64decode, b64encode
 from zlib import crc32
 
-from botocore.eventstream import EventStreamBuffer  # type: ignore[import-untyped]
-
 from mcp_workflows.agents.loop.streams import MessagesStream, parsed
 
 _STRING = 7
@@ -18,6 +16,9 @@ _CHUNK_HEADERS = b"".join(
 
 class BedrockStream(MessagesStream):
     def __init__(self) -> None:
+        # Only the bedrock extra installs it.
+        from botocore.eventstream import EventStreamBuffer  # type: ignore[import-untyped]
+
         super().__init__()
         self._frames = EventStreamBuffer()
 
