@@ -35,6 +35,8 @@ class Worktree:
     setup: str = ""
     # Other branches that were created in it.
     branches: tuple[str, ...] = ()
+    # Why a merge or the script turned its work down. Cleared when it changes or lands.
+    rejected: Literal["conflict", "gate", "script"] | None = None
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def _python_hook(checkouts: Sequence[Path], top: Path, seen_at: Path) -> Path:
     if not (folder / "places").exists():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "sitecustomize.py").write_bytes(Path(__file__).with_name("worktree_site.py").read_bytes())
-        places = (str((top / ".git").lstat().st_mtime), seen_at, *checkouts)
+        places = map(str, ((top / ".git").lstat().st_mtime, seen_at, *checkouts))
         draft = folder / "places.new"
         draft.write_bytes(b"\0".join(map(os.fsencode, places)))
         draft.replace(folder / "places")
