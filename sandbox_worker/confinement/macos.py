@@ -1,4 +1,4 @@
-"""A worker on macOS: the system's sandbox, and a watcher for what that kernel does not enforce."""
+"""The sandbox on macOS: the system's sandbox, and a watcher for what that kernel does not enforce."""
 
 import ctypes
 import os
@@ -7,7 +7,17 @@ import signal
 import sys
 import time
 
-_PROFILE = b"(version 1) (deny default) (allow sysctl-read)"
+# `deny default` leaves two things open: other processes' arguments and environment, which hold the server's
+# keys, and the fcntls that change a file through a read-only descriptor.
+PROFILE = """\
+(version 1)
+(deny default)
+(deny process-info*)
+(allow process-info-pidinfo (target self))
+(allow sysctl-read (sysctl-name-prefix "hw."))
+(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(deny system-fcntl (fcntl-command 80 110))
+"""
 _WATCH_SECONDS = 0.1
 # `ri_phys_footprint` among the 64-bit words of `rusage_info_v0`.
 _FOOTPRINT, _USAGE_WORDS = 9, 12
@@ -16,32 +26,32 @@ _system = ctypes.CDLL(None)
 
 
 def confine(memory_bytes: int) -> list[str]:
-    worker, parent = os.getpid(), os.getppid()
-    ceiling = _footprint(worker) + memory_bytes
+    sandbox, parent = os.getpid(), os.getppid()
+    ceiling = _footprint(sandbox) + memory_bytes
     # A process and not a thread, which a spinning script could keep from the interpreter's lock.
     if os.fork() == 0:
         try:
-            _watch(worker, parent, ceiling)
+            _watch(sandbox, parent, ceiling)
         finally:
             os._exit(0)
     for limit in (resource.RLIMIT_CORE, resource.RLIMIT_NPROC):
         resource.setrlimit(limit, (0, 0))
     layers = ["parent-death", "memory-watch", "rlimits"]
     error = ctypes.c_char_p()
-    if _system.sandbox_init(_PROFILE, ctypes.c_uint64(0), ctypes.byref(error)) == 0:
+    if _system.sandbox_init(PROFILE.encode(), ctypes.c_uint64(0), ctypes.byref(error)) == 0:
         layers.append("seatbelt")
     else:
         print(f"The macOS sandbox was refused: {error.value!r}", file=sys.stderr)
     return layers
 
 
-def _watch(worker: int, parent: int, ceiling: int) -> None:
+def _watch(sandbox: int, parent: int, ceiling: int) -> None:
     """macOS has no parent-death signal, and it ignores RLIMIT_AS."""
-    # The host tells the worker's end by its pipes closing.
+    # The host tells the sandbox's end by its pipes closing.
     os.closerange(0, 256)
-    while os.getppid() == worker:
-        if not _alive(parent) or _footprint(worker) > ceiling:
-            os.kill(worker, signal.SIGKILL)
+    while os.getppid() == sandbox:
+        if not _alive(parent) or _footprint(sandbox) > ceiling:
+            os.kill(sandbox, signal.SIGKILL)
             return
         time.sleep(_WATCH_SECONDS)
 
