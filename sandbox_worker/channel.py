@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, Literal, NoReturn
 
-Limit = Literal["memory", "logs", "calls", "size", "interrupted"]
+Limit = Literal["memory", "logs", "calls", "size", "time", "interrupted"]
 
 # Given up just before the last words, so that there is room to say "out of memory".
 _reserve = [bytes(1 << 20)]

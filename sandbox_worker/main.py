@@ -1,4 +1,4 @@
-"""Starts a worker: loads both languages, confines the process, and only then reads a script."""
+"""Starts the sandbox: loads both languages, confines the process, and only then reads a script."""
 
 import gc
 import json
@@ -17,7 +17,7 @@ from sandbox_worker.session import Session
 
 
 def _say_last_words(session: Session) -> None:
-    """The host asks where the script is before it kills the worker."""
+    """The host asks where the script is before it kills the sandbox."""
     session.give_up_if_on_a_line()
     # It was between two promise jobs, so catch it within one.
     hooks.while_running.append(session.give_up_if_on_a_line)
@@ -30,7 +30,12 @@ def main(limits_json: str) -> None:
     # A library that prints must not reach the protocol.
     sys.stdout = None
     session = Session(limits, {"javascript": JavaScript(limits).new_script, "python": PythonScript})
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        from sandbox_worker.confinement.windows import signal_when_asked
+
+        signal.signal(signal.SIGBREAK, lambda *_: _say_last_words(session))
+        signal_when_asked(signal.SIGBREAK)
+    else:
         time.tzset()
         signal.signal(signal.SIGUSR1, lambda *_: _say_last_words(session))
     # Later collections then visit only what scripts made.

@@ -45,7 +45,7 @@ def anyio_backend():
 def scrubbed_environment(monkeypatch, tmp_path_factory):
     """No test sees the keys, settings or home folder of whoever runs it."""
     for name in list(os.environ):
-        if not name.startswith("PYTEST_") and name not in _WINDOWS_VARIABLES:
+        if not name.startswith(("PYTEST_", "WINE")) and name not in _WINDOWS_VARIABLES:
             monkeypatch.delenv(name)
     user = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("HOME", str(user))

@@ -24,11 +24,11 @@ _BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from sandbox_worker.main imp
 def sandbox_command(memory_mb: int) -> list[str]:
     """Runs without `site`, so that nothing of the user's is imported, and is told where its packages are."""
     folders = []
-    for name in ("sandbox_worker", "RestrictedPython", "quickjs"):
+    for name in ("sandbox_worker", "RestrictedPython", "quickjs", "tree_sitter", "tree_sitter_javascript"):
         spec = find_spec(name)
         assert spec is not None and spec.origin is not None
         folders.append(str(Path(spec.origin).parent.parent))
-    worker_limits = {
+    sandbox_limits = {
         "memory_bytes": memory_mb * limits.MIB,
         "message_bytes": MAX_STEP_BYTES,
         "result_bytes": limits.MAX_RESULT_BYTES,
@@ -40,10 +40,24 @@ def sandbox_command(memory_mb: int) -> list[str]:
     }
     # On Windows a virtual environment's python.exe is a launcher, and killing it would spare the sandbox.
     python = getattr(sys, "_base_executable", sys.executable)
-    return [python, "-S", "-P", "-Xutf8", "-c", _BOOTSTRAP, json.dumps(worker_limits), *folders]
+    return [
+        python,
+        "-S",
+        "-P",
+        "-Xutf8",
+        "-c",
+        _BOOTSTRAP,
+        json.dumps(sandbox_limits),
+        *dict.fromkeys(folders),
+    ]
 
 
 class SandboxProcess(asyncio.SubprocessProtocol):
+    """The pipes of one sandbox. It holds at most one reply's worth of bytes, and starts no task.
+
+    Every answer to a script passes through here, so it is a bare asyncio protocol: see docs/performance.md.
+    """
+
     _transport: asyncio.SubprocessTransport
 
     def __init__(self) -> None:
@@ -104,7 +118,11 @@ class SandboxProcess(asyncio.SubprocessProtocol):
         return line
 
     def ask_for_last_words(self) -> None:
-        if sys.platform != "win32":
+        if sys.platform == "win32":
+            from sandbox_worker.confinement.windows import ask_for_last_words
+
+            ask_for_last_words(self.pid)
+        else:
             self._signal(signal.SIGUSR1)
 
     async def kill(self) -> None:

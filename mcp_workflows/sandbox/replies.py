@@ -26,7 +26,7 @@ class Stepped:
 
 @dataclass
 class GaveUp:
-    broke: Literal["memory", "logs", "calls", "size", "interrupted"]
+    broke: Literal["memory", "logs", "calls", "size", "time", "interrupted"]
     line: int | None
 
 

@@ -55,7 +55,12 @@ class SandboxFailure(Exception):
 
 
 class Sandbox:
-    """Serves one call at a time. After a cancelled call, only `close` is of use."""
+    """The confined process that runs the scripts of one run.
+
+    Whatever that process does, a call gives checked steps within the limits of time and memory, or ends
+    the process and raises `SandboxFailure`. It serves one call at a time, and after a cancelled call only
+    `close` is of use.
+    """
 
     def __init__(self, process: SandboxProcess, memory_mb: int) -> None:
         self.memory_mb = memory_mb
@@ -107,7 +112,8 @@ class Sandbox:
         return next((happening for happening in step if isinstance(happening, Threw)), None)
 
     async def start(self, script_id: int, args: Any, limits: ScriptLimits) -> Step:
-        command = {"do": "start", "script_id": script_id, "args": args, "limits": asdict(limits)}
+        told = {**asdict(limits), "compute_seconds": self.compute_seconds}
+        command = {"do": "start", "script_id": script_id, "args": args, "limits": told}
         return (await self._exchange(command, self.compute_seconds)).steps[0]
 
     async def deliver(self, answers: Sequence[Answer]) -> list[Step]:
@@ -164,11 +170,7 @@ class Sandbox:
             if self._resident_mb() > self.memory_mb + BASE_MEMORY_MB:
                 await self._interrupt(self._explain("memory"))
             if waited > seconds:
-                await self._interrupt(
-                    f"The script computed for more than {seconds:g} s without waiting on a call. Look for "
-                    "an endless loop or a slow regular expression, or raise `script_compute_seconds` in "
-                    "the config."
-                )
+                await self._interrupt(self._explain("time", seconds))
         line = self._process.take_line()
         if line is None:
             await self._fail(self._explain("size") if self._process.oversized else self._explain_death())
@@ -178,7 +180,8 @@ class Sandbox:
         except ValueError as error:
             await self._fail_malformed(str(error))
         if isinstance(reply, GaveUp):
-            await self._fail(self._explain(reply.broke), reply.line)
+            seen = _last_seen(reply.line) if reply.broke == "time" else ""
+            await self._fail(self._explain(reply.broke, seconds) + seen, reply.line)
         return reply
 
     def _resident_mb(self) -> float:
@@ -194,12 +197,13 @@ class Sandbox:
         await self._process.wait(LAST_WORDS_SECONDS)
         with contextlib.suppress(ValueError):
             if isinstance(reply := read_reply(self._process.take_line() or b""), GaveUp):
-                # JavaScript notes its place at calls and lookups, and a bare loop may have neither.
-                message, line = f"{message} It was last seen on line {reply.line}.", reply.line
+                message, line = message + _last_seen(reply.line), reply.line
         await self._fail(message, line)
 
-    def _explain(self, limit: str) -> str:
+    def _explain(self, limit: str, seconds: float = 0) -> str:
         return {
+            "time": f"The script computed for more than {seconds:g} s without waiting on a call. Look for an "
+            "endless loop or a slow regular expression, or raise `script_compute_seconds` in the config.",
             "memory": f"The script used more than {self.memory_mb} MiB of memory. Keep less data in it, or "
             "raise `script_memory_mb` in the config.",
             "logs": f"The script logged more than {limits.MAX_LOG_LINES:,} lines or "
@@ -227,6 +231,11 @@ class Sandbox:
     async def _fail(self, message: str, line: int | None = None) -> NoReturn:
         await self.close()
         raise SandboxFailure(message, line)
+
+
+def _last_seen(line: int | None) -> str:
+    """JavaScript notes its place at calls and lookups, and a bare loop may have neither."""
+    return f" It was last seen on line {line}." if line else ""
 
 
 def _packed(answer: Answer) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import _quickjs
 
@@ -29,6 +29,29 @@ _THREW_NULL = (
     "Error: null was thrown, either by the script or by the engine when it had no memory left for an error "
     "(`script_memory_mb` in the config)"
 )
+_UNWATCHED = (
+    "This script's syntax could not be followed, so on this system an error in a promise that nothing "
+    "awaits would go unreported. Await every call."
+)
+
+
+class Hooks(Protocol):
+    """Learns what JavaScript cannot tell of itself: lost rejections, the running line, a full heap."""
+
+    def watched(self, source: str) -> str:
+        """The source as it must be run."""
+
+    def original_column(self, line: int, column: int) -> int: ...
+
+    def install(self, rejection_listener: Any, line_finder: Any) -> None: ...
+
+    def begin_step(self, seconds: float) -> None: ...
+
+    def is_out_of_time(self) -> bool: ...
+
+    def running_line(self) -> int | None: ...
+
+    def came_near(self, memory_bytes: int) -> bool: ...
 
 
 def _read(name: str) -> str:
@@ -37,12 +60,21 @@ def _read(name: str) -> str:
         return file.read()
 
 
+def _hooks_for(context: Any, rejections_source: str) -> Hooks:
+    if hooks.usable(context):
+        return hooks.NativeHooks(context)
+    # The first engine is made before the process is confined, so this can still be imported.
+    from sandbox_worker.javascript.portable import PortableHooks
+
+    return PortableHooks(context, rejections_source)
+
+
 class JavaScript:
     """Holds our own sources, as files are out of reach later, and one engine that is ready to go."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        names = ("realm", "values", "workflow", "url", "locale", "encoding", "clone")
+        names = ("realm", "values", "workflow", "url", "locale", "encoding", "clone", "rejections")
         self._sources = {name: _read(name) for name in names}
         self._ready = [JavaScriptScript(limits, self._sources)]
 
@@ -53,6 +85,8 @@ class JavaScript:
 
 
 class JavaScriptScript:
+    """One script in an engine of its own. It tells its port of every error, awaited or not."""
+
     port: Port
 
     def __init__(self, limits: Limits, sources: dict[str, str]) -> None:
@@ -62,6 +96,8 @@ class JavaScriptScript:
         self._context = context = _quickjs.Context()
         context.set_memory_limit(limits.memory_bytes)
         context.set_max_stack_size(_STACK_BYTES)
+        self._hooks = _hooks_for(context, "\n" * _OUR_FIRST_LINE + sources["rejections"])
+        self._is_watched = True
         callbacks: dict[str, Callable[..., Any]] = {
             "source": lambda name: "\n" * _OUR_FIRST_LINE + sources[name],
             "request": self._request,
@@ -76,20 +112,24 @@ class JavaScriptScript:
             context.add_callable(f"${name}", callback)
         host = ", ".join(f"{name}: ${name}" for name in callbacks)
         context.eval(f"globalThis.$host = {{{host}, maxItems: {limits.items}, maxDepth: {limits.depth}}}")
-        entries = context.eval(callbacks["source"]("workflow"))(context.get("$host"))
+        entries = context.eval(self._hooks.watched(callbacks["source"]("workflow")))(context.get("$host"))
         self._compile, self._start, self._settle, self._flush = map(
             entries, ("compile", "start", "settle", "flush")
         )
-        self._hooked = {f"${name}": entries(name) for name in ("trackRejection", "runningLine")}
-        for name, function in self._hooked.items():
-            context.set(name, function)
-        hooks.install(context, *self._hooked)
+        self._hooks.install(entries("trackRejection"), entries("runningLine"))
         context.eval("Object.keys(globalThis).forEach(key => key[0] === '$' && delete globalThis[key])")
 
     def compile(self, body: str) -> Fault | None:
         self._lines = body.split("\n")
-        error = self._syntax_error(len(self._lines))
+        # An empty source leaves no columns to correct.
+        self._hooks.watched("")
+        error = self._syntax_error(body)
         if error is None:
+            watched = self._hooks.watched(body)
+            if watched != body and self._syntax_error(watched):
+                self._is_watched = False
+                self._hooks.watched("")
+                self._syntax_error(body)
             return None
         message, stack = error
         if found := _SYNTAX_POSITION.search(stack):
@@ -100,11 +140,13 @@ class JavaScriptScript:
 
         # A bad regular expression comes without a position: find the first line that brings the error on.
         def has_error(count: int) -> bool:
-            return (self._syntax_error(count) or [""])[0] == message
+            return (self._syntax_error("\n".join(self._lines[:count])) or [""])[0] == message
 
         return Fault(message, bisect.bisect_left(range(len(self._lines)), True, key=has_error))
 
     def start(self, args: Any) -> None:
+        if not self._is_watched:
+            self.port.warn(_UNWATCHED)
         self._run(self._start, json.dumps([args, self.port.ledger.run_limits["budget_tokens"]]))
 
     def settle(self, request: int, value: Any, error: str | None, error_name: str) -> None:
@@ -112,18 +154,19 @@ class JavaScriptScript:
         self._run(self._settle, request, refused, json.dumps([error_name, error] if refused else value))
 
     def current_line(self) -> int | None:
-        return hooks.running_line(self._context)
+        return self._hooks.running_line()
 
     def close(self) -> None:
         vars(self).clear()
 
-    def _syntax_error(self, line_count: int) -> list[str] | None:
-        body = "\n".join(self._lines[:line_count])
+    def _syntax_error(self, body: str) -> list[str] | None:
+        """The body that was compiled last is the one that will run."""
         error: list[str] | None = json.loads(self._compile(json.dumps(f"{_OPENING}{body}\n}}")))
         return error
 
     def _run(self, entry: Any, *arguments: Any) -> None:
         try:
+            self._hooks.begin_step(self.port.ledger.run_limits["compute_seconds"])
             entry(*arguments)
             run_job = self._context.execute_pending_job
             while run_job():
@@ -131,16 +174,24 @@ class JavaScriptScript:
             if self._outcome is not None or not self.port.unanswered:
                 self._flush()
         except _quickjs.JSException as error:
-            # Our own code catches all that a script throws, unless there is no memory left to do so.
-            give_up("memory", self._locate(str(error))[0])
+            # Our own code catches all that a script throws, unless time or memory has run out.
+            line = self._locate(str(error))[0]
+            self._give_up_if_late(line)
+            give_up("memory", line)
+        # A promise's executor turns the engine's interruption into a rejection, which a script can catch.
+        self._give_up_if_late(None)
         if self._outcome is not None:
             self.port.end(self._outcome)
         elif not self.port.unanswered and self._memory_was_full():
             # With no memory for a job, the engine drops it without a word.
             give_up("memory", None)
 
+    def _give_up_if_late(self, line: int | None) -> None:
+        if self._hooks.is_out_of_time():
+            give_up("time", line or self.current_line())
+
     def _memory_was_full(self) -> bool:
-        return hooks.came_near(self._context, self._limits.memory_bytes)
+        return self._hooks.came_near(self._limits.memory_bytes)
 
     def _request(self, function: str, subject: str, options: str, stack: str) -> int:
         frame = _FRAME.search(stack)
@@ -156,6 +207,7 @@ class JavaScriptScript:
             *self._locate(json.loads(stack_json)),
             request,
         )
+        self._give_up_if_late(fault.line)
         if message == "InternalError: out of memory" or (
             message == "Error: null" and self._memory_was_full()
         ):
@@ -175,5 +227,5 @@ class JavaScriptScript:
         """From the engine's position, which counts bytes and our wrapping, to the script's."""
         line = min(line, len(self._lines))
         before = max(column - 1 - (len(_OPENING) if line == 1 else 0), 0)
-        text = self._lines[line - 1].encode(errors="replace")[:before]
+        text = self._lines[line - 1].encode(errors="replace")[: self._hooks.original_column(line, before)]
         return line, len(text.decode(errors="ignore")) + 1
