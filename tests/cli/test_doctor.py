@@ -2,15 +2,18 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from mcp_workflows.cli.doctor import models, system, trials
+from mcp_workflows.cli.doctor import confinement, models, system, trials
 from mcp_workflows.cli.install import install
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
+from mcp_workflows.domain.access import Access
 from mcp_workflows.server.handshake import HandshakeFailure, shake_hands
+from mcp_workflows.workspace.commands import run_command
 from tests.support.model_server import KEY, Answer, ModelServer
 from tests.support.repository import write_files
 
@@ -153,7 +156,7 @@ def test_each_saved_workflow_with_an_error_is_named(tmp_path):
 
     findings = system.check_saved_workflows(Home.locate(), load_config(Home.locate()))
 
-    named = [Path(found.message.partition(":")[0]).name for found in findings if found.status == "broken"]
+    named = [Path(found.message.partition(": ")[0]).name for found in findings if found.status == "broken"]
     assert named == ["imports.py", "torn.js"]
 
 
@@ -165,14 +168,21 @@ def test_missing_git_and_an_unusable_runs_folder_are_found(monkeypatch, tmp_path
     assert system.check_runs_folder(Home.locate()).status == "broken"
 
 
-def test_a_missing_layer_of_confinement_is_named(monkeypatch):
-    async def old_kernel():
-        return ["rlimits", "seccomp"]
+@pytest.mark.needs("confinement")
+def test_confinement_is_not_claimed_for_a_command_that_gets_out(monkeypatch):
+    async def unconfined(command, scope, timeout):
+        return await run_command(command, replace(scope, access=Access.FULL))
 
-    monkeypatch.setattr(system, "worker_layers", old_kernel)
-    monkeypatch.setattr(sys, "platform", "linux")
+    assert next(confinement.check_commands()).status == "ok"
+    monkeypatch.setattr(confinement, "run_command", unconfined)
+    found = next(confinement.check_commands())
+    assert found.status == "broken" and "outside its workspace" in found.message
 
-    assert system.check_worker().message == "Active layers: rlimits, seccomp. Missing: landlock."
+
+def test_a_sandbox_that_starts_but_runs_no_script_is_broken(monkeypatch):
+    monkeypatch.setattr(confinement, "_SCRIPT", "return no.such")
+    found = confinement.check_scripts(load_config(Home.locate()))
+    assert found.status == "broken" and "no is not defined" in found.message
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from mcp_workflows.cli.doctor import models, system, trials
+from mcp_workflows.cli.doctor import confinement, models, system, trials
 from mcp_workflows.cli.doctor.diagnosis import Diagnosis, broken, fine
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
+from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
 
 
@@ -26,11 +27,12 @@ def examine(call_agent: bool) -> Iterator[Diagnosis]:
             yield from models.check_entry(entry)
     yield from unreadable
     yield system.check_runs_folder(home)
-    yield system.check_worker()
-    yield system.check_commands()
+    yield (scripts := confinement.check_scripts(config or Config()))
+    yield from confinement.check_commands()
     yield system.check_git()
-    if config:
+    scripts_run = scripts.status != "broken"
+    if config and scripts_run:
         yield from system.check_saved_workflows(home, config)
     yield trials.check_server()
-    if call_agent and config:
+    if call_agent and config and scripts_run:
         yield trials.check_agent(config, entries)

@@ -1,7 +1,6 @@
 """Checks each model and its key: as this shell has them, and as each client would start the server."""
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -18,6 +17,7 @@ from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.workspace.programs import find_program
 
 SET_MODEL = "Run: mcp-workflows config set model anthropic:claude-haiku-4-5 (or codex, claude-code, ...)"
 
@@ -83,7 +83,7 @@ def check_entry(entry: ServerEntry) -> list[Diagnosis]:
 def _problems(entry: ServerEntry, config: Config) -> Iterator[Diagnosis]:
     client = entry.client
     name, model = client.name, entry.default_model(config)
-    if not entry.is_wrapped and not shutil.which(entry.command[0]):
+    if not entry.is_wrapped and not find_program(entry.command[0]):
         yield broken(name, f"There is no program {entry.command[0]}.", f"Run: mcp-workflows install {name}")
     if entry.is_disabled:
         yield warning(name, "The server is switched off.", f"Enable it in {client.settings_path()}.")

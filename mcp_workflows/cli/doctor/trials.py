@@ -1,10 +1,11 @@
 """Checks that start the real program: a handshake with the server, and one agent call."""
 
-import asyncio
 import os
 import shlex
 import tempfile
 from pathlib import Path
+
+import anyio
 
 from mcp_workflows.agents.providers import SAMPLING
 from mcp_workflows.agents.routing import default_model, expanded
@@ -37,7 +38,7 @@ _FIXES: dict[Cause | None, str] = {
 def check_server() -> Diagnosis:
     command = server_command()
     try:
-        handshake = asyncio.run(shake_hands(command, os.environ))
+        handshake = anyio.run(shake_hands, command, os.environ)
     except HandshakeFailure as failure:
         fix = f"Run {shlex.join(command)} to see why. To reinstall: uv tool install --reinstall ."
         return broken("server", f"The handshake failed: {failure}", fix)
@@ -50,7 +51,7 @@ def check_agent(config: Config, entries: list[ServerEntry]) -> Diagnosis:
     for model, variables in candidates:
         if model and expanded(model, config).model != SAMPLING:
             with overlaid(variables):
-                return asyncio.run(_call_agent(model))
+                return anyio.run(_call_agent, model)
     return warning("agent", "No call was made: there is no model that works without a client.", SET_MODEL)
 
 
