@@ -24,6 +24,13 @@ def _system_folders():
 
 
 SYSTEM_PATH = os.pathsep.join(map(str, [Path(sys.executable).parent, *_system_folders()]))
+# Programs on Windows do not start, or find no temporary folder, without these.
+_ESSENTIAL = ("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT", "TEMP", "TMP", "WINE")
+WINDOWS_VARIABLES = {
+    name: value
+    for name, value in os.environ.items()
+    if sys.platform == "win32" and name.startswith(_ESSENTIAL)
+}
 
 
 def _makes_symlinks():

@@ -5,7 +5,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from tests.capabilities import SYSTEM_PATH, skip_what_this_system_cannot
+from tests.capabilities import SYSTEM_PATH, WINDOWS_VARIABLES, skip_what_this_system_cannot
 
 # As in the command: the SDKs make many objects that stay, and each collection would walk them.
 gc.set_threshold(20_000, 5, 5)
@@ -14,14 +14,6 @@ pytest.register_assert_rewrite("tests.agents.contract", "tests.support")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
-
-
-# Programs on Windows do not start, or find no temporary folder, without these.
-_WINDOWS_VARIABLES = (
-    {"SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT", "TEMP", "TMP", "PROGRAMFILES"}
-    if sys.platform == "win32"
-    else set()
-)
 
 
 def pytest_configure(config):
@@ -45,7 +37,7 @@ def anyio_backend():
 def scrubbed_environment(monkeypatch, tmp_path_factory):
     """No test sees the keys, settings or home folder of whoever runs it."""
     for name in list(os.environ):
-        if not name.startswith(("PYTEST_", "WINE")) and name not in _WINDOWS_VARIABLES:
+        if not name.startswith("PYTEST_") and name not in WINDOWS_VARIABLES:
             monkeypatch.delenv(name)
     user = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("HOME", str(user))
