@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from mcp_workflows.cli import config, inspect, run, saved
+from mcp_workflows.cli.clean import clean
 from mcp_workflows.cli.doctor import doctor
 from mcp_workflows.cli.install import install
 from mcp_workflows.cli.report import report
@@ -36,7 +37,7 @@ commands.command()(saved.check)
 commands.add_typer(config.commands, name="config")
 commands.command()(install)
 commands.command()(doctor)
-commands.command()(inspect.clean)
+commands.command()(clean)
 commands.command()(worker)
 
 

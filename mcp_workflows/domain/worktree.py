@@ -37,6 +37,14 @@ class Worktree:
     branches: tuple[str, ...] = ()
     # Why a merge or the script turned its work down. Cleared when it changes or lands.
     rejected: Literal["conflict", "gate", "script"] | None = None
+    # The last agent that wrote in it failed or was cut off.
+    unfinished: bool = False
+    # An earlier run of the chain made it, and this one has not used it.
+    left_over: bool = False
+    # Its branch is one that work is merged into.
+    is_target: bool = False
+    # Its branch has been deleted. Only a later look at the repository finds that.
+    gone: bool = False
 
 
 @dataclass(frozen=True)

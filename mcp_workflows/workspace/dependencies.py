@@ -23,6 +23,7 @@ from pathlib import Path, PurePosixPath
 from anyio import to_thread
 
 from mcp_workflows.domain.access import Overlay
+from mcp_workflows.domain.files import is_link
 from mcp_workflows.workspace.checkouts import support_folder
 from mcp_workflows.workspace.git import git_records
 from mcp_workflows.workspace.paths import real, within
@@ -185,7 +186,7 @@ def _may_follow(source: Path) -> bool:
 
 
 def _is_bulky(source: Path) -> bool:
-    if source.is_symlink() or not source.is_dir():
+    if is_link(source) or not source.is_dir():
         return False
     paths = list(itertools.islice(source.rglob("*"), _MAX_COPIED_FILES))
     return len(paths) == _MAX_COPIED_FILES or sum(path.lstat().st_size for path in paths) > _MAX_COPIED_BYTES
@@ -229,14 +230,16 @@ class _Copier:
 
     def copy(self, source: Path, target: Path, changes: Path | None = None) -> None:
         status = source.lstat()
+        # On Windows, a link to a folder may look like a folder.
+        is_folder = stat.S_ISDIR(status.st_mode) and not is_link(source)
         if os.path.lexists(target):
-            if stat.S_ISDIR(status.st_mode) and stat.S_ISDIR(target.lstat().st_mode):
+            if is_folder and target.is_dir() and not is_link(target):
                 self.copy_folder(source, target, changes)
-        elif stat.S_ISDIR(status.st_mode):
+        elif is_folder:
             target.mkdir()
             self.copy_folder(source, target)
-        elif stat.S_ISLNK(status.st_mode):
-            target.symlink_to(self._link(source, target), target_is_directory=source.is_dir())
+        elif stat.S_ISLNK(status.st_mode) or stat.S_ISDIR(status.st_mode):
+            _make_link(target, self._link(source, target), to_folder=source.is_dir())
         elif stat.S_ISREG(status.st_mode):
             # Under another name first, so that a kill leaves no half of a file.
             self._draft.unlink(missing_ok=True)
@@ -246,7 +249,7 @@ class _Copier:
             self._draft.replace(target)
 
     def _link(self, source: Path, target: Path) -> str:
-        destination = os.readlink(source)  # noqa: PTH115 - the text is to stay as it is
+        destination = os.readlink(source).removeprefix("\\\\?\\")  # noqa: PTH115
         if not Path(destination).is_absolute():
             original = self._repository / target.parent.relative_to(self._top) / destination
             if Path(os.path.normpath(original)).is_relative_to(self._repository):
@@ -276,6 +279,18 @@ class _Copier:
                 # The kernel cannot run such a line. This one is both shell and Python.
                 moved = os.fsencode(f"#!/bin/sh\n'''exec' {shlex.join(words)} \"$0\" \"$@\"\n' '''")
         return moved + text[len(first) : len(first) + 1] + self._moved(rest)
+
+
+def _make_link(link: Path, destination: str, *, to_folder: bool) -> None:
+    if sys.platform == "win32" and to_folder:
+        import _winapi
+
+        # Only an administrator may make a symbolic link. A junction needs its folder to be there.
+        folder = real(link.parent / destination)
+        folder.mkdir(parents=True, exist_ok=True)
+        _winapi.CreateJunction(str(folder), str(link))
+    else:
+        link.symlink_to(destination)
 
 
 def _clone(source: Path, target: Path) -> bool:

@@ -121,6 +121,8 @@ class _MergeQueue:
         )
         if candidate.note.startswith(UNSAVED):
             self._reject(work, "conflict", candidate.note)
+        elif candidate.unfinished:
+            self._reject(work, "gate", "Its agent did not finish.")
         elif candidate.gate == "failed" and not self._gate:
             self._reject(work, "gate", "It failed its own gate, and the merge has no gate to judge it again.")
         return work

@@ -45,7 +45,7 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
     if any((checkout.git_folder / name).exists() for name in _UNFINISHED):
         raise GitError("a merge or rebase is unfinished")
     note_unconfined_branches(checkout)
-    own_files = [".", *_WITHOUT_CACHES, *_without(provided_to(top).names)]
+    own_files = _own_files(top)
     repositories, edited, unwatched = await _beyond_commits(top, own_files)
     # Git would run inside a nested repository, under a config that the agent wrote.
     sparse = ["--sparse"] if (checkout.git_folder / "info/sparse-checkout").exists() else []
@@ -71,6 +71,19 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
         changed_files=tuple(changed),
         note=" ".join(notes),
         branches=tuple(dict.fromkeys((*worktree.branches, *created_branches(top)))),
+    )
+
+
+async def is_unsaved(checkout: Checkout) -> bool:
+    """Does the checkout hold work that is on no branch, ignored files aside?"""
+    top, own_files = checkout.top, _own_files(checkout.top)
+    _, edited, unwatched = await _beyond_commits(top, own_files)
+    options = ("--porcelain", "--untracked-files=all", "--ignore-submodules=all")
+    return bool(
+        edited
+        or unwatched
+        or await git(top, "status", *options, "--", *own_files)
+        or await git(top, "rev-list", "-1", "HEAD", "--not", "--branches", "--")
     )
 
 
@@ -171,6 +184,10 @@ async def missing_identity(top: Path) -> list[str]:
     except GitError:
         return OUR_IDENTITY
     return []
+
+
+def _own_files(top: Path) -> list[str]:
+    return [".", *_WITHOUT_CACHES, *_without(provided_to(top).names)]
 
 
 def _without(names: Sequence[str]) -> list[str]:

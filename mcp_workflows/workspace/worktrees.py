@@ -30,6 +30,7 @@ from mcp_workflows.workspace.saving import (
     changed_files,
     clear_stale_locks,
     failing_as,
+    is_unsaved,
     save_work,
     setup_mark,
 )
@@ -44,9 +45,11 @@ __all__ = [
     "describe_worktree",
     "enter_worktree",
     "has_setup",
+    "has_uncommitted_work",
     "note_setup",
     "open_worktree",
     "plan_worktree",
+    "remove_leftovers",
     "remove_worktree",
     "return_to_branch",
     "settle_worktree",
@@ -104,7 +107,7 @@ async def _check_new(top: Path, branch: str) -> None:
 
 
 async def open_worktree(worktree: Worktree) -> Worktree:
-    """Create it, reopen it as it is, or make it again from its branch or else its base."""
+    """Create it, reopen it as it is, or make it again from its branch, its last commit or its base."""
     with failing_as(f"The worktree {worktree.path} could not be opened"):
         await to_the_end(_open(worktree))
     return replace(worktree, kept=True, note="")
@@ -135,6 +138,24 @@ async def remove_worktree(worktree: Worktree, *, branch: bool = False) -> None:
         common = await _common_folder(worktree)
         tip = await branch_tip(Path(worktree.repository), worktree.branch) if branch else None
         await to_the_end(_remove(worktree, common, tip))
+
+
+def remove_leftovers(parent: Path) -> None:
+    """Removes what we kept beside worktrees that the user has removed, and then the folder if it is empty."""
+    for support in parent.glob(support_folder(parent / "*").name):
+        if not (parent / support.stem.removeprefix(".")).exists():
+            remove_folder(support)
+    with contextlib.suppress(OSError):
+        parent.rmdir()
+
+
+async def has_uncommitted_work(worktree: Worktree) -> bool:
+    """Would anything but ignored files be lost with its folder? For one that no run is using."""
+    top = Path(worktree.path)
+    if not top.exists() or _trial_mark(top).exists():
+        return False
+    with failing_as(f"The worktree {top} could not be checked"):
+        return await is_unsaved(await _take_back(worktree))
 
 
 async def check_out(worktree: Worktree, commit: str) -> None:
@@ -203,7 +224,8 @@ async def _register(worktree: Worktree, common: Path, half_made: Path | None) ->
     if await branch_tip(repository, worktree.branch):
         start = [worktree.path, worktree.branch]
     else:
-        start = ["--no-track", "-b", worktree.branch, worktree.path, worktree.base]
+        # Calls that are replayed count on its work, even if the branch was deleted after a merge.
+        start = ["--no-track", "-b", worktree.branch, worktree.path, worktree.commit or worktree.base]
     await git(repository, "worktree", "add", "--no-checkout", "--lock", "--reason", _BEING_MADE, *start)
     checkout = checkout_at(top)
     if checkout is None or checkout.common_folder != common:
