@@ -5,18 +5,21 @@ import re
 from typing import Any, Literal
 
 from mcp_workflows.domain.run_state import CallState
+from mcp_workflows.domain.status import RunStatus
 from mcp_workflows.domain.steering import numbered_call
-from mcp_workflows.domain.text import counted, one_line, printable
+from mcp_workflows.domain.text import counted, head_and_tail, one_line, printable
 from mcp_workflows.domain.usage import Usage
-from mcp_workflows.reports.safe_markdown import safe_markdown
+from mcp_workflows.reports.safe_markdown import fenced, safe_markdown
 from mcp_workflows.reports.wording import (
     MISSES,
     call_name,
     cost,
     dollars,
     duration,
+    headline,
     models,
     phase_name,
+    placeholder_note,
     spend,
     whereabouts,
 )
@@ -47,7 +50,7 @@ def view_text(run: StoredRun, view: View, agent: int | None = None) -> str:
         text = result_text(run)
         return "The script has returned no result." if text is None else text
     if view == "report":
-        return result_report(run) or "The result has no report."
+        return _report_to_post(run)
     if view == "agents":
         return "\n".join(map(call_line, run.state().calls)) or "The script has made no call."
     if view == "agent":
@@ -78,6 +81,17 @@ def result_report(run: StoredRun) -> str | None:
         return None
     cut = "\n\n… cut here; the result has it whole." if len(report) > _REPORT_CHARS else ""
     return safe_markdown(report[:_REPORT_CHARS]) + cut
+
+
+def _report_to_post(run: StoredRun) -> str:
+    """It is read far from the run's status, so it says what the status would have warned of."""
+    state = run.state()
+    report = result_report(run)
+    if report is None:
+        error = f"\n{printable(head_and_tail(state.error.message, 4000))}" if state.error else ""
+        return f"This run has no report.\n\n{fenced(headline(state) + error)}"
+    trouble = "" if state.status is RunStatus.COMPLETED else fenced(headline(state))
+    return "\n\n".join(filter(None, [placeholder_note(state), report, trouble]))
 
 
 def call_line(call: CallState) -> str:

@@ -31,7 +31,7 @@ async def test_the_report_comes_first_in_the_status_the_file_and_the_page(workfl
         assert text.startswith("completed ")
         assert text.index("placeholders") < text.index(SOUND) < text.index("tokens in")
         assert "\x1b" not in text
-    assert view_text(done.run, "report").startswith(SOUND)
+    assert f"not a model's work.\n\n{SOUND}" in view_text(done.run, "report")
     assert "<h2>The run</h2>" in Careless().render(done.report)
     assert not ACTIVE.search(Careless().render(done.report))
     page = html_report(done.run)
@@ -49,6 +49,15 @@ async def test_any_other_result_is_shown_as_before(workflows, capsys, result):
     done = await workflows.run("return args", args=result, model="mock")
     print_run(done.run, json=False)
     assert '"report"' in capsys.readouterr().out.partition("Result:\n")[2]
+
+
+async def test_the_report_alone_tells_of_a_run_that_went_wrong(workflows):
+    failed = await workflows.run("throw new Error('no such branch')", model="mock")
+    assert "no such branch" in view_text(failed.run, "report")
+    partly = await workflows.run(
+        "await pipeline([1], x => x.no.such); return {report: 'Fine.'}", model="mock"
+    )
+    assert "completed_with_errors" in view_text(partly.run, "report")
 
 
 def test_no_markdown_stays_active_or_swallows_what_follows():
