@@ -1,4 +1,4 @@
-"""`mcp-workflows status`, `stop` and `clean`: the runs of any process."""
+"""`mcp-workflows status` and `stop`: the runs of any process."""
 
 import asyncio
 from pathlib import Path
@@ -12,7 +12,6 @@ from mcp_workflows.config.home import Home
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.status import RunStatus
 from mcp_workflows.domain.steering import Action, Steering
-from mcp_workflows.domain.text import counted, printable
 from mcp_workflows.reports.status import status_text, status_with_report
 from mcp_workflows.reports.views import (
     View,
@@ -23,7 +22,6 @@ from mcp_workflows.reports.views import (
     runs_text,
     view_text,
 )
-from mcp_workflows.store import cleaning
 from mcp_workflows.store.runs import RunStore, StoredRun
 
 _STATUS_BYTES = 16_000
@@ -111,21 +109,6 @@ def stop(
     run = find_run(run_id)
     asyncio.run(run.steer(Steering(action or ("stop" if answer is None else "continue"), agent, answer)))
     print_run(run, json=json)
-
-
-def clean(
-    older_than: Annotated[float, typer.Option(metavar="DAYS", min=0, help="0 for all.")] = 30,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only tell what would go.")] = False,
-    json: Json = False,
-) -> None:
-    """Remove old runs. Live runs stay, and so do kept worktrees and their runs."""
-    done = cleaning.clean(open_store(), older_than * 86_400, dry_run=dry_run)
-    if json:
-        print(as_json(done))
-        return
-    print(f"{'Would remove' if dry_run else 'Removed'} {counted(len(done.removed), 'run')}.")
-    for run_id, reason in done.kept.items():
-        print(printable(f"Kept {run_id}: {reason}."))
 
 
 def print_run(run: StoredRun, *, json: bool) -> None:

@@ -1,6 +1,5 @@
 """The parts of a run's report, most urgent first. Each shows at most `most` entries of a kind."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +8,6 @@ from mcp_workflows.domain.events import Problem
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import counted, head_and_tail, one_line, printable
-from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.reports.forecast import forecast_lines
 from mcp_workflows.reports.wording import (
     MISSES,
@@ -21,6 +19,7 @@ from mcp_workflows.reports.wording import (
     spend,
     whereabouts,
 )
+from mcp_workflows.reports.worktrees import worktree_lines
 from mcp_workflows.store.summary import all_warnings
 
 
@@ -39,7 +38,7 @@ def sections(state: RunState, most: int) -> list[ReportSection]:
         "Forecast": forecast_lines(state.forecast, most * 3) if state.forecast else [],
         "Phases": _cut(list(_phases(state, most)), most * 6),
         "Resume": list(_resume(state)),
-        "Worktrees": list(_worktrees(state, most)),
+        "Worktrees": list(worktree_lines(state, most)),
         "Denied": _cut(_denials(state), most),
         "Warnings": _cut([one_line(warning, 400) for warning in all_warnings(state)], most * 2),
     }
@@ -129,36 +128,6 @@ def _resume(state: RunState) -> Iterator[str]:
         yield f"{counted(replayed, 'call')} {reused} from {old}, replayed at no cost."
         for miss, count in Counter(call.miss for call in state.calls if call.miss).most_common():
             yield f"{count:,} {'would run' if dry else 'ran live'}: {MISSES[miss]}"
-
-
-def _worktrees(state: RunState, most: int) -> Iterator[str]:
-    kept = [worktree for worktree in state.worktrees.values() if worktree.kept]
-    for worktree in kept[:most]:
-        yield from _worktree(worktree, most, live=state.status.live)
-    if len(kept) > most:
-        yield f"… and {len(kept) - most:,} more"
-
-
-def _worktree(worktree: Worktree, most: int, *, live: bool) -> Iterator[str]:
-    place = f"made on {one_line(worktree.host, 60)}" if worktree.host else f"at {worktree.path}"
-    yield printable(f"{worktree.branch}, cut from {worktree.base[:12]}, {place}")
-    if worktree.changed_files:
-        names = [one_line(name, 200) for name in worktree.changed_files]
-        yield f"  changed: {', '.join(_cut(names, most * 2))}"
-    if worktree.note:
-        yield f"  {one_line(worktree.note, 400)}"
-    elif not worktree.changed_files and not live and not worktree.host:
-        yield "  It may hold work that is not committed: look there before you merge."
-    if worktree.carried:
-        yield "  The agent built on uncommitted changes of yours. The branch holds them, so stash them first."
-    yield printable(f"  to merge: {merge_line(worktree)}")
-
-
-def merge_line(worktree: Worktree) -> str:
-    git = ["git", "-C", worktree.repository]
-    stash = [*git, "stash", "push", "-u", "--", *(f":(literal){name}" for name in worktree.carried)]
-    merge = shlex.join([*git, "merge", worktree.branch])
-    return f"{shlex.join(stash)} && {merge}" if worktree.carried else merge
 
 
 def _denials(state: RunState) -> list[str]:

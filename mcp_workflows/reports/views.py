@@ -23,6 +23,7 @@ from mcp_workflows.reports.wording import (
     spend,
     whereabouts,
 )
+from mcp_workflows.reports.worktrees import kept_worktrees
 from mcp_workflows.store.runs import StoredRun
 from mcp_workflows.store.summary import summarize
 
@@ -37,7 +38,8 @@ def run_json(run: StoredRun) -> dict[str, Any]:
     state = run.state()
     forecast = {"forecast": state.forecast} if state.forecast else {}
     result = None if state.status.live else run.folder.read_result()
-    return {**summarize(state, run.folder), "result": result, **forecast}
+    worktrees = [vars(worktree) for worktree in kept_worktrees(state)]
+    return {**summarize(state, run.folder), "worktrees": worktrees, "result": result, **forecast}
 
 
 def as_json(value: Any) -> str:

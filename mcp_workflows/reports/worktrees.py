@@ -1,0 +1,98 @@
+"""A run's worktrees in its report: which can be merged, and what became of the others."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from mcp_workflows.domain.run_state import RunState
+from mcp_workflows.domain.text import one_line, printable
+from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.workspace.landed import as_they_stand
+
+_REJECTIONS = {
+    "conflict": "it conflicts with other work",
+    "gate": "it failed the gate of the merge",
+    "script": "the workflow rejected it",
+}
+
+
+def kept_worktrees(state: RunState) -> list[Worktree]:
+    """For a run that has ended, as they are in git now."""
+    kept = [worktree for worktree in state.worktrees.values() if worktree.kept]
+    return kept if state.status.live else as_they_stand(kept)
+
+
+def worktree_lines(state: RunState, most: int) -> Iterator[str]:
+    live = state.status.live
+    kept = kept_worktrees(state)
+    done = [worktree for worktree in kept if worktree.merged or worktree.gone]
+    # What can be merged comes first, and before all the branch that the run merged into.
+    waiting = sorted(
+        (worktree for worktree in kept if not worktree.merged and not worktree.gone),
+        key=lambda worktree: (bool(_held_back(worktree)), not worktree.is_target),
+    )
+    for worktree in waiting[:most]:
+        yield from _worktree(worktree, most, live=live)
+    if len(waiting) > most:
+        yield f"… and {len(waiting) - most:,} more: {_names(waiting[most:], most * 4)}"
+    if merged := [worktree for worktree in done if worktree.merged]:
+        yield f"Merged: {_names(merged, most * 4)}"
+        if not live and not all(worktree.gone for worktree in merged):
+            yield "  to remove their worktrees and branches: mcp-workflows clean --merged"
+    if gone := [worktree for worktree in done if not worktree.merged]:
+        yield f"Gone, as the branch was deleted: {_names(gone, most * 4)}"
+    offered = [worktree for worktree in waiting if worktree.changed_files and not _held_back(worktree)]
+    if len(offered) > 1 and not live and not merged:
+        yield f"To test them together: mcp-workflows merge {state.run_id} --into BRANCH --gate COMMAND"
+
+
+def _names(worktrees: list[Worktree], most: int) -> str:
+    return _listed([worktree.name or worktree.branch for worktree in worktrees], most)
+
+
+def _listed(names: Sequence[str], most: int) -> str:
+    rest = [f"… and {len(names) - most:,} more"] if len(names) > most else []
+    return ", ".join([*(one_line(name, 200) for name in names[:most]), *rest])
+
+
+def _held_back(worktree: Worktree) -> str | None:
+    if worktree.rejected:
+        return _REJECTIONS[worktree.rejected]
+    if worktree.gate == "failed":
+        return "it failed its gate"
+    if worktree.unfinished:
+        return "its agent did not finish"
+    return "an earlier run left it, and this one did not use it" if worktree.left_over else None
+
+
+def _worktree(worktree: Worktree, most: int, *, live: bool) -> Iterator[str]:
+    facts = [worktree.branch, f"cut from {worktree.base[:12]}"]
+    if worktree.host:
+        facts.append(f"made on {one_line(worktree.host, 60)}")
+    elif live or Path(worktree.path).exists():
+        facts.append(f"at {worktree.path}")
+    if worktree.gate == "passed":
+        facts.append("gate passed")
+    name = f"{one_line(worktree.name, 80)}: " if worktree.name not in ("", worktree.branch) else ""
+    yield printable(name + ", ".join(facts))
+    if worktree.changed_files:
+        yield f"  changed: {_listed(worktree.changed_files, most * 2)}"
+    if worktree.branches:
+        yield f"  branches made: {_listed(worktree.branches, most)}"
+    if worktree.note:
+        yield f"  {one_line(worktree.note, 400)}"
+    elif not worktree.changed_files and not live and not worktree.host and Path(worktree.path).exists():
+        yield "  It may hold work that is not committed: look there before you merge."
+    if reason := _held_back(worktree):
+        yield f"  Do not merge it as it is: {reason}."
+        return
+    if worktree.carried:
+        yield "  The agent built on uncommitted changes of yours. The branch holds them, so stash them first."
+    yield printable(f"  to merge: {_merge_line(worktree)}")
+
+
+def _merge_line(worktree: Worktree) -> str:
+    git = ["git", "-C", worktree.repository]
+    stash = [*git, "stash", "push", "-u", "--", *(f":(literal){name}" for name in worktree.carried)]
+    merge = shlex.join([*git, "merge", worktree.branch])
+    return f"{shlex.join(stash)} && {merge}" if worktree.carried else merge
