@@ -103,7 +103,7 @@ class RecordingLink:
     async def before_tool(self, effect):
         self.effects.append(effect)
 
-    def allow_silence(self, first_event, between_events):
+    def allow_silence(self, first_event, between_events, *, retry=True):
         self.silences.append((first_event, between_events))
 
     def warn(self, text):

@@ -7,15 +7,18 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
+import anyio
 import psutil
 import pytest
 
 from mcp_workflows.agents.coding import open_coding_agent
+from mcp_workflows.agents.tools.tool import Tool
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import Route
 from mcp_workflows.domain.errors import CallFailure, Cause
 from tests.agents.contract import BackendContract, RecordingLink, said
+from tests.agents.loop.test_surroundings import screenshot
 from tests.support.assistants import offline_assistant
 from tests.support.model_server import KEY, Answer, Call, in_turn
 from tests.support.repository import write_files
@@ -123,6 +126,89 @@ class CodingAgentContract(BackendContract):
         assert reply.text == "Red."
         assert task.prompt in said(server.requests[-1])
         assert "The lighthouse is red." in server.requests[-1].tool_results[0]
+
+    async def test_cut_off_in_a_command_it_goes_on_in_its_session_and_is_told_of_the_command(
+        self, backend, server, task, link, workspace
+    ):
+        task = at(task, Access.WRITE)
+        command = self.lent("shell", command="echo once >> count.txt; sleep 600")
+        server.respond = in_turn(Answer(calls=[self.read(workspace / "notes.txt")]), Answer(calls=[command]))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(backend.run, task, link)
+            with anyio.fail_after(120):
+                while not (workspace / "count.txt").exists():  # noqa: ASYNC110 - a file gives no event
+                    await anyio.sleep(0.05)
+            tasks.cancel_scope.cancel()
+        assert processes_in(workspace) == []
+        assert link.effects[-1] == "command"
+
+        server.respond, later = in_turn("Red."), RecordingLink()
+        assert (
+            await backend.run(replace(task, prompt=None, conversation=link.conversation), later)
+        ).text == "Red."
+        request = server.requests[-1]
+        assert (len(server.requests), later.warnings) == (3, [])
+        assert said(request).count(task.prompt) == 1
+        assert "The lighthouse is red." in request.tool_results[0]
+        assert "in flight:\n- shell" in said(request)
+        assert (workspace / "count.txt").read_text() == "once\n"
+
+    async def test_a_lost_session_is_told_again(self, backend, server, task, link):
+        server.respond = in_turn("It is crimson.", "Forty metres.")
+        await backend.run(task, link)
+        head, rest = link.conversation.split("\n", 1)
+        key = "thread" if self.program == "codex" else "session"
+        name = json.loads(head)[key]
+        lost = f"{head.replace(name, name[:-6] + '000000')}\n{rest}"
+        assert (
+            await backend.run(replace(task, prompt="How tall?", conversation=lost), link)
+        ).text == "Forty metres."
+        assert all(text in said(server.requests[1]) for text in (task.prompt, "It is crimson.", "How tall?"))
+        assert "lost a session" in link.warnings[0]
+
+    async def test_a_message_comes_before_its_next_turn_or_after_its_answer(
+        self, backend, server, task, link, workspace
+    ):
+        if not backend.capabilities.takes_messages:
+            pytest.skip("This backend takes no messages.")
+        turns = in_turn(Answer(calls=[self.read(workspace / "notes.txt")]), "It is red.", "Rouge.")
+
+        def respond(request):
+            link.messages += {1: ["Be brief."], 2: ["In French."]}.get(request.number, [])
+            return turns(request)
+
+        server.respond = respond
+        assert (await backend.run(task, link)).text == "Rouge."
+        _, second, third = server.requests
+        assert [second.raw.count(b"Be brief."), third.raw.count(b"Be brief.")] == [1, 1]
+        assert "In French." in said(third)
+
+    async def test_it_gets_the_users_mcp_tools_with_their_images(self, server, route, backend, task, link):
+        class Servers:
+            async def tools_for(self, *_):
+                return [Tool("mcp__my-browser__screenshot", "Shows the page.", {}, screenshot, effect="read")]
+
+        name = "mcp__my-browser__screenshot"
+        call = self.lent(name.replace("-", "_") if self.program == "codex" else name)
+        server.respond = in_turn(Answer(calls=[call]), "Noise.")
+        await open_coding_agent(route.model, Config(), Servers()).run(task, link)
+        assert call.name in server.requests[0].tools
+        assert b"The page." in server.requests[1].raw
+        assert b"iVBORw0KGgo" in server.requests[1].raw
+        assert link.denials == []
+
+    async def test_it_reads_a_skill_outside_the_workspace(self, backend, server, task, link, workspace):
+        write_files(workspace.parent, {"skills/pdf/SKILL.md": "Fill each field."})
+        scope = replace(task.scope, read_paths=(workspace.parent / "skills/pdf",))
+        path = workspace.parent / "skills/pdf/SKILL.md"
+        call = self.lent("read", path=str(path)) if self.program == "gemini" else self.read(path)
+        write_files(workspace, {"web/AGENTS.md": "Use tabs.", "web/a.css": "a {}"})
+        server.respond = in_turn(
+            Answer(calls=[call]), Answer(calls=[self.read(workspace / "web/a.css")]), "Done."
+        )
+        await backend.run(replace(task, scope=scope), link)
+        assert "Fill each field." in server.requests[1].tool_results[0]
+        assert b"Use tabs." in server.requests[2].raw or self.program == "gemini"
 
     async def test_its_tools_follow_the_agent_type_and_its_prompt_stays_text(
         self, backend, server, task, link

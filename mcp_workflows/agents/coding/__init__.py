@@ -1,12 +1,15 @@
 """Backends that run each agent on a coding agent which the user installed and signed in to."""
 
-import shutil
 from importlib.util import find_spec
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.backend import Backend
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.workspace.programs import find_program
+
+if TYPE_CHECKING:
+    from mcp_workflows.agents.tools.mcp_servers import McpServers
 
 # Set for every program started here, so that a server below it can refuse to launch.
 INSIDE_AGENT = "MCP_WORKFLOWS_INSIDE_AGENT"
@@ -27,17 +30,17 @@ def is_coding_agent(spec: str) -> bool:
     return spec.partition(":")[0] in (*_OWN_PROTOCOL, "acp")
 
 
-def open_coding_agent(spec: str, config: Config) -> Backend:
+def open_coding_agent(spec: str, config: Config, servers: "McpServers | None" = None) -> Backend:
     """The backend for `claude-code[:MODEL]`, `codex[:MODEL]` or `acp:NAME[:MODEL]`. It starts nothing."""
     kind, _, model = spec.partition(":")
     if kind == "claude-code":
         from mcp_workflows.agents.coding.claude_code import ClaudeCode
 
-        return ClaudeCode(kind, _command(kind, _OWN_PROTOCOL, config), model, config)
+        return ClaudeCode(kind, _command(kind, _OWN_PROTOCOL, config), model, config, servers)
     if kind == "codex":
         from mcp_workflows.agents.coding.codex import Codex
 
-        return Codex(kind, _command(kind, _OWN_PROTOCOL, config), model, config)
+        return Codex(kind, _command(kind, _OWN_PROTOCOL, config), model, config, servers)
     name, _, model = model.partition(":")
     command = _command(name, _ACP, config)
     if find_spec("acp") is None:
@@ -47,7 +50,7 @@ def open_coding_agent(spec: str, config: Config) -> Backend:
         )
     from mcp_workflows.agents.coding.acp.backend import AcpAgent
 
-    return AcpAgent(name, command, model, config)
+    return AcpAgent(name, command, model, config, servers)
 
 
 def _command(name: str, known: _Programs, config: Config) -> tuple[str, ...]:
@@ -66,8 +69,7 @@ def _command(name: str, known: _Programs, config: Config) -> tuple[str, ...]:
             f"No ACP agent is named {name!r}. Use acp:gemini or acp:opencode, or add to config.toml: "
             f"[providers.{name or 'NAME'}] command = ['program', 'argument']"
         )
-    program = shutil.which(Path(command[0]).expanduser())
+    program = find_program(command[0])
     if program is None:
         raise Refusal(f"The program {command[0]!r} was not found. {fix}")
-    # It will be started in other folders.
-    return (str(Path(program).absolute()), *command[1:])
+    return (program, *command[1:])

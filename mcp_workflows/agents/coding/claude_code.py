@@ -6,14 +6,16 @@ widen a call's access, and a limit stops it before the next request is paid for.
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from mcp_workflows.agents.coding import prompts
 from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
 from mcp_workflows.agents.coding.failures import failure
+from mcp_workflows.agents.coding.history import SessionLost
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
-from mcp_workflows.agents.coding.permissions import objection
+from mcp_workflows.agents.coding.permissions import effect_of, objection
 from mcp_workflows.agents.coding.program import Message, Program
 from mcp_workflows.domain.backend import Entry, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause
@@ -32,6 +34,8 @@ _KINDS: dict[str, ToolKind] = {
 }
 _EFFORTS = ("off", "low", "medium", "high", "xhigh", "max")
 _OUTPUT_TOOL = "StructuredOutput"
+_FROM_USER = "A message from the user who started this task:\n"
+_NO_SESSION = re.compile("No (conversation|message) found")
 _HOOKS = ("PreToolUse", "PostToolBatch")
 # A hook that runs out of time lets the program go on, and a run may be paused for long.
 _HOOK_SECONDS = 14 * 24 * 3600
@@ -52,19 +56,19 @@ class ClaudeCode(CodingAgent):
         native = prompts.is_plain(task.schema, closed=False)
         setup = {
             "subtype": "initialize",
-            "appendSystemPrompt": prompts.instructions(task),
+            "appendSystemPrompt": attempt.instructions,
             "hooks": {hook: [{"hookCallbackIds": [hook], "timeout": _HOOK_SECONDS}] for hook in _HOOKS},
             **({"jsonSchema": task.schema} if native else {}),
         }
         await program.send({"type": "control_request", "request_id": "setup", "request": setup})
-        message = {"role": "user", "content": prompts.prompt(task, with_schema=not native)}
+        message = {"role": "user", "content": attempt.prompt(with_schema=not native)}
         # Without client_composed, a prompt's `/name` is a command and its `@path` attaches any file.
         await program.send({"type": "user", "message": message, "client_composed": True})
         return await _Stream(attempt, program).follow()
 
 
 def _arguments(attempt: Attempt) -> list[str]:
-    task, lent = attempt.task, attempt.lent
+    lent = attempt.lent
     arguments = [
         *("--print", "--verbose", "--include-partial-messages", "--disable-slash-commands"),
         *("--input-format=stream-json", "--output-format=stream-json", "--permission-mode=dontAsk"),
@@ -79,7 +83,7 @@ def _arguments(attempt: Attempt) -> list[str]:
         arguments.append(f"--model={attempt.agent.model}")
     if effort := attempt.nearest_effort(_EFFORTS):
         arguments.append(f"--effort={'low' if effort == 'off' else effort}")
-    if saved := json.loads(task.conversation or "{}"):
+    if saved := attempt.history.session:
         # Always a copy, cut at the checkpoint: the session itself may have gone on since.
         arguments += [f"--resume={saved['session']}", f"--resume-session-at={saved['at']}", "--fork-session"]
     return arguments
@@ -104,7 +108,7 @@ class _Stream:
         self._tools: dict[str, str] = {}
         self._model: str | None = None
         self._open_usage: dict[str, int] = {}
-        self._position: dict[str, str] = json.loads(attempt.task.conversation or "{}")
+        self._history = attempt.history
         self._text = self._cut_short = ""
         self._error_cause: Cause | None = None
 
@@ -112,9 +116,14 @@ class _Stream:
         try:
             while (event := await self._attempt.receive(self._program)).get("type") != "result":
                 await self._take(event)
+            self._count_request()
+            return self._conclude(event)
+        except CallFailure as error:
+            if self._model is None and _NO_SESSION.search(error.message):
+                raise SessionLost(error.cause, error.message) from None
+            raise
         finally:
             self._count_request()
-        return self._conclude(event)
 
     async def _take(self, event: Message) -> None:
         match event:
@@ -123,7 +132,8 @@ class _Stream:
             case {"type": "assistant", "error": error}:
                 self._error_cause = self._error_cause or _ERROR_CAUSES.get(error)
             case {"type": "assistant" | "user", "message": {"content": list(blocks)}}:
-                self._position = {"session": event["session_id"], "at": event["uuid"]}
+                position = {"session": event["session_id"], "at": event["uuid"]}
+                self._history.reached(position, told=event["type"] == "assistant")
                 for block in blocks:
                     self._record(event["type"], block)
             case {"type": "control_request", "request_id": number, "request": request}:
@@ -151,7 +161,7 @@ class _Stream:
                 # Some requests follow no tool call, such as one that finishes an answer cut short.
                 if further:
                     await self._progress.next_turn()
-                self._progress.leave_used()
+                self._progress.request_sent()
             case {"type": "message_delta", "usage": usage}:
                 self._open_usage |= {name: count for name, count in usage.items() if count}
                 self._count_request()
@@ -185,14 +195,21 @@ class _Stream:
     async def _hook(self, request: Message) -> Message:
         match request:
             case {"callback_id": "PreToolUse", "input": call}:
-                return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **self._decide(call)}}
+                return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **await self._decide(call)}}
             case {"callback_id": "PostToolBatch", "input": {"tool_calls": calls}}:
-                self._link.checkpoint(json.dumps(self._position))
+                self._history.tools_ended()
                 if all(call["tool_name"] != _OUTPUT_TOOL for call in calls):
                     await self._progress.next_turn()
+                    if messages := self._history.take_messages():
+                        return {
+                            "hookSpecificOutput": {
+                                "hookEventName": "PostToolBatch",
+                                "additionalContext": _FROM_USER + messages,
+                            }
+                        }
         return {}
 
-    def _decide(self, call: Message) -> Message:
+    async def _decide(self, call: Message) -> Message:
         tool, arguments = call["tool_name"], call["tool_input"]
         if tool == _OUTPUT_TOOL or tool.startswith(f"mcp__{SERVER_NAME}__"):
             return {"permissionDecision": "allow"}
@@ -205,10 +222,14 @@ class _Stream:
         if tool in ("Read", "Grep") and real(path).is_relative_to(stored):
             paths = []
         denial = objection(self._attempt.task, _KINDS.get(tool), list(map(str, paths)), f"{tool} {path}")
-        if denial is None:
-            return {"permissionDecision": "allow"}
-        self._link.denied(denial)
-        return {"permissionDecision": "deny", "permissionDecisionReason": f"It needs {denial.setting}."}
+        if denial:
+            self._link.denied(denial)
+            return {"permissionDecision": "deny", "permissionDecisionReason": f"It needs {denial.setting}."}
+        if effect := effect_of(_KINDS.get(tool)):
+            await self._attempt.before_change(effect, tool, arguments)
+        if tool == "Read" and (instructions := await self._attempt.instructions_for(real(path))):
+            return {"permissionDecision": "allow", "additionalContext": instructions}
+        return {"permissionDecision": "allow"}
 
     def _count_request(self) -> None:
         if usage := self._open_usage:
@@ -229,7 +250,6 @@ class _Stream:
             raise failure(self._name, text, status=result.get("api_error_status"), cause=cause)
         if cause := _STOP_CAUSES.get(result.get("stop_reason", "")):
             raise failure(self._name, f"the model stopped with {result['stop_reason']}", cause=cause)
-        self._link.checkpoint(json.dumps(self._position))
         if (value := result.get("structured_output")) is not None:
             return json.dumps(value, ensure_ascii=False)
         return f"{self._cut_short}{result.get('result', '')}"

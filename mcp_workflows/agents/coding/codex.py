@@ -4,14 +4,17 @@ Below `full` access its shell is replaced by our tools, because a command that o
 rules allows would run outside its sandbox. Its sandbox stays read-only, so it asks before each patch.
 """
 
-import json
+import re
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
+import anyio
+
 from mcp_workflows.agents.coding import prompts
 from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
 from mcp_workflows.agents.coding.failures import failure
+from mcp_workflows.agents.coding.history import SessionLost
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
 from mcp_workflows.agents.coding.permissions import objection
 from mcp_workflows.agents.coding.program import Message, Program
@@ -23,6 +26,7 @@ _FEATURES_OFF = (
     *("apps", "browser_use", "computer_use", "goals", "image_generation", "memories", "multi_agent"),
     *("plugins", "shell_snapshot", "sleep_tool", "tool_suggest", "unbounded_connection_retries"),
 )
+_NO_THREAD = re.compile("not found|no rollout|not loaded|invalid (thread|session) id", re.IGNORECASE)
 _TOOL_ITEMS = ("commandExecution", "fileChange", "mcpToolCall", "webSearch", "imageView")
 _CAUSES = {
     "contextWindowExceeded": Cause.CONTEXT,
@@ -81,27 +85,34 @@ class _Thread:
     def __init__(self, attempt: Attempt, program: Program) -> None:
         self._attempt, self._program = attempt, program
         self._task, self._link, self._progress = attempt.task, attempt.link, attempt.progress
-        self._saved: Message = json.loads(self._task.conversation or "{}")
+        self._history, self._saved = attempt.history, attempt.history.session
         self._numbers = count(1)
         self._thread = self._turn = self._model = self._answer = ""
         self._total: int = self._saved.get("total", 0)
         self._changes: dict[str, list[Message]] = {}
         self._last_usage = NO_USAGE
         self._usage_due = False
-        self._has_leave = True
+        self._has_permission = True
         self._outcome: Message | None = None
+        # The prompt and the messages that were sent, and are not in the thread yet.
+        self._unread = 1
+        self._receipts: dict[int, anyio.Event] = {}
+        attempt.after_lent_call = self._steer_and_wait
 
     async def run(self) -> str:
         await self._call("initialize", clientInfo={"name": "mcp-workflows", "version": "1"})
         await self._program.send({"method": "initialized"})
         await self._open()
+        if "shell" in self._attempt.own_kinds:
+            # It will run commands and patches without asking.
+            await self._link.before_tool("command")
         try:
             await self._start_turn()
             self._progress.started()
             while self._outcome is None:
                 await self._take(await self._attempt.receive(self._program))
         finally:
-            if self._usage_due or self._progress.wants_leave:
+            if self._usage_due or self._progress.wants_permission:
                 # It reports a request only after that request's tool calls.
                 self._attempt.meter.add(replace(self._last_usage, estimated=True), self._model)
         if self._outcome["status"] != "completed":
@@ -126,15 +137,20 @@ class _Thread:
             opened = await self._call("thread/start", **options)
         else:
             options |= {"threadId": self._saved["thread"], "excludeTurns": True}
-            # A copy gets a prompt cache of its own, so one is made only if need be.
-            if self._task.fork or await self._has_gone_on():
-                opened = await self._call("thread/fork", lastTurnId=self._saved["turn"], **options)
-            else:
-                opened = await self._call("thread/resume", **options)
+            try:
+                # A copy gets a prompt cache of its own, so one is made only if need be.
+                if self._task.fork or await self._has_gone_on():
+                    opened = await self._call("thread/fork", lastTurnId=self._saved["turn"], **options)
+                else:
+                    opened = await self._call("thread/resume", **options)
+            except CallFailure as error:
+                if _NO_THREAD.search(error.message):
+                    raise SessionLost(error.cause, error.message) from None
+                raise
         self._thread, self._model = opened["thread"]["id"], opened["model"]
 
     def _instructions(self) -> str:
-        text, lent = prompts.instructions(self._task), self._attempt.lent
+        text, lent = self._attempt.instructions, self._attempt.lent
         if lent and "shell" not in self._attempt.own_kinds:
             text += (
                 f"\n\nWork with the tools of the MCP server `{SERVER_NAME}`: {', '.join(lent.names)}. "
@@ -165,12 +181,31 @@ class _Thread:
         started = await self._call(
             "turn/start",
             threadId=self._thread,
-            input=[{"type": "text", "text": prompts.prompt(task, with_schema=not native)}],
+            input=[{"type": "text", "text": self._attempt.prompt(with_schema=not native)}],
             effort=await self._effort(),
             outputSchema=task.schema if native else None,
             **options,
         )
         self._turn = started["turn"]["id"]
+
+    async def _steer(self) -> anyio.Event | None:
+        """Sends the run's messages, which it reads before its next request. The event is set on its reply."""
+        if not (text := self._history.take_messages()):
+            return None
+        number = next(self._numbers)
+        receipt = self._receipts[number] = anyio.Event()
+        self._unread += 1
+        params = {
+            "threadId": self._thread,
+            "expectedTurnId": self._turn,
+            "input": [{"type": "text", "text": text}],
+        }
+        await self._program.send({"id": number, "method": "turn/steer", "params": params})
+        return receipt
+
+    async def _steer_and_wait(self) -> None:
+        if receipt := await self._steer():
+            await receipt.wait()
 
     async def _call(self, method: str, **params: Any) -> Any:
         number = next(self._numbers)
@@ -188,8 +223,11 @@ class _Thread:
         method, params = message.get("method", ""), message.get("params") or {}
         if method.startswith("item/") and params.get("item", {}).get("type") != "userMessage":
             self._link.alive()
-        if "id" in message:
-            await self._program.send({"id": message["id"], **self._reply(method, params)})
+        if "id" in message and not method:
+            if receipt := self._receipts.pop(message["id"], None):
+                receipt.set()
+        elif "id" in message:
+            await self._program.send({"id": message["id"], **await self._reply(method, params)})
         elif params.get("threadId") != self._thread:
             return
         elif method == "turn/started":
@@ -210,15 +248,19 @@ class _Thread:
         elif method == "turn/completed":
             self._outcome = params["turn"]
 
-    def _reply(self, method: str, params: Message) -> Message:
+    async def _reply(self, method: str, params: Message) -> Message:
         if method == "item/fileChange/requestApproval":
             changes = self._changes.get(params["itemId"], [])
             paths = [
                 path for each in changes for path in (each["path"], each["kind"].get("move_path")) if path
             ]
             denial = objection(self._task, "edit", paths, f"edit {', '.join(paths)}")
+            if not denial:
+                await self._attempt.before_change("edit", "apply_patch", paths)
         elif method == "item/commandExecution/requestApproval":
             denial = objection(self._task, "shell", [], f"run {params.get('command')}")
+            if not denial:
+                await self._attempt.before_change("command", "exec_command", params.get("command"))
         else:
             return {"error": {"code": -32601, "message": "Nobody can answer this."}}
         if denial:
@@ -234,12 +276,18 @@ class _Thread:
             keys = ("command", "changes", "query", "path")
             arguments = item.get("arguments", {key: item[key] for key in keys if key in item})
             self._progress.tool_called(item["id"], item.get("tool") or item["type"], arguments)
+            if "shell" in self._attempt.own_kinds and item["type"] in ("commandExecution", "fileChange"):
+                self._history.tool_starts(item["type"], arguments)
             # A search is part of the request that makes it.
             if item["type"] != "webSearch":
                 await self._progress.next_turn()
+                await self._steer()
 
     def _finish(self, item: Message) -> None:
-        if item["type"] == "agentMessage":
+        if item["type"] == "userMessage":
+            self._unread -= 1
+            self._checkpoint()
+        elif item["type"] == "agentMessage":
             self._answer = item["text"]
             self._link.record(Entry("assistant", item["text"]))
         elif item["type"] in _TOOL_ITEMS:
@@ -262,15 +310,17 @@ class _Thread:
         self._attempt.meter.add(self._last_usage, self._model)
         # A command that goes on in the background must not hide a stall.
         self._progress.release_all()
+        self._history.tools_ended()
         self._checkpoint()
-        had_leave, self._has_leave = self._has_leave, self._progress.has_leave
-        self._progress.leave_used()
+        had_permission, self._has_permission = self._has_permission, self._progress.has_permission
+        self._progress.request_sent()
         # Some tool calls give no event, so the request after them shows only now.
-        if not had_leave:
+        if not had_permission:
             await self._link.turn()
 
     def _checkpoint(self) -> None:
-        self._link.checkpoint(json.dumps({"thread": self._thread, "turn": self._turn, "total": self._total}))
+        session = {"thread": self._thread, "turn": self._turn, "total": self._total}
+        self._history.reached(session, told=self._unread <= 0)
 
     def _failure(self, error: Message) -> CallFailure:
         text = " ".join(filter(None, (error["message"], error.get("additionalDetails"))))

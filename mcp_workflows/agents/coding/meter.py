@@ -3,10 +3,11 @@
 The price is the user's `[prices]` entry, else the program's own figure, else the list price of the model.
 """
 
-import asyncio
 from dataclasses import replace
 from functools import cache
 from typing import Any, Self
+
+import anyio
 
 from mcp_workflows.agents.prices import priced
 from mcp_workflows.config.settings import Config
@@ -22,6 +23,8 @@ def _load_price_list() -> None:
 
 
 class Meter:
+    """Tells the run what one program spends. Once settled, the sum is the program's own total."""
+
     def __init__(self, link: Link, spec: str, config: Config) -> None:
         self._link, self._spec, self._config = link, spec, config
         self._reported = NO_USAGE
@@ -29,7 +32,7 @@ class Meter:
 
     @classmethod
     async def open(cls, link: Link, spec: str, config: Config) -> Self:
-        await asyncio.to_thread(_load_price_list)
+        await anyio.to_thread.run_sync(_load_price_list, abandon_on_cancel=True)
         return cls(link, spec, config)
 
     def add(self, tokens: Usage, model: str | None) -> None:

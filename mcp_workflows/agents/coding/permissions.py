@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from mcp_workflows.domain.access import Access, Denial
-from mcp_workflows.domain.backend import AgentTask, ToolKind
+from mcp_workflows.domain.backend import AgentTask, ToolEffect, ToolKind
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach, readable, writable
@@ -17,6 +17,13 @@ def allowed_kinds(task: AgentTask) -> frozenset[ToolKind]:
     if not task.scope.web:
         kinds.discard("web")
     return frozenset(kinds)
+
+
+def effect_of(kind: ToolKind | None) -> ToolEffect | None:
+    """What a tool of the program's own can change, if anything. A `kind` of None is unknown."""
+    if kind in (None, "shell"):
+        return "command"
+    return "edit" if kind == "edit" else None
 
 
 def objection(task: AgentTask, kind: ToolKind | None, paths: Sequence[str], action: str) -> Denial | None:

@@ -5,6 +5,8 @@ import json
 from contextlib import ExitStack
 from typing import Any
 
+import anyio
+
 from mcp_workflows.domain.backend import Entry, Link
 
 _STARTUP = "start-up"
@@ -12,13 +14,15 @@ _STARTUP_SECONDS = 120
 
 
 class Progress:
+    """Asks the run before each model request, and holds the watchdog while the program's tools run."""
+
     def __init__(self, link: Link, tool_seconds: float) -> None:
         self._link = link
         self._tool_seconds = tool_seconds
         self._holds: dict[str, ExitStack] = {}
-        self._asking = asyncio.Lock()
+        self._asking = anyio.Lock(fast_acquire=True)
         # Both are about the next model request.
-        self.wants_leave = self.has_leave = False
+        self.wants_permission = self.has_permission = False
         self.hold(_STARTUP, _STARTUP_SECONDS)
 
     def started(self) -> None:
@@ -49,13 +53,13 @@ class Progress:
         self.release(key)
 
     async def next_turn(self) -> None:
-        """Waits for leave to send the next model request, once however many tool calls lead up to it."""
-        self.wants_leave = True
+        """Waits for permission to send the next model request, once however many tool calls lead up to it."""
+        self.wants_permission = True
         async with self._asking:
-            if not self.has_leave:
+            if not self.has_permission:
                 await self._link.turn()
-                self.has_leave = True
+                self.has_permission = True
 
-    def leave_used(self) -> None:
-        """The request that had leave was sent."""
-        self.wants_leave = self.has_leave = False
+    def request_sent(self) -> None:
+        """The permission is used up."""
+        self.wants_permission = self.has_permission = False

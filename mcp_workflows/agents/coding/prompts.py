@@ -12,23 +12,22 @@ _ROLE = (
     "You are a sub-agent in a workflow. Nobody can answer questions or approve anything. "
     "Your last message is handed to a script as your result, so put the whole result in it."
 )
-_GO_ON = "You were interrupted. Go on with the task from where you were."
 _PLAIN_KEYWORDS = {"type", "description", "title", "enum", "required", "properties", "items"}
 _FENCED = re.compile(r"^```\w*\s*\n(.*?)\n\s*```", re.DOTALL | re.MULTILINE)
 
 
-def instructions(task: AgentTask) -> str:
-    return well_formed(f"{_ROLE}\n\n{task.instructions}".strip())
+def instructions(task: AgentTask, whereabouts: str) -> str:
+    return well_formed(f"{_ROLE}\n\n{whereabouts}\n\n{task.instructions}".strip())
 
 
-def prompt(task: AgentTask, *, with_schema: bool) -> str:
-    text = _GO_ON if task.prompt is None else task.prompt
-    if with_schema and task.schema is not None:
-        text += (
-            "\n\nYour last message must be one JSON value and nothing else. It must meet this JSON Schema:\n"
-            + json.dumps(task.schema, ensure_ascii=False)
-        )
-    return well_formed(text)
+def how_to_answer(schema: dict[str, Any] | None) -> str:
+    """What a prompt must add for a schema that the program cannot take itself."""
+    if schema is None:
+        return ""
+    return well_formed(
+        "\n\nYour last message must be one JSON value and nothing else. It must meet this JSON Schema:\n"
+        + json.dumps(schema, ensure_ascii=False)
+    )
 
 
 def is_plain(schema: dict[str, Any] | None, *, closed: bool) -> bool:

@@ -240,15 +240,15 @@ class Agent:
 
     async def _respond(self) -> tuple[ModelResponse, CallFailure | None]:
         """The next response, and what is wrong with it if a nudge may put that right."""
-        if self._sees_images and not getattr(self._model, "sees_images", True):
+        if self._sees_images and not self._model.sees_images:
             self._drop_images()
-        if compaction.is_due(self._next_request(), self._size(), self._model.context_window):
+        if compaction.is_due(self.next_request(), self._size(), self._model.context_window):
             await self._compact()
         compacted, garbled = False, 0
         while True:
             response = None
             try:
-                response = await self._model.respond(self._next_request(), self._link)
+                response = await self._model.respond(self.next_request(), self._link)
                 record(response, self._link)
                 # Gemini now and then writes a tool call that its own API cannot parse.
                 if response.finish_reason == "error" and garbled < _GARBLED_TURNS_RETRIED:
@@ -268,14 +268,14 @@ class Agent:
             else:
                 return response, None
 
-    def _next_request(self) -> Request:
+    def next_request(self) -> Request:
         return replace(self._request, messages=self._conversation.messages)
 
     def _size(self) -> int:
         return self._conversation.tokens(self._preamble_tokens)
 
     async def _compact(self) -> None:
-        messages = await compaction.compact(self._next_request(), self._size(), self._model, self._link)
+        messages = await compaction.compact(self.next_request(), self._size(), self._model, self._link)
         here = self._whereabouts
         if self._conversation.whereabouts != here.shared or here.own not in message_text(messages):
             messages.append(notice(f"Where you are now: {here}", "nudge"))

@@ -24,7 +24,9 @@ class StandIn:
         self._steps.write_text(json.dumps(steps))
         script = Path(__file__).with_name("stand_in.py")
         program = Provider(command=(sys.executable, "-S", str(script), str(self._steps), str(self._log)))
-        config = Config(providers={"claude-code": program, "other": program}, prices=prices or {})
+        config = Config(
+            providers=dict.fromkeys(("claude-code", "codex", "other"), program), prices=prices or {}
+        )
         scope = Scope(self.workspace, (self.workspace,), access)
         task = AgentTask(
             fields.pop("prompt", "Describe the lighthouse."), Route(spec, effort), scope, **fields

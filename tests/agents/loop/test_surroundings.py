@@ -17,6 +17,7 @@ from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.worktree import Worktree
 from tests.agents.contract import RecordingLink
 from tests.agents.loop.test_conversations import extends, pieces
+from tests.agents.loop.test_sampling import Channel
 from tests.support.model_server import Answer, Call, in_turn
 from tests.support.repository import write_files
 
@@ -135,6 +136,23 @@ async def test_an_image_reaches_each_wire_format_and_outlasts_a_checkpoint(rig, 
     assert "The page." in shown.tool_results[0]
     assert extends(again, shown)
     assert rig.link.conversation.count(ENCODED[-40:-4].replace("+", "-").replace("/", "_")) == 1
+
+
+@pytest.mark.parametrize("supports_tools", [True, False])
+async def test_an_image_reaches_the_clients_model(rig_for, supports_tools):
+    call = {"type": "tool_use", "id": "1", "name": "screenshot", "input": {}}
+    written = '<tool_call>{"name": "screenshot", "arguments": {}}</tool_call>'
+    channel = Channel(call if supports_tools else written, "Noise.", supports_tools=supports_tools)
+    rig = rig_for(spec="sampling", sampling=channel)
+    assert await look(rig) == "Noise."
+    last = channel.requests[1]["messages"][-1]["content"]
+    assert (last["content"][-1] if supports_tools else last) == {
+        "type": "image",
+        "data": ENCODED,
+        "mimeType": "image/png",
+    }
+    # An image counts as one, and not as the text of its bytes.
+    assert rig.link.usages[1].input - rig.link.usages[0].input < 2000
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,23 @@
 """A session with an ACP agent: opened or continued, with the task's model and a mode that asks."""
 
-import asyncio
 import json
 import re
 from importlib import import_module
 from typing import Any
 
-from mcp_workflows.agents.coding import prompts
+import anyio
+
 from mcp_workflows.agents.coding.acp.known import KNOWN, UNKNOWN, Traits
 from mcp_workflows.agents.coding.acp.turn import Turn
 from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
 from mcp_workflows.agents.coding.failures import failure
+from mcp_workflows.agents.coding.history import SessionLost
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
 from mcp_workflows.agents.coding.program import Message, Program
 from mcp_workflows.domain.access import Access, Denial
-from mcp_workflows.domain.backend import Capabilities
+from mcp_workflows.domain.backend import AgentTask, Capabilities, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.tasks import first_of, to_the_end
 
 _AUTH_REQUIRED = -32000
 _STOP_CAUSES = {"max_tokens": Cause.TRUNCATED, "max_turn_requests": Cause.TURNS, "refusal": Cause.REFUSED}
@@ -24,6 +26,8 @@ _ASKING_MODES = ("read-only", "approve", "manual", "default")
 
 
 class AcpAgent(CodingAgent):
+    """The protocol has no message in the middle of a prompt, and lets an agent write without saying so."""
+
     @property
     def traits(self) -> Traits:
         return KNOWN.get(self.name, UNKNOWN)
@@ -32,11 +36,16 @@ class AcpAgent(CodingAgent):
     def capabilities(self) -> Capabilities:
         return Capabilities(forks=self.traits.forks)
 
+    def added_kinds(self, task: AgentTask) -> frozenset[ToolKind]:
+        if self.traits.reads_only_workspace and task.scope.read_paths:
+            return frozenset({"web", "read"})
+        return super().added_kinds(task)
+
     async def converse(self, attempt: Attempt) -> str:
         launch = self.traits.launch(attempt)
         program = await attempt.start(launch.arguments, launch.variables, launch.wrapper)
         # It takes most of a second to import.
-        await asyncio.to_thread(import_module, "acp")
+        await anyio.to_thread.run_sync(import_module, "acp", abandon_on_cancel=True)
         return await _Session(attempt, program, self.traits).run()
 
 
@@ -46,14 +55,16 @@ class _Session:
 
         self._attempt, self._program, self._traits = attempt, program, traits
         self._task, self._name = attempt.task, attempt.agent.name
-        self._saved: Message = json.loads(self._task.conversation or "{}")
+        self._history = attempt.history
         self._id = ""
         # Until the prompt, updates only tell the conversation so far again.
         self._turn: Turn | None = None
-        self._in_order = asyncio.Lock()
-        self._failed: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+        self._in_order = anyio.Lock(fast_acquire=True)
+        # An error from outside a request, which ends the request that is waited for.
+        self._error: Exception | None = None
+        self._failed = anyio.Event()
         self._connection = Connection(self._handle, program)
-        attempt.cleanup.push_async_callback(self._connection.close)
+        attempt.cleanup.push_async_callback(lambda: to_the_end(self._connection.close()))
         program.on_error_line = self._read_log
 
     async def run(self) -> str:
@@ -70,14 +81,10 @@ class _Session:
         await self._choose_effort(session)
 
         # The heading also keeps a prompt that starts with a slash from being a command.
-        text = f"Task:\n{prompts.prompt(self._task, with_schema=True)}"
-        if not (reopen and self._saved):
-            text = f"{self._saved.get('told') or prompts.instructions(self._task)}\n\n{text}"
-        # An agent that cannot reopen a session is told the earlier prompts and answers again.
-        place = {"session": self._id} if reopen else {"told": text}
-        turn = self._turn = Turn(
-            self._attempt, self._traits, place, model, text, self._saved if reopen else {}
-        )
+        text = self._attempt.prompt(with_schema=True, heading="Task:\n")
+        if not self._history.session:
+            text = f"{self._attempt.instructions}\n\n{text}"
+        turn = self._turn = Turn(self._attempt, self._traits, self._id if reopen else None, model, text)
         self._attempt.progress.started()
         response: Message = {}
         try:
@@ -90,10 +97,8 @@ class _Session:
         if (reason := response.get("stopReason")) != "end_turn":
             cause = _STOP_CAUSES.get(reason or "", Cause.PROVIDER)
             raise failure(self._name, f"it stopped with {reason}", cause=cause)
-        if not reopen:
-            place["told"] += f"\n\nYou answered:\n{answer}"
         turn.checkpoint()
-        if (lent := self._attempt.lent) and not lent.listed.is_set():
+        if (lent := self._attempt.lent) and not lent.listed:
             setting = f"trust for this folder in {self._name}, so that it loads MCP servers"
             self._attempt.link.denied(Denial(f"use the tools {', '.join(lent.names)}", setting))
         return answer
@@ -106,11 +111,19 @@ class _Session:
             else []
         )
         options = {"cwd": str(self._task.scope.directory), "mcpServers": servers}
-        method = "session/new"
-        if reopen and self._saved:
-            method, self._id = reopen, self._saved["session"]
-            options["sessionId"] = self._id
-        session: Message = await self._call(method, **options)
+        session: Message
+        if reopen and (saved := self._history.session):
+            self._id = saved["session"]
+            try:
+                session = await self._call(reopen, sessionId=self._id, **options)
+            except CallFailure as error:
+                # The protocol has no error for a session that is unknown.
+                if error.cause in (Cause.PROVIDER, Cause.OVERLOADED):
+                    raise SessionLost(error.cause, error.message) from None
+                raise
+        else:
+            self._history.forget_session()
+            session = await self._call("session/new", **options)
         self._id = session.get("sessionId", self._id)
         return session
 
@@ -155,30 +168,39 @@ class _Session:
     async def _call(self, method: str, **params: Any) -> Any:
         from acp import RequestError
 
-        request = asyncio.ensure_future(self._connection.send_request(method, params))
-        try:
-            await asyncio.wait((request, self._failed), return_when=asyncio.FIRST_COMPLETED)
+        outcome: list[Any] = []
+
+        async def request() -> None:
+            try:
+                outcome.append(await self._connection.send_request(method, params))
+            except (RequestError, ConnectionError) as error:
+                outcome.append(error)
             # Updates that came before the answer are taken first.
             async with self._in_order:
-                if self._failed.done():
-                    raise self._failed.result()
-            return request.result() or {}
-        except RequestError as error:
-            text = f"{error} {json.dumps(error.data)}" if error.data else str(error)
-            cause = Cause.AUTH if error.code == _AUTH_REQUIRED else None
-            raise failure(self._name, text, status=error.code, cause=cause) from None
-        except ConnectionError:
-            raise failure(self._name, await self._program.last_words()) from None
-        finally:
-            if not request.cancel():
-                request.exception()
+                pass
+
+        await first_of(request, self._failed.wait)
+        if self._error:
+            raise self._error
+        match outcome[0]:
+            case RequestError() as error:
+                text = f"{error} {json.dumps(error.data)}" if error.data else str(error)
+                cause = Cause.AUTH if error.code == _AUTH_REQUIRED else None
+                raise failure(self._name, text, status=error.code, cause=cause)
+            case ConnectionError():
+                raise failure(self._name, await self._program.last_words())
+        return outcome[0] or {}
 
     def _read_log(self, line: str) -> None:
         pattern = self._traits.logged_error
-        if pattern and (match := re.search(pattern, line)) and not self._failed.done():
+        if pattern and (match := re.search(pattern, line)):
             error = failure(self._name, match[1])
             if error.cause in (Cause.QUOTA, Cause.THROTTLED, Cause.OVERLOADED):
-                self._failed.set_result(error)
+                self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self._error = self._error or error
+        self._failed.set()
 
     async def _handle(self, method: str, params: Any, is_notification: bool) -> Message | None:
         from acp import RequestError
@@ -188,14 +210,13 @@ class _Session:
                 return None
             raise RequestError.method_not_found(method)
         async with self._in_order:
-            if self._turn and not self._failed.done():
+            if self._turn and not self._error:
                 try:
                     if method == "session/request_permission":
                         return {"outcome": await self._turn.permit(params["toolCall"], params["options"])}
                     await self._turn.update(params["update"])
                 except Exception as error:  # the connection would only log it
-                    if not self._failed.done():
-                        self._failed.set_result(error)
+                    self._fail(error)
         return {"outcome": {"outcome": "cancelled"}}
 
 

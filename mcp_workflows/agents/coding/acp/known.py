@@ -28,6 +28,8 @@ class Traits:
     forks: bool = False
     # Its `usage` covers only the last of a prompt's requests.
     counts_last_request: bool = False
+    # Its own tool cannot read the folders in `read_paths`, such as those of skills.
+    reads_only_workspace: bool = False
     # Finds a provider's error in its log, for an agent that would try again and again in silence.
     logged_error: str | None = None
 
@@ -123,7 +125,7 @@ def _stranger(attempt: Attempt) -> AgentCommand:
 
 UNKNOWN = Traits(_stranger)
 KNOWN = {
-    "gemini": Traits(_gemini),
+    "gemini": Traits(_gemini, reads_only_workspace=True),
     "opencode": Traits(
         _opencode,
         forks=True,

@@ -11,7 +11,7 @@ from dataclasses import replace
 from mcp_workflows.agents.coding.acp.known import Traits
 from mcp_workflows.agents.coding.backend import Attempt
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
-from mcp_workflows.agents.coding.permissions import objection
+from mcp_workflows.agents.coding.permissions import effect_of, objection
 from mcp_workflows.agents.coding.program import Message
 from mcp_workflows.domain.backend import Entry, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause
@@ -26,16 +26,19 @@ _KINDS: dict[str, ToolKind] = {
     "execute": "shell",
     "fetch": "web",
 }
-_LENT_TOOL = re.compile(rf"(mcp_+)?{SERVER_NAME}[_./]+\w+|\w+ \({SERVER_NAME} MCP Server\)")
+_LENT_TOOL = re.compile(rf"(mcp_+)?{SERVER_NAME}[_./]+[\w-]+|[\w-]+ \({SERVER_NAME} MCP Server\)")
 _CHARS_PER_TOKEN = 4
 
 
 class Turn:
+    """Follows one prompt. It allows a tool only within the task's access, and only once."""
+
     def __init__(
-        self, attempt: Attempt, traits: Traits, place: Message, model: str | None, prompt: str, saved: Message
+        self, attempt: Attempt, traits: Traits, session: str | None, model: str | None, prompt: str
     ) -> None:
-        """`place` says where the conversation is kept, and `saved` is the checkpoint that it goes on from."""
-        self._attempt, self._traits, self._place, self._model = attempt, traits, place, model
+        """`session` is None for an agent that cannot reopen one."""
+        self._attempt, self._traits, self._session, self._model = attempt, traits, session, model
+        saved = attempt.history.session
         self._link, self._progress = attempt.link, attempt.progress
         self._calls: dict[str, Message] = {}
         self._recorded: set[str] = set()
@@ -56,7 +59,8 @@ class Turn:
 
     def checkpoint(self) -> None:
         cost = self._cost or self._cost_before
-        self._link.checkpoint(json.dumps({**self._place, "cost": cost, "context": self._charged}))
+        session = {"session": self._session, "cost": cost, "context": self._charged}
+        self._attempt.history.reached(session if self._session else {})
 
     async def update(self, update: Message) -> None:
         match update:
@@ -83,6 +87,8 @@ class Turn:
         denial = None
         if kind != "think" and not (kind == "other" and _LENT_TOOL.fullmatch(call.get("name") or title)):
             denial = objection(self._attempt.task, self._kind(call), _paths(call), f"{kind}: {title}")
+            if not denial and (effect := effect_of(self._kind(call))):
+                await self._attempt.before_change(effect, kind, call.get("rawInput") or title)
         if denial:
             self._link.denied(denial)
         # Never "always": the agent would save that in the user's settings.
@@ -120,7 +126,7 @@ class Turn:
 
     def _next_request(self) -> None:
         if self._called_a_tool:
-            self._progress.leave_used()
+            self._progress.request_sent()
         self._called_a_tool = False
 
     def _model_wrote(self, text: str) -> None:
@@ -144,6 +150,7 @@ class Turn:
             if not self._called_a_tool:
                 self._called_a_tool = True
                 self._charge_estimate()
+            self.checkpoint()
             await self._progress.next_turn()
         finished = call.get("status") in ("completed", "failed")
         tool = call.get("name") or call.get("kind", "other")
@@ -162,6 +169,8 @@ class Turn:
         self._context += len(json.dumps(call.get("rawOutput", text))) / _CHARS_PER_TOKEN
         self._running.discard(key)
         self._awaits_model = not self._running
+        if self._session and not self._running:
+            self._attempt.history.tools_ended()
         self.checkpoint()
         kind = self._kind(call)
         if kind == "edit" and call["status"] == "completed":
@@ -169,7 +178,7 @@ class Turn:
             if denial:
                 raise CallFailure(
                     Cause.PROTECTED,
-                    f"{self._attempt.agent.name} did this without leave: {denial.action}. "
+                    f"{self._attempt.agent.name} did this without permission: {denial.action}. "
                     "Set it to ask before it changes files.",
                 )
 
