@@ -6,21 +6,27 @@ a rule that names paths, when it first reads a file that they are about. All are
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
 from mcp_workflows.agents.markdown_files import MarkdownFile, markdown_files, read_text
 from mcp_workflows.agents.skills import skills_index
 from mcp_workflows.agents.tools.globs import Glob
-from mcp_workflows.agents.tools.tool import QUICK_THREADS
+from mcp_workflows.agents.tools.tool import QUICK_THREADS, Tool
 from mcp_workflows.domain.access import Scope
+from mcp_workflows.domain.backend import Link, ToolKind
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import KIB
 from mcp_workflows.workspace.paths import is_private, real, within
 from mcp_workflows.workspace.project_folders import project_folders
+
+if TYPE_CHECKING:
+    from mcp_workflows.agents.tools.toolbox import Toolbox
 
 _ALSO = (".claude/CLAUDE.md", "CLAUDE.local.md")
 _MAX_BYTES = 32 * KIB
@@ -46,24 +52,33 @@ class LaterInstructions:
     `told` is the conversation so far, whose instructions are not given again.
     """
 
-    def __init__(self, scope: Scope, warn: Callable[[str], None], told: str = "") -> None:
-        self._scope, self._warn, self._told = scope, warn, told
+    def __init__(self, scope: Scope, link: Link, told: str = "") -> None:
+        self._scope, self._link, self._told = scope, link, told
         self._finder: _Finder | None = None
         self._one_at_a_time = anyio.Lock(fast_acquire=True)
+
+    def toolbox(self, kinds: frozenset[ToolKind] | None, extra: Sequence[Tool]) -> "Toolbox":
+        """The agent's tools, with a `read` that adds the instructions."""
+        from mcp_workflows.agents.tools.toolbox import Toolbox
+
+        toolbox = Toolbox(self._scope, kinds, self._link, extra, self.after_read)
+        # A cycle would keep a finished agent's conversation in memory.
+        self._toolbox = weakref.proxy(toolbox)
+        return toolbox
 
     def forget(self) -> None:
         """The agent's conversation was compacted."""
         self._finder, self._told = None, ""
 
-    async def after_read(self, path: Path, depends_on: Callable[[Path], Awaitable[None]]) -> str:
-        """`depends_on` gets each path that was looked at, so that a resume notices a new or changed file."""
+    async def after_read(self, path: Path) -> str:
         warnings: list[str] = []
         async with self._one_at_a_time:
             text, looked_at = await QUICK_THREADS.run(lambda: self._find(path, warnings))
         for warning in warnings:
-            self._warn(warning)
+            self._link.warn(warning)
+        # So that a resume notices a new or changed file.
         for each in looked_at:
-            await depends_on(each)
+            await self._toolbox.depends_on(each)
         return text
 
     def _find(self, path: Path, warnings: list[str]) -> tuple[str, list[Path]]:

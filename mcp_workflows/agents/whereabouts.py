@@ -5,7 +5,7 @@ import platform
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cache, cached_property
 from hashlib import blake2s
 from pathlib import Path
 
@@ -65,6 +65,7 @@ def whereabouts(task: AgentTask, *, has_shell: bool) -> Whereabouts:
     return Whereabouts(well_formed(shared), well_formed(" ".join(own)))
 
 
+@cache
 def _shell() -> str:
     if platform.system() == "Windows":
         return "cmd.exe"

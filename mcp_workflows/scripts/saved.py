@@ -12,6 +12,7 @@ from pathlib import Path
 
 from mcp_workflows.config.home import Home
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.files import move_over
 from mcp_workflows.domain.script import EXTENSIONS, Meta, Script
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.scripts.errors import explain_fault
@@ -103,7 +104,7 @@ class Library:
             folder.mkdir(parents=True, exist_ok=True)
             try:
                 draft.write_text(source, encoding="utf-8", newline="\n")
-                draft.replace(path)
+                move_over(draft, path)
             finally:
                 draft.unlink(missing_ok=True)
             for old in replaced:

@@ -13,8 +13,6 @@ def project_folders(folder: Path) -> list[Path]:
     """
     folders = [folder, *folder.parents]
     for count, each in enumerate(folders, 1):
-        if holds_home(each):
-            break
         if os.path.lexists(each / ".git"):
-            return folders[:count]
+            return folders[:count] if count > 1 and not holds_home(each) else [folder]
     return [folder]

@@ -136,7 +136,7 @@ class CodingAgentContract(BackendContract):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(backend.run, task, link)
             with anyio.fail_after(120):
-                while not (workspace / "count.txt").exists():  # noqa: ASYNC110 - a file gives no event
+                while not (workspace / "count.txt").exists():
                     await anyio.sleep(0.05)
             tasks.cancel_scope.cancel()
         assert processes_in(workspace) == []
@@ -194,7 +194,9 @@ class CodingAgentContract(BackendContract):
         await open_coding_agent(route.model, Config(), Servers()).run(task, link)
         assert call.name in server.requests[0].tools
         assert b"The page." in server.requests[1].raw
-        assert b"iVBORw0KGgo" in server.requests[1].raw
+        # opencode knows that the mock model has no vision, and tells it so.
+        image = b"does not support image" if self.program == "opencode" else b"iVBORw0KGgo"
+        assert image in server.requests[1].raw
         assert link.denials == []
 
     async def test_it_reads_a_skill_outside_the_workspace(self, backend, server, task, link, workspace):

@@ -19,7 +19,6 @@ from mcp_workflows.agents.coding.program import Message, Program
 from mcp_workflows.agents.coding.progress import Progress
 from mcp_workflows.agents.instructions import LaterInstructions
 from mcp_workflows.agents.tools.tool import Tool
-from mcp_workflows.agents.tools.toolbox import Toolbox
 from mcp_workflows.agents.whereabouts import whereabouts
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Access
@@ -69,10 +68,10 @@ class Attempt:
         # Runs before a lent tool's result goes back.
         self.after_lent_call: Callable[[], Awaitable[None]] | None = None
         self._whereabouts = whereabouts(task, has_shell="shell" in self._lent_kinds)
-        self._later_instructions = LaterInstructions(task.scope, link.warn)
+        self.later_instructions = LaterInstructions(task.scope, link)
 
     async def lend_tools(self, extra: Sequence[Tool]) -> None:
-        self._toolbox = Toolbox(self.task.scope, self._lent_kinds, self.link, extra, self.instructions_for)
+        self._toolbox = self.later_instructions.toolbox(self._lent_kinds, extra)
         self.lent = await self.cleanup.enter_async_context(
             lend(self._toolbox, self.scratch, self._around_call)
         )
@@ -91,10 +90,6 @@ class Attempt:
         """Must be awaited before a tool of the program's own is allowed to change anything."""
         self.history.tool_starts(tool, arguments)
         await self.link.before_tool(effect)
-
-    async def instructions_for(self, path: Path) -> str:
-        """Those that come with reading this file."""
-        return await self._later_instructions.after_read(path, self._toolbox.depends_on)
 
     @property
     def instructions(self) -> str:

@@ -227,7 +227,7 @@ class _Stream:
             return {"permissionDecision": "deny", "permissionDecisionReason": f"It needs {denial.setting}."}
         if effect := effect_of(_KINDS.get(tool)):
             await self._attempt.before_change(effect, tool, arguments)
-        if tool == "Read" and (instructions := await self._attempt.instructions_for(real(path))):
+        if tool == "Read" and (instructions := await self._attempt.later_instructions.after_read(real(path))):
             return {"permissionDecision": "allow", "additionalContext": instructions}
         return {"permissionDecision": "allow"}
 

@@ -48,7 +48,7 @@ class Meter:
             parts = self._requests + 1
             total = sum((self._price(_share(tokens, part, parts), model) for part in range(parts)), NO_USAGE)
         rest = Usage(*(a - b for a, b in zip(_figures(total), _figures(self._reported), strict=True)))
-        rest = replace(rest, estimated=tokens.estimated)
+        rest = replace(rest, estimated=total.estimated)
         if replace(rest, usd=round(rest.usd, 9)) != NO_USAGE:
             self._report(rest, model)
 
@@ -61,7 +61,8 @@ class Meter:
         if model and usage.unpriced:
             specs = [model.replace("/", ":", 1)] if "/" in model else [f"{each}:{model}" for each in _MAKERS]
             candidates = (priced(spec, tokens, self._config) for spec in specs)
-            return next((each for each in candidates if not each.unpriced), usage)
+            # Another maker's list has only a guess for it.
+            return min(candidates, key=lambda each: (each.unpriced > 0, each.estimated))
         return usage
 
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
-from pathlib import Path
 
 from pydantic_ai.messages import (
     CachePoint,
@@ -38,7 +37,6 @@ from mcp_workflows.agents.loop.structured_output import (
     how_to_answer,
 )
 from mcp_workflows.agents.tools.tool import Tool, ToolAnswer
-from mcp_workflows.agents.tools.toolbox import Toolbox
 from mcp_workflows.agents.whereabouts import whereabouts
 from mcp_workflows.domain.backend import AgentTask, Entry, Link, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
@@ -73,8 +71,8 @@ class Agent:
         self._model = model
         self._task = task
         self._link = link
-        self._instructions = LaterInstructions(task.scope, link.warn, task.conversation or "")
-        self._toolbox = Toolbox(task.scope, task.tools, link, extra, self._after_read)
+        self._instructions = LaterInstructions(task.scope, link, task.conversation or "")
+        self._toolbox = self._instructions.toolbox(task.tools, extra)
         self._tools = {spec.name for spec in self._toolbox.specs}
         self._whereabouts = whereabouts(task, has_shell="shell" in self._tools)
         if task.conversation:
@@ -181,9 +179,6 @@ class Agent:
             return ""
         conversation.last_told = here.digest
         return f"Where you are now: {here}" if conversation.messages else here.own
-
-    async def _after_read(self, path: Path) -> str:
-        return await self._instructions.after_read(path, self._toolbox.depends_on)
 
     def _drop_images(self) -> bool:
         """From now on the agent is told that it cannot see them. Returns whether there were any."""

@@ -169,3 +169,16 @@ async def test_a_failure_has_its_cause(stand_in, steps, cause):
     with pytest.raises(CallFailure) as failure:
         await stand_in.run("acp:other", steps)
     assert failure.value.cause is cause
+
+
+async def test_an_agent_without_sessions_that_was_cut_off_is_told_so(stand_in):
+    stored = '{"told": "Task:\\nPaint it.\\n\\nYou answered:\\nPainted.", "cost": 0, "context": 9}'
+    with pytest.raises(CallFailure):
+        steps = [*START, *asks("Paint", "edit", "a.txt")]
+        await stand_in.run("acp:other", steps, access=Access.WRITE, conversation=stored)
+    steps = [*START, says("Red."), ends()]
+    await stand_in.run("acp:other", steps, prompt=None, conversation=stand_in.link.conversation)
+    told = stand_in.heard[3]["params"]["prompt"][0]["text"]
+    assert "Painted.\n\nTask:\nDescribe the lighthouse.\n\nYou were cut off" in told
+    assert '- edit "Paint"' in told
+    assert "may have left edits" in told

@@ -3,6 +3,7 @@
 import pytest
 
 from mcp_workflows.config.settings import Price
+from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.errors import CallFailure, Cause
 
 pytestmark = pytest.mark.anyio
@@ -151,3 +152,40 @@ async def test_a_program_that_dies_is_quoted_and_its_open_request_is_counted(sta
     with pytest.raises(CallFailure, match=r"exited with code 137 before it answered\. out of memory"):
         await stand_in.run("claude-code", [*START, text("")[0], "echo out of memory >&2; kill -9 $PPID"])
     assert stand_in.link.usage.input == 70
+
+
+async def test_a_write_is_checkpointed_and_reported_before_it_is_allowed(stand_in):
+    steps = [*START, *tool_turn("Write", file_path="a.txt")[:5]]
+    with pytest.raises(CallFailure, match="before it answered"):
+        await stand_in.run("claude-code", steps, access=Access.WRITE)
+    assert stand_in.link.effects == ["edit"]
+
+    steps = [*START, *text("Done."), result("Done.")]
+    await stand_in.run("claude-code", steps, prompt=None, conversation=stand_in.link.conversation)
+    arguments, _, prompt = stand_in.heard
+    assert "--resume-session-at=called" in arguments
+    assert '- Write {"file_path": "a.txt"}\nEach may or may not' in prompt["message"]["content"]
+    assert "lighthouse" not in prompt["message"]["content"]
+
+
+async def test_an_answer_that_was_checkpointed_starts_no_program(stand_in):
+    await stand_in.run("claude-code", [*START, *text("Red."), result("Red.")])
+    assert await stand_in.run("claude-code", [], prompt=None, conversation=stand_in.link.conversation) == "Red."
+    assert stand_in.link.turns == 0
+
+
+async def test_a_prompt_that_reached_no_model_is_sent_again(stand_in):
+    with pytest.raises(CallFailure):
+        await stand_in.run("claude-code", START, conversation='{"session": "s0", "at": "old"}')
+    steps = [*START, *text("Red."), result("Red.")]
+    await stand_in.run("claude-code", steps, prompt=None, conversation=stand_in.link.conversation)
+    arguments, _, prompt = stand_in.heard
+    assert {"--resume=s0", "--resume-session-at=old"} <= set(arguments)
+    assert prompt["message"]["content"] == "Describe the lighthouse."
+
+
+async def test_a_lost_session_of_the_first_format_fails_as_nothing_can_replace_it(stand_in):
+    steps = ["read", "echo No conversation found with session ID: s0 >&2"]
+    with pytest.raises(CallFailure, match="No conversation found"):
+        await stand_in.run("claude-code", steps, conversation='{"session": "s0", "at": "old"}')
+    assert stand_in.link.warnings == []
