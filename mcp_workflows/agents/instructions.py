@@ -216,7 +216,7 @@ class _Finder:
         return self.workspace if path.is_relative_to(self.workspace) else self._top
 
     def _with_imports(self, file: _File, depth: int = _IMPORT_DEPTH) -> list[_File]:
-        identities = {real(file.path), file.text.strip()}
+        identities: set[Path | str] = {real(file.path), file.text.strip()}
         if not (self._taken.isdisjoint(identities) and file.text.strip()):
             return []
         self._taken |= identities

@@ -82,7 +82,7 @@ class MarkdownFile:
         self.is_closed = not opening or bool(body)
         fields = _FIELD.findall(front)
         self.keys = [key for key, _ in fields]
-        self._sources = {plain(key): source for key, source in fields}
+        self._sources: dict[str, str] = {plain(key): source for key, source in fields}
 
     def has(self, key: str) -> bool:
         return plain(key) in self._sources

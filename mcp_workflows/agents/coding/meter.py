@@ -48,7 +48,7 @@ class Meter:
             parts = self._requests + 1
             total = sum((self._price(_share(tokens, part, parts), model) for part in range(parts)), NO_USAGE)
         rest = Usage(*(a - b for a, b in zip(_figures(total), _figures(self._reported), strict=True)))
-        rest = replace(rest, estimated=total.estimated)
+        rest = replace(rest, estimated=tokens.estimated or total.estimated)
         if replace(rest, usd=round(rest.usd, 9)) != NO_USAGE:
             self._report(rest, model)
 

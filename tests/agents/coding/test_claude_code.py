@@ -170,7 +170,9 @@ async def test_a_write_is_checkpointed_and_reported_before_it_is_allowed(stand_i
 
 async def test_an_answer_that_was_checkpointed_starts_no_program(stand_in):
     await stand_in.run("claude-code", [*START, *text("Red."), result("Red.")])
-    assert await stand_in.run("claude-code", [], prompt=None, conversation=stand_in.link.conversation) == "Red."
+    assert (
+        await stand_in.run("claude-code", [], prompt=None, conversation=stand_in.link.conversation) == "Red."
+    )
     assert stand_in.link.turns == 0
 
 

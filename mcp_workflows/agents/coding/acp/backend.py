@@ -165,7 +165,7 @@ class _Session:
             "session/set_config_option", sessionId=self._id, configId=option["id"], value=value
         )
 
-    async def _call(self, method: str, **params: Any) -> Any:
+    async def _call(self, method: str, **params: Any) -> Message:
         from acp import RequestError
 
         outcome: list[Any] = []
