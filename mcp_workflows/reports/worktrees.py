@@ -88,10 +88,10 @@ def _worktree(worktree: Worktree, most: int, *, live: bool) -> Iterator[str]:
         return
     if worktree.carried:
         yield "  The agent built on uncommitted changes of yours. The branch holds them, so stash them first."
-    yield printable(f"  to merge: {_merge_line(worktree)}")
+    yield printable(f"  to merge: {merge_line(worktree)}")
 
 
-def _merge_line(worktree: Worktree) -> str:
+def merge_line(worktree: Worktree) -> str:
     git = ["git", "-C", worktree.repository]
     stash = [*git, "stash", "push", "-u", "--", *(f":(literal){name}" for name in worktree.carried)]
     merge = shlex.join([*git, "merge", worktree.branch])
