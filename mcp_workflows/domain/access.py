@@ -59,7 +59,9 @@ class CallFiles(Protocol):
 
     @property
     def folder(self) -> Path | None:
-        """Holds their $TMPDIR and their saved output, once one has run."""
+        """Holds their $TMPDIR as "tmp" and their saved output as "output", once it is made."""
+
+    def make_folder(self) -> Path: ...
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,21 @@ class Scope:
     # The project's build caches, which last across runs.
     caches: Path | None = None
     mounts: Mounts | None = None
+    # The main checkout, for a worktree without mounts: a test that reaches for it must fail. The file tools
+    # can still read it, and what is granted by name inside it stays open.
+    hidden_from_commands: tuple[Path, ...] = ()
     # More environment for commands, at every access. A PATH here goes before the usual one.
     variables: tuple[tuple[str, str], ...] = ()
     # Set by `call_session`.
     session: CallFiles | None = field(default=None, compare=False, repr=False)
+
+    def seen_at(self, path: Path) -> Path:
+        """Where commands find a path."""
+        if mounts := self.mounts:
+            for real, seen in ((mounts.worktree, mounts.project), (mounts.git_folder, mounts.git_folder_at)):
+                if path.is_relative_to(real):
+                    return seen / path.relative_to(real)
+        return path
 
     @property
     def granted(self) -> Grants:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ from mcp_workflows.workspace.toolchains import toolchain_paths
 _DEVICES = tuple(Path("/dev", name) for name in ("null", "zero", "full", "random", "urandom", "tty"))
 # Process pools, as in test runners, keep their locks there.
 _SHARED_MEMORY = Path("/dev/shm")
+# Only with namespaces, where they are not the user's.
+_TERMINALS = (Path("/dev/ptmx"), Path("/dev/pts"))
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,16 @@ class CommandGrants:
     listable: frozenset[Path]
     readable: frozenset[Path]
     writable: frozenset[Path]
+    # The same in fewer rules, for a system on which a later rule can take back a part of an earlier one.
+    in_order: tuple[tuple[str, Path], ...] = ()
+
+
+@dataclass(frozen=True)
+class OwnFolders:
+    """What a command needs of ours, at any access: scratch folders, caches and saved output."""
+
+    readable: tuple[Path, ...]
+    writable: tuple[Path, ...]
 
 
 async def untracked_around(scope: Scope) -> dict[Path, set[Path]]:
@@ -39,28 +52,53 @@ async def untracked_around(scope: Scope) -> dict[Path, set[Path]]:
     return {checkout.top: {path for path in others if not within(path, scope.roots)}}
 
 
-def grants_of(scope: Scope, scratch: Path, untracked: dict[Path, set[Path]]) -> CommandGrants:
+def grants_of(
+    scope: Scope, untracked: dict[Path, set[Path]], own: OwnFolders, *, namespaces: bool
+) -> CommandGrants:
     private = private_paths(scope)
-    opened = {*scope.roots, *scope.read_paths}
+    opened = {*scope.roots, *scope.read_paths, *own.readable}
     for checkout in filter(None, map(_checkout_of, {scope.directory, *scope.roots})):
         opened.add(checkout.common_folder)
     opened = {path for path in opened if not within(path, private)}
     toolchains = [path for path in toolchain_paths(scope) if not within(path, private)]
-    readable = {*_without(opened, private), *_without(toolchains, {*private, real(Path.home())})}
+    toolchains = list(_without(toolchains, {real(Path.home())}))
+    wanted = {*own.writable, *_DEVICES}
+    if scope.access is Access.WRITE:
+        for folder in (*scope.command_write_paths, *scope.grants.write_paths):
+            # Only what exists can be granted, and git removes a folder of branches when it packs them.
+            with contextlib.suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+        wanted.update(scope.roots, scope.command_write_paths, scope.grants.write_paths)
+    if namespaces:
+        wanted.update(_TERMINALS)
+    is_free = not any(within(path, [_SHARED_MEMORY]) for path in (*opened, *private, *own.writable))
+    if sys.platform == "linux" and is_free and (namespaces or scope.access is Access.WRITE):
+        wanted.add(_SHARED_MEMORY)
+    wanted = {path for path in wanted if not within(path, private)}
+
+    hidden = set(scope.hidden_from_commands)
+    opened -= hidden
+    inside_hidden = {path for path in (*opened, *toolchains) if within(path, hidden)} - hidden
+    readable = set(_without((*opened, *toolchains), private | hidden))
     # `git status` and `git diff` read every tracked file, and the history gives those away in any case.
     for top, others in untracked.items():
         readable.update(_without([top], private | others))
-    writable = {scratch, *_DEVICES}
-    if scope.access is Access.WRITE:
-        for folder in scope.command_write_paths:
-            # Git removes a folder of branches when it packs them.
-            with contextlib.suppress(OSError):
-                folder.mkdir(parents=True, exist_ok=True)
-        wanted = [path for path in (*scope.roots, *scope.command_write_paths) if not within(path, private)]
-        writable.update(_without(wanted, private))
-        if not any(within(path, [_SHARED_MEMORY]) for path in (*opened, *private)):
-            writable.add(_SHARED_MEMORY)
-    return CommandGrants(frozenset({*opened, *untracked}), frozenset(readable), frozenset(writable))
+    steps = (
+        ("read", untracked.keys()),
+        ("hide", {path for others in untracked.values() for path in others}),
+        ("list", untracked.keys()),
+        ("read", {*opened, *toolchains}),
+        ("hide", hidden),
+        ("read", inside_hidden),
+        ("write", wanted),
+        ("close", private),
+    )
+    return CommandGrants(
+        frozenset({*opened, *untracked}),
+        frozenset(readable),
+        frozenset(_without(wanted, private)),
+        tuple((kind, path) for kind, paths in steps for path in sorted(paths)),
+    )
 
 
 def _checkout_of(directory: Path) -> Checkout | None:

@@ -1,7 +1,7 @@
-"""Files that make git or an assistant run code later, outside any confinement.
+"""Files that make git or an assistant run code later, outside any confinement, or that instruct one.
 
-The file tools refuse them. Landlock cannot leave out a part of a folder, so for commands they are
-compared before and after.
+The file tools refuse them. Commands are kept from them where the system can do that, and they are compared
+before and after each command in any case.
 """
 
 import hashlib
@@ -9,25 +9,33 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from mcp_workflows.domain.access import Scope
 
-_SETTINGS = (
-    ".mcp.json",
-    ".claude",
-    ".codex",
-    ".cursor",
-    ".gemini",
-    ".opencode",
-    ".pi",
-    ".vscode/mcp.json",
-    "opencode.json",
-    "opencode.jsonc",
+_SETTINGS = (".mcp.json", ".vscode/mcp.json", "opencode.json", "opencode.jsonc")
+_ASSISTANTS = (".agents", ".claude", ".codex", ".cursor", ".gemini", ".opencode", ".pi")
+# What is protected directly in an assistant's folder. The rest, such as notes and plans, is ordinary.
+_LOADED = (
+    *("settings.json", "settings.local.json", "config.toml", "config.json", "mcp.json", "hooks.json"),
+    *("opencode.json", "opencode.jsonc", "cli.json", "environment.json", "worktrees.json", "launch.json"),
+    *("package.json", "scheduled_tasks.json", "sandbox.Dockerfile", "sandbox.bashrc", ".env"),
+    *("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "GEMINI.md", "SYSTEM.md", "APPEND_SYSTEM.md"),
+    *("hooks", "plugin", "plugins", "extensions", "tool", "tools", "workflows", "node_modules", "npm", "git"),
+    *("agent", "agents", "command", "commands", "skill", "skills", "mode", "modes", "rules", "policies"),
+    *("prompts", "output-styles", "agent-memory", "agent-memory-local"),
 )
+_LOADED_FOLDED = frozenset(map(str.casefold, _LOADED))
+_ANY_ASSISTANT, _ANY_LOADED = ("|".join(names).replace(".", r"\.") for names in (_ASSISTANTS, _LOADED))
+# For macOS, which can refuse a name before it exists.
+LOADED_PATTERN = f"/({_ANY_ASSISTANT})/({_ANY_LOADED})(/|$)"
+# A hook or a server may be a script anywhere in those folders.
+_NAMING_SCRIPTS = ("settings.json", "settings.local.json", "config.toml", "hooks.json", "mcp.json")
+_SCRIPT = re.compile(rf"(?<![\w.])(?:{_ANY_ASSISTANT})(?:/\w[\w.-]*)+\.(?:sh|bash|py|[cm]?js|ts|rb|ps1)\b")
 _GIT_CONTROLS = ("config", "config.worktree", "commondir", "hooks")
-# Assistants keep whole checkouts and packages beside their settings.
-_BULK_FOLDERS = {"worktrees", "node_modules", "__pycache__"}
+# Too large to read twice for each command.
+_BULK_FOLDERS = {"node_modules", "__pycache__"}
 _MAX_HASHED_BYTES = 1 << 20
 # All that `git init` and setting an identity leave in a new repository's config.
 _PLAIN_CONFIG = re.compile(
@@ -41,28 +49,47 @@ Snapshot = dict[Path, tuple[object, ...]]
 def is_protected(path: Path, scope: Scope) -> bool:
     # From the innermost root, since a workspace may itself lie under `.claude`.
     inside = [path.relative_to(root) for root in scope.roots if path.is_relative_to(root)]
+    inside = inside or [
+        path.relative_to(at.parent) for at in scope.granted.write_paths if path.is_relative_to(at)
+    ]
     if not inside:
         return False
-    # Many file systems ignore case, and Windows ignores dots and spaces at the end of a name.
-    parts = [part.casefold().rstrip(". ") for part in min(inside, key=lambda found: len(found.parts)).parts]
+    parts = list(map(_plain_name, min(inside, key=lambda found: len(found.parts)).parts))
     if any(f"/{name}/" in f"/{'/'.join(parts)}/" for name in (".git", *_SETTINGS)):
         return True
-    linked = (folder / name for folder in _project_folders(scope) for name in (*_SETTINGS, ".git/hooks"))
-    return any(os.path.islink(link) and path.is_relative_to(os.path.realpath(link)) for link in linked)  # noqa: PTH114
+    if any(outer in _ASSISTANTS and inner in _LOADED_FOLDED for outer, inner in pairwise(parts)):
+        return True
+    # Any of them may be a link to a place with a harmless name.
+    for folder in map(_real, assistant_folders(scope)):
+        if folder in path.parents and _plain_name(path.relative_to(folder).parts[0]) in _LOADED_FOLDED:
+            return True
+    return any(path.is_relative_to(_real(each)) for each in protected_paths(scope))
+
+
+def assistant_folders(scope: Scope) -> list[Path]:
+    return [folder / name for folder in _project_folders(scope) for name in _ASSISTANTS]
+
+
+def protected_paths(scope: Scope) -> list[Path]:
+    """Those that a command in this scope could otherwise write. Some do not exist."""
+    found: list[Path] = []
+    git_folders = [folder for folder in scope.command_write_paths if folder.parent.name == "worktrees"]
+    for folder in _project_folders(scope):
+        found += [folder / name for name in _SETTINGS]
+        git_folder = folder if folder.name == ".git" else folder / ".git"
+        if os.path.isdir(git_folder):  # noqa: PTH112
+            git_folders += [git_folder, *_submodule_folders(git_folder)]
+        elif os.path.lexists(git_folder):
+            found.append(git_folder)
+    for folder in assistant_folders(scope):
+        found += _loaded_from(folder)
+    return found + [folder / name for folder in git_folders for name in _GIT_CONTROLS]
 
 
 def snapshot(scope: Scope) -> Snapshot:
-    """The state of the protected files that a command in this scope could write."""
-    watched: list[Path] = []
-    git_folders = [folder for folder in scope.command_write_paths if folder.parent.name == "worktrees"]
-    for folder in _project_folders(scope):
-        watched += [folder / name for name in _SETTINGS]
-        if os.path.isdir(folder / ".git"):  # noqa: PTH112
-            git_folders += [folder / ".git", *_submodule_folders(folder / ".git")]
-        else:
-            watched.append(folder / ".git")
-    watched += [folder / name for folder in git_folders for name in _GIT_CONTROLS]
-    return {file: state for path in watched for file in _files(path) if (state := _state(file))}
+    files = (file for path in protected_paths(scope) for file in _files(path))
+    links = filter(os.path.islink, assistant_folders(scope))
+    return {file: state for file in (*files, *links) if (state := _state(file))}
 
 
 def changed_since(before: Snapshot, scope: Scope) -> list[Path]:
@@ -71,9 +98,39 @@ def changed_since(before: Snapshot, scope: Scope) -> list[Path]:
     return sorted(path for path in changed if path in before or not _is_plain_config(path))
 
 
-def _project_folders(scope: Scope) -> set[Path]:
+def _plain_name(name: str) -> str:
+    """Many file systems ignore case. Windows also ignores a stream's name, and final dots and spaces."""
+    return name.casefold().partition(":")[0].rstrip(". ")
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _project_folders(scope: Scope) -> list[Path]:
     way_up = (scope.directory, *scope.directory.parents)
-    return {*scope.roots, *(folder for folder in way_up if any(map(folder.is_relative_to, scope.roots)))}
+    inside = (folder for folder in way_up if any(map(folder.is_relative_to, scope.roots)))
+    return sorted({*scope.roots, *inside, *scope.granted.write_paths})
+
+
+def _loaded_from(assistant_folder: Path) -> Iterator[Path]:
+    try:
+        entries = sorted(assistant_folder.iterdir())
+    except OSError:
+        return
+    for entry in entries:
+        if entry.name.casefold() in _LOADED_FOLDED:
+            yield entry
+        if entry.name in _NAMING_SCRIPTS:
+            yield from (assistant_folder.parent / script for script in _SCRIPT.findall(_small_text(entry)))
+
+
+def _small_text(file: Path) -> str:
+    try:
+        is_small = file.is_file() and file.stat().st_size <= _MAX_HASHED_BYTES
+        return file.read_text(encoding="utf-8", errors="replace") if is_small else ""
+    except OSError:
+        return ""
 
 
 def _submodule_folders(git_folder: Path) -> Iterator[Path]:
@@ -85,6 +142,8 @@ def _submodule_folders(git_folder: Path) -> Iterator[Path]:
 
 def _files(path: Path) -> Iterator[Path]:
     yield path
+    if path.name in _BULK_FOLDERS:
+        return
     for folder, subfolders, files in os.walk(path):
         subfolders[:] = set(subfolders) - _BULK_FOLDERS
         yield from (Path(folder, name) for name in (*subfolders, *files) if not name.endswith(".sample"))

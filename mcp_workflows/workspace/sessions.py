@@ -1,12 +1,248 @@
-"""What the commands of one call share."""
+"""What the commands of one call share: a folder, namespaces, a proxy, and those left in the background."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import contextlib
+import os
+import socket
+import tempfile
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from mcp_workflows.domain.access import Scope
+import anyio
+from anyio.abc import TaskGroup
+
+from mcp_workflows.domain.access import Access, Mounts, Scope
+from mcp_workflows.domain.errors import CallFailure
+from mcp_workflows.domain.tasks import task_group, to_the_end
+from mcp_workflows.workspace.caches import remove_folder
+from mcp_workflows.workspace.checkouts import pointer_in
+from mcp_workflows.workspace.command_layers import namespaces_available
+from mcp_workflows.workspace.environment import users_git_settings, write_git_config
+from mcp_workflows.workspace.hosts import AllowedHosts
+from mcp_workflows.workspace.paths import TMP, real
+from sandbox_worker.confinement.command.order import Namespaces, WorktreeMounts
+
+if TYPE_CHECKING:
+    from mcp_workflows.workspace.commands import BackgroundCommand
+    from mcp_workflows.workspace.proxy import Proxy
+
+# On a private loopback. It lies above the ports that Linux hands out by itself.
+_PROXY_PORT = 61080
+# Commands may have another folder at /tmp. The path must stay short enough for a unix socket beneath it.
+_BESIDE_TMP = Path("/var/tmp")
+_MAX_DESCRIPTORS = 253
 
 
-@asynccontextmanager
+@contextlib.asynccontextmanager
 async def call_session(scope: Scope) -> AsyncIterator[Scope]:
-    """Gives the scope for the call's commands and tools."""
-    yield scope
+    """Gives the scope for one call's tools, commands and gate. It makes nothing until a command runs.
+
+    On the way out it ends all that they left. It raises `CallFailure` then if a background command has
+    changed a protected file.
+    """
+    session = None
+    try:
+        async with task_group() as tasks:
+            session = CallSession(tasks)
+            yield replace(scope, session=session)
+            await session.finish()
+    finally:
+        if session:
+            await session.release()
+
+
+def session_of(scope: Scope) -> "CallSession | None":
+    session = scope.session
+    return session if isinstance(session, CallSession) and session.is_open else None
+
+
+def reached_host(scope: Scope) -> bool:
+    """Whether any command of the call, in the background too, has used a grant or the machine's loopback."""
+    return isinstance(scope.session, CallSession) and scope.session.reached_host
+
+
+@dataclass
+class Entry:
+    """How one supervisor gets into the call's namespaces."""
+
+    order: Namespaces | None = None
+    descriptors: list[int] = field(default_factory=list)
+    # To be awaited once the supervisor has been started.
+    started: Callable[[], Awaitable[None]] = anyio.lowlevel.checkpoint
+
+
+class CallSession:
+    """Owns all that lasts from one command of a call to the next, and leaves none of it behind.
+
+    No process holds the namespaces. The first supervisor that needs one makes it and sends its descriptor
+    here, so they go when the descriptors close, even if this process is killed.
+    """
+
+    def __init__(self, tasks: TaskGroup) -> None:
+        self.tasks = tasks
+        self.is_open = True
+        self.reached_host = False
+        self.folder: Path | None = None
+        self.background: list[BackgroundCommand] = []
+        self._commands = 0
+        self._making_folder = threading.Lock()
+        self._setting_up = anyio.Lock(fast_acquire=True)
+        self._has_home = False
+        self._namespaces: dict[Mounts | None, dict[str, int]] = {}
+        self._proxy: Proxy | None = None
+        self._proxy_port = _PROXY_PORT
+        self._served: set[Mounts | None] = set()
+        self._work_folders: list[Path] = []
+
+    def next_number(self) -> int:
+        self._commands += 1
+        return self._commands
+
+    def make_folder(self) -> Path:
+        with self._making_folder:
+            if self.folder is None:
+                parent = real(tempfile.gettempdir())
+                if parent.is_relative_to(TMP) and os.access(_BESIDE_TMP, os.W_OK) and namespaces_available():
+                    parent = real(_BESIDE_TMP)
+                self.folder = Path(tempfile.mkdtemp(prefix="mcp-workflows-", dir=parent))
+                for name in ("tmp", "home", "output"):
+                    (self.folder / name).mkdir()
+            return self.folder
+
+    async def furnished_folder(self, scope: Scope) -> Path:
+        """The call's folder, with a home folder for confined commands in it."""
+        async with self._setting_up:
+            folder = self.folder or await to_the_end(anyio.to_thread.run_sync(self.make_folder))
+            if not self._has_home:
+                settings = await users_git_settings(scope.directory)
+                await to_the_end(anyio.to_thread.run_sync(write_git_config, folder / "home", settings))
+                self._has_home = True
+        return folder
+
+    def proxy(self, scope: Scope, *, private_loopback: bool) -> "tuple[Proxy, int]":
+        """The proxy and the port at which commands find it."""
+        if self._proxy is None:
+            from mcp_workflows.workspace.proxy import Proxy
+
+            proxy = Proxy(AllowedHosts.parse(scope.grants.allowed_hosts), needs_password=not private_loopback)
+            if not private_loopback:
+                listening = socket.create_server(("127.0.0.1", 0), backlog=512)
+                self._proxy_port = listening.getsockname()[1]
+                self.tasks.start_soon(proxy.serve, listening)
+            self._proxy = proxy
+        return self._proxy, self._proxy_port
+
+    @contextlib.asynccontextmanager
+    async def entry(self, scope: Scope, kinds: tuple[str, ...]) -> AsyncIterator[Entry]:
+        """For one command. While it makes what is missing, other commands wait."""
+        confined = scope.access is not Access.FULL
+        kinds = tuple(
+            kind for kind in kinds if kind == "user" or (scope.mounts if kind == "mnt" else confined)
+        )
+        if not kinds or not (confined or scope.mounts):
+            yield Entry()
+            return
+        with contextlib.ExitStack() as making:
+            await self._setting_up.acquire()
+            making.callback(self._setting_up.release)
+            held = self._namespaces.setdefault(scope.mounts, {})
+            order = Namespaces(
+                join={kind: held[kind] for kind in kinds if kind in held},
+                create=[kind for kind in kinds if kind not in held],
+                mounts=None,
+                listen=[],
+                reply_to=None,
+            )
+            if scope.mounts and "mnt" in order["create"]:
+                order["mounts"] = await to_the_end(anyio.to_thread.run_sync(self._lay_out, scope.mounts))
+            if confined and scope.granted.allowed_hosts and scope.mounts not in self._served:
+                ports = AllowedHosts.parse(scope.grants.allowed_hosts).machine_ports
+                forwarded = [(host, port) for port in ports for host in ("127.0.0.1", "::1")]
+                order["listen"] = [("127.0.0.1", _PROXY_PORT), *forwarded]
+            if not order["create"] and not order["listen"]:
+                making.close()
+                yield Entry(order, list(order["join"].values()))
+                return
+            ours, theirs = map(making.enter_context, socket.socketpair())
+            order["reply_to"] = theirs.fileno()
+
+            async def take_what_was_made() -> None:
+                theirs.close()
+                await anyio.wait_readable(ours)
+                self._keep(scope.mounts, order, ours)
+                making.close()
+
+            yield Entry(order, [*order["join"].values(), theirs.fileno()], take_what_was_made)
+
+    async def finish(self) -> None:
+        """After a call that ended by itself."""
+        self.is_open = False
+        for command in self.background:
+            command.stop()
+        for command in self.background:
+            await command.ended.wait()
+        if self._proxy:
+            self.tasks.cancel_scope.cancel()
+        if failure := next((command.violation for command in self.background if command.violation), None):
+            raise CallFailure(failure.cause, f"In the background: {failure.message}")
+
+    async def release(self) -> None:
+        """Once nothing of the call runs any more."""
+        self.is_open = False
+        if self.folder or self._namespaces:
+            await to_the_end(anyio.to_thread.run_sync(self._remove_everything))
+
+    def _keep(self, mounts: Mounts | None, order: Namespaces, reply: socket.socket) -> None:
+        said, descriptors, flags, _ = socket.recv_fds(reply, 1, _MAX_DESCRIPTORS)
+        if flags & socket.MSG_CTRUNC:
+            for descriptor in descriptors:
+                os.close(descriptor)
+            raise OSError("this process has too many open files")
+        if not said:  # The supervisor failed, and its output says why.
+            return
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        self._namespaces[mounts].update(zip(order["create"], descriptors, strict=False))
+        for descriptor in descriptors[len(order["create"]) :]:
+            assert self._proxy
+            listening = socket.socket(fileno=descriptor)
+            port = listening.getsockname()[1]
+            self.tasks.start_soon(self._proxy.serve, listening, None if port == _PROXY_PORT else port)
+            self._served.add(mounts)
+
+    def _lay_out(self, mounts: Mounts) -> WorktreeMounts:
+        """Makes the folders and files that a worktree's mounts need."""
+        mounts.git_folder_at.mkdir(parents=True, exist_ok=True)
+        overlays = []
+        for overlay in mounts.overlays:
+            (upper := overlay.changes / "upper").mkdir(parents=True, exist_ok=True)
+            # Mounting empties the work folder, and another call may be using the same worktree.
+            work = Path(tempfile.mkdtemp(prefix="work-", dir=overlay.changes))
+            self._work_folders.append(work)
+            if real(overlay.place) == overlay.place:
+                overlay.place.mkdir(parents=True, exist_ok=True)
+            overlays.append((str(real(overlay.main)), str(overlay.place), str(upper), str(work)))
+        git_files = []
+        for file in (top / ".git" for top in (mounts.worktree, *mounts.submodules)):
+            if (named := pointer_in(file)) and named.is_relative_to(mounts.git_folder):
+                moved = mounts.git_folder_at / named.relative_to(mounts.git_folder)
+                stand_in = self.make_folder() / f"git-{self.next_number()}"
+                stand_in.write_bytes(b"gitdir: " + os.fsencode(moved) + b"\n")
+                git_files.append((str(file), str(stand_in)))
+        return WorktreeMounts(
+            worktree=str(mounts.worktree),
+            project=str(mounts.project),
+            git_folder=str(mounts.git_folder),
+            git_folder_at=str(mounts.git_folder_at),
+            overlays=overlays,
+            git_files=git_files,
+        )
+
+    def _remove_everything(self) -> None:
+        for held in self._namespaces.values():
+            for descriptor in held.values():
+                os.close(descriptor)
+        for folder in (*self._work_folders, *filter(None, [self.folder])):
+            remove_folder(folder)

@@ -1,31 +1,27 @@
-"""The host's side of one command's supervisor: starts it, keeps its output within a bound, and ends it."""
+"""The host's side of one command's supervisor: starts it, passes its output on, and ends it."""
 
-import asyncio
+import contextlib
 import marshal
+import os
+import subprocess
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import cast
+
+import anyio
+from anyio.abc import ByteReceiveStream, Process
 
 import sandbox_worker
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.domain.tasks import to_the_end
-from sandbox_worker.confinement.command import NOT_STARTED_CODE, NOT_STARTED_MARK, Grants
+from mcp_workflows.domain.tasks import task_group, to_the_end
+from mcp_workflows.workspace.output import Output
+from sandbox_worker.confinement.command import LENGTH_BYTES, NOT_STARTED_CODE, NOT_STARTED_MARK
+from sandbox_worker.confinement.command.order import Order
 
-MAX_OUTPUT_BYTES = 2 << 20
-# As timeout(1) gives it.
-TIMEOUT_CODE = 124
 # How long to wait for output from a process that the supervisor could not end.
 _DRAIN_SECONDS = 2
-
-
-@dataclass(frozen=True)
-class Ending:
-    code: int
-    stdout: str
-    stderr: str
-    timed_out: bool
+# What Python itself may need to start. The command's own environment is in its order.
+_SUPERVISORS_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PATH", "SYSTEMROOT")
 
 
 def bare_python(code: str) -> list[str]:
@@ -43,80 +39,75 @@ def bare_python(code: str) -> list[str]:
 
 
 async def run_supervised(
-    command: str | list[str],
-    directory: Path,
-    environment: Mapping[str, str],
-    timeout: float,
-    grants: Grants | None = None,
-    scratch: Path | None = None,
-) -> Ending:
+    order: Order,
+    outputs: tuple[Output, Output],
+    limit: anyio.CancelScope,
+    descriptors: Sequence[int],
+    started: Callable[[], Awaitable[None]],
+) -> int:
+    """The command's exit code. When this returns or raises, none of the command's processes is left.
+
+    Cancelling `limit` ends the command early. `started` is called once the supervisor has its order and
+    copies of `descriptors`.
+    """
+    supervisor = await _start(descriptors)
     try:
-        transport, supervisor = await asyncio.get_running_loop().subprocess_exec(
-            _Supervisor,
-            *bare_python("from sandbox_worker.confinement.command import main; main()"),
-            cwd=str(directory),
-            env=environment,
-            # It must survive a kill of the host's group to end the command, which must get no terminal.
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise CallFailure(Cause.COMMAND, f"The command could not be started: {error}") from error
-    lifeline = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
-    try:
-        lifeline.write(marshal.dumps((command, grants, str(scratch) if scratch else None)))
-        in_time, _ = await asyncio.wait([supervisor.exited], timeout=timeout)
+        written = marshal.dumps(order)  # type: ignore[arg-type]
+        await _tell(supervisor, len(written).to_bytes(LENGTH_BYTES, "big") + written)
+        await started()
+        with limit:
+            await _collect(supervisor, outputs)
     finally:
-        lifeline.close()
-        await to_the_end(supervisor.finish(transport))
-    code, stdout, stderr = transport.get_returncode() or 0, supervisor.text(1), supervisor.text(2)
-    if code == NOT_STARTED_CODE and stderr.startswith(NOT_STARTED_MARK):
-        reason = stderr.removeprefix(NOT_STARTED_MARK).strip()
-        raise CallFailure(Cause.COMMAND, f"The command could not be started: {reason}")
-    return Ending(code if in_time else TIMEOUT_CODE, stdout, stderr, timed_out=not in_time)
+        await to_the_end(_finish(supervisor, outputs))
+    code = supervisor.returncode or 0
+    if code == NOT_STARTED_CODE and (said := outputs[1].text()).startswith(NOT_STARTED_MARK):
+        raise not_started(said.removeprefix(NOT_STARTED_MARK).strip())
+    return code
 
 
-class _Output:
-    """The head and the tail of a stream."""
-
-    def __init__(self) -> None:
-        self._head, self._tail, self._cut = bytearray(), bytearray(), 0
-
-    def add(self, data: bytes) -> None:
-        half = MAX_OUTPUT_BYTES // 2
-        room = half - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
-        excess = max(len(self._tail) - half, 0)
-        del self._tail[:excess]
-        self._cut += excess
-
-    def text(self) -> str:
-        label = (
-            f"\n[… {self._cut:,} bytes cut; narrow the command's output to see them …]\n" if self._cut else ""
-        )
-        return (self._head + label.encode() + self._tail).decode(errors="replace")
+def not_started(reason: object) -> CallFailure:
+    return CallFailure(Cause.COMMAND, f"The command could not be started: {reason}")
 
 
-class _Supervisor(asyncio.SubprocessProtocol):
-    def __init__(self) -> None:
-        loop = asyncio.get_running_loop()
-        self.exited: asyncio.Future[None] = loop.create_future()
-        self._drained: asyncio.Future[None] = loop.create_future()
-        self._outputs = {1: _Output(), 2: _Output()}
+async def _start(descriptors: Sequence[int]) -> Process:
+    return await anyio.open_process(
+        bare_python("from sandbox_worker.confinement.command import main; main()"),
+        env={name: os.environ[name] for name in _SUPERVISORS_VARIABLES if name in os.environ},
+        pass_fds=descriptors,
+        # It must survive a kill of the host's group to end the command, which must get no terminal.
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    )
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self._outputs[fd].add(data)
 
-    def process_exited(self) -> None:
-        self.exited.set_result(None)
+async def _tell(supervisor: Process, data: bytes) -> None:
+    assert supervisor.stdin
+    # If it has died, its exit code and output say why.
+    with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
+        await supervisor.stdin.send(data)
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._drained.set_result(None)
 
-    def text(self, fd: int) -> str:
-        return self._outputs[fd].text()
+async def _collect(supervisor: Process, outputs: tuple[Output, Output]) -> None:
+    async def drain(stream: ByteReceiveStream | None, output: Output) -> None:
+        assert stream
+        async for data in stream:
+            output.add(data)
 
-    async def finish(self, transport: asyncio.SubprocessTransport) -> None:
-        await asyncio.wait([self.exited])
-        await asyncio.wait([self._drained], timeout=_DRAIN_SECONDS)
-        transport.close()
+    async with task_group() as readers:
+        readers.start_soon(drain, supervisor.stdout, outputs[0])
+        readers.start_soon(drain, supervisor.stderr, outputs[1])
+        await supervisor.wait()
+        readers.cancel_scope.deadline = anyio.current_time() + _DRAIN_SECONDS
+
+
+async def _finish(supervisor: Process, outputs: tuple[Output, Output]) -> None:
+    assert supervisor.stdin
+    try:
+        if supervisor.returncode is None:
+            await _tell(supervisor, b".")
+            await supervisor.stdin.aclose()
+            await _collect(supervisor, outputs)
+    finally:
+        await supervisor.aclose()
+        for output in outputs:
+            output.close()

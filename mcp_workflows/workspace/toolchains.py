@@ -50,6 +50,7 @@ def toolchain_paths(scope: Scope) -> set[Path]:
 
     projects = {*granted, *(folder for folder in scope.directory.parents if within(folder, granted))}
     venvs = [folder / name / "bin" for folder in (scope.directory, *projects) for name in _VENV_NAMES]
+    venvs += [overlay.main / "bin" for overlay in scope.mounts.overlays] if scope.mounts else []
     found: set[Path] = set()
     for name, place in toolchain_variables().items():
         if not plantable(Path(place)):

@@ -14,13 +14,16 @@ _MAKE_CHAR, _MAKE_BLOCK, _TRUNCATE, _IOCTL_DEVICE = 1 << 6, 1 << 11, 1 << 14, 1 
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEVICE
 # How many kinds of file access each version of the kernel's interface knows.
 _RIGHTS_KNOWN = {1: 13, 2: 14, 3: 15, 4: 15, 5: 16, 6: 16, 7: 16, 8: 16}
-_TCP = 0b11  # bind and connect
-_OUTSIDE_PROCESSES = 0b11  # their abstract unix sockets, and signals to them
+
+BIND_TCP, CONNECT_TCP = 1, 2
+# What can be kept within the confined processes: connections to abstract unix sockets, and signals.
+ABSTRACT_SOCKETS, SIGNALS = 1, 2
 
 LIST = _READ_DIR
 READ = _EXECUTE | _READ_FILE | _READ_DIR
-# Without the 17th right, which is to connect to the unix socket of an outside process.
 WRITE = 0xFFFF & ~(_MAKE_CHAR | _MAKE_BLOCK)
+# To connect to the unix socket of a process that was confined separately, or not at all.
+CONNECT_UNIX = 1 << 16
 
 # The first versions that cover TCP, signals and unix sockets with a path.
 _TCP_VERSION, SIGNALS_VERSION, UNIX_SOCKETS_VERSION = 4, 6, 9
@@ -34,15 +37,20 @@ def version() -> int:
         return 0
 
 
-def restrict(rules: list[tuple[str, int]]) -> None:
+def restrict(
+    rules: list[tuple[str, int]],
+    refused_tcp: int = BIND_TCP | CONNECT_TCP,
+    kept_inside: int = ABSTRACT_SOCKETS | SIGNALS,
+    abi: int | None = None,
+) -> None:
     """Allow only `rules`: paths, each with its rights on all beneath it. Absent paths are skipped."""
-    abi = version()
+    abi = abi or version()
     handled = (1 << _RIGHTS_KNOWN.get(abi, 17)) - 1
     attributes = struct.pack(
         "QQQ",
         handled,
-        _TCP if abi >= _TCP_VERSION else 0,
-        _OUTSIDE_PROCESSES if abi >= SIGNALS_VERSION else 0,
+        refused_tcp if abi >= _TCP_VERSION else 0,
+        kept_inside if abi >= SIGNALS_VERSION else 0,
     )
     ruleset = libc.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
     try:

@@ -42,10 +42,8 @@ _WORKER_CALLS = {
 }
 
 # Ways to reach other processes that pass by both sockets and files.
-_SHARED_STATE_CALLS = {
-    "add_key": (248, 217),
-    "request_key": (249, 218),
-    "keyctl": (250, 219),
+_KEYRING_CALLS = {"add_key": (248, 217), "request_key": (249, 218), "keyctl": (250, 219)}
+_SYSTEM_V_CALLS = {
     "shmat": (30, 196),
     "shmctl": (31, 195),
     "msgsnd": (69, 189),
@@ -55,24 +53,40 @@ _SHARED_STATE_CALLS = {
     "semtimedop": (220, 192),
     "semctl": (66, 191),
 }
+# Each with the argument that holds its flags.
+_SENDING_CALLS = {"sendto": ((44, 206), 3), "sendmsg": ((46, 211), 2), "sendmmsg": ((307, 269), 3)}
 _SOCKET, _SOCKETPAIR, _PRLIMIT = (41, 198), (53, 199), (302, 261)
 _IO_URING_SETUP, _SECCOMP = (425, 425), (317, 277)
-_AF_UNIX, _SOCK_STREAM, _SOCK_SEQPACKET, _SOCKET_TYPE_MASK = 1, 1, 5, 0xF
+_AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
+_SOCK_STREAM, _SOCK_SEQPACKET, _SOCKET_TYPE_MASK = 1, 5, 0xF
+_IPPROTO_TCP, _MSG_FASTOPEN, _ALL_BITS = 6, 0x20000000, 0xFFFFFFFF
 
 _LOAD, _AND, _JUMP_IF_EQUAL, _JUMP_IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER_OFFSET, _ARCH_OFFSET, _ARGUMENTS_OFFSET = 0, 4, 16
 _ALLOW, _ASK, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _X32_CALLS = 0x40000000
-_SET_FILTER, _NEW_LISTENER = 1, 8
+_SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 
 # A system call's numbers on x86_64 and on aarch64, where the oldest calls are ABSENT.
 Call = tuple[int, int]
 ABSENT = -1
 _Instruction = tuple[int, int, int, int]
+# An argument's place, the bits of it that count, and the values that they may have.
+_Condition = tuple[int, int, list[int]]
 
 
 def supported() -> bool:
-    return _MACHINE in _AUDIT_ARCHES and sys.maxsize > 2**32
+    """Whether filters work. Under emulation, as of amd64 on Apple silicon, they do not."""
+    return _MACHINE in _AUDIT_ARCHES and sys.maxsize > 2**32 and _takes(0)
+
+
+def _takes(flags: int) -> bool:
+    """Asks for a filter at no address: a kernel that would have installed it gets as far as reading it."""
+    try:
+        libc.call("syscall", number(_SECCOMP), _SET_FILTER, flags, None)
+    except OSError as error:
+        return error.errno == errno.EFAULT
+    return False
 
 
 def number(call: Call) -> int:
@@ -83,25 +97,48 @@ def allow_only_computing() -> None:
     _install(_on(list(_WORKER_CALLS.values()), _ALLOW), _FAIL | errno.EPERM)
 
 
-def refuse_network(*, allow_unix_sockets: bool) -> None:
+def refuse_network(
+    *,
+    allow_unix_sockets: bool,
+    own_namespaces: bool = False,
+    connect_is_held: bool = False,
+    allow_tcp: bool = False,
+) -> None:
+    """Leaves only the kinds of socket that something else keeps from the outside.
+
+    That is Landlock for `allow_unix_sockets`, and the supervisor for those that need `connect`.
+    """
     # An error of its own, so that whoever reads a command's output can tell the cause.
     unreachable = _FAIL | errno.ENETUNREACH
-    if allow_unix_sockets:
-        checks = _unless(_SOCKET, 0, [_AF_UNIX], unreachable)
+    unix = (0, _ALL_BITS, [_AF_UNIX])
+    # A datagram can be sent to any address without `connect`, even from one end of a pair.
+    connected = [] if allow_unix_sockets else [(1, _SOCKET_TYPE_MASK, [_SOCK_STREAM, _SOCK_SEQPACKET])]
+    checks = _when(_SOCKETPAIR, [unix, *connected], _ALLOW)
+    if allow_unix_sockets or connect_is_held:
+        checks += _when(_SOCKET, [unix, *connected], _ALLOW)
+    if own_namespaces:
+        checks += _when(_SOCKET, [(0, _ALL_BITS, [_AF_INET, _AF_INET6, _AF_NETLINK])], _ALLOW)
     else:
-        # One end of a datagram pair can still send to any address.
-        checks = _on([_SOCKET], unreachable)
-        checks += _unless(_SOCKETPAIR, 1, [_SOCK_STREAM, _SOCK_SEQPACKET], unreachable, _SOCKET_TYPE_MASK)
+        checks += _on(list(_SYSTEM_V_CALLS.values()), _FAIL | errno.EPERM)
+    if allow_tcp:
+        internet, stream = (0, _ALL_BITS, [_AF_INET, _AF_INET6]), (1, _SOCKET_TYPE_MASK, [_SOCK_STREAM])
+        checks += _when(_SOCKET, [internet, stream, (2, _ALL_BITS, [0, _IPPROTO_TCP])], _ALLOW)
+        # Fast Open connects without `connect`.
+        for call, flags in _SENDING_CALLS.values():
+            checks += _when(call, [(flags, _MSG_FASTOPEN, [_MSG_FASTOPEN])], _FAIL | errno.EOPNOTSUPP)
+    checks += _on([_SOCKET, _SOCKETPAIR], unreachable)
     # A ring makes sockets without a system call. Programs fall back when it seems not to exist.
     checks += _on([_IO_URING_SETUP], _FAIL | errno.ENOSYS)
-    checks += _on(list(_SHARED_STATE_CALLS.values()), _FAIL | errno.EPERM)
-    checks += _unless(_PRLIMIT, 0, [0], _FAIL | errno.EPERM)
+    checks += _when(_PRLIMIT, [(0, _ALL_BITS, [0])], _ALLOW)
+    checks += _on([_PRLIMIT, *_KEYRING_CALLS.values()], _FAIL | errno.EPERM)
     _install(checks, _ALLOW)
 
 
 def ask_before(calls: list[Call]) -> int:
     """Hold each of `calls` until it is answered on the descriptor that this gives."""
-    return _install(_on(calls, _ASK), _ALLOW, _NEW_LISTENER)
+    # From Linux 5.19, a signal cannot make the caller repeat a call that is being made for it.
+    patient = _NEW_LISTENER | _WAIT_KILLABLE
+    return _install(_on(calls, _ASK), _ALLOW, patient if _takes(patient) else _NEW_LISTENER)
 
 
 def _on(calls: list[Call], verdict: int) -> list[_Instruction]:
@@ -109,18 +146,19 @@ def _on(calls: list[Call], verdict: int) -> list[_Instruction]:
     return [step for found in present for step in [(_JUMP_IF_EQUAL, 0, 1, found), (_RETURN, 0, 0, verdict)]]
 
 
-def _unless(
-    call: Call, argument: int, values: list[int], verdict: int, mask: int = 0xFFFFFFFF
-) -> list[_Instruction]:
-    """Give `verdict` on a call unless one of its arguments is among `values`."""
-    body = [
-        (_LOAD, 0, 0, _ARGUMENTS_OFFSET + 8 * argument),
-        (_AND, 0, 0, mask),
-        *((_JUMP_IF_EQUAL, len(values) - index, 0, value) for index, value in enumerate(values)),
-        (_RETURN, 0, 0, verdict),
-        (_RETURN, 0, 0, _ALLOW),
-    ]
-    return [(_JUMP_IF_EQUAL, 0, len(body), number(call)), *body]
+def _when(call: Call, conditions: list[_Condition], verdict: int) -> list[_Instruction]:
+    """Give `verdict` on a call whose arguments meet all conditions. Any other goes on to the next check."""
+    body = [(_RETURN, 0, 0, verdict)]
+    for argument, mask, values in reversed(conditions):
+        *others, last = values
+        body = [
+            (_LOAD, 0, 0, _ARGUMENTS_OFFSET + 8 * argument),
+            (_AND, 0, 0, mask),
+            *((_JUMP_IF_EQUAL, len(others) - index, 0, value) for index, value in enumerate(others)),
+            (_JUMP_IF_EQUAL, 0, len(body), last),
+            *body,
+        ]
+    return [(_JUMP_IF_EQUAL, 0, len(body) + 1, number(call)), *body, (_LOAD, 0, 0, _NUMBER_OFFSET)]
 
 
 def _install(checks: list[_Instruction], otherwise: int, flags: int = 0) -> int:

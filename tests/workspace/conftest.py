@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from mcp_workflows.domain.access import Access, Scope
+from mcp_workflows.workspace.command_layers import NAMESPACES_VARIABLE, namespaces_available
 from tests.support.repository import make_repository
 
 
@@ -20,3 +23,24 @@ def reading(project):
 @pytest.fixture
 def writing(project):
     return Scope(project, (project,), Access.WRITE)
+
+
+@pytest.fixture
+def in_run(tmp_path, writing):
+    """As a run gives it, with a scratch folder and caches."""
+    return replace(writing, scratch=tmp_path / "ours/scratch/one", caches=tmp_path / "ours/caches/project")
+
+
+@pytest.fixture(params=[True, False], ids=["namespaces", "no namespaces"])
+def namespaces(request, monkeypatch, scrubbed_environment):
+    """Runs a test in both ways of confining a command."""
+    if not request.param:
+        monkeypatch.setenv(NAMESPACES_VARIABLE, "0")
+    elif not namespaces_available():
+        pytest.skip("needs namespaces")
+    return request.param
+
+
+@pytest.fixture
+def no_namespaces(monkeypatch, scrubbed_environment):
+    monkeypatch.setenv(NAMESPACES_VARIABLE, "0")

@@ -14,10 +14,9 @@ from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.workspace import commands
 from mcp_workflows.workspace.commands import CommandResult, run_command
-from mcp_workflows.workspace.layers import worker_layers
-from mcp_workflows.workspace.supervised import MAX_OUTPUT_BYTES
+from mcp_workflows.workspace.output import MAX_OUTPUT_BYTES
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.needs("linux", "confinement")]
 
 # One child stays in the group and ignores SIGTERM, and one leaves the group.
 FAMILY = "(trap '' TERM; exec sleep 300) & a=$!; setsid sleep 300 & echo $$ $a $! $TMPDIR > started"
@@ -125,5 +124,31 @@ async def test_where_commands_cannot_be_confined_they_run_only_at_full(tmp_path,
     assert (await run_command("true", Scope(tmp_path, (tmp_path,), Access.FULL))).code == 0
 
 
-async def test_the_active_layers_are_probed():
-    assert {"landlock", "seccomp"} <= set(await worker_layers())
+async def test_input_and_variables_reach_the_command(scope):
+    text = "é\n" * 100_000
+    result = await run_command('echo "$NOTE"; cat /dev/stdin', scope, stdin=text, env={"NOTE": "a $b"})
+    assert result.stdout == f"a $b\n{text}"
+    assert (await run_command("true", scope, stdin=text)).code == 0
+
+
+async def test_a_variable_does_not_act_on_the_unconfined_supervisor(scope):
+    result = await run_command(["true"], scope, env={"LD_DEBUG": "files"})
+    assert "libc.so" in result.stderr
+    assert "python" not in result.stderr
+
+
+async def test_a_scopes_own_path_goes_before_the_usual_one(scope):
+    own = replace(scope, variables=(("PATH", "/first"), ("MARK", "yes")))
+    path, mark = (await run_command("echo $PATH; echo $MARK", own)).stdout.split()
+    assert (path.startswith("/first:"), path.endswith(os.environ["PATH"]), mark) == (True, True, "yes")
+
+
+def test_a_low_limit_on_open_files_is_raised():
+    code = """
+import resource
+from mcp_workflows.workspace.open_files import raise_open_files_limit
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1000))
+raise_open_files_limit()
+print(resource.getrlimit(resource.RLIMIT_NOFILE))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "(1000, 1000)\n"

@@ -13,7 +13,7 @@ from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.workspace.commands import run_command
 from tests.support.repository import git, write_files
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.needs("confinement")]
 
 # Looked up before the environment is scrubbed, as CI installs them in folders of its own.
 PROGRAMS = {name: shutil.which(name) for name in ("rg", "npm", "node")}
@@ -121,3 +121,37 @@ async def test_a_new_repository_can_be_started(tmp_path):
         "git init -qb main && git config user.name Me && git commit -q --allow-empty -m Start", scope
     )
     assert git(tmp_path, "log", "--format=%an") == "Me"
+
+
+async def test_plain_pytest_runs_at_read(project, reading):
+    write_files(project, {"test_one.py": "def test_one(cache):\n    cache.set('a/b', 1)\n"})
+    said = await output("PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -q -W error", reading)
+    assert "1 passed in" in said
+
+
+async def test_the_projects_own_programs_are_found_from_a_sub_folder(project, reading):
+    for program in (".venv/bin/lint", "node_modules/.bin/bundle"):
+        write_files(project, {program: f"#!/bin/sh\necho {program}"})
+        (project / program).chmod(0o755)
+    said = await output("lint; bundle", replace(reading, directory=project / "src"))
+    assert said.split() == [".venv/bin/lint", "node_modules/.bin/bundle"]
+
+
+@pytest.mark.needs("namespaces")
+async def test_terminals_and_process_pools_work_at_read(reading):
+    code = """
+import multiprocessing, os, pty
+pty.spawn(["tty"])
+with multiprocessing.get_context("forkserver").Pool(1) as pool:
+    print(pool.apply(abs, [-1]), sorted(os.listdir("/dev/pts")))
+"""
+    pair = os.openpty()
+    try:
+        assert (await output([sys.executable, "-c", code], reading)).split() == [
+            "/dev/pts/0",
+            "1",
+            "['ptmx']",
+        ]
+    finally:
+        for descriptor in pair:
+            os.close(descriptor)

@@ -32,7 +32,7 @@ def test_leaving_the_workspace_is_refused(project, writing, path):
     (project / "link").symlink_to("../secret.txt")
     (project / "up").symlink_to("..")
     assert "read_paths" in denial(readable, writing, path).setting
-    assert "workspaces" in denial(writable, writing, path).setting
+    assert "write_paths" in denial(writable, writing, path).setting
 
 
 @pytest.mark.parametrize("path", ["loop/../up/secret.txt", "a\0b", "\ud800"])
@@ -50,7 +50,7 @@ def test_read_access_cannot_write(project, reading):
 def test_read_paths_are_only_read(tmp_path, writing):
     scope = replace(writing, read_paths=(tmp_path,))
     assert readable(scope, "../secret.txt") == tmp_path / "secret.txt"
-    assert "workspaces" in denial(writable, scope, "../secret.txt").setting
+    assert "write_paths" in denial(writable, scope, "../secret.txt").setting
 
 
 @pytest.mark.parametrize(

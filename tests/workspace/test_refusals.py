@@ -10,12 +10,11 @@ from pathlib import Path
 import pytest
 
 from mcp_workflows.domain.access import Access, Denial
-from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.workspace.commands import run_command
 from sandbox_worker.confinement import landlock
-from tests.support.repository import git, make_repository, write_files
+from tests.support.repository import make_repository, write_files
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.needs("linux", "confinement")]
 
 
 def python(code):
@@ -32,6 +31,7 @@ VANDALISM = """
 """
 
 
+@pytest.mark.usefixtures("namespaces")
 async def test_read_access_changes_nothing(project, reading):
     before = state_of(project)
     result = await run_command(VANDALISM.format("notes.txt") + "git commit --allow-empty -m x", reading)
@@ -39,15 +39,17 @@ async def test_read_access_changes_nothing(project, reading):
     assert Denial(f"write {project / 'notes.txt'}", 'access: "write"') in result.denials
 
 
+@pytest.mark.usefixtures("namespaces")
 async def test_write_access_changes_nothing_outside(tmp_path, project, writing):
     write_files(tmp_path, {"other/file": "theirs"})
     (project / "link").symlink_to("../other")
     before = state_of(tmp_path / "other")
     result = await run_command(VANDALISM.format("../other/file") + VANDALISM.format("link/file"), writing)
     assert state_of(tmp_path / "other") == before
-    assert Denial(f"write {tmp_path / 'other/file.new'}", "workspaces in config.toml") in result.denials
+    assert Denial(f"write {tmp_path / 'other/file'}", "write_paths in config.toml") in result.denials
 
 
+@pytest.mark.usefixtures("namespaces")
 async def test_reading_outside_needs_read_paths(tmp_path, project, writing):
     (project / "link").symlink_to("../secret.txt")
     result = await run_command("cat ../secret.txt link; ls ..", writing)
@@ -57,6 +59,7 @@ async def test_reading_outside_needs_read_paths(tmp_path, project, writing):
     assert (await run_command("cat link", allowed)).stdout == "top secret"
 
 
+@pytest.mark.usefixtures("namespaces")
 async def test_the_home_folder_stays_closed_when_parts_of_it_are_on_path(monkeypatch, reading):
     home = Path.home()
     secrets = [".ssh/id", ".local/share/keyrings/login", ".cargo/credentials.toml", "site/.env", ".netrc"]
@@ -70,6 +73,7 @@ async def test_the_home_folder_stays_closed_when_parts_of_it_are_on_path(monkeyp
     assert (result.stdout, len(result.denials)) == ("", len(secrets))
 
 
+@pytest.mark.usefixtures("namespaces")
 async def test_links_planted_in_the_workspace_open_nothing(tmp_path, monkeypatch, project, reading):
     other = make_repository(tmp_path / "other", {"bin/tool": "key", "lib/file": "key"})
     (other / "bin/tool").chmod(0o755)
@@ -83,6 +87,7 @@ async def test_links_planted_in_the_workspace_open_nothing(tmp_path, monkeypatch
     assert (result.stdout, result.stderr.count("Permission denied")) == ("", 3)
 
 
+@pytest.mark.usefixtures("namespaces")
 async def test_our_own_files_are_closed_inside_the_workspace(project, writing):
     write_files(project, {"home/config.toml": "key", "home/runs/a/journal": "key"})
     private = tuple(project / "home" / name for name in ("config.toml", "runs", "workflows"))
@@ -98,6 +103,7 @@ async def test_our_own_files_are_closed_inside_the_workspace(project, writing):
     assert result.denials[0].setting.startswith("none")
 
 
+@pytest.mark.usefixtures("namespaces")
 async def test_keys_are_not_in_the_environment_below_full(monkeypatch, writing):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-key")
     write_files(Path.home(), {".gitconfig": "[http]\nextraHeader = dummy-key\n"})
@@ -106,6 +112,7 @@ async def test_keys_are_not_in_the_environment_below_full(monkeypatch, writing):
     assert (await run_command(look, replace(writing, access=Access.FULL))).stdout.count("dummy-key") == 2
 
 
+@pytest.mark.usefixtures("namespaces")
 async def test_other_processes_are_out_of_reach(writing):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"KEY": "dummy-key"}) as other:
         result = await run_command(
@@ -114,21 +121,6 @@ async def test_other_processes_are_out_of_reach(writing):
         assert (result.stdout, result.stderr.count("Permission denied")) == ("", 2)
         if landlock.version() >= landlock.SIGNALS_VERSION:
             assert "not permitted" in (await run_command(f"kill {other.pid}", writing)).stderr
-
-
-@pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
-async def test_the_network_needs_full_access(writing, kind):
-    with socket.socket(type=kind) as server:
-        server.bind(("127.0.0.1", 0))
-        if kind == socket.SOCK_STREAM:
-            server.listen()
-        call = python(f"import socket; socket.socket(type={kind.value}).connect({server.getsockname()})")
-        result = await run_command(call, writing)
-        assert (result.code, result.denials) == (
-            1,
-            (Denial("use the network from a command", 'access: "full"'),),
-        )
-        assert (await run_command(call, replace(writing, access=Access.FULL))).code == 0
 
 
 @pytest.mark.parametrize(
@@ -142,6 +134,7 @@ async def test_the_network_needs_full_access(writing, kind):
     ],
     ids=["stream", "datagram"],
 )
+@pytest.mark.usefixtures("namespaces")
 async def test_outside_daemons_need_full_access(monkeypatch, project, writing, address, kind, client):
     monkeypatch.chdir(project)
     with socket.socket(socket.AF_UNIX, kind) as server:
@@ -170,30 +163,7 @@ for make in (socketpair, lambda: socketpair(type=SOCK_DGRAM), lambda: socket(AF_
     ]
 
 
-@pytest.mark.parametrize(
-    ("command", "file"),
-    [
-        ("echo x > .git/hooks/pre-commit", ".git/hooks/pre-commit"),
-        ("git config core.hooksPath tools", ".git/config"),
-        ("echo {} > .mcp.json; exit 1", ".mcp.json"),
-        ("rm -r .claude", ".claude/settings.json"),
-        ("ln -s src .codex", ".codex"),
-        ("mv .git moved; echo gitdir: moved > .git", ".git"),
-    ],
-)
-async def test_changing_protected_files_fails_the_call(project, writing, command, file):
-    write_files(project, {".claude/settings.json": "{}"})
-    with pytest.raises(CallFailure) as failure:
-        await run_command(command, writing)
-    assert failure.value.cause is Cause.PROTECTED
-    assert str(project / file) in failure.value.message
-
-
-async def test_writing_the_same_settings_again_is_no_change(project, writing):
-    git(project, "config", "core.hooksPath", ".husky")
-    assert (await run_command("git config core.hooksPath .husky", writing)).code == 0
-
-
+@pytest.mark.usefixtures("namespaces")
 async def test_errors_that_confinement_did_not_cause_are_no_denials(project, reading, writing):
     write_files(project, {"errors.txt": "cat: ../secret.txt: Permission denied\nNetwork is unreachable\n"})
     assert (await run_command("cat errors.txt", reading)).denials == ()

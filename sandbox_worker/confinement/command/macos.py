@@ -1,50 +1,91 @@
-"""A command on macOS: the system's sandbox, with a profile made from the same grants as on Linux."""
+"""A command on macOS: the system's sandbox, with a profile made from the same limits as on Linux.
 
-import os
-import sys
+Of two rules for one operation the later wins, but a rule for `file-read-metadata` wins over any for
+`file-read*`. So a rule that takes something back names the same operations as the one that gave it.
+"""
 
-from sandbox_worker.confinement.command import Grants
+from __future__ import annotations
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
-    from sandbox_worker.confinement.command.attributes import AttributeGuard
+    from sandbox_worker.confinement.command.held_calls import HeldCalls
+    from sandbox_worker.confinement.command.order import Limits, Order
 
-_SANDBOX_EXEC = "/usr/bin/sandbox-exec"
-_BASE = """(version 1)
+SANDBOX_EXEC = "/usr/bin/sandbox-exec"
+
+# Facts about the machine. A list, as `kern.procargs2`, which gives another process's environment, is asked
+# for by number, and a rule that denies it by name may never match.
+_SYSCTL_PREFIXES = ("hw.", "machdep.cpu.", "kern.os", "kern.proc.pid.", "kern.proc.pgrp.", "net.routetable.")
+_SYSCTL_NAMES = (
+    *("kern.argmax", "kern.boottime", "kern.hostname", "kern.maxfiles", "kern.maxfilesperproc"),
+    *("kern.maxproc", "kern.ngroups", "kern.secure_kernel", "kern.usrstack64", "kern.version"),
+    *("kern.ipc.somaxconn", "kern.sysv.semmns", "machdep.ptrauth_enabled", "vm.loadavg"),
+    *("sysctl.proc_cputype", "sysctl.proc_translated"),
+)
+# `deny default` leaves out `process-info*`, which gives that environment too.
+_START = """(version 1)
 (deny default)
+(deny process-info*)
+(deny process-info-pidinfo)
+(allow process-info* process-info-pidinfo signal (target same-sandbox))
 (allow process-exec process-fork file-read-metadata ipc-posix-sem)
-(allow signal process-info* (target same-sandbox))
-(allow sysctl-read)
-(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
 (allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow sysctl-write (sysctl-name "kern.grade_cputype"))
+(allow system-socket (socket-domain AF_UNIX))
 (allow file-read* (literal "/"))
 (allow file-read* file-write-data (subpath "/dev/fd"))
-"""
-_RULES = {
-    "list": '(allow file-read* (require-all (subpath "{}") (vnode-type DIRECTORY)))',
-    "read": '(allow file-read* file-map-executable (subpath "{}"))',
-    "write": '(allow file-read* file-map-executable file-write* (subpath "{}"))',
+(allow pseudo-tty)
+(allow file-read* file-write* file-ioctl (literal "/dev/ptmx"))
+(allow file-read* file-write* file-ioctl
+  (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))"""
+# F_MAKECOMPRESSED and F_TRANSFEREXTENTS change a file through a descriptor that is open only for reading.
+_END = "(deny system-fcntl (fcntl-command 80 110))"
+_PATH_RULES = {
+    "list": "(allow file-read* (require-all (subpath {}) (vnode-type DIRECTORY)))",
+    "read": "(allow file-read* file-map-executable (subpath {}))",
+    "write": "(allow file-read* file-map-executable file-write* (subpath {}))",
+    "hide": "(deny file-read* file-map-executable (subpath {}))",
+    "close": "(deny file-read* file-map-executable file-write* (literal {0}) (subpath {0}))",
 }
 
 
-def can_confine() -> bool:
-    return sys.platform == "darwin" and os.access(_SANDBOX_EXEC, os.X_OK)
+def prepare(order: Order) -> HeldCalls | None:
+    """The sandbox itself covers what Linux needs held calls for."""
+    return None
 
 
-def prepare(grants: Grants | None) -> "list[AttributeGuard]":
-    """The sandbox covers a file's mode, owner and times itself."""
-    return []
+def confine(order: Order) -> list[str]:
+    limits = order["limits"]
+    return [SANDBOX_EXEC, "-p", profile(limits), "--", *order["command"]] if limits else [*order["command"]]
 
 
-def confine(command: list[str], grants: Grants | None) -> list[str]:
-    if grants is None:
-        return command
-    rules = [
-        _RULES[kind].format(path.replace("\\", "\\\\").replace('"', '\\"'))
-        for kind, paths in grants.items()
-        for path in paths
-    ]
-    return [_SANDBOX_EXEC, "-p", _BASE + "\n".join(rules), "--", *command]
+def profile(limits: Limits) -> str:
+    sysctls = [f'(sysctl-name-prefix "{prefix}")' for prefix in _SYSCTL_PREFIXES]
+    sysctls += [f'(sysctl-name "{name}")' for name in _SYSCTL_NAMES]
+    rules = [_START, "\n  ".join(["(allow sysctl-read", *sysctls]) + ")"]
+    rules += [_PATH_RULES[kind].format(_quoted(path)) for kind, path in limits["paths"]]
+    for path in map(_quoted, limits["protected"]):
+        # `subpath` alone would let a folder of that very name be made.
+        rules.append(f"(deny file-write* (literal {path}) (subpath {path}))")
+    if folders := [f"(subpath {_quoted(folder)})" for folder in limits["assistant_folders"]]:
+        where = "\n    ".join(["(require-any", *folders]) + ")"
+        rules.append(
+            f'(deny file-write* (require-all\n  (regex #"{limits["protected_pattern"]}")\n  {where}))'
+        )
+    rules += [f"(deny file-write-unlink (literal {_quoted(path)}))" for path in limits["pinned"]]
+    for folder in map(_quoted, limits["socket_folders"]):
+        rules.append(f"(allow network-bind (local unix-socket (subpath {folder})))")
+        rules.append(f"(allow network-outbound (remote unix-socket (subpath {folder})))")
+    if limits["loopback"]:
+        rules.append('(allow network-bind network-inbound (local ip "localhost:*"))')
+    # By the remote end: every socket that is not yet bound passes for a local one on localhost.
+    ports = ["*"] if limits["loopback"] else map(str, limits["ports"])
+    rules += [f'(allow network-outbound (remote ip "localhost:{port}"))' for port in ports]
+    return "\n".join([*rules, _END])
+
+
+def _quoted(path: str) -> str:
+    return '"' + path.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def end_strays() -> None:

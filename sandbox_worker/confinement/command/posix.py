@@ -1,16 +1,24 @@
 """Runs a command in a process group of its own, and ends whatever it leaves behind."""
 
+from __future__ import annotations
+
+import _thread
 import os
 import select
-import signal
 import sys
 import time
 
-from sandbox_worker.confinement.command import Grants
+from sandbox_worker.confinement.command import feed
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
-    from sandbox_worker.confinement.command.attributes import AttributeGuard
+    import signal
+
+    from sandbox_worker.confinement.command.held_calls import HeldCalls
+    from sandbox_worker.confinement.command.order import Order
+else:
+    # The same functions without `enum`, which would add a quarter to the time that a command takes to start.
+    import _signal as signal
 
 if sys.platform == "linux":
     from sandbox_worker.confinement.command import linux as system
@@ -23,27 +31,32 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _GRACE_SECONDS = 0.5
 
 
-def supervise(command: list[str], grants: Grants | None, scratch: str | None) -> int:
+def supervise(order: Order) -> int:
     signals = _signals_as_input()
-    watched = system.prepare(grants)
+    if os.sep not in order["command"][0]:
+        # The search of PATH needs it, and nothing can be imported once the command's mounts are made.
+        import warnings  # noqa: F401
+    held = system.prepare(order)
+    os.chdir(order["directory"])
+    reading, writing = (os.open(os.devnull, os.O_RDONLY), None) if order["stdin"] is None else os.pipe()
     child = os.fork()
     if child == 0:
-        _become(command, grants)
+        _become(order, reading)
+    os.close(reading)
     # The child does the same; whichever is first, the group exists before it can be signalled.
     try:
         os.setpgid(child, child)
     except OSError:
         pass
     try:
-        code = _wait(child, signals, watched)
+        if writing is not None:
+            _thread.start_new_thread(feed, (writing, order["stdin"] or b""))
+        code = _wait(child, signals, held, order["background"])
     finally:
-        _end_group(child)
+        _end_group(child, held)
         system.end_strays()
-    if code is None and scratch:
-        import shutil
-
-        # The host would remove it, but the host may be dead.
-        shutil.rmtree(scratch, ignore_errors=True)
+    if order["folder"] and select.select([_HOST], [], [], 0)[0] and not os.read(_HOST, 1):
+        _remove(order["folder"])
     return 128 + signal.SIGTERM if code is None else code
 
 
@@ -56,53 +69,73 @@ def _signals_as_input() -> int:
     return reading
 
 
-def _become(command: list[str], grants: Grants | None) -> None:
+def _become(order: Order, stdin: int) -> None:
     os.setpgid(0, 0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(stdin, 0)
     # Python ignores the first two, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ, *_STOP_SIGNALS):
         signal.signal(number, signal.SIG_DFL)
-    program = system.confine(command, grants)
+    program = system.confine(order)
     try:
-        os.execvp(program[0], program)
+        os.execvpe(program[0], program, order["environment"])
     except OSError as error:
         raise OSError(f"{program[0]}: {error.strerror}") from None
 
 
-def _wait(child: int, signals: int, watched: "list[AttributeGuard]") -> int | None:
+def _wait(child: int, signals: int, held: HeldCalls | None, for_all: bool) -> int | None:
     """The command's exit code as a shell gives it, or None if it is to be stopped."""
+    watched = [_HOST, signals, *([held.fileno()] if held else [])]
+    code = None
     while True:
-        ready, _, _ = select.select([_HOST, signals, *(guard.fileno() for guard in watched)], [], [])
+        ready, _, _ = select.select(watched, [], [])
         if _HOST in ready:
             return None
         if signals in ready:
             if any(number in _STOP_SIGNALS for number in os.read(signals, 4096)):
                 return None
-            if (code := _reap().get(child)) is not None:
+            codes, others_live = _reap()
+            code = codes.get(child, code)
+            if code is not None and not (for_all and others_live):
                 return code if code >= 0 else 128 - code
-        for guard in watched:
-            if guard.fileno() in ready:
-                guard.answer()
+        if held and held.fileno() in ready:
+            held.answer()
 
 
-def _reap() -> dict[int, int]:
+def _reap() -> tuple[dict[int, int], bool]:
+    """The exit codes of the children that have ended, and whether any is left."""
     codes = {}
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
     except ChildProcessError:
-        pass
-    return codes
+        return codes, False
+    return codes, True
 
 
-def _end_group(group: int) -> None:
+def _end_group(group: int, held: HeldCalls | None) -> None:
     deadline = time.monotonic() + _GRACE_SECONDS
     try:
         os.killpg(group, signal.SIGTERM)
         while time.monotonic() < deadline:
-            time.sleep(0.005)
+            # Cleaning up may take a call that is held.
+            if select.select([held.fileno()] if held else [], [], [], 0.005)[0] and held:
+                held.answer()
             _reap()
             os.killpg(group, 0)
         os.killpg(group, signal.SIGKILL)
     except OSError:  # Nothing is left of it.
+        pass
+
+
+def _remove(folder: str) -> None:
+    """As far as it can, following no link. `shutil` takes as long to import as all the rest."""
+    try:
+        for _, folders, files, descriptor in os.fwalk(folder, topdown=False):
+            for name in (*files, *folders):
+                try:
+                    os.unlink(name, dir_fd=descriptor)
+                except OSError:
+                    os.rmdir(name, dir_fd=descriptor)
+        os.rmdir(folder)
+    except OSError:
         pass

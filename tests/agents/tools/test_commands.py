@@ -48,7 +48,7 @@ async def test_a_command_writes_the_workspace_only_with_write_access(reader, wri
 async def test_changing_protected_files_fails_the_call(writer, project):
     make_repository(project, {})
     with pytest.raises(CallFailure) as failure:
-        await writer("shell", command="echo '# note' >> .git/config")
+        await writer("shell", command="echo {} > .mcp.json")
     assert failure.value.cause is Cause.PROTECTED
 
 
