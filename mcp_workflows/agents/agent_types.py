@@ -243,7 +243,8 @@ def _effort(word: str) -> Effort | None:
 
 
 def _entries(value: Any) -> list[tuple[str, str]]:
-    return _TOOL.findall(value if isinstance(value, str) else ",".join(map(str, value)))
+    text = value if isinstance(value, str) else ",".join(map(str, value))
+    return _TOOL.findall(text.replace("(*)", ","))
 
 
 def _kinds(entries: list[tuple[str, str]]) -> frozenset[ToolKind]:

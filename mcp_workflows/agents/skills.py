@@ -58,7 +58,8 @@ def skill_text(name: str, project: Path, plugin: Plugin | None) -> str | None:
     own = [] if prefix else [(top, boundary, None) for top, boundary in places(project, _FOLDERS, _FOLDERS)]
     for top, boundary, owner in (*tops, *own):
         for skill in _skills_in(top, boundary, lambda _: None):
-            if wanted in (skill.name.casefold(), skill.folder.name.casefold()):
+            names = (skill.name, skill.folder.name, skill.folder.relative_to(top).as_posix())
+            if wanted in map(str.casefold, names):
                 folder = _shown(skill.folder, project.resolve(), project.resolve())
                 body = skill.file.body.strip().replace("${CLAUDE_SKILL_DIR}", folder)
                 body = owner.expand(body) if owner else body

@@ -37,12 +37,16 @@ def sources(text):
 
 
 def test_isolation_turns_skills_and_servers_are_read_and_leave_the_instructions_alone(project):
-    write_files(project, {".claude/skills/pdf/SKILL.md": skill("pdf", body="Run ${CLAUDE_SKILL_DIR}/go.py.")})
-    fields = "isolation: worktree\nmaxTurns: 12\nskills: pdf\nmcpServers:\n  - github\ncolor: red\n"
-    found = with_fields(project, fields + "tools: Read, mcp__db__query\ndisallowedTools: mcp__github__merge")
+    write_files(
+        project, {".claude/skills/office/pdf/SKILL.md": skill("pdf", body="Run ${CLAUDE_SKILL_DIR}/go.py.")}
+    )
+    fields = "isolation: worktree\nmaxTurns: 12\nskills: office/pdf\nmcpServers:\n  - github\ncolor: red\n"
+    found = with_fields(
+        project, fields + "tools: Read(*), mcp__db__query\ndisallowedTools: mcp__github__merge"
+    )
     assert (found.isolation, found.max_turns, found.mcp_servers) == (True, 12, ("github",))
     assert (found.mcp_tools, found.mcp_denied) == (("mcp__db__query",), ("mcp__github__merge",))
-    assert found.skills.endswith("Run .claude/skills/pdf/go.py.")
+    assert found.skills.endswith("Run .claude/skills/office/pdf/go.py.")
     assert (found.instructions, found.warning, found.read_only) == ("Go.", "", False)
 
 
