@@ -29,6 +29,16 @@ def set_key(home: Home, key: str, text: str | None) -> None:
     raise Refusal("\n  ".join([f"{path} was left as it is:", *refused]))
 
 
+def add_servers(home: Home, entries: dict[str, dict[str, Any]]) -> None:
+    """Adds a section under `mcp_servers` for each entry: all of them, or none."""
+    path = home.config_file.resolve()
+    text = read_config_text(path)
+    for name, entry in entries.items():
+        text = _changed(text, ["mcp_servers", name], entry)
+    parse_config(text, path)
+    _write(path, text)
+
+
 def split_key(key: str) -> list[str]:
     try:
         node = tomllib.loads(f"{key} = 0")
