@@ -4,14 +4,15 @@ Each hop's name is resolved once, every address is checked, and the connection g
 so neither a redirect nor a name that changes its answer leads to a private host.
 """
 
-import asyncio
 import functools
 import socket
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import TYPE_CHECKING
 
+import anyio
+
 from mcp_workflows.agents.tools.html import html_to_text
-from mcp_workflows.agents.tools.tool import PAGE_CHARS, Context, Parameter, Tool
+from mcp_workflows.agents.tools.tool import PAGE_CHARS, QUICK_THREADS, SLOW_THREADS, Context, Parameter, Tool
 from mcp_workflows.domain.access import Denial
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import MIB
@@ -44,7 +45,7 @@ def is_public(address: IPv4Address | IPv6Address) -> bool:
 
 
 async def resolve(host: str) -> list[str]:
-    answers = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    answers = await anyio.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(str(answer[4][0]) for answer in answers))
 
 
@@ -52,7 +53,7 @@ async def _fetch(context: Context, url: str, offset: int = 0) -> str:
     text = context.pages.get(url) if offset else None
     if text is None:
         try:
-            async with asyncio.timeout(FETCH_SECONDS):
+            with anyio.fail_after(FETCH_SECONDS):
                 text = await _download(context, url)
         except TimeoutError:
             raise Refusal(f"{url} did not arrive within {FETCH_SECONDS:g} s. Try another source.") from None
@@ -73,7 +74,7 @@ def tls_context() -> "ssl.SSLContext":
 
 
 async def _download(context: Context, asked: str) -> str:
-    tls = await asyncio.to_thread(tls_context)  # also makes the slow import off the event loop
+    tls = await QUICK_THREADS.run(tls_context)  # also makes the slow import off the event loop
     import httpx2
 
     try:
@@ -138,7 +139,7 @@ async def _text(response: "Response", url: str) -> str:
             break
     text = body[:_MAX_BYTES].decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
     if "html" in kind:
-        text = await asyncio.to_thread(html_to_text, text, url)
+        text = await SLOW_THREADS.run(functools.partial(html_to_text, text, url))
     cut = f"\n[Only the first {_MAX_BYTES // MIB} MiB were downloaded.]" * (len(body) > _MAX_BYTES)
     return (text or "[The page has no text. It may need JavaScript.]") + cut
 

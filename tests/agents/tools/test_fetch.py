@@ -160,5 +160,15 @@ def test_html_keeps_its_structure_and_loses_its_machinery():
         <b>two</b></p><ul><li>a<li>b</ul><pre>if x:\n    <span>y</span></pre>
         <table><tr><th>k<th>v<tr><td>1<td><img alt="tick"></table>"""
     assert html_to_text(html, "https://docs.test/") == (
-        "## Use it\n\nOne & two\n\n- a\n- b\n\n```\nif x:\n    y\n```\n\n | k | v\n | 1 | tick"
+        "## Use it\n\nOne &\n**two**\n\n- a\n- b\n\n```\nif x:\n    y\n```\n\n"
+        "| k | v |\n| --- | --- |\n| 1 | tick |"
     )
+
+
+def test_nested_lists_and_tables_with_blocks_in_their_cells_hold_together():
+    html = """<ol><li>a<ul><li>b<li>c_d</ul><li>e</ol>
+        <table><tr><th>k</th><th>v</th></tr><tr><td><p>one</p></td><td><div>two</div></td></tr></table>"""
+    assert html_to_text(html, "https://docs.test/") == (
+        "1. a\n   - b\n   - c_d\n2. e\n\n| k | v |\n| --- | --- |\n| one | two |"
+    )
+    assert html_to_text("<div>" * 2000 + "deep", "https://docs.test/") == "deep"
