@@ -1,105 +1,188 @@
-"""The edit and write tools. Line endings, a BOM, the mode and bytes that are not UTF-8 all survive.
+"""The edit and write tools. A file's encoding, line endings, mode and undecodable bytes all survive.
 
 Changes are made one at a time, and none is laid over a version of the file that its agent has not seen.
 """
 
 import difflib
+import json
 import os
 import re
 import threading
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from mcp_workflows.agents.tools.files import SNIFF_BYTES, missing, open_regular, replace_file, version
-from mcp_workflows.agents.tools.tool import Context, Parameter, Tool, off_loop
+import anyio
+
+from mcp_workflows.agents.tools import notebooks
+from mcp_workflows.agents.tools.files import (
+    encoding_of,
+    is_binary,
+    missing,
+    open_regular,
+    replace_file,
+    version,
+)
+from mcp_workflows.agents.tools.read import LINE_CUT
+from mcp_workflows.agents.tools.tool import Context, Parameter, Threads, Tool, off_loop
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import MIB
 from mcp_workflows.domain.text import counted, well_formed
 from mcp_workflows.workspace.paths import writable
 
-_BOM = "\ufeff"
 _FILE_BYTES = 32 * MIB
 _HINT_LINES = 12
 _HINT_CANDIDATES = 5000
+_HINT_PLACES = 100
 _NUMBERED = re.compile(r"\s*\d+\t")
+_UNDECODABLE = re.compile("[\ud800-\udfff]")
 _ONE_CHANGE_AT_A_TIME = threading.Lock()
+_WRITING = Threads(1)
 
 
-def _edit(
-    context: Context,
-    path: str,
-    old_text: str,
-    new_text: str,
-    replace_all: bool = False,
-    *,
-    for_real: bool = True,
-) -> str:
+@dataclass(frozen=True)
+class _TextFile:
+    """Text that encodes back to the very same bytes. A surrogate stands for what could not be decoded."""
+
+    text: str = ""
+    status: os.stat_result | None = None
+    mark: bytes = b""
+    encoding: str = "utf-8"
+
+    @classmethod
+    def load(cls, target: Path, path: str) -> "_TextFile":
+        with open_regular(target) as file:
+            status, data = os.fstat(file.fileno()), file.read(_FILE_BYTES + 1)
+        if len(data) > _FILE_BYTES or is_binary(data) or data.startswith(b"%PDF-"):
+            raise Refusal(f"{path} is binary or over {_FILE_BYTES // MIB} MiB. Change it with a command.")
+        mark, encoding = encoding_of(data)
+        try:
+            return cls(data[len(mark) :].decode(encoding, _keeping(encoding)), status, mark, encoding)
+        except UnicodeDecodeError:
+            raise Refusal(f"{path} is damaged {encoding.upper()}. Change it with a command.") from None
+
+    def encoded(self, text: str) -> bytes:
+        return self.mark + text.encode(self.encoding, _keeping(self.encoding))
+
+
+def _keeping(encoding: str) -> str:
+    return "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+
+
+@dataclass(frozen=True)
+class _Change:
+    target: Path
+    old: _TextFile
+    text: str
+    answer: str
+    # Whether the agent then knows the whole file as it is.
+    is_seen: bool
+
+
+def _edit(context: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> _Change:
     target = writable(context.scope, path)
     old_text, new_text = old_text.replace("\r\n", "\n"), well_formed(new_text).replace("\r\n", "\n")
     if not old_text:
         raise Refusal("old_text is empty. To create a file, use write.")
     if old_text == new_text:
         raise Refusal("old_text and new_text are the same, so nothing would change.")
+    if not target.exists():
+        raise missing(target, path, context.scope)
+    file = _TextFile.load(target, path)
+    if not new_text.isascii() and _is_in_unknown_encoding(file.text):
+        raise Refusal(f"{path} is not UTF-8, so new_text can hold only ASCII. Use an escape, or a command.")
     pattern = re.compile(r"\r?\n".join(map(re.escape, old_text.split("\n"))))
-    with _ONE_CHANGE_AT_A_TIME:
-        if not target.exists():
-            raise missing(target, path, context.scope)
-        text, status = _load(target, _FILE_BYTES + 1)
-        if status.st_size > _FILE_BYTES or "\0" in text[:SNIFF_BYTES]:
-            raise Refusal(f"{path} is binary or over {_FILE_BYTES // MIB} MiB, so edit cannot change it.")
-        first = pattern.search(text)
-        if not first:
-            raise Refusal(f"old_text is not in {path}. {_hint(text, old_text)}")
-        # Past the line break that the first match may start with, so that CRLF does not count twice.
-        second = pattern.search(text, first.start() + 1 + first[0].startswith("\r\n"))
-        if second and not replace_all:
-            lines = " and ".join(str(_line_at(text, match.start())) for match in (first, second))
-            raise Refusal(
-                f"old_text is in {path} more than once, first at lines {lines}. "
-                "Include more of the text around it, or set replace_all."
-            )
-        if not for_real:
-            return ""
-        changed, count = pattern.subn(lambda hit: new_text.replace("\n", _ending(text, hit.start())), text)
-        was_current = context.seen.get(target) == version(status)
-        _store(context, target, changed, status)
-        if was_current:
-            context.seen[target] = version(target.stat())
-    return f"Edited {path}: {counted(count, 'replacement')}, from line {_line_at(text, first.start())}."
+    notebook = notebooks.Notebook.parse(file.text) if _is_notebook(target) else None
+    # Text that is in none of a notebook's cells may be meant for its JSON.
+    in_cells = notebook and (any(map(pattern.search, notebook.sources)) or not pattern.search(file.text))
+    texts = notebook.sources if notebook and in_cells else [file.text]
+    places = [(index, start) for index, text in enumerate(texts) for start in _first_two(pattern, text)][:2]
+    if not places:
+        raise Refusal(f"old_text is not in {path}. {_hint(texts, old_text, numbered=not in_cells)}")
+    unit = "cell" if in_cells else "line"
+    numbers = [index + 1 if in_cells else file.text.count("\n", 0, start) + 1 for index, start in places]
+    if len(places) > 1 and not replace_all:
+        raise Refusal(
+            f"old_text is in {path} more than once, first at {unit}s {numbers[0]} and {numbers[1]}. "
+            "Include more of the text around it, or set replace_all."
+        )
+
+    def replacement(hit: re.Match[str]) -> str:
+        return _with_endings(new_text, hit[0], _ending(hit.string, hit.start()))
+
+    changed, counts = zip(*(pattern.subn(replacement, text) for text in texts), strict=True)
+    text = notebook.with_sources(list(changed)) if notebook and in_cells else changed[0]
+    if notebook:
+        _require_json(text, path)
+    answer = f"Edited {path}: {counted(sum(counts), 'replacement')}, from {unit} {numbers[0]}."
+    return _Change(
+        target, file, text, answer, bool(file.status and context.seen.get(target) == version(file.status))
+    )
 
 
-def _write(context: Context, path: str, content: str, *, for_real: bool = True) -> str:
+def _write(context: Context, path: str, content: str) -> _Change:
     target = writable(context.scope, path)
     content = well_formed(content)
-    with _ONE_CHANGE_AT_A_TIME:
-        old, status = _load(target, MIB) if target.exists() else ("", None)
-        if status and context.seen.get(target, version(status)) != version(status):
-            raise Refusal(f"{path} has changed since you read it. Read it again first, or use edit.")
-        if not for_real:
-            return ""
-        # The read tool shows neither a BOM nor a CR, so the agent could not have kept them.
-        if "\r\n" not in content:
-            content = content.replace("\n", _ending(old, 0))
-        if old.startswith(_BOM):
-            content = _BOM + content.removeprefix(_BOM)
-        _store(context, target, content, status)
-        context.seen[target] = version(target.stat())
-    return f"{'Replaced' if status else 'Created'} {path}."
+    file = _TextFile.load(target, path) if target.exists() else _TextFile()
+    if file.status and context.seen.get(target, version(file.status)) != version(file.status):
+        raise Refusal(f"{path} has changed since you read it. Read it again first, or use edit.")
+    if _UNDECODABLE.search(file.text):
+        raise Refusal(
+            f"{path} has bytes that are not {file.encoding.upper()}, which write would lose. Use edit."
+        )
+    if file.status and LINE_CUT in content and LINE_CUT not in file.text:
+        raise Refusal("content has a line that read had cut, so the rest of it would be lost. Use edit.")
+    if _is_notebook(target):
+        _require_json(content, path)
+    # The read tool shows neither a byte order mark nor a CR, so the agent could not have kept them.
+    if "\r\n" not in content:
+        content = _with_endings(content, file.text, _ending(file.text, 0))
+    content = content.removeprefix("\ufeff") if file.mark else content
+    return _Change(target, file, content, f"{'Replaced' if file.status else 'Created'} {path}.", True)
 
 
-def _load(target: Path, most: int) -> tuple[str, os.stat_result]:
-    with open_regular(target) as file:
-        status = os.fstat(file.fileno())
-        return file.read(most).decode(errors="surrogateescape"), status
+async def _carry_out(plan: Callable[..., _Change], context: Context, /, **arguments: Any) -> str:
+    def change() -> str:
+        # Planned again, as another agent may have changed the file since the check.
+        with _ONE_CHANGE_AT_A_TIME:
+            change = plan(context, **arguments)
+            replace_file(change.target, change.old.encoded(change.text), change.old.status)
+            if change.is_seen:
+                context.seen[change.target] = version(change.target.stat())
+        return change.answer
+
+    # A cancelled call waits for this, so that no file changes after its call has ended.
+    return await anyio.to_thread.run_sync(change, limiter=_WRITING.limiter)
 
 
-def _store(context: Context, target: Path, text: str, old: os.stat_result | None) -> None:
-    context.stop_if_abandoned()
-    replace_file(target, text.encode(errors="surrogateescape"), old)
+def _is_notebook(target: Path) -> bool:
+    return target.suffix.lower() == notebooks.SUFFIX
 
 
-def _line_at(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1
+def _require_json(text: str, path: str) -> None:
+    try:
+        json.loads(text)
+    except ValueError:
+        raise Refusal(
+            f"{path} would not be a notebook any more. On disk it is JSON. To change a cell, edit its text."
+        ) from None
+
+
+def _is_in_unknown_encoding(text: str) -> bool:
+    """Such as Latin-1, as against UTF-8 with a stray byte."""
+    rest, undecodable = _UNDECODABLE.subn("", text)
+    return undecodable > len(rest) - len(rest.encode("ascii", "ignore"))
+
+
+def _first_two(pattern: re.Pattern[str], text: str) -> list[int]:
+    if not (first := pattern.search(text)):
+        return []
+    # Past the line break that the first match may start with, so that CRLF does not count twice.
+    second = pattern.search(text, first.start() + 1 + first[0].startswith("\r\n"))
+    return [first.start(), second.start()] if second else [first.start()]
 
 
 def _ending(text: str, position: int) -> str:
@@ -109,27 +192,60 @@ def _ending(text: str, position: int) -> str:
     return "\r\n" if end > 0 and text[end - 1] == "\r" else "\n"
 
 
-def _hint(text: str, old_text: str) -> str:
+def _with_endings(new: str, old: str, usual: str) -> str:
+    """In a file with mixed line endings, each line that stays keeps its own."""
+    if old.count("\r\n") in (0, old.count("\n")):
+        return new.replace("\n", usual)
+    endings: defaultdict[str, deque[str]] = defaultdict(deque)
+    for line in old.split("\n")[:-1]:
+        endings[line.removesuffix("\r")].append("\r\n" if line.endswith("\r") else "\n")
+    *lines, last = new.split("\n")
+    return "".join(line + (endings[line].popleft() if endings[line] else usual) for line in lines) + last
+
+
+def _hint(texts: list[str], old_text: str, *, numbered: bool) -> str:
     wanted = old_text.strip("\n").split("\n")
+    text = "\n".join(texts)
     if all(map(_NUMBERED.match, wanted)):
         return "Leave out the line numbers that read puts before each line."
-    lines = text.removeprefix(_BOM).replace("\r\n", "\n").split("\n")
-    bare = [line.strip()[:200] for line in lines]
-    # The longest line says the most about where the text was meant to be.
-    anchor = max(wanted, key=lambda line: len(line.strip()))
-    key = anchor.strip()[:200]
-    close = [key] if key in bare else difflib.get_close_matches(key, bare[:_HINT_CANDIDATES], n=1)
-    if not close:
+    if "\ufffd" in old_text and _UNDECODABLE.search(text):
+        return "\ufffd stands for bytes that are not UTF-8. Edit the text on either side of it."
+    lines = text.replace("\r\n", "\n").split("\n")
+    start = _nearest(_bare(lines), _bare(wanted))
+    if start is None:
         return "Read the file again and copy the text exactly."
-    start = max(bare.index(close[0]) - wanted.index(anchor), 0)
     nearest = lines[start : start + len(wanted)]
     # In a long text, show the part where the two first differ.
     same = next((n for n, (a, b) in enumerate(zip(nearest, wanted, strict=False)) if a != b), 0)
     skipped = max(same - _HINT_LINES // 2, 0)
     shown = enumerate(nearest[skipped : skipped + _HINT_LINES], start + skipped + 1)
     return "It must match exactly, white space included. The nearest text is:\n" + "\n".join(
-        f"{number}\t{line[:500]}" for number, line in shown
+        f"{number}\t" * numbered + line[:500] for number, line in shown
     )
+
+
+def _bare(lines: list[str]) -> list[str]:
+    return [line.strip()[:200] for line in lines]
+
+
+def _nearest(lines: list[str], wanted: list[str]) -> int | None:
+    """Where the wanted lines most likely start. Each votes, as any one of them may occur in many places."""
+    places = defaultdict(list)
+    for number, line in enumerate(lines):
+        places[line].append(number)
+    alike = {line: [line] for line in wanted if line and line in places}
+    for line in sorted(sorted(set(wanted) - places.keys()), key=len)[-3:]:
+        alike[line] = difflib.get_close_matches(line, list(places)[:_HINT_CANDIDATES], n=3)
+    votes = Counter[int]()
+    for offset, line in enumerate(wanted):
+        for other in alike.get(line, ()):
+            votes.update(max(number - offset, 0) for number in places[other][:_HINT_CANDIDATES])
+
+    def likeness(start: int) -> float:
+        pairs = list(zip(lines[start : start + len(wanted)], wanted, strict=False))[: 5 * _HINT_LINES]
+        return sum(a == b or difflib.SequenceMatcher(None, a, b).ratio() for a, b in pairs)
+
+    return max((start for start, _ in votes.most_common(_HINT_PLACES)), key=likeness, default=None)
 
 
 EDIT = Tool(
@@ -141,18 +257,18 @@ EDIT = Tool(
         "new_text": Parameter(str, required=True),
         "replace_all": Parameter(bool),
     },
-    off_loop(_edit),
+    partial(_carry_out, _edit),
     effect="edit",
     kind="edit",
-    check=off_loop(partial(_edit, for_real=False)),
+    check=off_loop(_edit),
 )
 
 WRITE = Tool(
     "write",
     "Create a file, with its folders, or replace all of one. To change a part, use edit.",
     {"path": Parameter(str, required=True), "content": Parameter(str, required=True)},
-    off_loop(_write),
+    partial(_carry_out, _write),
     effect="edit",
     kind="edit",
-    check=off_loop(partial(_write, for_real=False)),
+    check=off_loop(_write),
 )

@@ -3,13 +3,14 @@
 A FIFO or a device is refused without waiting on it. A replaced file is whole, old or new, at all times.
 """
 
+import codecs
 import difflib
 import hashlib
 import os
 import secrets
 import stat
 import sys
-from io import BufferedReader
+from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 
 from mcp_workflows.domain.access import Scope
@@ -20,6 +21,38 @@ from mcp_workflows.workspace.paths import is_private, readable, real
 SNIFF_BYTES = 8000
 
 _O_NOFOLLOW_ANY = 0x2000_0000  # macOS; the os module lacks it
+# The longer first, as the mark of UTF-32 starts like that of UTF-16.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+def encoding_of(start: bytes) -> tuple[bytes, str]:
+    """The byte order mark that a file starts with, if any, and the encoding of what follows."""
+    return next(((mark, name) for mark, name in _MARKS.items() if start.startswith(mark)), (b"", "utf-8"))
+
+
+def decoded(data: bytes) -> str:
+    mark, encoding = encoding_of(data)
+    return data[len(mark) :].decode(encoding, "replace")
+
+
+def is_binary(start: bytes) -> bool:
+    return b"\0" in start[:SNIFF_BYTES] and "\0" in decoded(start[:SNIFF_BYTES])
+
+
+def open_text(file: BufferedReader) -> TextIOWrapper | None:
+    """None for a binary file. Only LF ends a line, so that the numbers agree with git's."""
+    file.seek(0)
+    if is_binary(start := file.read(SNIFF_BYTES)):
+        return None
+    mark, encoding = encoding_of(start)
+    file.seek(len(mark))
+    return TextIOWrapper(file, encoding, errors="replace", newline="\n")
 
 
 def open_regular(path: Path) -> BufferedReader:

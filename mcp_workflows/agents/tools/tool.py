@@ -2,7 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -73,6 +74,15 @@ class Context:
     def shown(self, path: Path) -> str:
         directory = self.scope.directory
         return (path.relative_to(directory) if path.is_relative_to(directory) else path).as_posix()
+
+    @contextmanager
+    def for_one_call(self) -> Iterator["Context"]:
+        """A copy that is abandoned when the block ends."""
+        own = replace(self, abandoned=threading.Event())
+        try:
+            yield own
+        finally:
+            own.abandoned.set()
 
     def stop_if_abandoned(self) -> None:
         if self.abandoned.is_set():
@@ -170,10 +180,7 @@ def off_loop(
     """A blocking tool function, run on a thread."""
 
     async def run(context: Context, /, **arguments: Any) -> Result:
-        own = replace(context, abandoned=threading.Event())
-        try:
+        with context.for_one_call() as own:
             return await threads.run(functools.partial(function, own, **arguments))
-        finally:
-            own.abandoned.set()
 
     return run

@@ -15,7 +15,7 @@ from mcp_workflows.agents.tools.fetch import FETCH
 from mcp_workflows.agents.tools.files import fingerprint
 from mcp_workflows.agents.tools.git import GIT
 from mcp_workflows.agents.tools.read import READ
-from mcp_workflows.agents.tools.search import LIST, SEARCH
+from mcp_workflows.agents.tools.search import LIST, ONE_LINE_HINT, SEARCH
 from mcp_workflows.agents.tools.shell import shell_tool
 from mcp_workflows.agents.tools.tool import OTHER_TYPE, QUICK_THREADS, Context, Tool, ToolAnswer
 from mcp_workflows.domain.access import Access, Denial, Scope
@@ -36,6 +36,10 @@ _WITHHELD: dict[str, tuple[ToolKind, str]] = {
 _FILE = "(file)"
 # Each command gets a new scratch folder, whose name would spoil every digest that it appears in.
 _SCRATCH = re.compile(r"(?<=/mcp-workflows-)\w{8}\b")
+# What answers did not say yet in version 0.1.0. Without it, they match the digests in its runs.
+_LATER_NOTES = re.compile(
+    rf"(?<=\[More lines follow), (?:over )?\d+ in all(?=[^\n]*\Z)|{re.escape(ONE_LINE_HINT)}(?=\]\Z)"
+)
 
 
 @dataclass(frozen=True)
@@ -135,7 +139,10 @@ async def still_holds(scope: Scope, observations: Sequence[Observation], extra: 
                     partial(fingerprint, scope.directory / seen.arguments["path"])
                 )
             else:
-                digest = _digest(seen.tool, await _answer(tools[seen.tool], context, seen.arguments))
+                answer = await _answer(tools[seen.tool], context, seen.arguments)
+                digest = _digest(seen.tool, answer)
+                if digest != seen.digest:
+                    digest = _digest(seen.tool, replace(answer, text=_LATER_NOTES.sub("", answer.text)))
         except CallFailure:
             return False
         if digest != seen.digest:

@@ -1,110 +1,116 @@
-"""The files below a folder, in a fixed order, less what git would ignore and what is out of reach.
+"""The files below a folder, in a fixed order, except what git would ignore and what is out of reach.
 
 It yields regular files only, enters no symlinked folder, and needs neither git nor a repository.
+It works on plain strings and on a folder at a time, which keeps it near the speed of ripgrep's own walk.
 """
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from mcp_workflows.agents.tools.files import missing, open_regular
-from mcp_workflows.agents.tools.globs import Glob, IgnoreFile
+from mcp_workflows.agents.tools.globs import Glob, IgnoreFile, joined
 from mcp_workflows.agents.tools.tool import Context
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import MIB
 from mcp_workflows.workspace.paths import private_paths, readable
 
-# Each ignore file with the folder that it governs, as a prefix of paths. The nearest comes first.
+# A file as the agent sees it, and what to open: for a symlink, its target.
+Found = tuple[str, str]
+# Each ignore file with the folder that it governs, as a prefix of paths. The nearest comes last.
 _Rules = tuple[tuple[str, IgnoreFile], ...]
 
 _parsed = lru_cache(maxsize=256)(IgnoreFile)
 
 
-@dataclass(frozen=True)
-class Found:
-    shown: str
-    # What to open: for a symlink, its target. A folder only where the walk was cut at a depth.
-    path: Path
-
-
 def walk(
     context: Context, path: str, glob: str = "", *, ignored: bool = False, depth: int = 0
-) -> Iterator[Found]:
-    """With a `depth`, the folders at that depth come too, shown with a final slash."""
+) -> Iterator[list[Found]]:
+    """A list for each folder. With a `depth`, the folders at that depth come too, with a final slash."""
     top = readable(context.scope, path)
     if not top.exists():
         raise missing(top, path, context.scope)
     if not top.is_dir():
-        yield Found(context.shown(top), top)
+        yield [(context.shown(top), str(top))]
         return
     wanted = Glob(glob) if glob else None
     top_prefix = _prefix(top)
     shown_prefix = "" if top == context.scope.directory else f"{context.shown(top).rstrip('/')}/"
-    private = {path.as_posix().casefold() for path in private_paths(context.scope)}
-    stack = [(top, () if ignored else _inherited_rules(context, top), 1)]
+    private: dict[str, set[str]] = {}
+    for own in private_paths(context.scope):
+        private.setdefault(_prefix(own.parent).casefold(), set()).add(own.name.casefold())
+    stack = [("", () if ignored else _inherited_rules(context, top), 1)]
     while stack:
-        context.stop_if_abandoned()
-        folder, rules, level = stack.pop()
+        below, rules, level = stack.pop()
+        prefix, shown = top_prefix + below, shown_prefix + below
         try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            names, folders, others = _entries(prefix)
         except OSError:
-            if folder == top:
+            if not below:
                 raise
             continue
-        if not ignored and any(entry.name in (".git", ".gitignore") for entry in entries):
-            rules = _rules_in(folder, rules)
-        prefix, folders = _prefix(folder), []
-        for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            target = folder / entry.name
-            if (
-                entry.name == ".git"
-                or (prefix + entry.name).casefold() in private
-                or _is_ignored(rules, prefix + entry.name, is_folder)
-            ):
-                continue
-            if is_folder and level != depth:
-                folders.append((target, rules, level + 1))
-                continue
-            below = (prefix + entry.name).removeprefix(top_prefix)
+        left_out = {".git"}
+        if not ignored:
+            text = joined(names)
+            if "/.git/" in text or "/.gitignore/" in text:
+                rules = _rules_in(Path(prefix), rules)
+            left_out.update(_ignored(rules, prefix, text, folders))
+        if closed := private.get(prefix.casefold()):
+            left_out.update(name for name in names if name.casefold() in closed)
+        if level != depth:
+            stack += [(f"{below}{name}/", rules, level + 1) for name in sorted(folders - left_out)[::-1]]
+            left_out |= folders
+        names = sorted(set(names) - left_out)
+        if wanted:
             # Agents write a glob from the folder that they named or from their own.
-            if wanted and not wanted.matches(below, shown_prefix + below):
-                continue
-            if entry.is_symlink():
-                try:
-                    target = readable(context.scope, entry.path)
-                    is_regular = target.is_file()
-                except (Refusal, OSError):
-                    continue
-            else:
-                is_regular = entry.is_file()
-            if is_folder or is_regular:
-                yield Found(shown_prefix + below + "/" * is_folder, target)
-        stack += reversed(folders)
+            names = wanted.among(names, {below, shown})
+        if others or level == depth:
+            targets = (
+                (name, _target(context, prefix + name) if name in others else prefix + name) for name in names
+            )
+            yield [(shown + name + "/" * (name in folders), target) for name, target in targets if target]
+        else:
+            yield [(shown + name, prefix + name) for name in names]
+
+
+def _entries(folder: str) -> tuple[list[str], set[str], set[str]]:
+    """All names, those of folders, and those of what is neither a folder nor a regular file."""
+    entries = list(os.scandir(folder))
+    rest = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
+    folders = {entry.name for entry in rest if entry.is_dir(follow_symlinks=False)}
+    return [entry.name for entry in entries], folders, {entry.name for entry in rest} - folders
+
+
+def _target(context: Context, link: str) -> str | None:
+    try:
+        target = readable(context.scope, link)
+        return str(target) if target.is_file() else None
+    except (Refusal, OSError):
+        return None
 
 
 def _prefix(folder: Path) -> str:
     return folder.as_posix().rstrip("/") + "/"
 
 
-def _is_ignored(rules: _Rules, path: str, is_folder: bool) -> bool:
-    for prefix, file in rules:
-        if (verdict := file.ignores(path.removeprefix(prefix), is_folder=is_folder)) is not None:
-            return verdict
-    return False
+def _ignored(rules: _Rules, prefix: str, names: str, folders: set[str]) -> list[str]:
+    verdicts: dict[str, bool] = {}
+    for top, file in rules:
+        verdicts.update(file.verdicts(prefix.removeprefix(top), names, folders))
+    return [name for name, ignores in verdicts.items() if ignores]
 
 
 def _rules_in(folder: Path, inherited: _Rules) -> _Rules:
-    rules = () if os.path.lexists(folder / ".git") else inherited
-    for name in (".git/info/exclude", ".gitignore"):
+    is_repository = os.path.lexists(folder / ".git")
+    rules = () if is_repository else inherited
+    for name in (".git/info/exclude", ".gitignore")[not is_repository :]:
         try:
             with open_regular(folder / name) as file:
                 text = file.read(MIB).decode("utf-8-sig", "surrogateescape")
         except (Refusal, OSError):
             continue
-        rules = ((_prefix(folder), _parsed(text)), *rules)
+        rules = (*rules, (_prefix(folder), _parsed(text)))
     return rules
 
 
@@ -116,6 +122,6 @@ def _inherited_rules(context: Context, top: Path) -> _Rules:
     rules: _Rules = ()
     for folder in reversed(line[: line.index(first)]):
         rules = _rules_in(folder.parent, rules)
-        if _is_ignored(rules, folder.as_posix(), True):
+        if _ignored(rules, _prefix(folder.parent), joined([folder.name]), {folder.name}):
             rules = ()  # whoever names an ignored folder wants to see inside it
     return rules

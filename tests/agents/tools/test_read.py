@@ -41,7 +41,10 @@ async def test_following_the_pages_gives_every_line_once(reader, project, width)
 async def test_a_page_that_ends_with_the_file_promises_no_more(reader, project):
     (project / "a.txt").write_text("a\nb\nc\n")
     assert await reader("read", path="a.txt", offset=2, limit=2) == "2\tb\n3\tc"
-    assert await reader("read", path="a.txt", limit=1) == "1\ta\n[More lines follow: read on with offset=2]"
+    assert (
+        await reader("read", path="a.txt", limit=1)
+        == "1\ta\n[More lines follow, 3 in all: read on with offset=2]"
+    )
     assert await reader("read", path="a.txt", offset=9) == "Error: a.txt has only 3 lines."
 
 

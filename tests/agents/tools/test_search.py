@@ -79,7 +79,7 @@ def test_ignore_rules_agree_with_git(project):
     def check(top, nested, excluded):
         write_files(project, {".gitignore": top, "a/.gitignore": nested, ".git/info/exclude": excluded})
         expected = git(project, "ls-files", "--others", "--exclude-standard").split()
-        assert sorted(found.shown for found in walk(context, ".")) == sorted(expected)
+        assert sorted(shown for files in walk(context, ".") for shown, _ in files) == sorted(expected)
 
     check()
 
