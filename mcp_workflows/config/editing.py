@@ -10,6 +10,7 @@ from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import BadSettings, parse_config, read_config_text
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.files import move_over
 from mcp_workflows.domain.options import near_miss
 
 
@@ -100,4 +101,4 @@ def _write(path: Path, text: str) -> None:
     # The file may hold a key.
     draft.touch(0o600)
     draft.write_text(text, encoding="utf-8", newline="")
-    draft.replace(path)
+    move_over(draft, path)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.files import move_over
 from mcp_workflows.workspace.paths import is_private, readable, real
 
 # As git does, take a NUL among the first bytes for the sign of a binary file.
@@ -111,7 +112,7 @@ def replace_file(path: Path, data: bytes, old: os.stat_result | None) -> None:
                 mode = stat.S_IMODE(old.st_mode)
                 os.chmod(file.fileno() if os.chmod in os.supports_fd else draft, mode)  # noqa: PTH101
             file.write(data)
-        draft.replace(path)
+        move_over(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 

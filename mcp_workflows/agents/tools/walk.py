@@ -13,6 +13,7 @@ from mcp_workflows.agents.tools.files import missing, open_regular
 from mcp_workflows.agents.tools.globs import Glob, IgnoreFile, joined
 from mcp_workflows.agents.tools.tool import Context
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.files import is_link
 from mcp_workflows.domain.limits import MIB
 from mcp_workflows.workspace.paths import private_paths, readable
 
@@ -78,7 +79,7 @@ def _entries(folder: str) -> tuple[list[str], set[str], set[str]]:
     """All names, those of folders, and those of what is neither a folder nor a regular file."""
     entries = list(os.scandir(folder))
     rest = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
-    folders = {entry.name for entry in rest if entry.is_dir(follow_symlinks=False)}
+    folders = {entry.name for entry in rest if entry.is_dir(follow_symlinks=False) and not is_link(entry)}
     return [entry.name for entry in entries], folders, {entry.name for entry in rest} - folders
 
 
