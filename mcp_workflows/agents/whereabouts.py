@@ -14,10 +14,11 @@ from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import AgentTask
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line, well_formed
-from mcp_workflows.workspace.programs import find_program
 from mcp_workflows.workspace.project_folders import project_folders
+from mcp_workflows.workspace.shells import shell_name
 from mcp_workflows.workspace.worktrees import describe_worktree
 
+_shell_name = cache(shell_name)
 _ACCESS = {
     Access.READ: "read only",
     Access.WRITE: "write in the workspace",
@@ -58,18 +59,11 @@ def whereabouts(task: AgentTask, *, has_shell: bool) -> Whereabouts:
     facts |= {
         "Access": _ACCESS[scope.access],
         "System": platform.system().replace("Darwin", "macOS"),
-        "Shell": _shell() if has_shell else "",
+        "Shell": _shell_name() if has_shell else "",
         "Date": date.today().isoformat(),
     }
     shared = " ".join(f"{name}: {value}." for name, value in facts.items() if value)
     return Whereabouts(well_formed(shared), well_formed(" ".join(own)))
-
-
-@cache
-def _shell() -> str:
-    if platform.system() == "Windows":
-        return "cmd.exe"
-    return "bash" if find_program("bash") else "sh"
 
 
 def _branch(folder: Path) -> str:
