@@ -1,4 +1,4 @@
-"""The environment variables that the configured models read, and no others: a client hands over no more."""
+"""The environment variables that the configured models and MCP servers read. A client hands over no more."""
 
 import os
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from contextlib import suppress
 from mcp_workflows.agents.coding import is_coding_agent
 from mcp_workflows.agents.providers import Endpoint, locate
 from mcp_workflows.agents.routing import expanded
+from mcp_workflows.config.references import referenced_variables
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
 
@@ -42,6 +43,8 @@ def needed_variables(model: str | None, config: Config) -> list[str]:
         names = [*filter(None, [config.temporal.api_key_env]), *_those_set("SSH_AUTH_SOCK")]
     else:
         names = [name for spec in specs if spec for name in _of_model(spec, config)]
+        for server in config.mcp_servers.values():
+            names += [*referenced_variables(server), *(_those_set("PATH") if server.command else ())]
     return list(dict.fromkeys([*names, *_those_set(*_FOLDERS, *_NETWORK)]))
 
 
