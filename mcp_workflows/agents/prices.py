@@ -82,12 +82,14 @@ class Tariff:
         if flex:
             cheaper = self._listed(sent, flex=True)
             usd = cheaper.tokens(usage) if cheaper and cheaper != rates else standard * _FLEX_SHARE
-        return replace(
-            usage,
+        return Usage(
+            usage.input,
+            usage.output,
+            usage.cache_read,
+            usage.cache_write,
             usd=usd + (web_searches * rates.web_search + rates.request) / 1e3,
-            unpriced=0,
             estimated=usage.estimated or self.stand_in is not None,
-            cache_saved_usd=rates.tokens(Usage(sent, usage.output)) - standard,
+            cache_saved_usd=(sent * rates.input + usage.output * rates.output) / 1e6 - standard,
             flex_saved_usd=standard - usd,
         )
 

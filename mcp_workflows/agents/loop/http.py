@@ -67,7 +67,7 @@ class ModelClient(httpx2.AsyncClient):
 class _Events(httpx2.AsyncByteStream):
     def __init__(self, response: httpx2.Response, exchange: Exchange) -> None:
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        self._source = response.stream
+        self._source: httpx2.AsyncByteStream = response.stream
         chunks = aiter(self._source)
         if "content-encoding" in response.headers:
             # A response of its own undoes the compression.
@@ -79,9 +79,9 @@ class _Events(httpx2.AsyncByteStream):
         return self._events
 
     async def aclose(self) -> None:
-        # Hangs up even in a cancelled scope, or the provider would go on writing and charging.
-        with anyio.CancelScope(shield=True):
-            await self._source.aclose()
+        # The source refers back to the response. That cycle would keep the request's body in memory.
+        source, self._source = self._source, httpx2.ByteStream(b"")
+        await source.aclose()
 
 
 async def _read(chunks: AsyncIterator[bytes], exchange: Exchange) -> AsyncIterator[bytes]:

@@ -92,4 +92,6 @@ def _as_object(arguments: object) -> dict[str, Any]:
 
 def _rejoined(text: str) -> str:
     """A stream can split a surrogate pair over two chunks."""
+    if text.isascii():
+        return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

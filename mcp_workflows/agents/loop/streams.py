@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 Event = dict[str, Any]
 # A delta's kind and position, and the fields that hold its text, each with the object that it is in.
@@ -28,6 +28,7 @@ MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
 class Stream:
     """One response: `feed` takes its bytes as they come, and gives those that the SDK should have now.
 
+    That is the first event, which may count the input, and then nothing until an error or the end.
     This class reads server-sent events and joins deltas. Each subclass knows one API's events.
     """
 
@@ -40,6 +41,7 @@ class Stream:
         # The pieces of a body that turns out to be no stream.
         self._body: list[bytes] | None = None
         self._out: list[bytes] = []
+        self._is_due = True
         # The latest event of the current run of deltas, and the texts of all of them, field by field.
         self._latest: tuple[Event, Delta] | None = None
         self._texts: list[list[str]] = []
@@ -67,7 +69,7 @@ class Stream:
             self._parse(b"".join(self._body).strip(), whole=True)
         self._send_all(self._end(done=False))
         self._flush()
-        return last + self._taken()
+        return last + b"".join(self._out)
 
     def _whole(self, body: Event) -> Iterable[Event]:
         return self._mended(body)
@@ -111,6 +113,7 @@ class Stream:
                 self._send_all(self._whole(value) if whole else self._mended(value))
                 return
         self._flush()
+        self._is_due = True
         self._out.append(self._frame(data.replace(b"\n", b" "), self._name))
 
     def _send_all(self, events: Iterable[Event]) -> None:
@@ -136,11 +139,18 @@ class Stream:
             self._send(event)
 
     def _send(self, event: Event) -> None:
+        self._is_due |= bool(event.get("error")) or event.get("type") == "error"
+        try:
+            data = to_json(event)
+        except ValueError:
+            data = json.dumps(event).encode()
         # Anthropic's SDK drops an event that has no name.
-        self._out.append(self._frame(json.dumps(event).encode(), event.get("type", self._name)))
+        self._out.append(self._frame(data, event.get("type", self._name)))
 
     def _taken(self) -> bytes:
-        out, self._out = self._out, []
+        if not (self._is_due and self._out):
+            return b""
+        out, self._out, self._is_due = self._out, [], False
         return b"".join(out)
 
 
