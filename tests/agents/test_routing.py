@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from mcp_workflows.agents.routing import Router, default_model
+from mcp_workflows.agents.routing import Router, can_search, default_model
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.backend import Route
 from mcp_workflows.domain.errors import Refusal
@@ -94,3 +94,20 @@ def test_the_flag_outranks_the_variable_which_outranks_the_config(monkeypatch):
     assert (default_model(Config()), default_model(CONFIG)) == (None, "anthropic:middle")
     monkeypatch.setenv("MCP_WORKFLOWS_MODEL", "mock")
     assert (default_model(CONFIG), default_model(CONFIG, "codex")) == ("mock", "codex")
+
+
+def test_a_tiers_configured_effort_outranks_the_one_given_with_it():
+    assert route(tier="deep", effort="low") == Route("anthropic:large", "high")
+    assert route(tier="standard", effort="low") == Route("anthropic:middle", "low")
+
+
+def test_the_standard_tier_with_an_effort_stays_on_a_model_given_for_the_run():
+    config = Config(tiers={"standard": {"model": "anthropic:middle", "effort": "high"}})
+    asked = {"tier": "standard", "effort": "low"}
+    assert route("openai:mine", config, pinned=True, **asked) == Route("openai:mine", "high")
+
+
+def test_only_some_models_can_search():
+    can = ["mock", "codex", "cheap", "anthropic:large", "google:gemini-3.8-flash"]
+    cannot = ["sampling", "ollama:qwen3", "openai-chat:gpt-5.2", "google:gemini-2.5-pro"]
+    assert [spec for spec in can + cannot if can_search(spec, CONFIG)] == can

@@ -19,6 +19,7 @@ from mcp_workflows.agents.loop.local import SMALL_WINDOW, Queue, Survey, is_loca
 from mcp_workflows.agents.loop.model import (
     ASSUMED_CONTEXT_WINDOW,
     BYTES_PER_TOKEN,
+    CACHE_SECONDS,
     Rejected,
     Request,
     estimate_tokens,
@@ -60,6 +61,8 @@ class ApiModel:
             raise failure_to_connect(error, endpoint) from None
         self._dialect = Dialect(endpoint, self._model.profile, config.stall_seconds)
         self._listed_window = self._model.context_window or (listing.info.context_window if listing else None)
+        retention = self._model.resolve_cache_retention({"cache": True})
+        self.cache_seconds = retention.total_seconds() if retention else CACHE_SECONDS
         self._warmup = Warmup()
         self._queue = Queue.at(endpoint.base_url) if is_local(endpoint) else None
         self._survey: Survey | None = None if self._queue else Survey()
@@ -130,7 +133,8 @@ class ApiModel:
         expected = expected_input(request)
         async with self._warmup.queue(request, link) as warmed:
             await link.turn(self.tariff.priced(expected, flex=wording.flex))
-            link.allow_silence(*self._dialect.patience(wording))
+            # On a local server, asking again would only join the same queue.
+            link.allow_silence(*self._dialect.patience(wording), retry=self._queue is None)
             with self._queue.place(link) if self._queue else nullcontext(lambda: None) as served:
 
                 def chunk_arrived() -> None:

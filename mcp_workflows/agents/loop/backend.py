@@ -52,6 +52,17 @@ class LoopBackend:
             shared_start = await self._starts.length(task.prompt)
         return await Agent(model, task, link).run(shared_start)
 
+    async def keep_warm(self, task: AgentTask, link: Link) -> None:
+        """Run this beside a wait after which `task.conversation` may go on, and cancel it at the end.
+
+        It raises no `CallFailure`, and returns early if there is nothing more to gain.
+        """
+        if self._api and self._model and task.conversation:
+            from mcp_workflows.agents.loop.agent import Agent
+            from mcp_workflows.agents.loop.keeping_warm import keep_warm
+
+            await keep_warm(self._api, Agent(self._model, task, link).next_request(), link)
+
     async def load(self) -> "Model":
         # An event, not a lock, so that siblings go on together and find the start that their prompts share.
         while self._loading:

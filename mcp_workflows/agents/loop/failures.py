@@ -132,7 +132,7 @@ def _is_about_credentials(error: BaseException) -> bool:
     if type(error).__module__ == "google.auth.exceptions":
         return type(error).__name__ != "TransportError"
     said = str(error).lower()
-    return type(error).__module__ == "botocore.exceptions" or "could not resolve credentials" in said
+    return type(error).__module__ == "botocore.exceptions" or "could not resolve aws credentials" in said
 
 
 def _detail(error: Exception) -> str:

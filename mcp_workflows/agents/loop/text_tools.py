@@ -91,7 +91,9 @@ def untangled(response: ModelResponse, request: Request) -> ModelResponse:
     end = None if thought else _END_OF_THOUGHT.search(text)
     if end and _is_thought(text[: end.start()], text):
         text = text[end.end() :].lstrip()
-        parts = [*([TextPart(text)] if text else []), *response.tool_calls]
+        parts = [TextPart(text), *response.tool_calls]
+    elif thought and len(parts) > 1 and isinstance(parts[1], TextPart):
+        parts[1] = replace(parts[1], content=parts[1].content.lstrip("\n"))
     if request.tools and not response.tool_calls and response.finish_reason in ("stop", "tool_call", None):
         found = find_calls(text if text.strip() else thought, [tool.name for tool in request.tools])
         # A thought may only consider a call, unless the turn ends with it.

@@ -158,3 +158,23 @@ async def test_a_request_announces_its_input_with_the_cached_part_priced_as_such
     first, second = rig.link.expected
     assert (first.input, first.usd) == (pytest.approx(50_000, rel=0.03), pytest.approx(0.05, rel=0.03))
     assert (second.cache_read, second.usd) == (50_000, pytest.approx(0.005, rel=0.03))
+
+
+def test_every_listed_price_is_worked_out_as_the_list_itself_would():
+    from genai_prices import Usage as Counts
+    from genai_prices import calc_price
+    from genai_prices.data_snapshot import get_snapshot
+
+    compared = 0
+    for maker in ("anthropic", "openai", "google"):
+        for model in get_snapshot().find_provider(None, maker, None).models:
+            for sent in (1000, 300_000):
+                counts = Counts(
+                    input_tokens=sent + 30, output_tokens=7, cache_read_tokens=20, cache_write_tokens=10
+                )
+                ours = priced(f"{maker}:{model.id}", Usage(sent, 7, 20, 10), CONFIG)
+                if ours.cost and not ours.estimated:
+                    theirs = calc_price(counts, model.id, provider_id=maker).total_price
+                    assert ours.cost == pytest.approx(float(theirs)), model.id
+                    compared += 1
+    assert compared > 200

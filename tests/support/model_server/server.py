@@ -47,7 +47,7 @@ class ModelServer:
     def __init__(self, respond=None):
         self.respond = respond or (lambda request: f"Answer to: {request.last_prompt}")
         self.requests = []
-        # What other paths answer with: JSON, or a function from the request's body to that.
+        # What other paths answer with: JSON or an `Answer` with a status, or a function from the body to one.
         self.pages = {}
         self.in_flight = 0
         self.peak_in_flight = 0
@@ -144,7 +144,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self, raw=b""):
         if (page := self.server.model.pages.get(self.path)) is not None:
-            self.wfile.write(self._json(200, page(raw) if callable(page) else page))
+            page = page(raw) if callable(page) else page
+            status, body = (page.status, page.body) if isinstance(page, Answer) else (200, page)
+            self.wfile.write(self._json(status, body))
         elif self.path.partition("?")[0].endswith("/models"):
             self.wfile.write(self._json(200, {"object": "list", "data": [], "models": []}))
         else:
