@@ -6,6 +6,12 @@ from typing import Literal
 # The `base` that stands for HEAD with all that is uncommitted.
 WORKING_TREE = "working-tree"
 
+_REJECTIONS = {
+    "conflict": "it conflicts with other work",
+    "gate": "it failed the gate of the merge",
+    "script": "the workflow rejected it",
+}
+
 
 @dataclass(frozen=True)
 class Worktree:
@@ -45,6 +51,17 @@ class Worktree:
     is_target: bool = False
     # Its branch has been deleted. Only a later look at the repository finds that.
     gone: bool = False
+
+    @property
+    def held_back(self) -> str | None:
+        """Why its work should not be merged as it is."""
+        if self.rejected:
+            return _REJECTIONS[self.rejected]
+        if self.gate == "failed":
+            return "it failed its gate"
+        if self.unfinished:
+            return "its agent did not finish"
+        return "an earlier run left it, and this one did not use it" if self.left_over else None
 
 
 @dataclass(frozen=True)

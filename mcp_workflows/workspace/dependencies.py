@@ -105,9 +105,9 @@ def fill_layers(repository: Path, top: Path) -> None:
         return
     for overlay in overlays_of(repository, top):
         copier = _Copier(repository, top, overlay.main, overlay.place)
-        if overlay.changes.exists():
-            copier.copy_folder(overlay.changes, overlay.place)
-        copier.copy_folder(overlay.main, overlay.place, overlay.changes)
+        if (upper := overlay.changes / "upper").exists():
+            copier.copy_folder(upper, overlay.place)
+        copier.copy_folder(overlay.main, overlay.place, upper)
     outdate_builds(repository, top)
     (support_folder(top) / "filled").touch()
 

@@ -58,7 +58,12 @@ async def enter_worktree(worktree: Worktree, scope: Scope, *, own_shell: bool = 
         variables = redirecting_variables(
             _users_checkouts(checkout, repository), top, repository if mounts else top
         )
-    return replace(inside, mounts=mounts, variables=tuple({**dict(inside.variables), **variables}.items()))
+    inside = replace(inside, variables=tuple({**dict(inside.variables), **variables}.items()))
+    if mounts:
+        return replace(inside, mounts=mounts)
+    # Whatever still names the main checkout's code then fails. Its dependencies may be named.
+    installed = (overlay.main for overlay in overlays_of(repository, top))
+    return replace(inside, hidden_from_commands=(repository,), read_paths=(*inside.read_paths, *installed))
 
 
 def worktree_scope(worktree: Worktree, scope: Scope) -> Scope:

@@ -260,7 +260,11 @@ async def test_commands_commit_but_reach_nothing_else_of_the_repository(project,
 
 
 @pytest.mark.parametrize("link", [".git", "$(git rev-parse --git-dir)/commondir"])
-async def test_a_redirected_worktree_fails_the_call_and_runs_nothing(tmp_path, worktree, top, writing, link):
+async def test_a_redirected_worktree_fails_the_call_and_runs_nothing(
+    tmp_path, worktree, top, writing, link, monkeypatch
+):
+    # With namespaces, the write itself is refused.
+    monkeypatch.setenv("MCP_WORKFLOWS_NAMESPACES", "0")
     own = make_repository(top / "own", {})
     git(own, "config", "filter.x.clean", f"touch {tmp_path}/ran; cat")
     write_files(top, {".gitattributes": "* filter=x"})
