@@ -28,10 +28,11 @@ from mcp_workflows.agents.tools.files import (
 )
 from mcp_workflows.agents.tools.read import LINE_CUT
 from mcp_workflows.agents.tools.tool import Context, Parameter, Threads, Tool, off_loop
+from mcp_workflows.domain.backend import ToolEffect
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import MIB
 from mcp_workflows.domain.text import counted, well_formed
-from mcp_workflows.workspace.paths import writable
+from mcp_workflows.workspace.paths import scratch_folders, within, writable
 
 _FILE_BYTES = 32 * MIB
 _HINT_LINES = 12
@@ -142,6 +143,11 @@ def _write(context: Context, path: str, content: str) -> _Change:
         content = _with_endings(content, file.text, _ending(file.text, 0))
     content = content.removeprefix("\ufeff") if file.mark else content
     return _Change(target, file, content, f"{'Replaced' if file.status else 'Created'} {path}.", True)
+
+
+def _effect(plan: Callable[..., _Change], context: Context, /, **arguments: Any) -> ToolEffect:
+    scope, target = context.scope, plan(context, **arguments).target
+    return "edit" if within(target, (*scope.roots, *scratch_folders(scope))) else "outside"
 
 
 async def _carry_out(plan: Callable[..., _Change], context: Context, /, **arguments: Any) -> str:
@@ -260,7 +266,7 @@ EDIT = Tool(
     partial(_carry_out, _edit),
     effect="edit",
     kind="edit",
-    check=off_loop(_edit),
+    check=off_loop(partial(_effect, _edit)),
 )
 
 WRITE = Tool(
@@ -270,5 +276,5 @@ WRITE = Tool(
     partial(_carry_out, _write),
     effect="edit",
     kind="edit",
-    check=off_loop(_write),
+    check=off_loop(partial(_effect, _write)),
 )

@@ -115,7 +115,8 @@ class Tool:
     # What an agent type must allow for this tool. None for one that was chosen for the agent already.
     kind: ToolKind | None = None
     # Called like `run`, before the effect is recorded. It changes nothing, and raises what `run` would.
-    check: Callable[..., Awaitable[object]] | None = None
+    # It may return the effect of this one call.
+    check: Callable[..., Awaitable[ToolEffect | None]] | None = None
     # It ends by itself in time, and then still has something to say.
     has_deadline: bool = False
 

@@ -19,7 +19,7 @@ from mcp_workflows.agents.tools.search import LIST, ONE_LINE_HINT, SEARCH
 from mcp_workflows.agents.tools.shell import shell_tool
 from mcp_workflows.agents.tools.tool import OTHER_TYPE, QUICK_THREADS, Context, Tool, ToolAnswer
 from mcp_workflows.domain.access import Access, Denial, Scope
-from mcp_workflows.domain.backend import Link, Observation, ToolKind
+from mcp_workflows.domain.backend import Link, Observation, ToolEffect, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.workspace.commands import commands_confined
@@ -88,10 +88,6 @@ class Toolbox:
         """Whether a call of this tool changes nothing, and so may run beside others."""
         return name not in self._tools or _only_reads(self._tools[name], self._context.scope)
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> str:
-        """`answer`, for a caller that can pass on only text."""
-        return (await self.answer(name, arguments)).without_images().text
-
     async def answer(self, name: str, arguments: dict[str, Any]) -> ToolAnswer:
         """A failure's text starts with "Error: ". Raises `CallFailure` only if the agent must not go on."""
         if name not in self._tools:
@@ -151,11 +147,11 @@ async def still_holds(scope: Scope, observations: Sequence[Observation], extra: 
 
 
 def _within(scope: Scope) -> list[Tool]:
-    tools = [READ, LIST, SEARCH, replace(GIT, effect="git", kind="read", has_deadline=True)]
+    tools = [READ, LIST, SEARCH, GIT]
     if scope.access.covers(Access.WRITE):
         tools += [EDIT, WRITE]
     if scope.access is Access.FULL or commands_confined():
-        tools.append(replace(shell_tool(scope.access), effect="command", kind="shell", has_deadline=True))
+        tools.append(shell_tool(scope))
     if scope.web:
         tools.append(FETCH)
     return tools
@@ -167,16 +163,17 @@ def _only_reads(tool: Tool, scope: Scope) -> bool:
 
 async def _answer(tool: Tool, context: Context, given: dict[str, Any]) -> ToolAnswer:
     arguments: dict[str, Any] = {}
+    effect: ToolEffect = "read"
 
     async def check() -> str:
+        nonlocal effect
         arguments.update(tool.checked(given))
-        if tool.check:
-            await tool.check(context, **arguments)
+        effect = (tool.check and await tool.check(context, **arguments)) or tool.effect
         return ""
 
     checked = await _outcome(tool, context, check)
     # Outside `_outcome`, as a journal that cannot be written is no fault of the tool.
-    await context.had_effect("read" if checked.failed else tool.effect)
+    await context.had_effect(effect)
     if checked.failed:
         return checked
     return await _outcome(tool, context, partial(tool.run, context, **arguments))

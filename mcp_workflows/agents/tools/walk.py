@@ -36,15 +36,17 @@ def walk(
         yield [(context.shown(top), str(top))]
         return
     wanted = Glob(glob) if glob else None
-    top_prefix = _prefix(top)
     shown_prefix = "" if top == context.scope.directory else f"{context.shown(top).rstrip('/')}/"
     private: dict[str, set[str]] = {}
     for own in private_paths(context.scope):
         private.setdefault(_prefix(own.parent).casefold(), set()).add(own.name.casefold())
-    stack = [("", () if ignored else _inherited_rules(context, top), 1)]
+    # A worktree's `node_modules` may be an empty folder on which only commands see the main checkout's.
+    overlays = context.scope.mounts.overlays if context.scope.mounts else ()
+    borrowed = {_prefix(overlay.place): _prefix(overlay.main) for overlay in overlays}
+    stack = [(_prefix(top), "", () if ignored else _inherited_rules(context, top), 1)]
     while stack:
-        below, rules, level = stack.pop()
-        prefix, shown = top_prefix + below, shown_prefix + below
+        prefix, below, rules, level = stack.pop()
+        prefix, shown = borrowed.get(prefix, prefix), shown_prefix + below
         try:
             names, folders, others = _entries(prefix)
         except OSError:
@@ -60,7 +62,8 @@ def walk(
         if closed := private.get(prefix.casefold()):
             left_out.update(name for name in names if name.casefold() in closed)
         if level != depth:
-            stack += [(f"{below}{name}/", rules, level + 1) for name in sorted(folders - left_out)[::-1]]
+            for name in sorted(folders - left_out, reverse=True):
+                stack.append((f"{prefix}{name}/", f"{below}{name}/", rules, level + 1))
             left_out |= folders
         names = sorted(set(names) - left_out)
         if wanted:

@@ -6,6 +6,7 @@ import pytest
 
 from mcp_workflows.agents.tools.tool import Tool
 from mcp_workflows.agents.tools.toolbox import still_holds
+from mcp_workflows.domain.access import Grants, Mounts, Overlay
 from mcp_workflows.domain.backend import Observation
 from mcp_workflows.domain.schemas import check_schema
 from mcp_workflows.workspace.commands import commands_confined
@@ -169,3 +170,18 @@ async def test_text_added_to_a_read_holds_while_its_file_does(reader, project):
     assert await still_holds(agent.scope, agent.observations)
     (project / "sub/RULES").write_text("Be long.")
     assert not await still_holds(agent.scope, agent.observations)
+
+
+async def test_a_write_to_a_granted_path_is_an_effect_outside(new_agent, project):
+    agent = new_agent("write", grants=Grants(write_paths=(project.parent / "out",)))
+    assert await agent("write", path="../out/f", content="x") == "Created ../out/f."
+    assert agent.effects == ["outside"]
+
+
+async def test_a_search_in_a_worktree_reaches_the_packages_that_it_borrows(new_agent, project):
+    main = project.parent / "main"
+    write_files(main, {"node_modules/left/index.js": "hit"})
+    (project / "node_modules").mkdir()
+    overlay = Overlay(main / "node_modules", project / "node_modules", project.parent / "changes")
+    agent = new_agent(mounts=Mounts(project, main, main / ".git", project.parent / "git", (overlay,)))
+    assert await agent("search", pattern="hit", ignored=True) == "node_modules/left/index.js:1:hit"
