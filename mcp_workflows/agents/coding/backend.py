@@ -14,7 +14,7 @@ from mcp_workflows.agents.coding.failures import failure
 from mcp_workflows.agents.coding.history import History, SessionLost
 from mcp_workflows.agents.coding.lent_tools import LentTools, lend
 from mcp_workflows.agents.coding.meter import Meter
-from mcp_workflows.agents.coding.permissions import allowed_kinds
+from mcp_workflows.agents.coding.permissions import allowed_kinds, effect_of
 from mcp_workflows.agents.coding.program import Message, Program
 from mcp_workflows.agents.coding.progress import Progress
 from mcp_workflows.agents.instructions import LaterInstructions
@@ -29,7 +29,6 @@ from mcp_workflows.domain.backend import (
     Entry,
     Link,
     Reply,
-    ToolEffect,
     ToolKind,
 )
 from mcp_workflows.domain.errors import CallFailure, Cause
@@ -86,10 +85,13 @@ class Attempt:
         if self.after_lent_call:
             await self.after_lent_call()
 
-    async def before_change(self, effect: ToolEffect, tool: str, arguments: Any) -> None:
-        """Must be awaited before a tool of the program's own is allowed to change anything."""
-        self.history.tool_starts(tool, arguments)
-        await self.link.before_tool(effect)
+    async def before_own_tool(
+        self, kind: ToolKind | None, paths: Sequence[str], tool: str, arguments: Any
+    ) -> None:
+        """Must be awaited before a tool of the program's own is allowed to run."""
+        if effect := effect_of(self.task.scope, kind, paths):
+            self.history.tool_starts(tool, arguments)
+            await self.link.before_tool(effect)
 
     @property
     def instructions(self) -> str:

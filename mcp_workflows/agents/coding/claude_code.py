@@ -15,7 +15,7 @@ from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
 from mcp_workflows.agents.coding.failures import failure
 from mcp_workflows.agents.coding.history import SessionLost
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
-from mcp_workflows.agents.coding.permissions import effect_of, objection
+from mcp_workflows.agents.coding.permissions import objection
 from mcp_workflows.agents.coding.program import Message, Program
 from mcp_workflows.domain.backend import Entry, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause
@@ -225,8 +225,7 @@ class _Stream:
         if denial:
             self._link.denied(denial)
             return {"permissionDecision": "deny", "permissionDecisionReason": f"It needs {denial.setting}."}
-        if effect := effect_of(_KINDS.get(tool)):
-            await self._attempt.before_change(effect, tool, arguments)
+        await self._attempt.before_own_tool(_KINDS.get(tool), [str(path)], tool, arguments)
         if tool == "Read" and (instructions := await self._attempt.later_instructions.after_read(real(path))):
             return {"permissionDecision": "allow", "additionalContext": instructions}
         return {"permissionDecision": "allow"}

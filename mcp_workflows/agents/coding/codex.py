@@ -256,11 +256,11 @@ class _Thread:
             ]
             denial = objection(self._task, "edit", paths, f"edit {', '.join(paths)}")
             if not denial:
-                await self._attempt.before_change("edit", "apply_patch", paths)
+                await self._attempt.before_own_tool("edit", paths, "apply_patch", paths)
         elif method == "item/commandExecution/requestApproval":
             denial = objection(self._task, "shell", [], f"run {params.get('command')}")
             if not denial:
-                await self._attempt.before_change("command", "exec_command", params.get("command"))
+                await self._attempt.before_own_tool("shell", [], "exec_command", params.get("command"))
         else:
             return {"error": {"code": -32601, "message": "Nobody can answer this."}}
         if denial:

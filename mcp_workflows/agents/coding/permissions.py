@@ -1,13 +1,24 @@
 """What a task lets a program's own tools do."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import get_args
 
-from mcp_workflows.domain.access import Access, Denial
+from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.backend import AgentTask, ToolEffect, ToolKind
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.workspace.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach, readable, writable
+from mcp_workflows.workspace.paths import (
+    NEEDS_FULL,
+    NEEDS_WRITE,
+    OutOfReach,
+    readable,
+    real,
+    scratch_folders,
+    within,
+    writable,
+)
 
 
 def allowed_kinds(task: AgentTask) -> frozenset[ToolKind]:
@@ -19,11 +30,14 @@ def allowed_kinds(task: AgentTask) -> frozenset[ToolKind]:
     return frozenset(kinds)
 
 
-def effect_of(kind: ToolKind | None) -> ToolEffect | None:
+def effect_of(scope: Scope, kind: ToolKind | None, paths: Sequence[str]) -> ToolEffect | None:
     """What a tool of the program's own can change, if anything. A `kind` of None is unknown."""
     if kind in (None, "shell"):
         return "command"
-    return "edit" if kind == "edit" else None
+    if kind != "edit":
+        return None
+    inside = (*scope.roots, *scratch_folders(scope))
+    return "edit" if paths and all(within(_opened(scope, path), inside) for path in paths) else "outside"
 
 
 def objection(task: AgentTask, kind: ToolKind | None, paths: Sequence[str], action: str) -> Denial | None:
@@ -40,9 +54,17 @@ def objection(task: AgentTask, kind: ToolKind | None, paths: Sequence[str], acti
         return None if scope.access is Access.FULL else Denial(action, NEEDS_FULL)
     try:
         for path in paths:
-            (writable if kind == "edit" else readable)(scope, path)
+            checked = (writable if kind == "edit" else readable)(scope, path)
+            # Our tools see /tmp and the project as confined commands do. The program's see the real ones.
+            if checked != _opened(scope, path) and scope.access is not Access.FULL:
+                return Denial(action, f"the path {checked}")
     except OutOfReach as error:
         return error.denial
     except Refusal:
         return Denial(action, "a path that leads to a file")
     return None
+
+
+def _opened(scope: Scope, path: str) -> Path:
+    """The file that the program's own tool would open."""
+    return real(scope.directory / os.path.expanduser(path))  # noqa: PTH111 - `~name` may be a file

@@ -11,7 +11,7 @@ from dataclasses import replace
 from mcp_workflows.agents.coding.acp.known import Traits
 from mcp_workflows.agents.coding.backend import Attempt
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
-from mcp_workflows.agents.coding.permissions import effect_of, objection
+from mcp_workflows.agents.coding.permissions import objection
 from mcp_workflows.agents.coding.program import Message
 from mcp_workflows.domain.backend import Entry, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause
@@ -87,8 +87,10 @@ class Turn:
         denial = None
         if kind != "think" and not (kind == "other" and _LENT_TOOL.fullmatch(call.get("name") or title)):
             denial = objection(self._attempt.task, self._kind(call), _paths(call), f"{kind}: {title}")
-            if not denial and (effect := effect_of(self._kind(call))):
-                await self._attempt.before_change(effect, kind, call.get("rawInput") or title)
+            if not denial:
+                await self._attempt.before_own_tool(
+                    self._kind(call), _paths(call), kind, call.get("rawInput") or title
+                )
         if denial:
             self._link.denied(denial)
         # Never "always": the agent would save that in the user's settings.
