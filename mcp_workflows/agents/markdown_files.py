@@ -4,14 +4,13 @@ A `boundary` is the project that a file belongs to. No link is followed out of i
 could have any of the user's files sent to a model. The user's own files have none.
 """
 
-import codecs
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mcp_workflows.agents.tools.files import open_regular
+from mcp_workflows.agents.tools.files import decoded, open_regular
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import KIB
 from mcp_workflows.domain.text import one_line
@@ -56,8 +55,7 @@ def read_text(path: Path, boundary: Path | None, *, whole: bool = True) -> str:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise Refusal(f"it cannot be read ({error.strerror}).") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    text = decoded(data)
     if "\0" in text or (whole and len(data) > MAX_BYTES):
         raise Refusal(f"it must be text of at most {MAX_BYTES // KIB} KiB.")
     return re.sub(r"\r\n?", "\n", text)

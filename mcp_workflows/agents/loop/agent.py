@@ -139,10 +139,12 @@ class Agent:
     async def _settle_open_calls(self) -> None:
         """Gives a result to each call that an earlier attempt was cut off in. Only reads are run again."""
         open_calls = self._conversation.open_calls
+        # A command can write the scratch folder at any access.
+        harmless = {name for name in self._tools - {"shell"} if self._toolbox.is_read_only(name)}
         unknown = [
             (position, call)
             for position, call in open_calls
-            if not (self._is_answer(call) or (call.tool_name in self._tools and self._only_reads(call)))
+            if not (self._is_answer(call) or call.tool_name in harmless)
         ]
         await self._run_tools([each for each in open_calls if each not in unknown])
         for position, call in unknown:
