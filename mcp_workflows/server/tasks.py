@@ -18,6 +18,7 @@ from mcp.shared.exceptions import MCPError
 from mcp_workflows.app import App
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.run_state import RunState
+from mcp_workflows.domain.status import RunStatus
 from mcp_workflows.domain.steering import Steering
 from mcp_workflows.domain.text import one_line, printable
 from mcp_workflows.reports.wording import cost, headline, phase_name
@@ -125,6 +126,8 @@ class Tasks:
     def _completed(self, context: Context, run: StoredRun, task_id: str) -> Json:
         """However the run ended: the extension keeps `failed` for errors of the protocol."""
         reply = replies.text_reply(self._followed.summary(context, run))
+        # A client tells the user only that the task has completed, unless its result is an error.
+        reply.is_error = run.state().status in (RunStatus.FAILED, RunStatus.INTERRUPTED)
         return _task(run.state(), task_id, "completed") | {"result": _wire(reply)}
 
 

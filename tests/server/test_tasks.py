@@ -99,7 +99,8 @@ async def test_cancelling_a_task_stops_its_run_and_a_stop_from_elsewhere_gives_t
 
 async def test_a_run_that_fails_says_so_first_and_a_refusal_is_no_task(assistant):
     task = await Task.of(assistant, script="throw new Error('boom')")
-    assert (await task.until("completed"))["statusMessage"].startswith("failed")
+    ended = await task.until("completed")
+    assert ended["statusMessage"].startswith("failed") and ended["result"]["isError"]
     assert (await task.reply()).status == "failed"
     assert "nothing to run" in await assistant.refused("workflow")
     at_once = await assistant.start(TWO_QUESTIONS, wait=False)
