@@ -18,6 +18,8 @@ import psutil
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
+from tests.capabilities import SYSTEM_PATH, WINDOWS_VARIABLES
+
 COMMAND = str(Path(sys.executable).with_name("mcp-workflows"))
 MODES = ("legacy", "auto")
 
@@ -35,9 +37,11 @@ class Place:
         for path in (self.home, self.project):
             path.mkdir(parents=True, exist_ok=True)
         self.environment = {
+            **WINDOWS_VARIABLES,
             "HOME": str(self.user),
+            "USERPROFILE": str(self.user),
             "MCP_WORKFLOWS_HOME": str(self.home),
-            "PATH": "/usr/local/bin:/usr/bin:/bin",
+            "PATH": SYSTEM_PATH,
             "LANG": "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",
             **variables,
