@@ -6,15 +6,9 @@ mounted, the layer is filled with a copy.
 """
 
 import contextlib
-import ctypes
 import itertools
 import json
 import os
-import re
-import shlex
-import shutil
-import stat
-import sys
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatch
@@ -24,7 +18,9 @@ from anyio import to_thread
 
 from mcp_workflows.domain.access import Overlay
 from mcp_workflows.domain.files import is_link
+from mcp_workflows.workspace.caches import remove_folder
 from mcp_workflows.workspace.checkouts import support_folder
+from mcp_workflows.workspace.copying import Copier
 from mcp_workflows.workspace.git import git_records
 from mcp_workflows.workspace.paths import real, within
 
@@ -34,14 +30,8 @@ DEPENDENCY_FOLDERS = ("node_modules", "target", "vendor", "vendor/bundle", ".yar
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 # An install writes these beside the source, and the project does not load without them.
 _INSTALL_PRODUCTS = ("*.egg-info", "_version.py", ".pnp.cjs", ".pnp.loader.mjs", ".yarn/install-state.gz")
-# These say where the project or the environment lies.
-_PROGRAM_FOLDERS = ("bin", ".bin", "Scripts")
-_PATH_FILES = re.compile(r".*\.(pth|egg-link)|_.*editable.*\.py")
-_MAX_SCRIPT_BYTES = 1 << 20
-_MAX_SHEBANG_BYTES = 127
 _MAX_COPIED_FILES = 1000
 _MAX_COPIED_BYTES = 2 << 20
-_FICLONE = 0x40049409
 
 
 @dataclass
@@ -103,11 +93,15 @@ def fill_layers(repository: Path, top: Path) -> None:
     """Copies into each layer what its overlay shows. It can be cut short and done again."""
     if is_filled(top):
         return
-    for overlay in overlays_of(repository, top):
-        copier = _Copier(repository, top, overlay.main, overlay.place)
-        if (upper := overlay.changes / "upper").exists():
-            copier.copy_folder(upper, overlay.place)
-        copier.copy_folder(overlay.main, overlay.place, upper)
+    started = support_folder(top) / "filling"
+    overlays = overlays_of(repository, top)
+    if started.exists():
+        # A kill may have left half of a file.
+        for overlay in overlays:
+            remove_folder(overlay.place)
+    started.touch()
+    for overlay in overlays:
+        Copier(repository, top, overlay.main, overlay.place).copy(overlay.changes / "upper")
     outdate_builds(repository, top)
     (support_folder(top) / "filled").touch()
 
@@ -198,118 +192,4 @@ def _lay_out(repository: Path, top: Path, provided: Provided) -> None:
     for name in provided.copies:
         source, target = repository / name, top / name
         target.parent.mkdir(parents=True, exist_ok=True)
-        _Copier(repository, top, source, target).copy(source, target)
-
-
-class _Copier:
-    """Copies from the main checkout, and points what named that checkout to the worktree.
-
-    What the worktree already has stays as it is. No link is followed.
-    """
-
-    def __init__(self, repository: Path, top: Path, source: Path, target: Path) -> None:
-        self._repository = repository
-        self._top = top
-        self._draft = support_folder(top) / "copying"
-        self._moves = {os.fsencode(source): os.fsencode(target), os.fsencode(repository): os.fsencode(top)}
-        self._old_places = re.compile(rb"(?<![\w.-])(%s)(?![\w.-])" % b"|".join(map(re.escape, self._moves)))
-        self._can_clone = sys.platform in ("linux", "darwin")
-
-    def copy_folder(self, source: Path, target: Path, changes: Path | None = None) -> None:
-        """`changes` is an overlay's upper folder. What was deleted there is left out."""
-        if changes and not changes.exists():
-            changes = None
-        if changes and _hides_lower_folder(changes):
-            return
-        for entry in source.iterdir():
-            changed = changes / entry.name if changes else None
-            # The user may be installing something just now.
-            with contextlib.suppress(FileNotFoundError):
-                if not (changed and changed.is_char_device()):
-                    self.copy(entry, target / entry.name, changed)
-
-    def copy(self, source: Path, target: Path, changes: Path | None = None) -> None:
-        status = source.lstat()
-        # On Windows, a link to a folder may look like a folder.
-        is_folder = stat.S_ISDIR(status.st_mode) and not is_link(source)
-        if os.path.lexists(target):
-            if is_folder and target.is_dir() and not is_link(target):
-                self.copy_folder(source, target, changes)
-        elif is_folder:
-            target.mkdir()
-            self.copy_folder(source, target)
-        elif stat.S_ISLNK(status.st_mode) or stat.S_ISDIR(status.st_mode):
-            _make_link(target, self._link(source, target), to_folder=source.is_dir())
-        elif stat.S_ISREG(status.st_mode):
-            # Under another name first, so that a kill leaves no half of a file.
-            self._draft.unlink(missing_ok=True)
-            self._write_draft(source, status)
-            self._draft.chmod(stat.S_IMODE(status.st_mode))
-            os.utime(self._draft, ns=(status.st_atime_ns, status.st_mtime_ns))
-            self._draft.replace(target)
-
-    def _link(self, source: Path, target: Path) -> str:
-        destination = os.readlink(source).removeprefix("\\\\?\\")  # noqa: PTH115
-        if not Path(destination).is_absolute():
-            original = self._repository / target.parent.relative_to(self._top) / destination
-            if Path(os.path.normpath(original)).is_relative_to(self._repository):
-                return destination
-            destination = os.path.normpath(original)
-        return os.fsdecode(self._moved(os.fsencode(destination)))
-
-    def _moved(self, text: bytes) -> bytes:
-        return self._old_places.sub(lambda found: self._moves[found[1]], text)
-
-    def _write_draft(self, source: Path, status: os.stat_result) -> None:
-        may_name_places = source.parent.name in _PROGRAM_FOLDERS or _PATH_FILES.fullmatch(source.name)
-        if may_name_places and status.st_size <= _MAX_SCRIPT_BYTES:
-            text = source.read_bytes()
-            self._draft.write_bytes(text if b"\0" in text else self._moved_script(text))
-            return
-        self._can_clone = self._can_clone and _clone(source, self._draft)
-        if not self._can_clone:
-            shutil.copyfile(source, self._draft)
-
-    def _moved_script(self, text: bytes) -> bytes:
-        first, _, rest = text.partition(b"\n")
-        moved = self._moved(first)
-        if moved != first and first.startswith(b"#!/") and b"python" in first:
-            words = [os.fsdecode(self._moved(word)) for word in first[2:].split()]
-            if len(moved) > _MAX_SHEBANG_BYTES or len(moved.split()) > len(words):
-                # The kernel cannot run such a line. This one is both shell and Python.
-                moved = os.fsencode(f"#!/bin/sh\n'''exec' {shlex.join(words)} \"$0\" \"$@\"\n' '''")
-        return moved + text[len(first) : len(first) + 1] + self._moved(rest)
-
-
-def _make_link(link: Path, destination: str, *, to_folder: bool) -> None:
-    if sys.platform == "win32" and to_folder:
-        import _winapi
-
-        # Only an administrator may make a symbolic link. A junction needs its folder to be there.
-        folder = real(link.parent / destination)
-        folder.mkdir(parents=True, exist_ok=True)
-        _winapi.CreateJunction(str(folder), str(link))
-    else:
-        link.symlink_to(destination)
-
-
-def _clone(source: Path, target: Path) -> bool:
-    """Btrfs, XFS and APFS can share a file's blocks with its copy."""
-    if sys.platform == "darwin":
-        return not ctypes.CDLL(None).clonefile(os.fsencode(source), os.fsencode(target), 0)
-    import fcntl
-
-    with source.open("rb") as original, target.open("wb") as copy:
-        try:
-            fcntl.ioctl(copy, _FICLONE, original.fileno())
-        except OSError:
-            return False
-    return True
-
-
-def _hides_lower_folder(folder: Path) -> bool:
-    """An overlay marks a folder that was deleted and made anew."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            return os.getxattr(folder, "user.overlay.opaque") == b"y"
-    return False
+        Copier(repository, top, source, target).copy()
