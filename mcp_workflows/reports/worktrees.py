@@ -9,12 +9,6 @@ from mcp_workflows.domain.text import one_line, printable
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.landed import as_they_stand
 
-_REJECTIONS = {
-    "conflict": "it conflicts with other work",
-    "gate": "it failed the gate of the merge",
-    "script": "the workflow rejected it",
-}
-
 
 def kept_worktrees(state: RunState) -> list[Worktree]:
     """For a run that has ended, as they are in git now."""
@@ -29,7 +23,7 @@ def worktree_lines(state: RunState, most: int) -> Iterator[str]:
     # What can be merged comes first, and before all the branch that the run merged into.
     waiting = sorted(
         (worktree for worktree in kept if not worktree.merged and not worktree.gone),
-        key=lambda worktree: (bool(_held_back(worktree)), not worktree.is_target),
+        key=lambda worktree: (bool(worktree.held_back), not worktree.is_target),
     )
     for worktree in waiting[:most]:
         yield from _worktree(worktree, most, live=live)
@@ -41,7 +35,7 @@ def worktree_lines(state: RunState, most: int) -> Iterator[str]:
             yield "  to remove their worktrees and branches: mcp-workflows clean --merged"
     if gone := [worktree for worktree in done if not worktree.merged]:
         yield f"Gone, as the branch was deleted: {_names(gone, most * 4)}"
-    offered = [worktree for worktree in waiting if worktree.changed_files and not _held_back(worktree)]
+    offered = [worktree for worktree in waiting if worktree.changed_files and not worktree.held_back]
     if len(offered) > 1 and not live and not merged:
         yield f"To test them together: mcp-workflows merge {state.run_id} --into BRANCH --gate COMMAND"
 
@@ -53,16 +47,6 @@ def _names(worktrees: list[Worktree], most: int) -> str:
 def _listed(names: Sequence[str], most: int) -> str:
     rest = [f"… and {len(names) - most:,} more"] if len(names) > most else []
     return ", ".join([*(one_line(name, 200) for name in names[:most]), *rest])
-
-
-def _held_back(worktree: Worktree) -> str | None:
-    if worktree.rejected:
-        return _REJECTIONS[worktree.rejected]
-    if worktree.gate == "failed":
-        return "it failed its gate"
-    if worktree.unfinished:
-        return "its agent did not finish"
-    return "an earlier run left it, and this one did not use it" if worktree.left_over else None
 
 
 def _worktree(worktree: Worktree, most: int, *, live: bool) -> Iterator[str]:
@@ -83,7 +67,7 @@ def _worktree(worktree: Worktree, most: int, *, live: bool) -> Iterator[str]:
         yield f"  {one_line(worktree.note, 400)}"
     elif not worktree.changed_files and not live and not worktree.host and Path(worktree.path).exists():
         yield "  It may hold work that is not committed: look there before you merge."
-    if reason := _held_back(worktree):
+    if reason := worktree.held_back:
         yield f"  Do not merge it as it is: {reason}."
         return
     if worktree.carried:
