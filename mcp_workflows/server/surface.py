@@ -25,7 +25,7 @@ Tell the user about failed calls: completed_with_errors means that part of the w
 _WORKFLOW = """\
 Run a script that orchestrates many sub-agents: fan out over a list, pass each item through stages, \
 verify, summarize. It spends the user's tokens, so call it only when the user asked for a workflow or a \
-fan-out. WAITING
+fan-out. It returns a run id; then wait on workflow_status until the run ends.
 
 Give `script`, `script_path`, or the `name` of a saved workflow (listed below). A script \
 is the body of an async function in plain JavaScript, or Python, with top-level await and return:
@@ -89,7 +89,7 @@ def _object(*required: str, **properties: dict[str, Any]) -> dict[str, Any]:
 _RUN_ID = _typed("string", "The run's id, or a unique end of it.")
 _AGENT = _typed("integer", "A call's number, from 1.")
 
-_TOOLS = [
+TOOLS = [
     types.Tool(
         name="workflow",
         title="Run a workflow",
@@ -172,8 +172,8 @@ _TOOLS = [
 
 def tools(saved: Sequence[Saved], wait_seconds: float, *, tasks: bool, view: str | None) -> list[types.Tool]:
     """The tools as one client is to see them. `view` is the address of the App that shows a launch."""
-    launch, status, stop = (tool.model_copy(deep=True) for tool in _TOOLS)
-    text = _WORKFLOW.replace("WAITING", _TASK if tasks else _POLL)
+    launch, status, stop = (tool.model_copy(deep=True) for tool in TOOLS)
+    text = _WORKFLOW.replace(_POLL, _TASK) if tasks else _WORKFLOW
     launch.description = text + _saved_list(saved, _DESCRIPTION_BYTES - len(text.encode()))
     if tasks:
         launch.input_schema["properties"]["wait"]["description"] = (
