@@ -10,6 +10,7 @@ import anyio
 
 from mcp_workflows.app.forecasting import forecast
 from mcp_workflows.app.planning import library_for, plan_launch
+from mcp_workflows.app.run_log import log_level, run_log
 from mcp_workflows.app.starting import start_run
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
@@ -24,6 +25,7 @@ from mcp_workflows.sandbox.pool import SandboxPool
 from mcp_workflows.scripts.checks import Finding, check_script
 from mcp_workflows.scripts.saved import Library
 from mcp_workflows.store.runs import RunStore, StoredRun
+from mcp_workflows.workspace.open_files import raise_open_files_limit
 
 _REMEMBERED_RUNS = 4
 # A run is busiest as it starts, so the next sandbox is started this much later, or when the run ends.
@@ -44,6 +46,7 @@ class App:
         self._stored = lru_cache(_REMEMBERED_RUNS)(self.store.find)
 
     async def __aenter__(self) -> Self:
+        raise_open_files_limit()
         # Owns the runs, and whatever else must last as long as the app.
         self.tasks = await anyio.create_task_group().__aenter__()
         return self
@@ -74,6 +77,7 @@ class App:
     async def launch(self, launch: Launch, sampling: SamplingChannel | None = None) -> Run:
         """Raises `Refusal` before anything is spent or stored."""
         asked_at = time.time()
+        log_level()
         old = self.find(launch.resume) if launch.resume else None
         plan = await plan_launch(launch, self.home, old, sampling=sampling is not None)
         forecaster = partial(forecast, plan, self.store) if launch.dry_run else None
@@ -85,7 +89,7 @@ class App:
             if self._keep_warm:
                 self.tasks.start_soon(self._warm_again, _REWARM_SECONDS)
         self._owned[run.folder.run_id] = run
-        self.tasks.start_soon(self._own, run)
+        self.tasks.start_soon(self._own, run, plan.config)
         return run
 
     async def _warm_again(self, after_seconds: float = 0) -> None:
@@ -93,8 +97,9 @@ class App:
         if self._keep_warm:
             self.warm()
 
-    async def _own(self, run: Run) -> None:
-        await run.live()
+    async def _own(self, run: Run, config: Config) -> None:
+        with run_log(run.folder.log, config):
+            await run.live()
         # If its end could not be stored, only this process knows why it ended.
         if run.recorded_whole:
             del self._owned[run.folder.run_id]

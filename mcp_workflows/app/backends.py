@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import cache, partial
+from hashlib import blake2s
+from pathlib import Path
 from typing import Self
 
 from mcp_workflows.agents.agent_types import find_agent_type
@@ -10,15 +12,18 @@ from mcp_workflows.agents.coding import is_coding_agent, open_coding_agent
 from mcp_workflows.agents.instructions import project_instructions
 from mcp_workflows.agents.loop.backend import LoopBackend
 from mcp_workflows.agents.mock import MockBackend
-from mcp_workflows.agents.providers import SAMPLING, check_model
+from mcp_workflows.agents.providers import SAMPLING, check_model, economy
 from mcp_workflows.agents.remote.backend import RemoteWorkers
 from mcp_workflows.agents.remote.place import RemotePlace
 from mcp_workflows.agents.routing import Router
+from mcp_workflows.agents.tools.mcp_servers import McpServers
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.agent_type import AgentType
-from mcp_workflows.domain.backend import MOCK, Backend, Effort, Observation, Route, SamplingChannel, Tier
+from mcp_workflows.domain.backend import MOCK, Backend, Effort, Route, SamplingChannel, Tier
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.events import CallFinished
+from mcp_workflows.domain.mcp import McpChoice
 from mcp_workflows.domain.place import Place
 from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.engine.plan import Plan
@@ -27,10 +32,12 @@ from mcp_workflows.workspace.local_place import DryPlace, LocalPlace
 MOCK_LIST_LENGTH = 2
 
 
-def open_backend(spec: str, config: Config, sampling: SamplingChannel | None = None) -> Backend:
+def open_backend(
+    spec: str, config: Config, sampling: SamplingChannel | None = None, servers: McpServers | None = None
+) -> Backend:
     """One that works on this machine. Raises `Refusal`."""
     if is_coding_agent(spec):
-        return open_coding_agent(spec, config)
+        return open_coding_agent(spec, config, servers)
     if spec == SAMPLING and sampling is None:
         raise Refusal("The model sampling needs an MCP client that offers it. Configure another model.")
     check_model(spec, config)
@@ -51,19 +58,23 @@ class RunBackends:
         sampling: SamplingChannel | None = None,
         list_length: int = MOCK_LIST_LENGTH,
     ) -> None:
-        self._config = plan.config
+        self._plan, self._warn = plan, warn
+        self._config = economy(plan.config) if plan.settings.economy else plan.config
         self._sampling = sampling
         self._mock = MockBackend(list_length)
         # `--model mock` must spend nothing, whatever the tiers say.
         self._all_mock = plan.settings.dry_run or plan.choices.model == MOCK
-        self._local = DryPlace() if plan.settings.dry_run else LocalPlace()
+        self._local = DryPlace(plan.dry_results) if plan.settings.dry_run else LocalPlace()
         self._backends: dict[str, Backend] = {}
         remote = plan.config.temporal
         self._workers = RemoteWorkers(remote, plan.directory, plan.places.home, notice) if remote else None
         router = Router(plan.config, plan.settings.model, warn, pinned=plan.choices.model is not None)
         self._route = cache(router.route)
         self._agent_type = cache(partial(find_agent_type, project=plan.workspace))
-        self._instructions = cache(project_instructions)
+        self._instructions: dict[Path, str] = {}
+        self._servers = McpServers(
+            plan.config.mcp_servers, plan.workspace, warn, remote=bool(remote) and not self._all_mock
+        )
 
     def route(
         self, tier: Tier | None, model: str | None, provider: str | None, effort: Effort | None
@@ -73,8 +84,23 @@ class RunBackends:
     def agent_type(self, name: str) -> AgentType | None:
         return self._agent_type(name)
 
-    def instructions(self, scope: Scope) -> str:
-        return self._instructions(scope.directory, scope)
+    def instructions(self, scope: Scope, kind: AgentType | None) -> str:
+        if (folder := scope.directory) not in self._instructions:
+            self._instructions[folder] = project_instructions(folder, scope, self._warn)
+        project = self._instructions[folder]
+        return (
+            "\n\n".join(filter(None, (project, kind.instructions, kind.skills))).strip() if kind else project
+        )
+
+    def instructions_digest(self, scope: Scope, kind: AgentType | None) -> str:
+        # Without the workspace's own path, which differs in another clone.
+        text = self.instructions(scope, kind).replace(str(self._plan.workspace), "")
+        return blake2s(text.encode(errors="replace"), digest_size=8).hexdigest()
+
+    def mcp_choice(
+        self, names: Sequence[str], prompt: str, kind: AgentType | None, inherited: McpChoice
+    ) -> McpChoice:
+        return self._servers.choose(names, prompt, kind, inherited)
 
     def backend(self, route: Route) -> Backend:
         if self._all_mock or route.model == MOCK:
@@ -85,20 +111,34 @@ class RunBackends:
 
     def place(self, route: Route | None) -> Place:
         is_remote = self._workers and route and self.backend(route) is not self._mock
-        return RemotePlace() if is_remote else self._local
+        if is_remote:
+            return RemotePlace()
+        has_own_shell = route and not self._all_mock and is_coding_agent(route.model)
+        return LocalPlace(own_shell=True) if has_own_shell else self._local
 
     def _open(self, spec: str) -> Backend:
         return (
-            self._workers.backend(spec) if self._workers else open_backend(spec, self._config, self._sampling)
+            self._workers.backend(spec)
+            if self._workers
+            else open_backend(spec, self._config, self._sampling, self._servers)
         )
 
-    async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
-        from mcp_workflows.agents.tools.toolbox import still_holds
-
-        return await still_holds(scope, observations)
+    async def still_holds(
+        self, scope: Scope, kind: AgentType | None, outcome: CallFinished, at: float
+    ) -> bool:
+        if outcome.instructions is None:
+            # Format 1 has no digest, but its agents were given only these files.
+            folders = (scope.directory, *scope.directory.parents)
+            files = [folder / name for folder in folders for name in ("AGENTS.md", "CLAUDE.md")]
+            if any(file.is_file() and file.stat().st_ctime > at for file in files):
+                return False
+        elif outcome.instructions != self.instructions_digest(scope, kind):
+            return False
+        return await self._servers.still_holds(scope, outcome.observations or ())
 
     async def __aenter__(self) -> Self:
         self._exits = AsyncExitStack()
+        await self._exits.enter_async_context(self._servers)
         if self._workers:
             await self._exits.enter_async_context(self._workers)
         return self

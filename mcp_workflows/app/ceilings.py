@@ -69,6 +69,8 @@ def settle(
         retry_failed=launch.retry_failed,
         dry_run=launch.dry_run,
         attended=launch.attended,
+        economy=bool(choices.economy),
+        timeout_seconds=launch.timeout_seconds,
     )
     return settings, warnings
 

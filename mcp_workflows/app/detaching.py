@@ -5,6 +5,7 @@ then owns the run to its end.
 """
 
 import asyncio
+import faulthandler
 import json
 import os
 import subprocess
@@ -57,6 +58,8 @@ async def _own(launch: Launch) -> None:
             _reply(refusal=str(refusal), line=refusal.line)
         else:
             _reply(run_id=run.folder.run_id)
+            # Nobody reads this process's errors, and a crash of the interpreter would leave no trace.
+            faulthandler.enable(run.folder.log.open("a", encoding="utf-8"))
             await first_of(run.closed, signalled.wait)
     exit_now(0)
 

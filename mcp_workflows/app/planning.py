@@ -10,25 +10,26 @@ import anyio
 from mcp_workflows.agents.coding import INSIDE_AGENT
 from mcp_workflows.agents.providers import SAMPLING
 from mcp_workflows.agents.remote.backend import check_remote_model, reach_workers
-from mcp_workflows.agents.routing import check_spec, default_model, expanded
+from mcp_workflows.agents.routing import can_search, check_spec, default_model, expanded
+from mcp_workflows.agents.skills import skill_folders
 from mcp_workflows.app.ceilings import granted, inherit, settle
+from mcp_workflows.app.resuming import first_workspace, resumed
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
 from mcp_workflows.config.settings import Config
-from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.access import Access, Grants
 from mcp_workflows.domain.backend import MOCK
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.domain.launch import Choices, Launch, RunSettings
+from mcp_workflows.domain.launch import Choices, Launch
 from mcp_workflows.domain.script import Script
-from mcp_workflows.domain.text import counted
-from mcp_workflows.engine.plan import Plan, check_needs
+from mcp_workflows.engine.plan import Plan, check_needs, check_search
 from mcp_workflows.scripts.arguments import check_args, decode_args
 from mcp_workflows.scripts.reading import load_script, read_script
 from mcp_workflows.scripts.saved import Library
 from mcp_workflows.store.history import History, read_history
-from mcp_workflows.store.runs import RunStore, StoredRun
-from mcp_workflows.workspace.changes import edited_since
+from mcp_workflows.store.runs import StoredRun, new_run_id
 from mcp_workflows.workspace.commands import commands_confined
+from mcp_workflows.workspace.grants import checked_grants
 from mcp_workflows.workspace.places import Places, holds_home, located
 
 
@@ -65,26 +66,71 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
             f"{home.data_dir} lies in the workspace and is closed to agents, so commands cannot add or "
             "remove files directly in the folders above it. Set MCP_WORKFLOWS_HOME to a folder outside."
         )
-    if old and history:
-        warnings += await _resume_warnings(history, settings, home)
-        warnings += await anyio.to_thread.run_sync(_worktrees_left_behind, StoredRun(old.folder), history)
-    return Plan(script, args, settings, granted(choices, settings), places, library, history, tuple(warnings))
+    if settings.access is Access.READ and (choices.allowed_hosts or choices.pass_env or choices.write_paths):
+        warnings.append(
+            "--allow-host, --pass-env and --write-path do nothing at read access. Add --access write."
+        )
+    run_id, workspace = new_run_id(), places.root_of(directory)
+    first = history.started.settings if history else None
+    scratch = (
+        Path(first.scratch).name if first and first.scratch else history.started.run_id if history else run_id
+    )
+    settings = replace(
+        settings,
+        can_search=launch.dry_run or model == MOCK or can_search(expanded(model, config).model, config),
+        scratch=str(home.scratch / scratch),
+        workspace=str(workspace),
+        key_workspace=str(workspace) if history is None else first_workspace(history, places),
+    )
+    check_search(script, settings)
+    if not config.temporal:
+        config = config.model_copy(update={"read_paths": (*config.read_paths, *skill_folders(workspace))})
+    places = replace(
+        places, config=config, grants=users_grants(choices, places), scratch=home.scratch / scratch
+    )
+    plan = Plan(
+        script, args, settings, granted(choices, settings), places, library, history, tuple(warnings), run_id
+    )
+    return await resumed(plan, launch, old) if old else plan
 
 
 async def _history(old: StoredRun) -> History:
     if old.is_live():
         raise Refusal(f"{old.folder.run_id} is still live. Wait for it to end, or stop it, and then resume.")
-    return await anyio.to_thread.run_sync(read_history, old.reader)
+    return await anyio.to_thread.run_sync(read_history, StoredRun(old.folder).reader)
+
+
+def users_grants(flags: Choices, places: Places) -> Grants:
+    """The config's, and those of the user's flags."""
+    config = places.config
+    grants = Grants(
+        (*config.allowed_hosts, *(flags.allowed_hosts or ())),
+        (*config.pass_env, *(flags.pass_env or ())),
+        (*config.write_paths, *map(Path, flags.write_paths or ())),
+        config.allow_loopback,
+    )
+    return checked_grants(grants, places.home)
 
 
 def _choices(launch: Launch, history: History | None, config: Config) -> Choices:
+    given = launch.choices
+    if given.write_paths:
+        given = replace(
+            given,
+            write_paths=tuple(
+                str(located(launch.project, path, "--write-path")) for path in given.write_paths
+            ),
+        )
     if history is None:
-        return launch.choices
+        return given
     old = history.started.choices
     # Trying a script on mock is no wish to stay on it.
     if old.model == MOCK and default_model(config):
         old = replace(old, model=None)
-    return inherit(launch.choices, old)
+    # Only the user grants these, so a resume by an assistant does not inherit them.
+    if not launch.from_user:
+        old = replace(old, allowed_hosts=None, pass_env=None, write_paths=None)
+    return inherit(given, old)
 
 
 def _places(launch: Launch, choices: Choices, history: History | None, places: Places) -> tuple[Places, Path]:
@@ -147,45 +193,3 @@ def _model(
 
 def _is_remote(model: str, config: Config) -> bool:
     return config.temporal is not None and expanded(model, config).model != MOCK
-
-
-def _resumed_as(run_id: str, store: RunStore) -> str | None:
-    """The latest resume of the run that got answers of its own."""
-    for summary in store.summaries():
-        real = summary.get("resumed_from") == run_id and not summary["dry_run"] and summary["model"] != MOCK
-        if real and summary["agents"]["succeeded"] > summary["agents"]["replayed"]:
-            return str(summary["run_id"])
-    return None
-
-
-async def _resume_warnings(history: History, settings: RunSettings, home: Home) -> list[str]:
-    old, warnings = history.started, []
-    if not old.settings.access.covers(settings.access) or (settings.web and not old.settings.web):
-        warnings.append(f"{old.run_id} had less access. Launch without resuming it to have its calls redone.")
-    if later := await anyio.to_thread.run_sync(_resumed_as, old.run_id, RunStore(home.runs)):
-        warnings.append(
-            f"{old.run_id} was already resumed as {later}, whose new answers this run does not have. "
-            f"To reuse those too, resume {later} instead."
-        )
-    ours = (*home.private, home.worktrees)
-    if settings.reuse == "finished" and (
-        edited := await edited_since(Path(settings.directory), history.current_at, ours)
-    ):
-        warnings.append(
-            f"The workspace was edited after {old.run_id} got its answers ({', '.join(edited)}), so "
-            'they may be out of date. reuse: "verified" runs again the calls that saw what changed.'
-        )
-    return warnings
-
-
-def _worktrees_left_behind(old: StoredRun, history: History) -> list[str]:
-    """A call that runs again gets a new worktree, so this run's report would not list its old one."""
-    if history.started.settings.access is Access.READ:
-        return []
-    outcomes = (record.outcome for record in history.records if record.succeeded)
-    finished = {outcome.worktree.path for outcome in outcomes if outcome and outcome.worktree}
-    left = [tree for tree in old.state().worktrees.values() if tree.kept and tree.path not in finished]
-    if not left:
-        return []
-    where = counted(len(left), "worktree")
-    return [f"The run before left unfinished work in {where}. See: mcp-workflows status {old.folder.run_id}"]

@@ -16,7 +16,7 @@ from mcp_workflows.reports.markdown import markdown_report
 from mcp_workflows.sandbox.pool import SandboxPool
 from mcp_workflows.sandbox.sandbox import Sandbox, SandboxFailure
 from mcp_workflows.scripts.errors import explain
-from mcp_workflows.store.runs import RunStore, new_run_id
+from mcp_workflows.store.runs import RunStore
 
 
 async def start_run(
@@ -66,7 +66,7 @@ async def _compiled(plan: Plan, pool: SandboxPool) -> Sandbox:
 def _started(plan: Plan) -> RunStarted:
     script, history = plan.script, plan.history
     return RunStarted(
-        run_id=new_run_id(),
+        run_id=plan.run_id,
         name=script.name,
         language=script.language,
         dialect=script.dialect,
@@ -75,4 +75,5 @@ def _started(plan: Plan) -> RunStarted:
         choices=plan.choices,
         last_inherited_call=history.last_call if history else 0,
         resumed_from=history.started.run_id if history else None,
+        worktrees=plan.worktrees,
     )

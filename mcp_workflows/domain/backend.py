@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from mcp_workflows.domain.access import Access, Denial, Scope
+from mcp_workflows.domain.mcp import McpChoice
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.worktree import Worktree
 
@@ -19,6 +20,7 @@ ToolKind = Literal["read", "search", "edit", "shell", "web"]
 ToolEffect = Literal["read", "git", "edit", "command", "outside"]
 
 MOCK = "mock"
+NO_SERVERS = McpChoice()
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class AgentTask:
     conversation: str | None = None
     # Others may go on from `conversation` too, so a backend with stateful sessions must copy it.
     fork: bool = False
+    mcp: McpChoice = NO_SERVERS
     # A local backend leaves these to the engine. A remote one passes them on to its worker.
     gate: Gate | None = None
     worktree: Worktree | None = None

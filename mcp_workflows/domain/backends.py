@@ -5,7 +5,9 @@ from typing import Protocol, Self
 
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.agent_type import AgentType
-from mcp_workflows.domain.backend import Backend, Effort, Observation, Route, Tier
+from mcp_workflows.domain.backend import Backend, Effort, Route, Tier
+from mcp_workflows.domain.events import CallFinished
+from mcp_workflows.domain.mcp import McpChoice
 from mcp_workflows.domain.place import Place
 
 
@@ -23,11 +25,19 @@ class Backends(Protocol):
 
     def agent_type(self, name: str) -> AgentType | None: ...
 
-    def instructions(self, scope: Scope) -> str:
-        """The project's instructions for agents that work there."""
+    def instructions(self, scope: Scope, kind: AgentType | None) -> str:
+        """The project's instructions for agents that work there, and those of the type."""
 
-    async def still_holds(self, scope: Scope, observations: Sequence[Observation]) -> bool:
-        """Whether each recorded tool call, made again, gives the same answer."""
+    def instructions_digest(self, scope: Scope, kind: AgentType | None) -> str: ...
+
+    def mcp_choice(
+        self, names: Sequence[str], prompt: str, kind: AgentType | None, inherited: McpChoice
+    ) -> McpChoice: ...
+
+    async def still_holds(
+        self, scope: Scope, kind: AgentType | None, outcome: CallFinished, at: float
+    ) -> bool:
+        """Whether an agent that finished then would be told the same, and see the same in each tool."""
 
     async def __aenter__(self) -> Self: ...
 

@@ -33,6 +33,8 @@ class Cause(StrEnum):
     GATE = "gate"
     COMMAND = "command"
     WORKTREE = "worktree"
+    MERGE = "rejected_work"  # of no call: work that a merge or the script turned down
+    SETUP = "setup"
     WORKER = "worker"  # a remote worker refused the call, or none could finish it
     PROTECTED = "protected_files"
     REPEATING = "repeated_itself"
@@ -43,6 +45,17 @@ class Cause(StrEnum):
 
 # No other call would fare better, so these end the run. Throttling gets here only once it has lasted.
 FATAL_CAUSES = frozenset({Cause.AUTH, Cause.QUOTA, Cause.THROTTLED, Cause.OVERLOADED})
+# These cut a call off, and leave its turns so far as good as they were. A resume goes on from them.
+CUT_OFF_CAUSES = FATAL_CAUSES | {
+    Cause.BUDGET,
+    Cause.CONNECTION,
+    Cause.STALLED,
+    Cause.SAMPLING,
+    Cause.TIMEOUT,
+    Cause.TURNS,
+    Cause.WORKER,
+    Cause.MCP,
+}
 
 
 class CallFailure(Exception):

@@ -16,7 +16,7 @@ from mcp_workflows.domain.status import CallStatus, Miss, RunStatus
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.worktree import Worktree
 
-Function = Literal["agent", "shell", "ask"]
+Function = Literal["agent", "shell", "ask", "git", "worktree", "merge"]
 
 
 @dataclass
@@ -38,6 +38,8 @@ class RunStarted:
     # Call ids up to this one belong to earlier runs.
     last_inherited_call: int = 0
     resumed_from: str | None = None
+    # Those that the earlier runs of the chain kept.
+    worktrees: tuple[Worktree, ...] = ()
 
 
 @dataclass
@@ -103,13 +105,33 @@ class CallAsked:
     miss: Miss | None = None
     choices: tuple[str, ...] = ()
     default: str | None = None
+    # The key that it would have without its gate, if it has one.
+    work_key: str | None = None
+    # The call of an earlier run whose turns, answer and worktree this one takes over.
+    carries_on: int | None = None
+    takes_messages: bool = False
 
 
 @dataclass
 class CallStarted:
     call: int
+    # Whether it may write.
     effects: bool
     placeholder: bool = False
+    # The areas that it counts as changing and seeing from the start. None in format 1.
+    changed: tuple[str, ...] | None = None
+    seen: tuple[str, ...] = ()
+    # Its conversation can go on with another model.
+    portable: bool = False
+
+
+@dataclass
+class CallAffected:
+    """More areas that the call changes or sees. It is stored before the tool that does so runs."""
+
+    call: int
+    changed: tuple[str, ...]
+    seen: tuple[str, ...]
 
 
 @dataclass
@@ -148,8 +170,35 @@ class WorktreeChanged:
 
 @dataclass
 class ConversationSaved:
+    """A checkpoint: its text if that is short, else the names of its first line and of the rest."""
+
     call: int
     conversation: str
+    head: str = ""
+    lines: str = ""
+
+
+@dataclass
+class MessagesWaiting:
+    """What a person has said to the agent and it has not yet been given."""
+
+    call: int
+    messages: tuple[str, ...]
+
+
+@dataclass
+class CallAnswered:
+    """The agent's valid answer, while its gate has yet to run."""
+
+    call: int
+    value: Any
+
+
+@dataclass
+class CallRecovered:
+    """Its gate rejected it, but a call that continued it has passed the same gate."""
+
+    call: int
 
 
 @dataclass
@@ -167,6 +216,14 @@ class CallFinished:
     # None if what the call saw cannot be checked again.
     observations: tuple[Observation, ...] | None = None
     worktree: Worktree | None = None
+    # A digest of the instructions that a call with observations was given.
+    instructions: str | None = None
+    # How often its answer broke the schema.
+    repairs: int = 0
+    # It was told to wrap up, as a limit was near.
+    hurried: bool = False
+    # Something other than the call itself decided this outcome, so a resume runs it again.
+    unsettled: bool = False
 
 
 @dataclass
@@ -187,6 +244,7 @@ class CallReplayed:
     cause: Cause | None = None
     message: str = ""
     worktree: Worktree | None = None
+    repairs: int = 0
 
 
 Event = (
@@ -201,6 +259,10 @@ Event = (
     | RunEnded
     | CallAsked
     | CallStarted
+    | CallAffected
+    | MessagesWaiting
+    | CallAnswered
+    | CallRecovered
     | CallMoved
     | CallSpent
     | CallSaid

@@ -41,6 +41,8 @@ class Launch:
     retry_failed: bool = True
     dry_run: bool = False
     save_as: str | None = None
+    # The run stops itself after this long.
+    timeout_seconds: float | None = None
     # Command-line flags are the user's own, so they may exceed the config's ceilings.
     from_user: bool = False
     # Somebody may answer `ask()`.
@@ -63,3 +65,11 @@ class RunSettings:
     retry_failed: bool = True
     dry_run: bool = False
     attended: bool = True
+    economy: bool = False
+    can_search: bool = True
+    timeout_seconds: float | None = None
+    # The folder that the run and its resumes share. Its name is the id of the first of them.
+    scratch: str | None = None
+    # The workspace, and the one that stands for it in keys: that of the first run of the chain.
+    workspace: str | None = None
+    key_workspace: str | None = None

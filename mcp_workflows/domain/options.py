@@ -1,4 +1,4 @@
-"""The options of `agent()`, `shell()` and `ask()`, read once for both languages."""
+"""The options of `agent()` and the other calls, read once for both languages."""
 
 import difflib
 from collections.abc import Iterable
@@ -25,6 +25,7 @@ from mcp_workflows.domain.text import one_line
 
 Milliseconds = Annotated[float, Field(gt=0)]
 Name = Annotated[str, AfterValidator(lambda text: text[:NAME_CHARS])]
+Text = Annotated[str, Field(pattern=r"\S")]
 
 
 def _as_object_schema(schema: Any) -> Any:
@@ -33,6 +34,14 @@ def _as_object_schema(schema: Any) -> Any:
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
+
+
+def worktree_name(value: Any) -> Any:
+    """A worktree's value stands for its name."""
+    return value["name"] if isinstance(value, dict) and "name" in value else value
+
+
+WorktreeName = Annotated[Name, BeforeValidator(worktree_name)]
 
 
 class Options(BaseModel):
@@ -62,6 +71,10 @@ class AgentOptions(Options):
     stall_ms: Milliseconds | None = None
     timeout_ms: Milliseconds | None = None
     acceptance: Any = None
+    worktree: WorktreeName | None = None
+    gate_access: Access | None = None
+    max_turns: Annotated[int, Field(ge=1)] | None = None
+    mcp_servers: Annotated[tuple[Name, ...], BeforeValidator(_as_list)] = ()
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -69,6 +82,10 @@ class AgentOptions(Options):
             raise Refusal("agent() takes tier, or model and provider, but not both. Drop one.")
         if (self.resume, self.operator, self.fork).count(None) < 2:
             raise Refusal("agent() takes only one of resume, operator and fork.")
+        if self.isolation and self.worktree is not None:
+            raise Refusal("agent() takes isolation, for a new worktree, or worktree, but not both. Drop one.")
+        if self.gate_access and not self.gate:
+            raise Refusal("agent() has gateAccess but no gate. Add the gate, or drop gateAccess.")
         if self.output_schema is not None:
             check_schema(self.output_schema)
         return self
@@ -77,6 +94,34 @@ class AgentOptions(Options):
 class ShellOptions(Options):
     cwd: str | None = None
     timeout_ms: Milliseconds | None = None
+    label: str | None = None
+    phase: str | None = None
+    worktree: WorktreeName | None = None
+    stdin: str | None = None
+    env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], str] | None = None
+
+
+class GitOptions(Options):
+    cwd: str | None = None
+    label: str | None = None
+    phase: str | None = None
+    worktree: WorktreeName | None = None
+
+
+class WorktreeOptions(Options):
+    base: Annotated[Text, BeforeValidator(worktree_name)] | None = None
+    setup: Text | None = None
+    # Why its work must not be merged.
+    reject: Text | None = None
+    label: str | None = None
+    phase: str | None = None
+
+
+class MergeOptions(Options):
+    into: Text | None = None
+    gate: Text | None = None
+    # True, or the options of the agents that resolve conflicts.
+    resolve: bool | dict[str, Any] = False
     label: str | None = None
     phase: str | None = None
 
@@ -94,7 +139,17 @@ class AskOptions(Options):
         return self
 
 
-CallOptions = AgentOptions | ShellOptions | AskOptions
+CallOptions = AgentOptions | ShellOptions | AskOptions | GitOptions | WorktreeOptions | MergeOptions
+OPTIONS: dict[str, Any] = {
+    "agent": AgentOptions,
+    "shell": ShellOptions,
+    "ask": AskOptions,
+    "git": GitOptions,
+    "worktree": WorktreeOptions,
+    "merge": MergeOptions,
+}
+# The first release ignored these, and their near misses. A script that has one of those must still run.
+_LATER_OPTIONS = frozenset({"worktree", "gateAccess", "maxTurns", "mcpServers", "stdin", "env"})
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 
@@ -113,7 +168,13 @@ def read_options(kind: type[OptionsT], function: str, given: Any) -> tuple[Optio
         if value is None:
             continue
         if name is None:
-            warnings.append(f"{function}() has no option {one_line(key, 60)!r}; it was ignored.")
+            meant = near_miss(key[:NAME_CHARS], _names(kind))
+            hint = f" Did you mean {meant!r}?" if meant else ""
+            warnings.append(f"{function}() has no option {one_line(key, 60)!r}; it was ignored.{hint}")
+        elif name == "worktree" and isinstance(value, bool):
+            warnings.append(
+                'The option worktree takes a name; it was ignored. For a new one, use isolation: "worktree".'
+            )
         else:
             known[name] = value
     if "acceptance" in known:
@@ -137,9 +198,13 @@ def option_name(kind: type[Options], function: str, key: str) -> str | None:
     for name in names:
         if key in (name, to_camel(name)):
             return name
-    if meant := near_miss(key, map(to_camel, names)):
+    if (meant := near_miss(key, _names(kind))) and meant not in _LATER_OPTIONS:
         raise Refusal(f"{function}() has no option {key!r}. Did you mean {meant!r}?")
     return None
+
+
+def _names(kind: type[Options]) -> list[str]:
+    return [to_camel(field.alias or name) for name, field in kind.model_fields.items()]
 
 
 def near_miss(word: str, candidates: Iterable[str]) -> str | None:

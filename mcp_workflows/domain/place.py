@@ -15,16 +15,24 @@ class Place(Protocol):
     Whatever goes wrong after `check` raises `CallFailure`.
     """
 
-    def check(self, scope: Scope, *, has_worktree: bool) -> None:
+    # Whether a gate can run without its agent.
+    gates_alone: bool
+
+    def check(self, scope: Scope, *, has_worktree: bool, is_script_made: bool) -> None:
         """Raises `Refusal` for an agent that cannot work here."""
 
-    async def plan_worktree(self, directory: Path, parent: Path, name: str) -> Worktree:
+    async def plan_worktree(
+        self, directory: Path, parent: Path, name: str, *, base: str | None, branch: str | None
+    ) -> Worktree:
         """Creates nothing, so that the journal can know of a worktree before it exists."""
 
     async def open_worktree(self, worktree: Worktree) -> Worktree: ...
 
-    async def save_worktree(self, worktree: Worktree, message: str) -> Worktree:
-        """Puts the work on its branch."""
+    async def set_up(self, worktree: Worktree, scope: Scope, link: Link) -> None:
+        """Runs the `setup` of an open worktree, unless that has been done."""
+
+    async def save_worktree(self, worktree: Worktree, message: str, *, keep: bool) -> Worktree:
+        """Puts the work on its branch. Without `keep`, a worktree that holds none is removed."""
 
     def enter(self, scope: Scope, worktree: Worktree | None) -> AbstractAsyncContextManager[Scope]:
         """The scope for a call's tools, commands and gate. What they leave running ends with it."""

@@ -22,6 +22,7 @@ from mcp_workflows.domain.worktree import Worktree
 TITLE_CHARS = 120
 _MESSAGE_CHARS = 1000
 _RECENT_LOG_LINES = 20
+_SOUND = (CallStatus.SUCCEEDED, CallStatus.RECOVERED)
 
 
 @dataclass(slots=True)
@@ -51,6 +52,11 @@ class CallState:
     message: str = ""
     # The remote worker that has or had it. Empty while it waits for one, and None for a local call.
     host: str | None = None
+    # It went on from the turns or the answer of a call of an earlier run.
+    continued: bool = False
+    # How often its answer broke the schema.
+    repairs: int = 0
+    takes_messages: bool = False
 
     @property
     def seconds(self) -> float:
@@ -85,7 +91,7 @@ class RunState:
         self.recent_log: deque[str] = deque(maxlen=_RECENT_LOG_LINES)
         self.log_lines = 0
         self.denials: Counter[Denial] = Counter()
-        self.worktrees: dict[str, Worktree] = {}
+        self.worktrees: dict[str, Worktree] = {tree.path: tree for tree in started.worktrees}
         self.questions: dict[int, Question] = {}
         self.forecast: Forecast | None = None
         # Grows with every event, so that a view can tell when to draw again.
@@ -105,7 +111,7 @@ class RunState:
 
     @property
     def clean(self) -> bool:
-        return not self.errors and all(call.status is CallStatus.SUCCEEDED for call in self.calls)
+        return not self.errors and all(call.status in _SOUND for call in self.calls)
 
     def apply(self, event: Event, at: float) -> None:
         self.version += 1
@@ -117,7 +123,7 @@ class RunState:
         """The owner died without recording an end."""
         self.apply(events.RunEnded(RunStatus.INTERRUPTED), self.updated_at)
 
-    def _call(self, call: int) -> CallState:
+    def call(self, call: int) -> CallState:
         return self.calls[call - self.started.last_inherited_call - 1]
 
     def _phase_entered(self, event: events.PhaseEntered) -> None:
@@ -174,7 +180,11 @@ class RunState:
 
     def _call_asked(self, event: events.CallAsked) -> None:
         call = self._add_call(event, event.call, event.label or event.prompt)
-        call.miss = event.miss
+        call.miss, call.continued, call.takes_messages = (
+            event.miss,
+            bool(event.carries_on),
+            event.takes_messages,
+        )
         if event.function == "ask" and self.started.settings.attended:
             self.questions[call.number] = Question(call.number, event.prompt, event.choices, event.default)
 
@@ -186,14 +196,14 @@ class RunState:
             self.worktrees[event.worktree.path] = event.worktree
 
     def _call_started(self, event: events.CallStarted) -> None:
-        call = self._call(event.call)
+        call = self.call(event.call)
         call.status, call.started_at = CallStatus.RUNNING, self.updated_at
 
     def _call_moved(self, event: events.CallMoved) -> None:
-        self._call(event.call).host = event.host
+        self.call(event.call).host = event.host
 
     def _call_spent(self, event: events.CallSpent) -> None:
-        call = self._call(event.call)
+        call = self.call(event.call)
         call.usage += event.usage
         call.model, call.tool_calls = event.model or call.model, event.tool_calls
         self.usage += event.usage
@@ -205,14 +215,19 @@ class RunState:
         self.worktrees[event.worktree.path] = event.worktree
 
     def _call_finished(self, event: events.CallFinished) -> None:
-        call = self._call(event.call)
+        call = self.call(event.call)
         self._settle(call, event)
         self.questions.pop(call.number, None)
+
+    def _call_recovered(self, event: events.CallRecovered) -> None:
+        call = self.call(event.call)
+        call.status, call.cause = CallStatus.RECOVERED, None
 
     def _settle(self, call: CallState, event: events.CallFinished | events.CallReplayed) -> None:
         message = event.message and brief_failure(event.message)[:_MESSAGE_CHARS]
         call.status, call.cause, call.message = event.status, event.cause, message
         call.usage, call.tool_calls, call.ended_at = event.usage, event.tool_calls, self.updated_at
+        call.repairs = event.repairs
 
 
 _HANDLERS: dict[type, Callable[[RunState, Any], None]] = {
@@ -231,5 +246,6 @@ _HANDLERS: dict[type, Callable[[RunState, Any], None]] = {
     events.CallSpent: RunState._call_spent,
     events.CallDenied: RunState._call_denied,
     events.WorktreeChanged: RunState._worktree_changed,
+    events.CallRecovered: RunState._call_recovered,
     events.CallFinished: RunState._call_finished,
 }

@@ -23,6 +23,8 @@ class CallStatus(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     SKIPPED = "skipped"
+    # Its gate rejected it, and a call that continued it passed the same gate. It is no error.
+    RECOVERED = "recovered"
     # The run ended before the call did.
     STOPPED = "stopped"
     # It was in flight when its owner died: nobody knows how far it got.
@@ -49,3 +51,5 @@ class Miss(StrEnum):
     PLACEHOLDER = "mock_answer"
     UNVERIFIABLE = "unverifiable"
     CHANGED = "changed"
+    # Only the gate runs, on the work that was kept.
+    NEW_GATE = "new_gate"

@@ -18,10 +18,12 @@ class Watchdog:
     It has no timer and reads no clock, so a suspended or overloaded process takes no reply for a stall.
     """
 
-    def __init__(self, stall_seconds: float | None) -> None:
+    def __init__(self, fixed_seconds: float | None, default_seconds: float | None = None) -> None:
+        """A backend can replace the default, but not what the script fixed."""
+        stall_seconds = fixed_seconds or default_seconds
         # Whether another attempt may follow a stall.
         self.retry = True
-        self._fixed = stall_seconds is not None
+        self._fixed = fixed_seconds is not None
         self._first_event = self._allowed = stall_seconds or FIRST_EVENT_SECONDS
         self._between_events = stall_seconds or STALL_SECONDS
         self._silent = 0.0

@@ -2,36 +2,65 @@
 
 import hashlib
 import json
+import shlex
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+from pydantic.alias_generators import to_camel
 
 from mcp_workflows.domain import limits
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.agent_type import AgentType
-from mcp_workflows.domain.backend import Gate, Route
+from mcp_workflows.domain.backend import NO_SERVERS, Gate, Route
 from mcp_workflows.domain.backends import Backends
-from mcp_workflows.domain.effects import ANY_EFFECT, NO_EFFECT
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import CallFinished, Function
-from mcp_workflows.domain.options import AgentOptions, AskOptions, CallOptions, ShellOptions, read_options
+from mcp_workflows.domain.options import (
+    OPTIONS,
+    AgentOptions,
+    CallOptions,
+    GitOptions,
+    MergeOptions,
+    ShellOptions,
+    WorktreeOptions,
+    read_options,
+    worktree_name,
+)
 from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.engine.call import AgentHandle, AgentSetup, Call
 from mcp_workflows.engine.inputs import with_inputs
+from mcp_workflows.engine.merging import ResolverRequest
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
-from mcp_workflows.engine.worktrees import SharedWorktree
+from mcp_workflows.engine.worktrees import SharedWorktree, Worktrees
 from mcp_workflows.sandbox.messages import Requested
 from mcp_workflows.store.history import Record
+from mcp_workflows.workspace.git_queries import check_git_arguments
 from mcp_workflows.workspace.places import check_folder
 
-_OPTIONS: dict[Function, Any] = {"agent": AgentOptions, "shell": ShellOptions, "ask": AskOptions}
-_SUBJECTS = {"agent": "prompt", "shell": "command", "ask": "question"}
+_SUBJECTS = {"agent": "prompt", "shell": "command", "ask": "question", "worktree": "name"}
 # These do not change an answer, or are in the key through what they stand for.
 _NOT_IN_KEY = frozenset(
-    "label phase stall_ms timeout_ms acceptance resume operator fork inputs working_dir cwd".split()  # noqa: SIM905
+    (
+        "label",
+        "phase",
+        "stall_ms",
+        "timeout_ms",
+        "max_turns",
+        "acceptance",
+        "resume",
+        "operator",
+        "fork",
+        "inputs",
+        "working_dir",
+        "cwd",
+        "worktree",
+    )
 )
+_NOT_FOR_RESOLVERS = frozenset({"resume", "operator", "fork", "worktree", "isolation", "working_dir"})
 _DEFAULT_TYPE = "general-purpose"
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
@@ -44,10 +73,12 @@ def reference(record: int) -> str:
 class Admission:
     """Checks each request, and knows the names by which a script refers to its earlier calls."""
 
-    def __init__(self, plan: Plan, backends: Backends, recorder: Recorder) -> None:
+    def __init__(self, plan: Plan, backends: Backends, recorder: Recorder, worktrees: Worktrees) -> None:
         self._plan = plan
         self._backends = backends
         self._recorder = recorder
+        self._worktrees = worktrees
+        self._in_keys = cache(plan.in_keys)
         self._scope = cache(self._new_scope)
         self._recorded = {record.key for record in plan.history.records} if plan.history else set()
         self._by_label: dict[str, AgentHandle] = {}
@@ -58,43 +89,61 @@ class Admission:
         self._latest: dict[int, AgentHandle] = {}
 
     def admit(
-        self, request: Requested, function: Function, phase: str, group: str, waiting_bytes: int
+        self,
+        request: Requested,
+        phase: str,
+        group: str,
+        waiting_bytes: int,
+        resolving: ResolverRequest | None = None,
     ) -> Call:
         """Raises `Refusal`. `group` leads the phase titles of a nested workflow."""
-        settings, state = self._plan.settings, self._recorder.state
+        settings, state, script = self._plan.settings, self._recorder.state, request.script
+        function = cast(Function, request.function)
         if len(state.calls) >= settings.max_agent_calls:
             raise Refusal(
                 f"The run is at its cap of {settings.max_agent_calls:,} calls. "
                 "Make fewer, or raise max_agent_calls in the config and resume."
             )
-        if not isinstance(request.subject, str) or not request.subject.strip():
-            got = one_line(json.dumps(request.subject), 60)
-            raise Refusal(f"{function}() takes its {_SUBJECTS[function]} first, as text; got {got}.")
-        size = _checked_size(request, waiting_bytes)
-        options, warnings = read_options(_OPTIONS[function], function, request.options)
-        for warning in warnings:
-            self._recorder.warn(warning)
-        prompt, label, agent, worktree = well_formed(request.subject), options.label, None, None
+        prompt, words = _subject(function, request.subject)
+        size = _checked_size(function, prompt, request.options, waiting_bytes)
+        options = self._options(function, request.options)
+        label, agent, worktree = options.label, None, None
+        scope = self._scope(getattr(options, "cwd", None), settings.access, "cwd")
+        candidates: tuple[tuple[str, SharedWorktree], ...] = ()
+        # What the key holds besides the prompt and the options.
+        more: list[Any] = []
         if isinstance(options, AgentOptions):
             if options.inputs:
-                inputs = [self._input(name, request.script) for name in dict.fromkeys(options.inputs)]
+                inputs = [self._input(name, script) for name in dict.fromkeys(options.inputs)]
                 prompt = with_inputs(prompt, inputs)
-            agent, scope, worktree = self._agent(options, request.script)
+            agent, scope, worktree = self._agent(options, prompt, script, resolving)
             label = options.resume if label is None else label
-            access = agent.gate.access if agent.gate else scope.access
-        else:
-            scope = self._scope(options.cwd if function == "shell" else None, settings.access, "cwd")
-            access = scope.access if function == "shell" else Access.READ
-        place = self._backends.place(agent and agent.route)
-        place.check(scope, has_worktree=worktree is not None)
-        key = _key(function, prompt, scope.directory, options, agent)
+        elif isinstance(options, WorktreeOptions):
+            worktree = self._script_worktree(prompt, options, script)
+            more = [worktree.base.origin] if isinstance(worktree.base, SharedWorktree) else []
+        elif isinstance(options, MergeOptions):
+            candidates = tuple((name, self._worktrees.named(name, script)) for name in dict.fromkeys(words))
+            worktree = self._merge_target(options, candidates)
+            more = [_merge_state(tree) for _, tree in candidates]
+        elif isinstance(options, ShellOptions | GitOptions) and options.worktree is not None:
+            worktree = self._worktrees.named(options.worktree, script)
+        # A continuation's worktree is in the key through the call that it continues.
+        if worktree and worktree.origin and not (agent and agent.parent):
+            more.append(worktree.origin)
+        place = self._backends.place(agent.route if agent else None)
+        place.check(
+            scope, has_worktree=worktree is not None, is_script_made=bool(worktree and worktree.by_script)
+        )
+        subject = resolving.conflict.tree if resolving else prompt
+        key, work_key = _keys(function, subject, self._in_keys(scope.directory), options, agent, more)
         # The launch checked the run's own folder. A recorded call's may have been removed by a later call.
-        if options.model_fields_set & {"working_dir", "cwd"} and key not in self._recorded:
+        if options.model_fields_set & {"working_dir", "cwd"} and key not in self._recorded and not worktree:
             check_folder(scope.directory, "workingDir" if agent else "cwd")
+        accesses = (scope.access, agent.gate.access) if agent and agent.gate else (scope.access,)
         return Call(
             id=state.started.last_inherited_call + len(state.calls) + 1,
             request=request.id,
-            script=request.script,
+            script=script,
             line=request.line,
             function=function,
             prompt=prompt,
@@ -105,23 +154,33 @@ class Admission:
             place=place,
             worktree=worktree,
             key=key,
-            effect=NO_EFFECT if access is Access.READ else ANY_EFFECT,
+            work_key=work_key,
+            may_write=function not in ("ask", "git") and any(each is not Access.READ for each in accesses),
             placeholder=settings.dry_run or bool(agent and agent.backend.capabilities.placeholder),
             size=size,
             agent=agent,
+            arguments=words if function == "git" else (),
+            candidates=candidates,
         )
 
-    def asked(self, call: Call, replays: Record | None) -> AgentHandle | None:
-        """The handle of an agent's call, which the next call of its conversation will follow."""
+    def asked(self, call: Call, earlier: Record | None, *, replayed: bool) -> AgentHandle | None:
+        """Notes the call's worktree and conversation. `earlier` is what it replays or carries on."""
+        origin = earlier.origin if earlier else call.id
+        if tree := call.worktree:
+            if not tree.origin:
+                self._worktrees.add(tree, call.script, origin)
+            # A merge that runs again starts from where the replayed calls have left its branch.
+            if earlier and earlier.worktree and (replayed or call.function != "merge" or not tree.current):
+                tree.take_over(earlier.worktree, earlier.finished or earlier.asked)
         setup, options = call.agent, call.options
         if setup is None or not isinstance(options, AgentOptions):
             return None
-        record = replays.call if replays else call.id
-        if replays and replays.route:
-            setup = setup._replace(route=replays.route)
-        conversation = setup.parent.conversation if setup.parent and options.fork is None else record
-        handle = AgentHandle(record, conversation, call.label, setup, call.scope, call.worktree)
-        if conversation != record:
+        if earlier and earlier.route and (replayed or earlier.answered):
+            setup = setup._replace(route=earlier.route)
+        record = earlier.call if earlier and replayed else call.id
+        conversation = setup.parent.conversation if setup.parent and options.fork is None else origin
+        handle = AgentHandle(call.id, record, origin, conversation, call.label, setup, call.scope, tree)
+        if conversation != origin:
             self._latest[conversation] = handle
         if options.operator is not None:
             self._operators[options.operator] = handle
@@ -129,7 +188,7 @@ class Admission:
 
     def answered(self, agent: AgentHandle, script: int) -> None:
         """Labels count from when the script saw the answer, so they mean the same in a replay."""
-        self._by_reference[reference(agent.record)] = agent
+        self._by_reference[reference(agent.origin)] = agent
         if agent.label is not None:
             self._by_label[agent.label] = self._by_script_and_label[script, agent.label] = agent
 
@@ -138,15 +197,24 @@ class Admission:
         directory = plan.places.allowed(plan.directory, path, option) if path else plan.directory
         return plan.places.scope(directory, access, web=plan.settings.web)
 
-    def _agent(self, options: AgentOptions, script: int) -> tuple[AgentSetup, Scope, SharedWorktree | None]:
+    def _options(self, function: Function, given: Any) -> CallOptions:
+        options, warnings = read_options(OPTIONS[function], function, given)
+        for warning in warnings:
+            self._recorder.warn(warning)
+        return cast(CallOptions, options)
+
+    def _agent(
+        self, options: AgentOptions, prompt: str, script: int, resolving: ResolverRequest | None
+    ) -> tuple[AgentSetup, Scope, SharedWorktree | None]:
         granted = self._plan.settings.access
-        if options.access and not granted.covers(options.access):
-            raise Refusal(
-                f"agent() asks for access {options.access}, but a call can only narrow the run's, which is "
-                f'{granted}. Launch with access: "{options.access}", or --access {options.access}.'
-            )
+        for name, asked in (("access", options.access), ("gateAccess", options.gate_access)):
+            if asked and not granted.covers(asked):
+                raise Refusal(
+                    f"agent() asks for {name} {asked}, but a call can only narrow the run's, which is "
+                    f'{granted}. Launch with access: "{asked}", or --access {asked}.'
+                )
         if parent := self._parent(options, script):
-            self._check_unchanged(options, parent)
+            self._check_unchanged(options, parent, script)
             kind, model, worktree = parent.setup.type, parent.setup.resolved_model, parent.worktree
             route = Route(parent.setup.route.model, options.effort or parent.setup.route.effort)
             access = Access.READ if kind and kind.read_only else options.access or parent.scope.access
@@ -154,19 +222,94 @@ class Admission:
         else:
             kind = self._type(options.agent_type) if options.agent_type else None
             route = self._route(options, kind)
-            model, worktree = (
-                route.model,
-                SharedWorktree(self._plan, self._recorder) if options.isolation else None,
-            )
             access = Access.READ if kind and kind.read_only else options.access or granted
-            scope = self._scope(options.working_dir, access, "workingDir")
+            model, scope = route.model, self._scope(options.working_dir, access, "workingDir")
+            isolated = bool(options.isolation or (kind and kind.isolation and access is not Access.READ))
+            worktree = self._agent_worktree(options, script, resolving, isolated=isolated)
         backend = self._backends.backend(route)
         if options.fork is not None and not backend.capabilities.forks:
             raise Refusal(f"{route.model} cannot honour fork. Pass the earlier result with inputs.")
         if (parent or options.operator is not None) and not backend.capabilities.continues:
             raise Refusal(f"{route.model} cannot honour resume or operator. Use inputs instead.")
-        gate = Gate(options.gate, granted) if options.gate else None
-        return AgentSetup(route, model, kind, backend, gate, parent), scope, worktree
+        gate = Gate(options.gate, options.gate_access or granted) if options.gate else None
+        if gate and not options.gate_access and access is Access.WRITE and granted is Access.FULL:
+            self._recorder.warn(
+                "A gate runs with the run's full access, though its agent has only write, so it can "
+                "run code that the agent wrote, with your keys. "
+                'Set gateAccess: "write" to confine it, or "full" to allow this.'
+            )
+        mcp = self._backends.mcp_choice(
+            options.mcp_servers, prompt, kind, parent.setup.mcp if parent else NO_SERVERS
+        )
+        max_turns = self._max_turns(options.max_turns or (kind.max_turns if kind else None))
+        return AgentSetup(route, model, kind, backend, gate, parent, mcp, max_turns), scope, worktree
+
+    def _max_turns(self, asked: int | None) -> int:
+        ceiling = self._plan.config.max_turns
+        if asked and asked > ceiling:
+            self._recorder.warn(
+                f"maxTurns stays at {ceiling}, not {asked}: only max_turns in the config can raise it."
+            )
+        return min(asked or ceiling, ceiling)
+
+    def _agent_worktree(
+        self, options: AgentOptions, script: int, resolving: ResolverRequest | None, *, isolated: bool
+    ) -> SharedWorktree | None:
+        if options.worktree is not None:
+            return self._worktrees.named(options.worktree, script)
+        name = options.label or "worktree"
+        if resolving and (target := resolving.merge.worktree):
+            return SharedWorktree(
+                self._plan, self._recorder, name, base=resolving.conflict.commit, setup=target.setup
+            )
+        return SharedWorktree(self._plan, self._recorder, name) if isolated else None
+
+    def _script_worktree(self, name: str, options: WorktreeOptions, script: int) -> SharedWorktree:
+        base = (self._worktrees.find(options.base, script) or options.base) if options.base else None
+        tree = self._worktrees.find(name, script)
+        if tree is None and options.reject:
+            self._worktrees.named(name, script)
+        if tree is None:
+            _check_idle(base, "worktree() starts from")
+            setup = options.setup or (base.setup if isinstance(base, SharedWorktree) else "")
+            return SharedWorktree(self._plan, self._recorder, name, base=base, setup=setup, by_script=True)
+        if base not in (None, tree.base) or options.setup not in (None, tree.setup):
+            raise Refusal(
+                f"The worktree {one_line(name, 80)!r} was made with another base or setup. "
+                "Leave those out to get it as it is, or choose a new name."
+            )
+        return tree
+
+    def _merge_target(
+        self, options: MergeOptions, candidates: tuple[tuple[str, SharedWorktree], ...]
+    ) -> SharedWorktree:
+        if isinstance(options.resolve, dict):
+            resolver = self._options("agent", options.resolve)
+            if unfit := _NOT_FOR_RESOLVERS & resolver.model_fields_set:
+                raise Refusal(
+                    f"The agents of resolve get worktrees of their own. Leave {to_camel(min(unfit))} out."
+                )
+        trees = [tree for _, tree in candidates]
+        for tree in trees:
+            _check_idle(tree, "merge() takes")
+        setup = next((tree.setup for tree in trees if tree.setup), "")
+        if target := self._worktrees.on_branch(options.into):
+            target.setup = target.setup or setup
+            return target
+        bases = {base for tree in trees if (base := tree.first_base)}
+        target = SharedWorktree(
+            self._plan,
+            self._recorder,
+            options.into or "merge",
+            base=bases.pop() if len(bases) == 1 else None,
+            setup=setup,
+            branch=options.into,
+            is_target=True,
+        )
+        for earlier in self._plan.worktrees:
+            if earlier.is_target and earlier.branch == options.into:
+                target.take_over(replace(earlier, commit=earlier.base, left_over=False, gate=None), 0)
+        return target
 
     def _parent(self, options: AgentOptions, script: int) -> AgentHandle | None:
         if options.fork is not None:
@@ -193,7 +336,7 @@ class Admission:
         assert outcome is not None, "an answer is stored before the script sees it"
         return agent.label or "result", outcome
 
-    def _check_unchanged(self, options: AgentOptions, parent: AgentHandle) -> None:
+    def _check_unchanged(self, options: AgentOptions, parent: AgentHandle, script: int) -> None:
         named = [name for name in ("tier", "model", "provider") if getattr(options, name)]
         kind = options.agent_type
         if named and self._route(options, None).model != parent.setup.resolved_model:
@@ -204,6 +347,11 @@ class Admission:
             changed = "workingDir"
         elif options.isolation and not parent.worktree:
             changed = "isolation"
+        elif (
+            options.worktree is not None
+            and self._worktrees.named(options.worktree, script) is not parent.worktree
+        ):
+            changed = "worktree"
         else:
             return
         raise Refusal(
@@ -216,6 +364,8 @@ class Admission:
 
     def _type(self, name: str) -> AgentType | None:
         if kind := self._backends.agent_type(name):
+            if kind.warning:
+                self._recorder.warn(kind.warning)
             return kind
         self._recorder.warn(f"There is no agentType {one_line(name, 80)!r}; it ran as {_DEFAULT_TYPE}.")
         return self._backends.agent_type(_DEFAULT_TYPE)
@@ -230,14 +380,49 @@ class Admission:
         return self._backends.route(options.tier, options.model, options.provider, effort)
 
 
-def _checked_size(request: Requested, waiting_bytes: int) -> int:
-    options = len(str(request.options)) if request.options else 0
+def _subject(function: Function, subject: Any) -> tuple[str, tuple[str, ...]]:
+    """What the call is about as text, and as the list that `git()` and `merge()` take."""
+    if function in ("git", "merge"):
+        words = [worktree_name(each) for each in subject] if isinstance(subject, list) else None
+        if words is None or not all(type(word) in (str, int) for word in words):
+            wanted = "its arguments" if function == "git" else "the names of worktrees"
+            raise Refusal(
+                f"{function}() takes {wanted} first, as a list of texts; "
+                f"got {one_line(json.dumps(subject), 60)}."
+            )
+        listed = tuple(well_formed(str(word)) for word in words)
+        if function == "git":
+            check_git_arguments(listed)
+        return f"{function} {shlex.join(listed)}", listed
+    if function == "worktree":
+        subject = str(subject) if type(subject) is int else worktree_name(subject)
+    if not isinstance(subject, str) or not subject.strip():
+        got = one_line(json.dumps(subject), 60)
+        raise Refusal(f"{function}() takes its {_SUBJECTS[function]} first, as text; got {got}.")
+    return well_formed(subject[: limits.NAME_CHARS] if function == "worktree" else subject), ()
+
+
+def _check_idle(tree: object, use: str) -> None:
+    if isinstance(tree, SharedWorktree) and tree.writers:
+        raise Refusal(
+            f"{use} the worktree {one_line(tree.name, 80)!r}, where a call is still at work. Await it first."
+        )
+
+
+def _merge_state(tree: SharedWorktree) -> object:
+    """All that a merge's verdict on a worktree depends on."""
+    now = tree.current
+    return now and [tree.origin, now.commit or now.base, now.gate, now.unfinished, now.rejected == "script"]
+
+
+def _checked_size(function: Function, prompt: str, given_options: Any, waiting_bytes: int) -> int:
+    options = len(str(given_options)) if given_options else 0
     if options > limits.MAX_OPTIONS_BYTES:
         raise Refusal(
-            f"The options of {request.function}() are over the limit of "
+            f"The options of {function}() are over the limit of "
             f"{limits.MAX_OPTIONS_BYTES // limits.MIB} MiB. Put data in the prompt instead."
         )
-    size = len(request.subject) + options
+    size = len(prompt) + options
     if waiting_bytes + size > limits.MAX_WAITING_PROMPT_BYTES:
         raise Refusal(
             "The prompts of the unfinished calls are over the limit of "
@@ -247,12 +432,25 @@ def _checked_size(request: Requested, waiting_bytes: int) -> int:
     return size
 
 
-def _key(
-    function: Function, prompt: str, directory: Path, options: CallOptions, agent: AgentSetup | None
-) -> str:
-    """What the call asked for, not what that resolved to: a new default model keeps the keys."""
+def _keys(
+    function: Function,
+    prompt: str,
+    directory: str,
+    options: CallOptions,
+    agent: AgentSetup | None,
+    more: list[Any],
+) -> tuple[str, str]:
+    """The key, and the key without the gate. They hold what was asked for: a new default model keeps them."""
     asked = {name: getattr(options, name) for name in options.model_fields_set - _NOT_IN_KEY}
-    continues = agent and agent.parent and agent.parent.record
+    continues = agent and agent.parent and agent.parent.origin
     instructions = agent.type.instructions if agent and agent.type else ""
-    parts = [function, prompt, str(directory), asked, continues, instructions]
-    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]
+
+    def key() -> str:
+        parts = [function, prompt, directory, asked, continues, instructions, *more]
+        return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]
+
+    whole = key()
+    if not (agent and agent.gate):
+        return whole, whole
+    asked = {name: value for name, value in asked.items() if name not in ("gate", "gate_access")}
+    return whole, key()

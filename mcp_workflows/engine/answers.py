@@ -7,9 +7,9 @@ A script that is replayed therefore sees what it saw before, in the order that i
 import heapq
 import math
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from mcp_workflows.domain.effects import NO_EFFECT, Effect
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.events import CallFinished
 from mcp_workflows.domain.options import AgentOptions
@@ -17,6 +17,7 @@ from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.engine.admission import reference
 from mcp_workflows.engine.call import AgentHandle, Call
 from mcp_workflows.engine.inputs import as_text
+from mcp_workflows.engine.worktrees import worktree_value
 from mcp_workflows.sandbox.messages import Answer
 
 BUDGET_ERROR = "WorkflowBudgetExceededError"
@@ -31,7 +32,10 @@ class Delivery:
     script: int = field(compare=False)
     answer: Answer = field(compare=False)
     agent: AgentHandle | None = field(default=None, compare=False)
-    effect: Effect = field(default=NO_EFFECT, compare=False)
+    # The position by which the call had changed each area.
+    changes: Mapping[str, float] | None = field(default=None, compare=False)
+    # The priority of the calls that the script asks for on seeing it.
+    priority: int = field(default=0, compare=False)
 
 
 def answer_for(call: Call, agent: AgentHandle | None, outcome: CallFinished, *, envelope: bool) -> Answer:
@@ -40,8 +44,10 @@ def answer_for(call: Call, agent: AgentHandle | None, outcome: CallFinished, *, 
         value = {
             "ok": ok,
             "output": as_text(outcome.value) if ok else "",
-            "ref": reference(agent.record),
+            "ref": reference(agent.origin),
         }
+        if call.worktree and outcome.worktree:
+            value["worktree"] = worktree_value(outcome.worktree, call.worktree.name)
         if not ok:
             value["error"] = outcome.message
         elif call.options.output_schema is not None:
@@ -49,7 +55,8 @@ def answer_for(call: Call, agent: AgentHandle | None, outcome: CallFinished, *, 
         return Answer(call.request, value, usage=outcome.usage)
     if outcome.cause is Cause.BUDGET:
         return Answer(call.request, error=outcome.message, error_name=BUDGET_ERROR, usage=outcome.usage)
-    if outcome.cause and call.function != "agent" and outcome.value is None:
+    throws = outcome.cause or (not ok and call.function in ("worktree", "merge"))
+    if throws and call.function != "agent" and outcome.value is None:
         return Answer(call.request, error=outcome.message)
     return Answer(call.request, outcome.value, usage=outcome.usage)
 
@@ -90,7 +97,7 @@ class AnswerQueue:
             return [self._immediate.popleft() for _ in range(min(len(self._immediate), _BATCH))]
         if recorded := self._recorded:
             batch = [heapq.heappop(recorded)]
-            while recorded and recorded[0].finished < next_recorded_finish and not recorded[0].effect:
+            while recorded and recorded[0].finished < next_recorded_finish and not recorded[0].changes:
                 batch.append(heapq.heappop(recorded))
                 if len(batch) == _BATCH:
                     break

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.agent_type import AgentType
 from mcp_workflows.domain.backend import Backend, Gate, Route
-from mcp_workflows.domain.effects import Effect
 from mcp_workflows.domain.events import Function
+from mcp_workflows.domain.mcp import McpChoice
 from mcp_workflows.domain.options import AgentOptions, CallOptions
 from mcp_workflows.domain.place import Place
 from mcp_workflows.engine.worktrees import SharedWorktree
@@ -23,15 +23,20 @@ class AgentSetup(NamedTuple):
     backend: Backend
     gate: Gate | None
     parent: "AgentHandle | None"
+    mcp: McpChoice
+    max_turns: int
 
 
 @dataclass(slots=True, frozen=True, eq=False)
 class AgentHandle:
     """What later calls need of an `agent()` call. It outlives the call, so it holds no text."""
 
+    call: int
     # The call's own id, or the id of the record that it replays.
     record: int
-    # The `record` of the call that began its conversation.
+    # The id by which keys and references know it, which stays when a resume carries the call on.
+    origin: int
+    # The `origin` of the call that began its conversation.
     conversation: int
     label: str | None
     setup: AgentSetup
@@ -47,7 +52,7 @@ class Call(NamedTuple):
     script: int
     line: int | None
     function: Function
-    # The prompt with its inputs, the command, or the question.
+    # The prompt with its inputs, the command, the question, or what stands for the call in reports.
     prompt: str
     options: CallOptions
     label: str | None
@@ -57,13 +62,18 @@ class Call(NamedTuple):
     worktree: SharedWorktree | None
     # Calls with the same key ask for the same thing.
     key: str
-    # The most that it can change.
-    effect: Effect
+    # The key that it would have without its gate.
+    work_key: str
+    may_write: bool
     # Whether its answer will be made up.
     placeholder: bool
     # About the memory that its prompt and options take.
     size: int
     agent: AgentSetup | None
+    # The arguments of `git()`.
+    arguments: tuple[str, ...] = ()
+    # What `merge()` offers, under the names that the script gave.
+    candidates: tuple[tuple[str, SharedWorktree], ...] = ()
 
     @property
     def model_asked(self) -> str | None:

@@ -1,5 +1,6 @@
 """The one way in which a run's state changes: an event goes to the journal and to the state."""
 
+import logging
 import time
 
 from mcp_workflows.domain.events import Event, Noticed, Warned
@@ -7,6 +8,22 @@ from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.store.journal import Journal
 from mcp_workflows.store.reading import JournalReader
 
+logger = logging.getLogger(__name__)
+
+# What the log tells of an event: no prompt, answer or transcript.
+_LOGGED = (
+    "call",
+    "function",
+    "model",
+    "miss",
+    "carries_on",
+    "status",
+    "cause",
+    "message",
+    "changed",
+    "seen",
+    "usage",
+)
 _MAX_WARNINGS = 50
 _WARNING_CHARS = 1000
 
@@ -18,11 +35,19 @@ class Recorder:
         self.journal = journal
         self.reader = JournalReader(journal.path)
         self.state = state
+        self._is_detailed = False
+
+    def start_log(self) -> None:
+        self._is_detailed = logger.isEnabledFor(logging.DEBUG)
+        for warning in self.state.warnings:
+            logger.info("Warned: %s", warning)
 
     def record(self, event: Event) -> None:
         # After an interruption, a remote call can report when the journal is already closed.
         if not self.state.status.live:
             return
+        if self._is_detailed:
+            logger.debug("%s %s", type(event).__name__, _outline(event))
         now = time.time()
         self.journal.append(event, now)
         self.state.apply(event, now)
@@ -30,8 +55,13 @@ class Recorder:
     def warn(self, text: str) -> None:
         text = text[:_WARNING_CHARS]
         if text not in self.state.warnings and len(self.state.warnings) < _MAX_WARNINGS:
+            logger.info("Warned: %s", text)
             self.record(Warned(text))
 
     def notice(self, text: str) -> None:
         if text != self.state.notice:
             self.record(Noticed(text))
+
+
+def _outline(event: Event) -> str:
+    return " ".join(f"{name}={value}" for name in _LOGGED if (value := getattr(event, name, None)))

@@ -1,63 +1,100 @@
-"""Decides which recorded answers a resumed run may reuse: by content, limited by effects.
+"""Decides which recorded work a resumed run may reuse: by content, limited by effects.
 
-A call takes the earliest-asked unused record with its key that was asked for after every call with
-effects that has been answered so far had finished. So finished work is reused in whatever order it
-is asked for, and nothing is reused that a write may have outdated.
+A call takes the earliest-asked unused record with its key, unless the script has by then seen the answer of a
+call that changed, after that record was asked for, something that the record saw. So finished work is reused
+in whatever order it is asked for, and nothing is reused that a write may have outdated.
 """
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from mcp_workflows.domain.backends import Backends
-from mcp_workflows.domain.effects import Effect
-from mcp_workflows.domain.errors import FATAL_CAUSES, Cause
+from mcp_workflows.domain.effects import BRANCHES, OUTSIDE, SCRATCH, WORKSPACE, Effect
+from mcp_workflows.domain.errors import CUT_OFF_CAUSES, FATAL_CAUSES, Cause
 from mcp_workflows.domain.launch import RunSettings
 from mcp_workflows.domain.status import CallStatus, Miss
 from mcp_workflows.engine.call import Call
 from mcp_workflows.store.history import Record
 
 
+@dataclass(frozen=True, slots=True)
+class Rerun:
+    """Why a call is not replayed, and what it can keep of an earlier attempt."""
+
+    miss: Miss | None = None
+    # The record whose turns, answer and worktree it carries on.
+    earlier: Record | None = None
+    # It starts afresh where an earlier attempt has made edits.
+    finds_edits: bool = False
+
+
+FIRST_RUN = Rerun()
+
+
 class Replay:
-    """The records of earlier runs. Each answers at most one call, and none that a write has outdated."""
+    """The records of earlier runs. Each serves at most one call, and none that a write has outdated."""
 
     def __init__(self, records: Sequence[Record], settings: RunSettings, backends: Backends) -> None:
         self._settings = settings
         self._backends = backends
         self._unused: dict[str, deque[Record]] = defaultdict(deque)
+        # Records without a usable answer, for the calls that find none.
+        self._passed_over: dict[str, deque[tuple[Record, Miss]]] = defaultdict(deque)
+        self._by_work: dict[str, list[Record]] = defaultdict(list)
+        self._writers: dict[str, list[Record]] = defaultdict(list)
         for record in records:
             self._unused[record.key].append(record)
-        self._continued = _continued_failures(records)
+            self._by_work[record.work_key].append(record)
+            for area in record.changed:
+                self._writers[area].append(record)
+        self.continued_failures = _continued_failures(records)
         self._taken: set[int] = set()
+        self._reused: set[int] = set()
         self._misses: dict[str, Miss] = {}
-        self._barrier: float = 0
+        # For each area, the latest change that the script has heard of.
+        self._barriers: dict[str, float] = {}
         reusable = (record for record in records if self._fault(record) is None)
         self._by_finish = deque(sorted(reusable, key=lambda record: record.finished))
 
-    async def match(self, call: Call) -> Record | Miss:
+    async def match(self, call: Call) -> Record | Rerun:
         records = self._unused.get(call.key)
         while records:
             record = records.popleft()
+            if record.call in self._taken:
+                continue
             self._taken.add(record.call)
-            miss = self._fault(record) or await self._objection(record, call)
+            miss = self._fault(record) or await self._objection(record, call, record.seen)
             if miss is None:
+                self._reused.add(record.call)
                 return record
+            self._passed_over[call.key].append((record, miss))
             self._misses[call.key] = miss
+        if passed_over := self._passed_over.get(call.key):
+            return await self._second_attempt(call, *passed_over.popleft())
+        if records is None and (earlier := await self._with_another_gate(call)):
+            return self._carry_on(earlier, Miss.NEW_GATE)
         parent = call.agent and call.agent.parent
         new = Miss.NEW_CONVERSATION if parent and parent.record not in self._taken else Miss.NEW
-        return self._misses.get(call.key, new)
+        return Rerun(self._misses.get(call.key, new), finds_edits=self._left_edits_in_worktree(call))
 
-    def effect_answered(self, effect: Effect, finished: float) -> None:
-        """The script has seen the answer of a call with effects. A live one finished at infinity."""
-        if effect and self._settings.reuse == "finished":
-            self._barrier = max(self._barrier, finished)
+    def changes_answered(self, changes: Mapping[str, float]) -> None:
+        """The script has heard from a call that changed those areas. A live one did so at infinity."""
+        if self._settings.reuse == "finished":
+            for area, position in changes.items():
+                self._barriers[area] = max(self._barriers.get(area, 0), position)
 
     def next_finish(self) -> float:
         """The earliest finish among the records that a call might still take."""
         records = self._by_finish
-        while records and (records[0].call in self._taken or records[0].asked < self._barrier):
+        while records and (records[0].call in self._taken or self._is_outdated(records[0], records[0].seen)):
             records.popleft()
         return records[0].finished if records else math.inf
+
+    def _is_outdated(self, record: Record, seen: Effect) -> bool:
+        barriers = self._barriers
+        return bool(barriers) and any(record.asked < barriers.get(area, 0) for area in seen)
 
     def _fault(self, record: Record) -> Miss | None:
         outcome = record.outcome
@@ -65,28 +102,88 @@ class Replay:
             return Miss.UNCERTAIN if record.started else Miss.UNFINISHED
         if outcome.status is CallStatus.STOPPED:
             return Miss.UNFINISHED
-        if record.succeeded or record.call in self._continued:
+        if record.call in self.continued_failures or (record.succeeded and not outcome.unsettled):
             return None
         # These say nothing about the call itself, and are the very reasons to resume.
-        circumstantial = outcome.cause is Cause.BUDGET or outcome.cause in FATAL_CAUSES
+        circumstantial = outcome.unsettled or outcome.cause is Cause.BUDGET or outcome.cause in FATAL_CAUSES
         return Miss.FAILED if self._settings.retry_failed or circumstantial else None
 
-    async def _objection(self, record: Record, call: Call) -> Miss | None:
-        if record.started and record.started.placeholder and not call.placeholder:
+    async def _objection(self, record: Record, call: Call, seen: Effect) -> Miss | None:
+        if record.made_up and not call.placeholder:
             return Miss.PLACEHOLDER
-        if record.asked < self._barrier:
+        if self._is_outdated(record, seen):
             return Miss.AFTER_WRITE
         if self._settings.reuse != "verified" or call.function == "ask":
             return None
-        observations = record.outcome.observations if record.outcome else None
-        if observations is None or call.effect:
+        outcome = record.outcome
+        if outcome is None or outcome.observations is None or call.may_write or not call.agent:
             return Miss.UNVERIFIABLE
-        return None if await self._backends.still_holds(call.scope, observations) else Miss.CHANGED
+        holds = await self._backends.still_holds(call.scope, call.agent.type, outcome, record.finished_at)
+        return None if holds else Miss.CHANGED
+
+    async def _second_attempt(self, call: Call, record: Record, miss: Miss) -> Rerun:
+        if _was_cut_off(record) and self._can_carry_on(record, call):
+            # Its next turns may look at whatever it can reach.
+            seen = record.seen | ({SCRATCH} if call.worktree else {SCRATCH, BRANCHES})
+            objection = await self._objection(record, call, seen)
+            if objection is None and (record.answered or not self._was_overtaken(record)):
+                return self._carry_on(record, miss)
+            if record.started:
+                miss = objection or Miss.AFTER_WRITE
+        # A call that makes a worktree starts afresh in a new one.
+        in_workspace = not (call.worktree or record.succeeded) and bool(
+            {WORKSPACE, OUTSIDE} & record.changed.keys()
+        )
+        return Rerun(
+            miss, finds_edits=(in_workspace and not record.made_up) or self._left_edits_in_worktree(call)
+        )
+
+    async def _with_another_gate(self, call: Call) -> Record | None:
+        for record in self._by_work.get(call.work_key, ()) if call.agent else ():
+            gated = record.answered or (record.outcome and record.outcome.cause is Cause.GATE)
+            if (
+                record.call not in self._taken
+                and (gated or (_was_cut_off(record) and not self._was_overtaken(record)))
+                and self._can_carry_on(record, call)
+                and await self._objection(record, call, record.seen) is None
+            ):
+                return record
+        return None
+
+    def _can_carry_on(self, record: Record, call: Call) -> bool:
+        if call.placeholder or record.made_up:
+            return False
+        agent = call.agent
+        if agent is None or record.answered or (record.route and record.route.model == agent.route.model):
+            return True
+        # A resume may name another model because the first one's quota is spent.
+        return bool(record.started and record.started.portable and agent.backend.capabilities.verifies)
+
+    def _carry_on(self, record: Record, miss: Miss) -> Rerun:
+        self._taken.add(record.call)
+        self._reused.add(record.call)
+        return Rerun(miss, record)
+
+    def _was_overtaken(self, record: Record) -> bool:
+        """Whether a call that was asked for only after it had ended changed what it had seen."""
+        if self._settings.reuse == "all" or not (record.finished and record.started):
+            return False
+        writers = (writer for area in record.seen for writer in self._writers.get(area, ()))
+        return any(writer.asked > record.finished and not writer.made_up for writer in writers)
+
+    def _left_edits_in_worktree(self, call: Call) -> bool:
+        writers = self._writers.get(call.worktree.area, ()) if call.worktree and call.agent else ()
+        return any(writer.call not in self._reused and not writer.made_up for writer in writers)
+
+
+def _was_cut_off(record: Record) -> bool:
+    outcome = record.outcome
+    return outcome is None or outcome.status is CallStatus.STOPPED or outcome.cause in CUT_OFF_CAUSES
 
 
 def _continued_failures(records: Sequence[Record]) -> set[int]:
     """Failures that later work stands on. Running one again would throw that work away."""
-    by_call = {record.call: record for record in records}
+    by_call = {call: record for record in records for call in (*record.carried_on, record.call)}
     continued: set[int] = set()
     for record in reversed(records):
         parent = by_call.get(record.continues or 0)

@@ -1,8 +1,10 @@
 """A run's life in the process that owns it. However it ends, the end is recorded and nothing is left."""
 
 import logging
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import anyio
 
@@ -12,7 +14,7 @@ from mcp_workflows.domain.events import Forecasted, Paused, Problem, RunEnded
 from mcp_workflows.domain.forecast import Forecast
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.status import CallStatus, RunStatus
-from mcp_workflows.domain.steering import Steering, checked
+from mcp_workflows.domain.steering import Steering, checked, listeners
 from mcp_workflows.domain.tasks import CleanUp, first_of, task_group
 from mcp_workflows.domain.watchdog import TICK_SECONDS
 from mcp_workflows.engine.plan import Plan
@@ -27,6 +29,8 @@ logger = logging.getLogger(__name__)
 
 # Requests in flight when a key, quota or budget gives out are paid for, so they get a moment to arrive.
 _GRACE_SECONDS = 2
+# When it is the budget, nothing is wrong with them, and they get longer.
+_BUDGET_GRACE_SECONDS = 60
 # For its calls to hang up, when the process must exit.
 _HURRIED_SECONDS = 0.15
 
@@ -58,7 +62,7 @@ class Run(StoredRun):
         self._driver = ScriptDriver(plan, sandbox, backends, recorder, self._scheduler)
         self._ending: RunEnded | None = None
         self._decided, self._ended, self._closed = anyio.Event(), anyio.Event(), anyio.Event()
-        self._hurried = anyio.Event()
+        self._hurried, self._impatient = anyio.Event(), anyio.Event()
         owned.journal.on_commit = self._check_journal
         for warning in plan.warnings:
             self._recorder.warn(warning)
@@ -92,10 +96,14 @@ class Run(StoredRun):
     async def interrupt(self) -> None:
         """For a process that must exit now. The run can be resumed."""
         self._hurried.set()
+        self._impatient.set()
         self._end(RunEnded(RunStatus.INTERRUPTED))
         await self.closed()
 
     def _obey(self, steering: Steering) -> None:
+        logger.info("Told to %s.", steering.action)
+        if steering.action == "stop":
+            self._impatient.set()
         if self._ending:
             return
         state = self.state()
@@ -106,6 +114,9 @@ class Run(StoredRun):
             self._scheduler.stop_call(
                 call, CallStatus.SKIPPED if steering.action == "skip" else CallStatus.RUNNING
             )
+        elif steering.message is not None:
+            for listener in listeners(steering, state):
+                self._scheduler.tell(state.started.last_inherited_call + listener.number, steering.message)
         elif steering.answer is not None:
             self._scheduler.stop_call(call, CallStatus.SUCCEEDED, steering.answer)
         elif (paused := steering.action == "pause") != (state.status is RunStatus.PAUSED):
@@ -114,15 +125,24 @@ class Run(StoredRun):
 
     async def _keep_watch(self) -> None:
         """The run's one timer: for stalls, for its journal, and for steering from other processes."""
+        limit = self.state().started.settings.timeout_seconds
         while True:
-            await anyio.sleep(TICK_SECONDS)
+            with anyio.move_on_after(TICK_SECONDS):
+                await self._ended.wait()
+            if self._ended.is_set():
+                return
             self._scheduler.tick()
             self._owned.journal.check_present()
-            for steering in self.folder.take_steering():
-                # Its sender checked it, but the run may have moved on since.
-                with suppress(Refusal):
-                    self._obey(checked(steering, self.state()))
-                self._owned.journal.commit()
+            self.folder.follow_steering(self._obey_another_process)
+            if limit and self.state().elapsed > limit:
+                self._end(
+                    RunEnded(RunStatus.STOPPED, Problem(f"The run reached its --timeout of {limit:g} s."))
+                )
+
+    def _obey_another_process(self, steering: Steering) -> None:
+        # Its sender checked it, but the run may have moved on since.
+        self._obey(checked(steering, self.state()))
+        self._owned.journal.commit()
 
     def _end(self, ending: RunEnded) -> None:
         if not self._ending:
@@ -173,11 +193,13 @@ class Run(StoredRun):
     async def live(self) -> None:
         """Only `interrupt` cuts it short."""
         with anyio.CancelScope(shield=True), CleanUp() as clean_up:
+            logger.info("Started in process %s.", os.getpid())
+            self._recorder.start_log()
             try:
                 async with self._backends, self._scheduler.tasks as calls:
+                    calls.start_soon(self._guarded, self._keep_watch)
                     async with task_group() as tasks:
                         tasks.start_soon(self._guarded, self._run_script)
-                        tasks.start_soon(self._guarded, self._keep_watch)
                         await self._decided.wait()
                         tasks.cancel_scope.cancel()
                     # The end is recorded while the killed sandbox is being reaped.
@@ -195,19 +217,26 @@ class Run(StoredRun):
         assert ending is not None
         if ending.error and ending.error.cause in {*FATAL_CAUSES, Cause.BUDGET}:
             with anyio.move_on_after(_GRACE_SECONDS):
-                await first_of(scheduler.drained, self._hurried.wait)
+                await first_of(scheduler.drained, self._impatient.wait)
+        if ending.error and ending.error.cause is Cause.BUDGET:
+            with anyio.move_on_after(_BUDGET_GRACE_SECONDS):
+                while scheduler.budget.in_flight and not self._impatient.is_set():
+                    await anyio.sleep(TICK_SECONDS)
         # Interrupted calls get no recorded end, just as in a crash.
         scheduler.stop_running_calls(CallStatus.UNCERTAIN if self._hurried.is_set() else CallStatus.STOPPED)
         await first_of(scheduler.drained, self._hurried.wait)
         with anyio.move_on_after(_HURRIED_SECONDS):
             await scheduler.drained()
         try:
+            if not self._hurried.is_set():
+                await self._guarded(partial(scheduler.worktrees.remove_unchanged, self._backends.place(None)))
             self._record_end(ending)
         finally:
             self._ended.set()
             await anyio.to_thread.run_sync(self._put_away)
 
     def _record_end(self, ending: RunEnded) -> None:
+        logger.info("Ended as %s. %s", ending.status, ending.error.message if ending.error else "")
         self._recorder.record(ending)
         # Before the commit, so that whoever sees the end finds the report.
         with suppress(OSError, Refusal):
@@ -222,4 +251,4 @@ class Run(StoredRun):
         self._owned.journal.close()
         if self.recorded_whole:
             cache_summary(self.state(), self.folder)
-        self._owned.lock.release()
+        self._owned.release()

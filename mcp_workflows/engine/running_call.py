@@ -1,47 +1,66 @@
 """One live call from its start to its outcome: its worktree, its turns, its retries and its gate."""
 
+import json
 import logging
+import math
 import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import anyio
 
-from mcp_workflows.domain.access import Denial, Scope
-from mcp_workflows.domain.backend import AgentTask, Entry, Observation, Reply, ToolEffect
+from mcp_workflows.domain.access import Access, Denial, Scope
+from mcp_workflows.domain.backend import AgentTask, Backend, Entry, Gate, Observation, Reply, ToolEffect
 from mcp_workflows.domain.backends import Backends
-from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.events import (
+    CallAnswered,
     CallDenied,
     CallFinished,
     CallMoved,
     CallSaid,
     CallSpent,
-    CallStarted,
-    ConversationSaved,
+    MessagesWaiting,
 )
 from mcp_workflows.domain.limits import SCHEMA_ATTEMPTS
-from mcp_workflows.domain.options import AgentOptions, AskOptions, ShellOptions
+from mcp_workflows.domain.options import AgentOptions, AskOptions, MergeOptions, ShellOptions, WorktreeOptions
 from mcp_workflows.domain.schemas import read_value
 from mcp_workflows.domain.status import CallStatus
-from mcp_workflows.domain.tasks import to_the_end
+from mcp_workflows.domain.tasks import task_group, to_the_end
 from mcp_workflows.domain.text import head_and_tail, one_line
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.watchdog import Watchdog
 from mcp_workflows.domain.worktree import Worktree
-from mcp_workflows.engine.backoff import Backoff
-from mcp_workflows.engine.budget import overspent, unpriced_warning
+from mcp_workflows.engine.backoff import Backoff, Outage, Trouble
+from mcp_workflows.engine.budget import Budget
 from mcp_workflows.engine.call import AgentSetup, Call
+from mcp_workflows.engine.effect_tracker import EffectTracker
+from mcp_workflows.engine.inputs import TASK_HEADING
+from mcp_workflows.engine.merging import Merging, ResolverRequest
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
+from mcp_workflows.engine.replay import Rerun
 from mcp_workflows.engine.slots import Slots
+from mcp_workflows.engine.worktrees import SharedWorktree, Verdict, Worktrees, worktree_value
+from mcp_workflows.store.texts import ConversationWriter
+from mcp_workflows.workspace.changes import fingerprint
+from mcp_workflows.workspace.commands import CommandResult
+from mcp_workflows.workspace.git_queries import query_git
 from mcp_workflows.workspace.local_place import LocalPlace
 
 logger = logging.getLogger(__name__)
 
-# The pauses before a second and a third attempt at the same turn.
-_RETRY_SECONDS = (0.25, 1.0)
+_EDITS_LEFT = (
+    "\n\nAn earlier attempt at this task may have left edits in your working folder. "
+    "Check the files as they are now before you change them."
+)
+_GO_ON = "The limit that stopped you has been lifted. There is no need to wrap up: go on and finish the task."
+_WRAP_UP = "{why}. Wrap up: give your final answer {when}, and say in it what you have left undone."
+_WARNING_TURNS = 5
 
 
 @dataclass(frozen=True)
@@ -53,51 +72,97 @@ class Shared:
     recorder: Recorder
     slots: Slots
     backoff: Backoff
+    budget: Budget
+    worktrees: Worktrees
+    # Hides the values of `pass_env`. None if there are none.
+    mask: Callable[[str], str] | None
+    # What merges ask for, until the script's driver takes it.
+    resolver_requests: deque[ResolverRequest]
+    # The conversation of each operator that is between calls.
+    resting: dict[str, tuple[Backend, AgentTask]]
 
 
 class RunningCall:
     """A call that is not replayed. `run` does it and returns its outcome, which is journaled exactly once.
 
-    It alone changes its own state: others ask it to stop, start again or take an answer. Its backend sees it
-    only as a `Link`.
+    It alone changes its own state: others ask it to stop, start again or take a message. Its backend sees it
+    only as a `Link`. Each turn is in the journal before anything follows from it.
     """
 
-    def __init__(self, call: Call, shared: Shared) -> None:
-        self.call = call
-        self.started = False
-        self._shared = shared
+    # These are the same for most calls all their lives, and a run may have 100,000 in its queue.
+    started = False
+    _stopping: anyio.CancelScope | None = None
+    # How it was asked to end. RUNNING starts it again.
+    _verdict: CallStatus | None = None
+    _value: Any = None
+    _has_slot = _hurried = _unsettled = _was_billed = False
+    _slotless_seconds = 0.0
+    _usage = _last_turn = NO_USAGE
+    _model: str | None = None
+    _tool_calls = _repairs = 0
+    _conversation: str | None = None
+    # The model requests that were answered, and when the one in flight was sent, at what expected cost.
+    _turns = 0
+    _sent_at: float | None = None
+    _reserved: Usage | None = None
+    # What the agent has yet to be given: from a person, and from us.
+    _messages: tuple[str, ...] = ()
+    _notices: tuple[str, ...] = ()
+    _warned_at_turn = -1
+
+    def __init__(self, call: Call, rerun: Rerun, priority: int, shared: Shared) -> None:
+        self.call, self.priority, self._rerun, self._shared = call, priority, rerun, shared
         self._recorder = shared.recorder
-        self._stopping: anyio.CancelScope | None = None
-        # How it was asked to end. RUNNING starts it again.
-        self._verdict: CallStatus | None = None
-        self._value: Any = None
-        self._has_slot = False
-        self._slotless_seconds = 0.0
-        stall_ms = call.options.stall_ms if isinstance(call.options, AgentOptions) else None
-        self._watchdog = Watchdog(stall_ms and stall_ms / 1000)
-        self._usage = NO_USAGE
-        self._model: str | None = None
-        self._tool_calls = 0
-        self._observations: list[Observation] = []
-        self._conversation: str | None = None
-        # The model requests that were answered, and when the one in flight was sent.
-        self._turns = 0
-        self._sent_at: float | None = None
+        self._effects = EffectTracker(call, shared.recorder, shared.worktrees)
+        self._earlier = earlier = rerun.earlier
+        if call.worktree:
+            call.worktree.writers += call.may_write
+        if earlier and call.agent:
+            reader = shared.recorder.reader
+            waiting = reader.last(MessagesWaiting, earlier.call)
+            self._messages = waiting.messages if waiting else ()
+            if earlier.succeeded and earlier.outcome:
+                self._recorder.record(CallAnswered(call.id, earlier.outcome.value))
+
+    @property
+    def changes(self) -> dict[str, float]:
+        """The position by which it had changed each area: infinity for what it did in this run."""
+        earlier = self._rerun.earlier
+        before: dict[str, float] = {}
+        if earlier:
+            before = {**earlier.changed} if earlier.outcome else dict.fromkeys(earlier.changed, math.inf)
+        return before | dict.fromkeys(self._effects.changed, math.inf)
+
+    @property
+    def needs_model(self) -> bool:
+        return not (self._earlier and self._earlier.answered)
 
     # What others may ask of it.
 
     def start(self, *, has_slot: bool) -> None:
         """`run` must follow."""
-        call = self.call
+        call, earlier = self.call, self._earlier
         self.started, self._has_slot = True, has_slot
-        self._recorder.record(CallStarted(call.id, bool(call.effect), call.placeholder))
-        self._start_position = self._recorder.journal.position
+        stall_ms = call.options.stall_ms if isinstance(call.options, AgentOptions) else None
+        self._watchdog = Watchdog(stall_ms and stall_ms / 1000, self._shared.plan.config.stall_seconds)
+        self._checkpoints = ConversationWriter(call.id, self._recorder.journal.texts)
+        self._observations: list[Observation] | None = []
+        self._started = self._effects.start(
+            after_crash=bool(earlier and earlier.started and not earlier.outcome)
+        )
+        self._recorder.record(self._started)
+        self._stored_to = self._recorder.journal.position
 
     def stop(self, verdict: CallStatus, value: Any = None) -> None:
         """Asks a call that has started to end with that status, or with RUNNING to start afresh."""
         self._verdict, self._value = verdict, value
         if self._stopping:
             self._stopping.cancel()
+
+    def tell(self, message: str) -> None:
+        self._messages += (message,)
+        self._recorder.record(MessagesWaiting(self.call.id, self._messages))
+        self.record(Entry("user", message))
 
     def tick(self) -> None:
         self._watchdog.tick()
@@ -108,8 +173,7 @@ class RunningCall:
         try:
             while self._verdict in (None, CallStatus.RUNNING):
                 if self._verdict:
-                    self.record(Entry("note", "Started again on request."))
-                    self._verdict, self._conversation, self._sent_at, self._turns = None, None, None, 0
+                    self._forget()
                 with anyio.CancelScope() as self._stopping:
                     return self.finish(CallStatus.SUCCEEDED, await self._work())
             return self.finish(self._verdict or CallStatus.STOPPED, self._value)
@@ -117,49 +181,129 @@ class RunningCall:
             return self.finish(CallStatus.FAILED, self._value, failure)
         except Exception as error:
             logger.exception("Call %s broke", self.call.id)
-            return self.finish(
-                CallStatus.FAILED, None, CallFailure(Cause.INTERNAL, f"{type(error).__name__}: {error}")
-            )
+            broke = CallFailure(Cause.INTERNAL, f"{type(error).__name__}: {error}")
+            return self.finish(CallStatus.FAILED, None, broke)
         finally:
+            self._release_budget()
             self._give_up_slot()
+
+    def _forget(self) -> None:
+        self.record(Entry("note", "Started again on request."))
+        self._recorder.record(self._started)
+        self.checkpoint("")
+        self._verdict = self._conversation = self._sent_at = self._earlier = None
+        self._turns, self._hurried, self._notices, self._warned_at_turn = 0, False, (), -1
 
     def finish(
         self, status: CallStatus, value: Any = None, failure: CallFailure | None = None
     ) -> CallFinished:
         """Journals the outcome. Others use this only for a call that never started."""
-        call = self.call
-        outcome = CallFinished(call.id, status, value, None, "", self._usage, self._model, self._tool_calls)
+        call, earlier = self.call, self._earlier
+        outcome = CallFinished(
+            call.id, status, self._masked(value), None, "", self._usage, self._model, self._tool_calls
+        )
+        outcome.repairs, outcome.hurried, outcome.unsettled = self._repairs, self._hurried, self._unsettled
+        if earlier and earlier.answered and earlier.outcome:
+            outcome.repairs, outcome.hurried = earlier.outcome.repairs, earlier.outcome.hurried
         if failure:
-            outcome.cause, outcome.message = failure.cause, failure.message
+            outcome.cause, outcome.message = failure.cause, self._masked(failure.message)
+            outcome.unsettled = isinstance(failure, Outage)
         elif status is CallStatus.SKIPPED:
             outcome.message = "The call was skipped on request."
-        if self.started and _verifiable(call):
+        if (
+            self.started
+            and call.agent
+            and _verifiable(call)
+            and self._observations is not None
+            and not self._effects.changed
+        ):
             outcome.observations = tuple(self._observations)
-        if self._conversation:
-            self._recorder.record(ConversationSaved(call.id, self._conversation))
+            outcome.instructions = self._shared.backends.instructions_digest(call.scope, call.agent.type)
         if call.worktree:
+            call.worktree.writers -= call.may_write
             outcome.worktree = call.worktree.current
+        if self._messages and status is CallStatus.SUCCEEDED:
+            self.warn(f"A message came too late for the agent {self._title()!r}: it had given its answer.")
         if status is not CallStatus.UNCERTAIN:
             self._recorder.record(outcome)
         return outcome
 
     async def _work(self) -> Any:
-        call = self.call
-        await self._recorder.journal.committed(self._start_position)
-        if isinstance(call.options, AskOptions):
-            return await self._ask(call.options)
+        options, tree = self.call.options, self.call.worktree
+        await self._recorder.journal.committed(self._stored_to)
+        if isinstance(options, AskOptions):
+            return await self._ask(options)
+        if tree is None:
+            return await self._work_in(None)
+        if isinstance(options, WorktreeOptions):
+            return await self._worktree(tree, options)
+        if isinstance(options, MergeOptions):
+            async with tree.merging:
+                return await self._work_in_worktree(tree)
+        return await self._work_in_worktree(tree)
+
+    async def _work_in_worktree(self, tree: SharedWorktree) -> Any:
+        call, agent = self.call, self.call.agent
+        can_write = call.scope.access is not Access.READ and call.function in ("agent", "shell")
+        verdict: Verdict | None = None
         try:
-            worktree = await call.worktree.enter(call.id, call.place, call.scope) if call.worktree else None
-            async with call.place.enter(call.scope, worktree) as scope:
-                if isinstance(call.options, ShellOptions):
-                    return await self._shell(call.options, scope)
-                assert call.agent is not None
-                return await self._agent_in_time(call.agent, call.options, scope)
+            if tree.setup and tree.current is None:
+                await self._effects.before("command", self._shared.plan.settings.access)
+            await tree.enter(call.id, call.place, call.scope, self)
+            if agent and can_write:
+                verdict = "unfinished"
+                tree.update(call.id, unfinished=True)
+            value = await self._work_in(tree.current)
+            verdict = None if agent is None else "passed" if agent.gate else "finished"
+            return value
+        except CallFailure as failure:
+            verdict = "failed" if failure.cause is Cause.GATE else verdict
+            raise
         finally:
             # A process that must exit leaves the worktree as it is.
-            if call.worktree and self._verdict is not CallStatus.UNCERTAIN:
+            if self._verdict is not CallStatus.UNCERTAIN:
                 # The call has its outcome by now, so a stop or a skip comes too late to take it away.
-                await to_the_end(call.worktree.leave(call.id, call.place, self._title()))
+                await to_the_end(
+                    tree.leave(call.id, call.place, self._commit_message(), verdict, can_write=can_write)
+                )
+
+    async def _work_in(self, worktree: Worktree | None) -> Any:
+        call, options = self.call, self.call.options
+        try:
+            if isinstance(options, MergeOptions) and worktree:
+                return await self._merge(worktree)
+            if isinstance(options, WorktreeOptions):
+                return None
+            async with call.place.enter(call.scope, worktree) as scope:
+                if isinstance(options, ShellOptions):
+                    return await self._shell(options, scope)
+                if not (call.agent and isinstance(options, AgentOptions)):
+                    return await self._git(scope)
+                if options.timeout_ms is None:
+                    return await self._agent(call.agent, options, scope)
+                with anyio.move_on_after(options.timeout_ms / 1000):
+                    return await self._agent(call.agent, options, scope)
+                raise CallFailure(
+                    Cause.TIMEOUT, f"The agent was not done within its timeoutMs of {options.timeout_ms:g}."
+                )
+        finally:
+            if self._effects.must_check_scratch:
+                await to_the_end(self._effects.check_scratch())
+
+    def _commit_message(self) -> str:
+        call = self.call
+        task = call.prompt.rpartition(TASK_HEADING)[2].strip().partition("\n")[0]
+        return one_line(f"{call.label}: {task}" if call.label else task, 72)
+
+    def _masked(self, value: Any) -> Any:
+        mask = self._shared.mask
+        return (
+            value
+            if mask is None
+            else mask(value)
+            if isinstance(value, str)
+            else json.loads(mask(json.dumps(value)))
+        )
 
     def _title(self) -> str:
         return one_line(self.call.label or self.call.prompt, 72)
@@ -168,7 +312,7 @@ class RunningCall:
         settings = self._shared.plan.settings
         if settings.attended and not settings.dry_run:
             # The answer arrives through `stop`.
-            await anyio.sleep_forever()
+            await self._keeping_warm(self._shared.resting.values(), anyio.sleep_forever)
         if options.default is not None:
             return options.default
         if settings.dry_run:
@@ -180,8 +324,21 @@ class RunningCall:
         place = self.call.place
         assert isinstance(place, LocalPlace)
         seconds = options.timeout_ms / 1000 if options.timeout_ms else scope.command_timeout
-        result = await place.run_command(self.call.prompt, scope, self, seconds)
-        value = {"code": result.code, "stdout": result.stdout, "stderr": result.stderr}
+        await self.before_tool("command")
+        result = await place.run_command(self.call.prompt, scope, self, seconds, options.stdin, options.env)
+        return self._command_value(result, seconds)
+
+    async def _git(self, scope: Scope) -> dict[str, Any]:
+        await self.before_tool("git")
+        try:
+            return self._command_value(await query_git(self.call.arguments, scope), scope.command_timeout)
+        except Refusal as refusal:
+            raise CallFailure(Cause.COMMAND, str(refusal)) from None
+
+    def _command_value(self, result: CommandResult, seconds: float) -> dict[str, Any]:
+        value: dict[str, Any] = {"code": result.code, "stdout": result.stdout, "stderr": result.stderr}
+        if result.denials:
+            value["denied"] = [asdict(denial) for denial in result.denials]
         if result.timed_out:
             # A failure, so that it is never replayed, whose output the script gets all the same.
             message = f"The command timed out after {seconds:g} s and was killed. Allow more with timeoutMs."
@@ -189,45 +346,135 @@ class RunningCall:
             raise CallFailure(Cause.TIMEOUT, message)
         return value
 
-    async def _agent_in_time(self, agent: AgentSetup, options: AgentOptions, scope: Scope) -> Any:
-        if options.timeout_ms is None:
-            return await self._agent(agent, options, scope)
-        with anyio.move_on_after(options.timeout_ms / 1000):
-            return await self._agent(agent, options, scope)
-        raise CallFailure(
-            Cause.TIMEOUT, f"The agent was not done within its timeoutMs of {options.timeout_ms:g}."
-        )
+    async def _worktree(self, tree: SharedWorktree, options: WorktreeOptions) -> dict[str, Any]:
+        # An agent's worktree was saved when the agent left it, and may be on another machine.
+        if tree.by_script:
+            await self._work_in_worktree(tree)
+        if options.reject:
+            tree.update(self.call.id, rejected="script", note=one_line(options.reject, 1000))
+        if tree.current is None:
+            raise CallFailure(
+                Cause.WORKTREE, f"The worktree {tree.name} has not been made. Await its agent first."
+            )
+        return worktree_value(tree.current, self.call.prompt)
+
+    async def _merge(self, target: Worktree) -> dict[str, Any]:
+        await self.before_tool("command")
+        merging = Merging(self.call, self._recorder, self, self._wait_for_resolver)
+        value = await merging.run(target)
+        self._unsettled = merging.unsettled
+        return value
+
+    async def _wait_for_resolver(self, request: ResolverRequest) -> None:
+        self._shared.resolver_requests.append(request)
+        self._give_up_slot()
+        await request.answered.wait()
+        await self._take_slot()
 
     async def _agent(self, agent: AgentSetup, options: AgentOptions, scope: Scope) -> Any:
+        call, earlier = self.call, self._earlier
         task = self._task(agent, options, scope)
-        reply, value = await self._valid_answer(agent, task)
-        if task.gate:
-            await self.call.place.run_gate(task, reply, self)
+        self._shared.resting.pop(options.operator or "", None)
+        is_kept = bool(earlier and earlier.answered and (call.place.gates_alone or not task.gate))
+        if is_kept:
+            answered = self._recorder.reader.last(CallAnswered, call.id)
+            assert answered is not None
+            reply, value = Reply(""), answered.value
+            self._observations = None
+            self.record(Entry("note", "The answer and the work of an earlier run are kept."))
+        else:
+            reply, value = await self._valid_answer(agent, self._carried_on(agent, task))
+        if task.gate and is_kept:
+            await self._gate_alone(task.gate, task)
+        elif task.gate:
+            self._recorder.record(CallAnswered(call.id, self._masked(value)))
+            await self._effects.before("command", task.gate.access)
+            # Only a call that has a name can be continued.
+            resting = [(agent.backend, replace(task, conversation=self._conversation))]
+            await self._keeping_warm(
+                resting if call.label or options.operator else [], partial(self._gate, task.gate, task, reply)
+            )
+        if options.operator is not None and self._conversation:
+            self._shared.resting[options.operator] = (
+                agent.backend,
+                replace(task, conversation=self._conversation),
+            )
         return value
+
+    async def _gate(self, gate: Gate, task: AgentTask, reply: Reply) -> None:
+        call = self.call
+        await self._recorder.journal.committed()
+        if task.worktree and gate.access is not task.scope.access:
+            async with call.place.enter(replace(call.scope, access=gate.access), task.worktree) as scope:
+                await call.place.run_gate(replace(task, scope=scope), reply, self)
+        else:
+            await call.place.run_gate(task, reply, self)
+
+    async def _gate_alone(self, gate: Gate, task: AgentTask) -> None:
+        """It counts as a write only if it changes a file, or one typo in it would cost every later agent."""
+        files = partial(anyio.to_thread.run_sync, _files_of, task.scope)
+        is_confined = gate.access is not Access.FULL and not task.scope.grants.write_paths
+        before = await files()
+        await self._effects.before("command", Access.READ if is_confined else gate.access)
+        try:
+            await self._gate(gate, task, Reply(""))
+        finally:
+            if await to_the_end(files()) != before:
+                await to_the_end(self._effects.before("command", gate.access))
+
+    async def _keeping_warm(
+        self, resting: Iterable[tuple[Backend, AgentTask]], wait: Callable[[], Awaitable[None]]
+    ) -> None:
+        """While it waits, backends may keep those conversations in their provider's cache."""
+        async with task_group() as tasks:
+            for backend, task in resting:
+                if keep_warm := getattr(backend, "keep_warm", None):
+                    tasks.start_soon(keep_warm, task, _CacheKeeper(self, self._shared))
+            await wait()
+            tasks.cancel_scope.cancel()
 
     def _task(self, agent: AgentSetup, options: AgentOptions, scope: Scope) -> AgentTask:
         call, reader = self.call, self._recorder.reader
-        project = self._shared.backends.instructions(call.scope)
         before = agent.parent and reader.last(CallFinished, agent.parent.record)
         gate_news = f"{before.message}\n\n" if before and before.cause is Cause.GATE else ""
         # The nearest conversation that was saved: a call may have ended before its model said anything.
-        saved, parent = None, agent.parent
-        while parent and not (saved := reader.last(ConversationSaved, parent.record)):
+        conversation, parent = None, agent.parent
+        while parent and not (conversation := reader.conversation(parent.record)):
             parent = parent.setup.parent
         return AgentTask(
-            prompt=gate_news + call.prompt,
+            prompt=gate_news
+            + call.prompt
+            + (_EDITS_LEFT if self._rerun.finds_edits and call.may_write else ""),
             route=agent.route,
             scope=scope,
             schema=options.output_schema,
-            instructions=f"{project}\n\n{agent.type.instructions}".strip() if agent.type else project,
+            instructions=self._shared.backends.instructions(call.scope, agent.type),
             tools=agent.type.tools if agent.type else None,
-            conversation=saved.conversation if saved else None,
+            conversation=conversation,
             fork=options.fork is not None,
+            mcp=agent.mcp,
             gate=agent.gate,
             worktree=call.worktree.current if call.worktree else None,
             stall_seconds=options.stall_ms and options.stall_ms / 1000,
-            commit_message=self._title() if call.worktree else "",
+            commit_message=self._commit_message() if call.worktree else "",
         )
+
+    def _carried_on(self, agent: AgentSetup, task: AgentTask) -> AgentTask:
+        """The task from the last turn of an earlier run's call, if there is one that it can go on from."""
+        if (earlier := self._earlier) is None:
+            return task
+        conversation = self._recorder.reader.conversation(earlier.call)
+        if not (conversation and agent.backend.capabilities.continues):
+            has_edits = bool(earlier.changed) and self.call.may_write
+            return replace(task, prompt=f"{task.prompt}{_EDITS_LEFT}") if has_edits else task
+        outcome, self._conversation = earlier.outcome, conversation
+        self._observations = (
+            None if outcome is None or outcome.observations is None else list(outcome.observations)
+        )
+        if outcome and outcome.hurried and not earlier.answered:
+            self._notices = (_GO_ON,)
+        self.record(Entry("note", "A resume goes on from here."))
+        return replace(task, prompt=None, conversation=conversation, fork=False)
 
     async def _valid_answer(self, agent: AgentSetup, first: AgentTask) -> tuple[Reply, Any]:
         """Has an answer that breaks the schema repaired."""
@@ -237,6 +484,7 @@ class RunningCall:
             value, problems = (reply.text, []) if task.schema is None else read_value(reply.text, task.schema)
             if not problems:
                 return reply, value
+            self._repairs = attempt
             listed = "\n".join(f"- {problem}" for problem in problems)
             self.record(Entry("note", f"Answer {attempt} does not meet the schema:\n{listed}\n{reply.text}"))
             repair = (
@@ -254,8 +502,7 @@ class RunningCall:
 
     async def _reply(self, agent: AgentSetup, task: AgentTask) -> Reply:
         """Rides out passing trouble. Each attempt goes on from the conversation so far."""
-        backend, backoff = agent.backend, self._shared.backoff
-        retries, throttled_since = 0, None
+        backend, trouble = agent.backend, None
         while True:
             turns, conversation, began = self._turns, self._conversation, time.monotonic()
             try:
@@ -265,50 +512,93 @@ class RunningCall:
                 self._count_answer()
                 return reply
             except CallFailure as failure:
+                self._release_budget()
                 sent_at, self._sent_at = self._sent_at or began, None
-                if self._turns > turns:
-                    retries, throttled_since = 0, None
-                if failure.cause in (Cause.THROTTLED, Cause.OVERLOADED):
-                    # A wait for a slot tells how long other calls work, not how long throttling lasts.
-                    now = time.monotonic() - self._slotless_seconds
-                    throttled_since = throttled_since or now
-                    backoff.throttled(failure, sent_at, lasted=now - throttled_since)
-                elif failure.cause is Cause.STALLED and not self._watchdog.retry:
+                if failure.cause is Cause.STALLED and not self._watchdog.retry:
                     raise
-                elif failure.cause in (Cause.CONNECTION, Cause.STALLED) and retries < len(_RETRY_SECONDS):
-                    await anyio.sleep(_RETRY_SECONDS[retries])
-                    retries += 1
-                else:
-                    raise
+                now = time.monotonic() - self._slotless_seconds
+                if trouble is None or self._turns > turns:
+                    trouble = Trouble(sent_at, now)
+                trouble.own_faults += self._was_billed and failure.cause is Cause.CONNECTION
+                self._was_billed = False
+                pause = self._shared.backoff.failed(
+                    self._provider, failure, trouble, sent_at, now - trouble.began
+                )
                 self.record(Entry("note", f"Trying again after {failure.cause}: {failure.message}"))
+            if pause:
+                # The calls that go meanwhile show whether the trouble is the provider's or this prompt's.
+                if self._shared.backoff.has_answered(self._provider):
+                    self._give_up_slot()
+                await anyio.sleep(pause)
             if self._conversation is not conversation and backend.capabilities.continues:
                 task = replace(task, prompt=None, conversation=self._conversation, fork=False)
 
+    @property
+    def _provider(self) -> str:
+        return self.call.agent.route.model.partition(":")[0] if self.call.agent else ""
+
     def _count_answer(self) -> None:
+        self._release_budget()
         if self._sent_at is not None:
             self._turns += 1
-            self._shared.backoff.succeeded(self._sent_at)
-            self._sent_at = None
+            self._shared.backoff.succeeded(self._provider, self._sent_at)
+            self._sent_at, self._was_billed = None, False
+
+    def _release_budget(self) -> None:
+        if self._reserved is not None:
+            self._shared.budget.release(self._reserved)
+            self._reserved = None
 
     def _give_up_slot(self) -> None:
         if self._has_slot:
             self._has_slot = False
             self._shared.slots.release()
 
+    async def _take_slot(self) -> None:
+        began = time.monotonic()
+        await self._shared.slots.take_again()
+        self._has_slot = True
+        self._slotless_seconds += time.monotonic() - began
+
+    def _wrap_up_notice(self, agent: AgentSetup) -> str | None:
+        if not self._turns or self._warned_at_turn == self._turns:
+            return None
+        left, shared = agent.max_turns - self._turns, self._shared
+        if left == 1:
+            return _WRAP_UP.format(why="This is your last turn", when="now")
+        if left == _WARNING_TURNS and self._turns > _WARNING_TURNS:
+            return _WRAP_UP.format(why=f"You have {left} turns left", when="within them")
+        nearly_spent = shared.budget.is_nearly_spent(self._last_turn, shared.slots.taken)
+        if left and nearly_spent and not self._hurried and not shared.budget.overspent():
+            return _WRAP_UP.format(why="The run's budget is nearly spent", when="in your next turn or two")
+        return None
+
     # What its backend sees: the `Link`.
 
     async def turn(self, expected: Usage = NO_USAGE) -> None:
         self._count_answer()
-        await self.wait_for_backoff()
-        if failure := overspent(self._recorder.state):
-            raise failure
-        if self._turns >= (most := self._shared.plan.config.max_turns):
-            raise CallFailure(
+        agent, budget = self.call.agent, self._shared.budget
+        assert agent is not None
+        if self._turns >= agent.max_turns:
+            raise budget.overspent() or CallFailure(
                 Cause.TURNS,
-                f"The agent used its {most} model turns. "
-                "Give it a smaller task, or raise max_turns in the config.",
+                f"The agent used its {agent.max_turns} model turns. Resume the run to give it as many again, "
+                "or raise maxTurns or max_turns in the config.",
             )
-        self._sent_at = time.monotonic()
+        if self._turns:
+            with self.busy():
+                if self._effects.must_check_scratch:
+                    await self._effects.check_scratch()
+                await self._recorder.journal.committed(self._stored_to)
+        priority = None if self._turns or self._earlier else self.priority
+        await self.wait_for_backoff()
+        while not budget.reserve(expected, priority):
+            if priority is not None:
+                self._give_up_slot()
+            with self.busy():
+                await budget.wait(expected, priority)
+            await self.wait_for_backoff()
+        self._reserved, self._sent_at = expected, time.monotonic()
 
     async def wait_for_backoff(self) -> None:
         slots, backoff = self._shared.slots, self._shared.backoff
@@ -316,17 +606,27 @@ class RunningCall:
             with self.busy():
                 if self._has_slot and slots.taken <= slots.limit:
                     await anyio.sleep(min(backoff.seconds_left(), 60))
-                    continue
-                self._give_up_slot()
-                began = time.monotonic()
-                await slots.take_again()
-                self._has_slot = True
-                self._slotless_seconds += time.monotonic() - began
+                else:
+                    self._give_up_slot()
+                    await self._take_slot()
 
     def take_messages(self, *, answered: bool = False) -> list[str]:
-        return []
+        self._count_answer()
+        taken = [f"A message from the user, sent while you were working:\n{text}" for text in self._messages]
+        if self._messages:
+            self._messages = ()
+            self._recorder.record(MessagesWaiting(self.call.id, ()))
+        if self.call.agent and not answered:
+            if notice := self._wrap_up_notice(self.call.agent):
+                self._notices += (notice,)
+                self._hurried, self._warned_at_turn = True, self._turns
+            for notice in self._notices:
+                self.record(Entry("user", notice))
+            taken, self._notices = [*taken, *self._notices], ()
+        return taken
 
     async def before_tool(self, effect: ToolEffect) -> None:
+        await self._effects.before(effect, self.call.scope.access)
         await self._recorder.journal.committed()
 
     def alive(self) -> None:
@@ -342,21 +642,28 @@ class RunningCall:
         self._usage += usage
         self._model = model or self._model
         self._recorder.record(CallSpent(self.call.id, usage, model, self._tool_calls))
-        if usage.unpriced and (warning := unpriced_warning(self._recorder.state)):
+        self._last_turn, self._was_billed = usage, usage.output > 0
+        self._release_budget()
+        if usage.unpriced and (warning := self._shared.budget.unpriced_warning()):
             self.warn(warning)
 
     def record(self, entry: Entry) -> None:
+        entry = replace(entry, text=self._masked(entry.text)) if self._shared.mask else entry
         self._recorder.record(CallSaid(self.call.id, entry))
         if entry.role == "tool_call":
             self._tool_calls += 1
             # A run's state leaves transcripts out, so it would otherwise learn of this a turn late.
-            self.spent(NO_USAGE)
+            self._recorder.record(CallSpent(self.call.id, NO_USAGE, None, self._tool_calls))
+            self._effects.tool_called(entry.text)
 
     def checkpoint(self, conversation: str) -> None:
         self._conversation = conversation
+        self._recorder.record(self._checkpoints.event(self._masked(conversation)))
+        self._stored_to = self._recorder.journal.position
 
     def observed(self, observation: Observation) -> None:
-        self._observations.append(observation)
+        if self._observations is not None:
+            self._observations.append(observation)
 
     def denied(self, denial: Denial) -> None:
         self._recorder.record(CallDenied(self.call.id, denial))
@@ -372,6 +679,24 @@ class RunningCall:
         self.call.worktree.note(self.call.id, worktree)
 
 
+class _CacheKeeper:
+    """The link of a request that only keeps a cache warm. It is paid for, but takes no turn and no slot."""
+
+    def __init__(self, call: RunningCall, shared: Shared) -> None:
+        self._call, self._shared = call, shared
+
+    async def turn(self, expected: Usage = NO_USAGE) -> None:
+        if self._shared.budget.overspent() or self._shared.backoff.seconds_left() > 0:
+            raise CallFailure(Cause.BUDGET, "No request may be sent now.")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._call, name)
+
+
 def _verifiable(call: Call) -> bool:
     agent = call.agent
-    return bool(agent and agent.backend.capabilities.verifies and not call.effect and not agent.gate)
+    return bool(agent and agent.backend.capabilities.verifies and not call.may_write and not agent.gate)
+
+
+def _files_of(scope: Scope) -> list[int]:
+    return [fingerprint(root) for root in scope.roots]

@@ -1,5 +1,6 @@
 """Decides when each live call starts, and collects the outcomes."""
 
+import heapq
 import logging
 from collections import defaultdict, deque
 
@@ -10,21 +11,29 @@ from mcp_workflows.domain.errors import FATAL_CAUSES
 from mcp_workflows.domain.events import CallFinished, Problem
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.engine.backoff import Backoff
-from mcp_workflows.engine.budget import overspent
+from mcp_workflows.engine.budget import Budget
 from mcp_workflows.engine.call import Call
+from mcp_workflows.engine.merging import ResolverRequest
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
+from mcp_workflows.engine.replay import Rerun
 from mcp_workflows.engine.running_call import RunningCall, Shared
 from mcp_workflows.engine.slots import Slots
+from mcp_workflows.engine.worktrees import Worktrees
+from mcp_workflows.workspace.grants import masker
 
 logger = logging.getLogger(__name__)
+
+# Every so often the oldest call goes first, or a loop that waits for its result would keep it out for ever.
+_OLDEST_EVERY = 64
 
 
 class Scheduler:
     """The calls that are not replayed, from the queue until they have an outcome.
 
     A call that waits is an entry in the queue, not a task. Calls start only in `start_calls`, and run in
-    `tasks`, which the run enters. A conversation has one call at a time.
+    `tasks`, which the run enters. A conversation has one call at a time. A call that follows from an answer
+    goes before older ones, so that money is spent on finishing what was begun.
     """
 
     def __init__(self, plan: Plan, backends: Backends, recorder: Recorder) -> None:
@@ -36,16 +45,33 @@ class Scheduler:
         self.fatal: Problem | None = None
         self.waiting_bytes = 0
         backoff = Backoff(self.slots, recorder, plan.config.throttle_timeout_seconds)
-        self._shared = Shared(plan, backends, recorder, self.slots, backoff)
+        self.budget = Budget(recorder.state)
+        self.worktrees = Worktrees(recorder)
+        self.resolver_requests: deque[ResolverRequest] = deque()
+        mask = masker(plan.places.grants) if plan.places.grants.pass_env else None
+        self._shared = Shared(
+            plan,
+            backends,
+            recorder,
+            self.slots,
+            backoff,
+            self.budget,
+            self.worktrees,
+            mask,
+            self.resolver_requests,
+            {},
+        )
         self._open: dict[int, RunningCall] = {}
         self._running: set[RunningCall] = set()
-        self._queue: deque[RunningCall] = deque()
+        # A heap of each queued call's negated priority and its id.
+        self._queue: list[tuple[int, int]] = []
+        self._starts = 0
         self._questions: list[RunningCall] = []
         self._followers: dict[int, list[RunningCall]] = defaultdict(list)
         self._paused = self._closed = False
 
-    def add(self, call: Call) -> None:
-        running = self._open[call.id] = RunningCall(call, self._shared)
+    def add(self, call: Call, rerun: Rerun, priority: int) -> None:
+        running = self._open[call.id] = RunningCall(call, rerun, priority, self._shared)
         self.waiting_bytes += call.size
         self._enqueue(running)
 
@@ -53,19 +79,27 @@ class Scheduler:
         while self._questions and not self._closed:
             if (question := self._questions.pop(0)).call.id in self._open:
                 self._start(question, has_slot=False)
-        slots = self.slots
-        while self._queue and slots.taken < slots.limit and not (self._paused or self._closed):
-            running = self._queue.popleft()
-            if running.call.id not in self._open:
+        slots, queue, waiting = self.slots, self._queue, self.budget.waiting_priority
+        # While calls wait for money, only those that finish earlier work go before them.
+        while queue and slots.taken < slots.limit and not (self._paused or self._closed):
+            if waiting is not None and -queue[0][0] <= waiting:
+                break
+            if (running := self._next_in_queue()) is None:
                 continue
-            if running.call.agent and (failure := overspent(self._shared.recorder.state)):
+            if running.call.agent and running.needs_model and (failure := self.budget.overspent()):
                 self._collect(running, running.finish(CallStatus.FAILED, None, failure))
             else:
                 self._start(running, has_slot=slots.take())
+        if waiting is not None:
+            self.budget.wake(max(running.priority for running in self._running if running.call.agent))
 
-    async def run_until_finished(self) -> None:
-        """Starts calls as slots come free, and returns when one has ended."""
-        while not (self.finished or self.fatal):
+    async def run_until_news(self) -> None:
+        """Starts calls as slots come free, and returns when one has ended or asks for a resolver.
+
+        The driver comes here only when the script has seen every answer, so that a free slot goes to the call
+        that follows from the last one.
+        """
+        while not (self.finished or self.fatal or self.resolver_requests):
             self.start_calls()
             if not self.finished:
                 await self.slots.changed()
@@ -77,6 +111,10 @@ class Scheduler:
             running.stop(verdict, value)
         elif running and verdict is not CallStatus.RUNNING:
             self._collect(running, running.finish(verdict, value))
+
+    def tell(self, call: int, message: str) -> None:
+        if running := self._open.get(call):
+            running.tell(message)
 
     def abandon(self, script: int) -> None:
         for call in [each.call for each in reversed(self._open.values()) if each.call.script == script]:
@@ -111,8 +149,20 @@ class Scheduler:
             ancestor = ancestor.setup.parent
         if ancestor:
             self._followers[ancestor.record].append(running)
+        elif call.function == "ask":
+            self._questions.append(running)
         else:
-            (self._questions if call.function == "ask" else self._queue).append(running)
+            heapq.heappush(self._queue, (-running.priority, call.id))
+
+    def _next_in_queue(self) -> RunningCall | None:
+        queue = self._queue
+        self._starts += 1
+        if self._starts % _OLDEST_EVERY == 0 and len(queue) < 16 * _OLDEST_EVERY:
+            oldest = min(queue, key=lambda entry: entry[1])
+            queue.remove(oldest)
+            heapq.heapify(queue)
+            return self._open.get(oldest[1])
+        return self._open.get(heapq.heappop(queue)[1])
 
     def _start(self, running: RunningCall, *, has_slot: bool) -> None:
         running.start(has_slot=has_slot)
@@ -133,7 +183,7 @@ class Scheduler:
         call = running.call
         del self._open[call.id]
         self.waiting_bytes -= call.size
-        if outcome.cause in FATAL_CAUSES:
+        if outcome.cause in FATAL_CAUSES or (outcome.cause and outcome.unsettled):
             self._fail(Problem(outcome.message, call.line, outcome.cause))
         self.finished.append((running, outcome))
         for follower in self._followers.pop(call.id, ()):

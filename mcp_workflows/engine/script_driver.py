@@ -1,6 +1,7 @@
 """Runs a run's scripts in the sandbox: takes what they ask for, and answers one call at a time."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,27 +9,29 @@ from anyio.lowlevel import checkpoint
 
 from mcp_workflows.domain import limits
 from mcp_workflows.domain.backends import Backends
-from mcp_workflows.domain.effects import NO_EFFECT, Effect
-from mcp_workflows.domain.errors import Cause, Refusal
+from mcp_workflows.domain.errors import CUT_OFF_CAUSES, Cause, Refusal
 from mcp_workflows.domain.events import (
     CallAsked,
     CallFinished,
+    CallRecovered,
     CallReplayed,
     ErrorCounted,
     Logged,
     PhaseEntered,
     Problem,
 )
-from mcp_workflows.domain.options import AskOptions
+from mcp_workflows.domain.options import AskOptions, MergeOptions, WorktreeOptions
 from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.script import Script
-from mcp_workflows.domain.status import Miss
+from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.domain.text import one_line
 from mcp_workflows.engine.admission import Admission
 from mcp_workflows.engine.answers import BUDGET_ERROR, IMMEDIATE, LIVE, AnswerQueue, Delivery, answer_for
 from mcp_workflows.engine.call import AgentHandle, Call
+from mcp_workflows.engine.merging import ResolverRequest, note_verdicts
 from mcp_workflows.engine.plan import Plan, nested_script
 from mcp_workflows.engine.recorder import Recorder
-from mcp_workflows.engine.replay import Replay
+from mcp_workflows.engine.replay import FIRST_RUN, Replay, Rerun
 from mcp_workflows.engine.scheduler import Scheduler
 from mcp_workflows.sandbox.messages import Answer, Requested, Returned, Said, ScriptLimits, Step, Threw
 from mcp_workflows.sandbox.sandbox import Sandbox
@@ -78,7 +81,7 @@ class ScriptDriver:
         self._sandbox = sandbox
         self._recorder = recorder
         self._scheduler = scheduler
-        self._admission = Admission(plan, backends, recorder)
+        self._admission = Admission(plan, backends, recorder, scheduler.worktrees)
         self._replay = Replay(plan.history.records if plan.history else [], plan.settings, backends)
         settings = plan.settings
         self._limits = ScriptLimits(
@@ -90,6 +93,9 @@ class ScriptDriver:
         )
         self._frames = {0: Frame(0, plan.script)}
         self._answers = AnswerQueue()
+        self._resolvers: dict[int, ResolverRequest] = {}
+        # Of the calls asked for just now: one more than that of the call whose answer led to them.
+        self._priority = 0
         self._live_agents: dict[int, AgentHandle] = {}
         # Requests whose error is already among the run's, should the script also be caught out by it.
         self._counted: set[int] = set()
@@ -101,10 +107,10 @@ class ScriptDriver:
         await self._absorb(await self._sandbox.start(0, self._plan.args, self._limits))
         while self._result is None:
             if not self._answers:
-                await self._scheduler.run_until_finished()
-            elif not self._answers.replaying:
-                self._scheduler.start_calls()
+                await self._scheduler.run_until_news()
             self._take_finished_calls()
+            while self._scheduler.resolver_requests:
+                await self._resolve(self._scheduler.resolver_requests.popleft())
             batch = self._answers.take(self._replay.next_finish())
             batch = [delivery for delivery in batch if delivery.script in self._frames]
             if batch:
@@ -118,7 +124,9 @@ class ScriptDriver:
         for delivery, step in zip(batch, steps, strict=False):
             if frame := self._frames.get(delivery.script):
                 frame.waiting.pop(delivery.answer.request, None)
-            self._replay.effect_answered(delivery.effect, delivery.finished)
+            if delivery.changes:
+                self._replay.changes_answered(delivery.changes)
+            self._priority = delivery.priority
             if delivery.agent:
                 self._admission.answered(delivery.agent, delivery.script)
             await self._absorb(step, delivery.script)
@@ -156,36 +164,65 @@ class ScriptDriver:
             if request.function == "workflow":
                 await self._nest(frame, request)
                 return
-            call = self._admission.admit(
-                request, request.function, frame.phase, frame.group, self._scheduler.waiting_bytes
-            )
+            call = self._admission.admit(request, frame.phase, frame.group, self._scheduler.waiting_bytes)
         except Refusal as refusal:
             self._refuse(frame, request, str(refusal))
             return
-        found = await self._replay.match(call) if self._plan.history else None
+        await self._dispatch(call)
+
+    async def _resolve(self, request: ResolverRequest) -> None:
+        merge = request.merge
+        assert isinstance(merge.options, MergeOptions)
+        given = merge.options.resolve if isinstance(merge.options.resolve, dict) else {}
+        options = {"label": f"resolve {request.conflict.name}", **given}
+        asked = Requested("request", merge.script, 0, "agent", request.prompt, options, merge.line)
+        try:
+            call = self._admission.admit(asked, merge.phase, "", self._scheduler.waiting_bytes, request)
+        except Refusal as refusal:
+            request.answer(CallFinished(merge.id, CallStatus.FAILED, message=str(refusal)), None)
+            return
+        self._resolvers[call.id] = request
+        await self._dispatch(call)
+
+    async def _dispatch(self, call: Call) -> None:
+        found = await self._replay.match(call) if self._plan.history else FIRST_RUN
         if isinstance(found, Record):
             self._reuse(call, found)
         else:
             self._queue(call, found)
 
-    def _queue(self, call: Call, miss: Miss | None) -> None:
+    def _queue(self, call: Call, rerun: Rerun) -> None:
         event = CallAsked(call.id, call.function, call.key, call.prompt, call.label, call.phase, call.line)
-        event.miss = miss
-        if agent := self._admission.asked(call, None):
+        event.miss, event.carries_on = rerun.miss, rerun.earlier.call if rerun.earlier else None
+        event.work_key = None if call.work_key == call.key else call.work_key
+        if agent := self._admission.asked(call, rerun.earlier, replayed=False):
             self._live_agents[call.id] = agent
             route, parent = agent.setup.route, agent.setup.parent
             event.model_asked, event.model, event.effort = call.model_asked, route.model, route.effort
             event.continues = parent.record if parent else None
+            event.takes_messages = agent.setup.backend.capabilities.takes_messages
         elif isinstance(call.options, AskOptions):
             event.choices, event.default = call.options.choices, call.options.default
         self._recorder.record(event)
-        self._scheduler.add(call)
+        if call.worktree and call.worktree.current:
+            call.worktree.note(call.id, call.worktree.current)
+        if rerun.finds_edits and call.worktree:
+            self._recorder.warn(
+                f"The worktree {one_line(call.worktree.name, 80)} still holds the edits of calls "
+                "that this run did not reuse. To start from a clean one, give it another name."
+            )
+        self._scheduler.add(call, rerun, self._priority + bool(rerun.earlier and rerun.earlier.started))
 
     def _reuse(self, call: Call, record: Record) -> None:
         outcome = record.outcome
         assert outcome is not None
-        if call.worktree and outcome.worktree:
-            call.worktree.replayed(outcome.worktree, record.finished)
+        agent = self._admission.asked(call, record, replayed=True)
+        if record.call in self._replay.continued_failures and outcome.cause in CUT_OFF_CAUSES:
+            self._recorder.warn(
+                f"The call {one_line(call.label or call.prompt, 60)!r} was cut off ({outcome.cause}), "
+                "but is not run again: later calls continued its conversation and would be lost. "
+                "Change its prompt to redo them all."
+            )
         self._recorder.record(
             CallReplayed(
                 call=call.id,
@@ -202,9 +239,10 @@ class ScriptDriver:
                 cause=outcome.cause,
                 message=outcome.message,
                 worktree=call.worktree.current if call.worktree else None,
+                repairs=outcome.repairs,
             )
         )
-        self._answer(call, self._admission.asked(call, record), outcome, record.finished, record.effect)
+        self._answer(call, agent, outcome, record.finished, record.changed, self._priority)
 
     def _refuse(self, frame: Frame, request: Requested, message: str) -> None:
         problem = frame.problem(message, request.line)
@@ -231,19 +269,52 @@ class ScriptDriver:
         while self._scheduler.finished:
             running, outcome = self._scheduler.finished.popleft()
             call = running.call
-            effect = call.effect if running.started else NO_EFFECT
-            self._answer(call, self._live_agents.pop(call.id, None), outcome, LIVE, effect)
+            agent = self._live_agents.pop(call.id, None)
+            self._answer(call, agent, outcome, LIVE, running.changes, running.priority)
 
     def _answer(
-        self, call: Call, agent: AgentHandle | None, outcome: CallFinished, finished: float, effect: Effect
+        self,
+        call: Call,
+        agent: AgentHandle | None,
+        outcome: CallFinished,
+        finished: float,
+        changes: Mapping[str, float],
+        priority: int,
     ) -> None:
-        if frame := self._frames.get(call.script):
+        if outcome.status is CallStatus.SUCCEEDED:
+            self._note_success(call, agent, outcome)
+        resolving = self._resolvers.pop(call.id, None)
+        if resolving:
+            resolving.answer(outcome, call.worktree)
+        if not resolving and (frame := self._frames.get(call.script)):
             answer = answer_for(call, agent, outcome, envelope=frame.script.dialect == "envelope")
             if answer.error:
                 self._counted.add(call.request)
-            self._answers.put(Delivery(finished, call.script, answer, agent, effect))
+            self._answers.put(Delivery(finished, call.script, answer, agent, changes, priority + 1))
         else:
-            self._replay.effect_answered(effect, finished)
+            self._replay.changes_answered(changes)
+
+    def _note_success(self, call: Call, agent: AgentHandle | None, outcome: CallFinished) -> None:
+        """What a success says of the run and of earlier calls, whether it is live or replayed."""
+        recorder = self._recorder
+        if outcome.hurried:
+            title = one_line(call.label or call.prompt, 60)
+            recorder.warn(
+                f"The agent {title!r} was told to wrap up as a limit was near. Its work may be incomplete."
+            )
+        if agent and (gate := agent.setup.gate):
+            earlier = agent.setup.parent
+            while earlier:
+                was_rejected = recorder.state.call(earlier.call).cause is Cause.GATE
+                if was_rejected and earlier.setup.gate and earlier.setup.gate.command == gate.command:
+                    recorder.record(CallRecovered(earlier.call))
+                earlier = earlier.setup.parent
+        elif call.function == "merge":
+            for error in note_verdicts(call, outcome.value):
+                recorder.record(ErrorCounted(Problem(error[:_ERROR_CHARS], call.line, Cause.MERGE)))
+        elif isinstance(call.options, WorktreeOptions) and call.options.reject:
+            error = f"The script rejected the worktree {call.prompt}: {call.options.reject}"
+            recorder.record(ErrorCounted(Problem(error[:_ERROR_CHARS], call.line, Cause.MERGE)))
 
     async def _nest(self, parent: Frame, request: Requested) -> None:
         if parent.id:
@@ -297,7 +368,9 @@ class ScriptDriver:
             self._frames.clear()
         else:
             del self._frames[frame.id]
-            self._answers.put(Delivery(IMMEDIATE, 0, Answer(frame.caller, _parsed(result))))
+            self._answers.put(
+                Delivery(IMMEDIATE, 0, Answer(frame.caller, _parsed(result)), priority=self._priority)
+            )
 
     def _fail(self, frame: Frame, problem: Problem, *, counted: bool = False) -> None:
         if frame.caller is None:

@@ -38,13 +38,13 @@ class Answer:
 
 @dataclass
 class Requested:
-    """A call of `agent(subject, options)`, `shell`, `ask`, or `workflow(subject, args)`."""
+    """A call of `agent(subject, options)`, its like, or `workflow(subject, args)`."""
 
     type: Literal["request"]
     script: int
     # Unique in the sandbox.
     id: int
-    function: Literal["agent", "shell", "ask", "workflow"]
+    function: Literal["agent", "shell", "ask", "git", "worktree", "merge", "workflow"]
     subject: Any
     options: Any
     line: int | None

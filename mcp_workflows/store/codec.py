@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_snake
 
 from mcp_workflows.domain.events import Event
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 KINDS: dict[type, str] = {kind: to_snake(kind.__name__) for kind in get_args(Event)}
 _CLASSES = {name: kind for kind, name in KINDS.items()}

@@ -3,16 +3,20 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
+from pydantic import TypeAdapter
 
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.files import move_over
 from mcp_workflows.domain.script import EXTENSIONS, Language
 from mcp_workflows.domain.steering import Steering
+from mcp_workflows.domain.text import one_line
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class RunFolder:
     @property
     def report(self) -> Path:
         return self.path / "report.md"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "run.log"
 
     @property
     def summary(self) -> Path:
@@ -73,16 +81,37 @@ class RunFolder:
         return False
 
     def leave_steering(self, steering: Steering) -> Path:
-        """The file disappears once the owner has acted on it."""
+        """The file disappears once the owner has acted on it, or has left a `refusal`."""
         path = self.path / f"steer-{time.time_ns()}-{os.getpid()}.json"
-        write_whole(path, json.dumps(vars(steering)))
+        # An owner of the first release fails on a field that it does not know, even an empty one.
+        write_whole(
+            path, json.dumps({name: value for name, value in vars(steering).items() if value is not None})
+        )
         return path
 
-    def take_steering(self) -> Iterator[Steering]:
+    def follow_steering(self, obey: Callable[[Steering], None]) -> None:
+        """A sender may be of a later release: unknown fields are ignored, and unknown actions refused."""
         for path in sorted(self.path.glob("steer-*.json")):
             with suppress(OSError):
-                yield Steering(**json.loads(path.read_bytes()))
+                try:
+                    obey(_read_steering(path.read_bytes()))
+                except Refusal as refusal:
+                    write_whole(self.refusal(path), str(refusal))
                 path.unlink()
+
+    def refusal(self, steering: Path) -> Path:
+        return steering.with_name(f"refused-{steering.stem}.txt")
+
+
+def _read_steering(data: bytes) -> Steering:
+    try:
+        return TypeAdapter(Steering).validate_python(json.loads(data))
+    except (ValueError, RecursionError):
+        raise Refusal(
+            "The process that owns the run does not understand "
+            f"{one_line(data.decode(errors='replace'), 200)}. "
+            "It may be of an earlier release: stop the run and resume it with this one."
+        ) from None
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -90,7 +119,7 @@ def write_whole(path: Path, text: str) -> None:
     draft = path.with_name(f"{path.name}.{os.getpid()}.draft")
     try:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
-        draft.replace(path)
+        move_over(draft, path)
     except OSError:
         # On a full disk, it holds the room that the journal needs.
         draft.unlink(missing_ok=True)

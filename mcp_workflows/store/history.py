@@ -1,26 +1,51 @@
-"""The calls that a resumed run may reuse."""
+"""The calls that a resumed run may reuse or continue."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from mcp_workflows.domain.backend import Route
-from mcp_workflows.domain.effects import ANY_EFFECT, NO_EFFECT, Effect
-from mcp_workflows.domain.events import CallAsked, CallFinished, CallReplayed, CallStarted, RunStarted
+from mcp_workflows.domain.backend import MOCK, Route
+from mcp_workflows.domain.effects import ALWAYS_SEEN, EVERYTHING, OUTSIDE, Effect
+from mcp_workflows.domain.events import (
+    CallAffected,
+    CallAnswered,
+    CallAsked,
+    CallFinished,
+    CallReplayed,
+    CallStarted,
+    RunStarted,
+    WorktreeChanged,
+)
 from mcp_workflows.domain.status import CallStatus, Miss
-from mcp_workflows.store.journal import Inheritance
+from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.store.inheritance import Inheritance
 from mcp_workflows.store.reading import JournalReader
+
+_KINDS = [CallAsked, CallStarted, CallAffected, CallAnswered, WorktreeChanged, CallFinished, CallReplayed]
 
 
 @dataclass(slots=True)
 class Record:
-    """One call of an earlier run. Positions are on the one clock of a chain of resumed runs."""
+    """One call of an earlier run, with all the calls that it carried on.
+
+    Positions are on the one clock of a chain of resumed runs.
+    """
 
     call: int
+    # The first of those calls. Later calls know it by this id.
+    origin: int
     key: str
+    work_key: str
     continues: int | None
     route: Route | None
     asked: int
     miss: Miss | None
+    carried_on: tuple[int, ...] = ()
     started: CallStarted | None = None
+    seen: Effect = ALWAYS_SEEN
+    # The position by which it had made its last change to each area.
+    changed: dict[str, int] = field(default_factory=dict)
+    # Its agent gave a valid answer, which a gate may then have rejected.
+    answered: bool = False
+    worktree: Worktree | None = None
     finished: int = 0
     finished_at: float = 0
     outcome: CallFinished | None = None
@@ -30,57 +55,121 @@ class Record:
         return self.outcome is not None and self.outcome.status is CallStatus.SUCCEEDED
 
     @property
-    def effect(self) -> Effect:
-        return ANY_EFFECT if self.started and self.started.effects else NO_EFFECT
+    def made_up(self) -> bool:
+        return self.started is not None and self.started.placeholder
 
     @property
     def supersedes(self) -> bool:
         """Whether the earlier answers that this call passed over are known to be out of date."""
-        made_up = self.started is not None and self.started.placeholder
-        return self.miss is Miss.CHANGED or (self.succeeded and not made_up)
+        return self.miss is Miss.CHANGED or (self.succeeded and not self.made_up)
 
 
 @dataclass(frozen=True)
 class History:
+    """What a chain of runs has left for its next resume."""
+
     started: RunStarted
     # In the order asked.
     records: list[Record]
     last_call: int
     # An edit to the workspace after this time is one that the records do not know of.
     current_at: float
-    inheritance: Inheritance
+    reader: JournalReader
+    last_position: int
+
+    @property
+    def inheritance(self) -> Inheritance:
+        calls = [call for record in self.records for call in (*record.carried_on, record.call)]
+        return Inheritance(self.reader, calls, self.last_position)
 
 
 def read_history(reader: JournalReader) -> History:
-    _, current_at, started = reader.start()
+    start, current_at, started = reader.start()
     inherited = last_call = started.last_inherited_call
+    last_position = reader.last_position()
     records: dict[int, Record] = {}
+    effects: dict[int, set[str]] = {}
     used = set()
-    wrote = False
-    for position, at, event in reader.events([CallAsked, CallStarted, CallFinished, CallReplayed]):
+    for position, at, event in reader.history(_KINDS):
+        if position < start and isinstance(event, CallReplayed):
+            continue
         last_call, current_at = max(last_call, event.call), max(current_at, at)
         if isinstance(event, CallAsked):
-            route = Route(event.model, event.effort) if event.model else None
-            records[event.call] = Record(event.call, event.key, event.continues, route, position, event.miss)
+            records[event.call] = _asked(event, position, records.pop(event.carries_on or 0, None))
         elif isinstance(event, CallReplayed):
             used.add(event.record)
         elif record := records.get(event.call):
-            if isinstance(event, CallStarted):
-                record.started = event
-                wrote |= event.call > inherited and event.effects and not event.placeholder
-            else:
-                record.finished, record.finished_at, record.outcome = position, at, event
+            _apply(record, event, position, at, effects)
+    written = {
+        area
+        for call, effect in effects.items()
+        if call > inherited and not (call in records and records[call].made_up)
+        for area in effect
+    }
     own = [record for record in records.values() if record.call > inherited]
-    asked_again = {record.key for record in own}
+    is_trial = started.settings.dry_run or started.settings.model == MOCK
+    asked_again = set() if is_trial else {record.key for record in own}
     superseded = {record.key for record in own if record.supersedes}
     for record in [record for call, record in records.items() if call <= inherited and call not in used]:
-        # After a write, what this run did not use may describe a workspace that is gone.
-        if wrote or record.key in superseded or (record.key in asked_again and not record.succeeded):
+        # After a write, what this run did not use may describe files that are gone.
+        if (
+            written & record.seen
+            or record.key in superseded
+            or (record.key in asked_again and not record.succeeded)
+        ):
             del records[record.call]
-    if not wrote:
+    if not written & ALWAYS_SEEN:
         # Replaying an answer makes it no fresher, unless it was verified.
         verified = used if started.settings.reuse == "verified" else set()
         older = [record for call, record in records.items() if call <= inherited and call not in verified]
         current_at = max((record.finished_at for record in older), default=0) or current_at
-    inheritance = Inheritance(reader.path, records.keys(), reader.last_position())
-    return History(started, list(records.values()), last_call, current_at, inheritance)
+    return History(started, list(records.values()), last_call, current_at, reader, last_position)
+
+
+def _asked(event: CallAsked, position: int, earlier: Record | None) -> Record:
+    route = Route(event.model, event.effort) if event.model else None
+    record = Record(
+        event.call,
+        event.call,
+        event.key,
+        event.work_key or event.key,
+        event.continues,
+        route,
+        position,
+        event.miss,
+    )
+    if earlier:
+        record.origin, record.asked, record.seen = earlier.origin, earlier.asked, earlier.seen
+        record.carried_on = (*earlier.carried_on, earlier.call)
+        record.changed, record.worktree = earlier.changed, earlier.worktree
+        if earlier.outcome is None:
+            # Nobody knows when its last write ended.
+            record.changed = dict.fromkeys(earlier.changed, position)
+        record.started, record.answered = earlier.started, earlier.answered
+    return record
+
+
+def _apply(record: Record, event: object, position: int, at: float, effects: dict[int, set[str]]) -> None:
+    changed: tuple[str, ...] | set[str] = ()
+    if isinstance(event, CallStarted):
+        # A second start of the same call is one that was asked to begin afresh.
+        record.answered &= not (record.started and record.started.call == event.call)
+        record.started = event
+        # Format 1 knows only whether a call could write.
+        changed = (OUTSIDE,) * event.effects if event.changed is None else event.changed
+        if event.changed is None or event.seen:
+            record.seen |= EVERYTHING if event.changed is None else frozenset(event.seen)
+    elif isinstance(event, CallAffected):
+        changed, record.seen = event.changed, record.seen.union(event.seen)
+    elif isinstance(event, CallAnswered):
+        record.answered = True
+    elif isinstance(event, WorktreeChanged):
+        record.worktree = event.worktree
+    elif isinstance(event, CallFinished):
+        record.finished, record.finished_at, record.outcome = position, at, event
+        record.answered |= record.succeeded
+        record.worktree = event.worktree or record.worktree
+        changed = effects.get(record.call, ())
+    if changed:
+        effects.setdefault(record.call, set()).update(changed)
+        record.changed.update(dict.fromkeys(changed, position))

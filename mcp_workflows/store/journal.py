@@ -5,16 +5,15 @@ a power cut may take the last few with it, but leaves the file whole.
 """
 
 import asyncio
-import json
 import os
 import sqlite3
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
-from mcp_workflows.domain.events import CallReplayed, Event, RunStarted
+from mcp_workflows.domain.events import Event, RunStarted
 from mcp_workflows.store.codec import FORMAT_VERSION, KINDS, encode
-from mcp_workflows.store.reading import read_only_uri
+from mcp_workflows.store.inheritance import Inheritance
+from mcp_workflows.store.texts import TextWriter
 
 _INSERT = "INSERT INTO events VALUES (?, ?, ?, ?, ?)"
 _SCHEMA = f"""
@@ -25,16 +24,9 @@ PRAGMA synchronous = NORMAL;
 BEGIN;
 CREATE TABLE events (seq INTEGER PRIMARY KEY, at REAL, kind TEXT, call INTEGER, data TEXT);
 CREATE INDEX events_by_call ON events (call);
+CREATE TABLE texts (name TEXT PRIMARY KEY, data BLOB);
+CREATE TABLE inherited (call INTEGER PRIMARY KEY, file TEXT);
 """
-
-
-@dataclass(frozen=True)
-class Inheritance:
-    """The calls that a resumed run takes over from an old journal, at their old positions."""
-
-    journal: Path
-    calls: Collection[int]
-    last_position: int
 
 
 class Journal:
@@ -48,27 +40,22 @@ class Journal:
         self.fault: str | None = None
         self.on_commit: Callable[[], None] = lambda: None
         self._pending: list[tuple[int, float, str, int | None, str]] = []
+        self.texts = TextWriter()
         self._waiting: list[asyncio.Future[None]] = []
         self._db = sqlite3.connect(path.as_uri(), uri=True, check_same_thread=False)
         try:
             self._create(started, at, inheritance)
-        except sqlite3.Error:
+        except BaseException:
             self._db.close()
             raise
 
     def _create(self, started: RunStarted, at: float, inheritance: Inheritance | None) -> None:
         self._db.executescript(_SCHEMA)
         if inheritance:
-            self._db.execute("ATTACH ? AS old", (read_only_uri(inheritance.journal),))
-            self._db.execute(
-                "INSERT INTO events SELECT * FROM old.events "
-                "WHERE call IN (SELECT value FROM json_each(?)) AND kind != ? ORDER BY seq",
-                (json.dumps(list(inheritance.calls)), KINDS[CallReplayed]),
-            )
+            files, self.texts.known = inheritance.link_into(self.path.parent)
+            self._db.executemany("INSERT INTO inherited VALUES (?, ?)", files)
         self._db.execute(_INSERT, (self.position, at, KINDS[RunStarted], None, encode(started)))
         self._db.commit()
-        if inheritance:
-            self._db.execute("DETACH old")
 
     def append(self, event: Event, at: float) -> None:
         if not self._pending:
@@ -76,7 +63,9 @@ class Journal:
             asyncio.get_running_loop().call_later(0, self.commit)
         self.position += 1
         call = getattr(event, "call", None)
-        self._pending.append((self.position, at, KINDS[type(event)], call, encode(event)))
+        self._pending.append(
+            (self.position, at, KINDS[type(event)], call, self.texts.shortened(encode(event)))
+        )
 
     async def committed(self, position: int | None = None) -> None:
         """Returns once all that was appended is stored, or all up to `position`."""
@@ -97,11 +86,14 @@ class Journal:
         try:
             with self._db:
                 self._db.executemany(_INSERT, self._pending)
+                if self.texts.pending:
+                    self._db.executemany("INSERT INTO texts VALUES (?, ?)", self.texts.pending)
         except sqlite3.Error as error:
             # The events stay pending: there may be room for them when the run closes.
             self.fault = str(error)
         else:
             self._pending.clear()
+            self.texts.pending.clear()
         if not self.fault:
             for waiter in self._waiting:
                 if not waiter.done():

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from filelock import BaseFileLock
+from filelock import BaseFileLock, FileLock, Timeout
 
+from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import RunStarted
 from mcp_workflows.domain.run_state import RunState
@@ -21,7 +22,8 @@ from mcp_workflows.domain.script import Script
 from mcp_workflows.domain.steering import Steering, checked
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.store.folder import RunFolder, write_whole
-from mcp_workflows.store.journal import Inheritance, Journal
+from mcp_workflows.store.inheritance import Inheritance
+from mcp_workflows.store.journal import Journal
 from mcp_workflows.store.reading import DamagedJournal, JournalReader
 from mcp_workflows.store.summary import summarize, summarize_damaged
 
@@ -39,6 +41,13 @@ class OwnedRun:
     folder: RunFolder
     lock: BaseFileLock
     journal: Journal
+    # Held by a run that can write, as its resumes share its worktrees.
+    chain_lock: BaseFileLock | None
+
+    def release(self) -> None:
+        if self.chain_lock:
+            self.chain_lock.release()
+        self.lock.release()
 
 
 class StoredRun:
@@ -87,6 +96,10 @@ class StoredRun:
                 f"{state.run_id} has not yet done as it was told. Its process may be suspended; "
                 "the request stays in place."
             ) from None
+        with suppress(FileNotFoundError):
+            why = (refusal := self.folder.refusal(note)).read_text(encoding="utf-8")
+            refusal.unlink()
+            raise Refusal(why)
 
 
 class RunStore:
@@ -99,21 +112,49 @@ class RunStore:
     def create(
         self, started: RunStarted, at: float, script: Script, args: Any, inheritance: Inheritance | None
     ) -> OwnedRun:
-        folder = RunFolder(self.root / started.run_id)
+        folder, chain_lock = RunFolder(self.root / started.run_id), None
         try:
             self.root.mkdir(parents=True, exist_ok=True)
+            chain_lock = self._lock_chain(started)
             # Transcripts hold whatever the agents read.
             folder.path.mkdir(0o700)
             lock = folder.own()
             write_whole(folder.script(script.language), script.source)
             write_whole(folder.args, json.dumps(args, ensure_ascii=False))
-            return OwnedRun(folder, lock, Journal(folder.journal, started, at, inheritance))
+            return OwnedRun(folder, lock, Journal(folder.journal, started, at, inheritance), chain_lock)
         except (OSError, sqlite3.Error) as error:
             shutil.rmtree(folder.path, ignore_errors=True)
+            if chain_lock:
+                chain_lock.release()
             raise Refusal(
                 f"The run cannot be recorded in {self.root} ({error}), so it was not started. "
                 "Free some space, or set MCP_WORKFLOWS_HOME to a folder that can be written."
             ) from None
+
+    def _lock_chain(self, started: RunStarted) -> BaseFileLock | None:
+        settings = started.settings
+        if (
+            not (started.resumed_from and settings.scratch)
+            or settings.dry_run
+            or settings.access is Access.READ
+        ):
+            return None
+        lock = FileLock(self.root / "chains" / f"{Path(settings.scratch).name}.lock", thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            others = RunStore(self.root).summaries()
+            live = (
+                each["run_id"]
+                for each in others
+                if each.get("scratch") == settings.scratch and not each["ended_at"]
+            )
+            raise Refusal(
+                f"Another resume of this work, {next(live, 'just started')}, is still live, and two "
+                "would write the same files. "
+                "Wait for it to end, or stop it, and then resume that run."
+            ) from None
+        return lock
 
     def run_ids(self) -> list[str]:
         try:
@@ -144,7 +185,7 @@ class RunStore:
         folder = RunFolder(self.root / run_id)
         with suppress(OSError, ValueError, KeyError):
             cached = json.loads(folder.summary.read_bytes())
-            if cached["journal"] == _fingerprint(folder):
+            if cached["journal"] == _fingerprint(folder) and "ended_at" in cached["summary"]:
                 return {**cached["summary"], "run_dir": str(folder.path)}
         run = self._unfinished.pop(run_id, None) or StoredRun(folder)
         try:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.limits import LARGE_RUN_CALLS, LARGE_RUN_TOKENS
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus
@@ -44,6 +45,9 @@ def summarize(state: RunState, folder: RunFolder) -> dict[str, Any]:
         "project": started.settings.project,
         "dry_run": started.settings.dry_run,
         "resumed_from": started.resumed_from,
+        "scratch": started.settings.scratch,
+        "continued": sum(call.continued for call in state.calls),
+        "schema_repairs": sum(call.repairs for call in state.calls),
         "misses": dict(Counter(call.miss.value for call in state.calls if call.miss)),
         "questions": [vars(question) for question in state.questions.values()],
         "worktrees": [vars(worktree) for worktree in state.worktrees.values() if worktree.kept],
@@ -76,7 +80,9 @@ def count_calls(calls: Iterable[CallState]) -> dict[str, int]:
 
 def count_failures(state: RunState) -> Counter[str]:
     failures = Counter(call.cause.value for call in state.calls if call.cause)
-    return failures + Counter({"script_error": len(state.errors)})
+    return failures + Counter(
+        error.cause.value if error.cause is Cause.MERGE else "script_error" for error in state.errors
+    )
 
 
 def all_warnings(state: RunState) -> list[str]:

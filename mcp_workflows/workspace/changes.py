@@ -1,11 +1,12 @@
 """Finds signs that a workspace was edited after some moment, from the times on its files and folders."""
 
-import asyncio
 import contextlib
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+import anyio
 
 from mcp_workflows.workspace.git import GitError, git_records
 from mcp_workflows.workspace.saving import CACHE_FOLDERS
@@ -34,7 +35,7 @@ async def edited_since(directory: Path, moment: float, ignore: Sequence[Path]) -
                 directory, "diff-index", *options, f"HEAD@{{{int(moment)} +0000}}", "--"
             )
     edits = _edits(directory, names, moment, tuple(f"{path}{os.sep}" for path in ignore))
-    return await asyncio.to_thread(lambda: sorted(set(itertools.islice(edits, _MAX_REPORTED))))
+    return await anyio.to_thread.run_sync(lambda: sorted(set(itertools.islice(edits, _MAX_REPORTED))))
 
 
 def _walk(directory: Path) -> Iterator[str]:
@@ -84,3 +85,19 @@ def _only_lost_entries(folder: Path, moment: float) -> bool:
         return all(entry.lstat().st_ctime <= moment for entry in folder.iterdir())
     except OSError:
         return False
+
+
+NO_FILES = 0
+
+
+def fingerprint(folder: Path) -> int:
+    """Differs once a file below `folder` is added, changed or removed. Caches and git's own store aside."""
+    found = NO_FILES
+    for parent, folders, files in os.walk(folder):
+        skipped = {"objects", "logs", "worktrees", "index"} if parent.endswith(".git") else set(CACHE_FOLDERS)
+        folders[:] = set(folders) - skipped
+        for name in set(files) - skipped:
+            with contextlib.suppress(OSError):
+                status = os.lstat(f"{parent}/{name}")
+                found ^= hash((parent, name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return found

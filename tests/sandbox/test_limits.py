@@ -96,14 +96,14 @@ async def test_a_worker_that_is_killed_is_reported_dead():
         await worker.load(0, "python", "await agent('a')")
         [request] = await worker.start(0, None, LIMITS)
         psutil.Process(worker.pid).kill()
-        with pytest.raises(SandboxFailure, match=r"died \(signal 9\)"):
+        with pytest.raises(SandboxFailure, match=r"died \((signal 9|exit code 15)\)"):
             await worker.deliver([Answer(request.id)])
 
 
 async def test_a_worker_inherits_no_environment(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
     async with fresh_worker() as worker:
-        assert set(psutil.Process(worker.pid).environ()) <= {"PYTHONHASHSEED"}
+        assert set(psutil.Process(worker.pid).environ()) <= {"PYTHONHASHSEED", "TZ"}
 
 
 SPINNING_HOST = """

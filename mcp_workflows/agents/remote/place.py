@@ -8,27 +8,52 @@ from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.backend import AgentTask, Link, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.workspace.saving import branch_tip, failing_as
 from mcp_workflows.workspace.worktrees import plan_worktree
 
 
 class RemotePlace:
     """A worker makes the folder and runs the gate. Here a worktree is only a branch."""
 
-    def check(self, scope: Scope, *, has_worktree: bool) -> None:
+    gates_alone = False
+
+    def check(self, scope: Scope, *, has_worktree: bool, is_script_made: bool) -> None:
+        if is_script_made:
+            raise Refusal(
+                "With [temporal], an agent cannot work in a worktree that worktree() made: its folder, "
+                "base and setup are on this machine. "
+                'Give the agent isolation: "worktree", and merge() it by its label.'
+            )
         if scope.access is not Access.READ and not has_worktree:
             raise Refusal(
                 f"With [temporal], an agent with {scope.access} access needs a worktree, as its edits "
                 'come back as a branch. Give it isolation: "worktree", or access: "read".'
             )
 
-    async def plan_worktree(self, directory: Path, parent: Path, name: str) -> Worktree:
-        return replace(await plan_worktree(directory, parent, name), kept=False)
+    async def plan_worktree(
+        self, directory: Path, parent: Path, name: str, *, base: str | None, branch: str | None
+    ) -> Worktree:
+        return replace(await plan_worktree(directory, parent, name, base=base, branch=branch), kept=False)
 
     async def open_worktree(self, worktree: Worktree) -> Worktree:
+        if Path(worktree.path).exists():
+            raise CallFailure(
+                Cause.WORKTREE,
+                f"The worktree {worktree.name} has a folder on this machine, which a worker's commits would "
+                "leave behind. With [temporal], run shell() in a worktree only after its last agent.",
+            )
         return worktree
 
-    async def save_worktree(self, worktree: Worktree, message: str) -> Worktree:
-        return worktree
+    async def set_up(self, worktree: Worktree, scope: Scope, link: Link) -> None:
+        if worktree.setup:
+            raise CallFailure(
+                Cause.SETUP, "With [temporal], an agent cannot work in a worktree that has a setup."
+            )
+
+    async def save_worktree(self, worktree: Worktree, message: str, *, keep: bool) -> Worktree:
+        with failing_as(f"The branch {worktree.branch} could not be read"):
+            tip = await branch_tip(Path(worktree.repository), worktree.branch)
+        return replace(worktree, commit=tip or worktree.base)
 
     def enter(self, scope: Scope, worktree: Worktree | None) -> AbstractAsyncContextManager[Scope]:
         return nullcontext(scope)

@@ -1,0 +1,99 @@
+"""What a resume takes over from the runs before it, and what its user must be told."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+
+from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.backend import MOCK
+from mcp_workflows.domain.effects import OUTSIDE, WORKSPACE
+from mcp_workflows.domain.launch import Launch
+from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.engine.plan import Plan
+from mcp_workflows.store.history import History
+from mcp_workflows.store.runs import RunStore, StoredRun
+from mcp_workflows.workspace.changes import edited_since
+from mcp_workflows.workspace.places import Places
+
+
+def first_workspace(history: History, places: Places) -> str:
+    """The workspace that the chain's keys name."""
+    return history.started.settings.key_workspace or _old_workspace(history, places)
+
+
+async def resumed(plan: Plan, launch: Launch, old: StoredRun) -> Plan:
+    history, settings = plan.history, plan.settings
+    assert history is not None
+    before, warnings = history.started, list(plan.warnings)
+    if not before.settings.access.covers(settings.access) or (settings.web and not before.settings.web):
+        warnings.append(
+            f"{before.run_id} had less access. Launch without resuming it to have its calls redone."
+        )
+    if later := await anyio.to_thread.run_sync(_resumed_as, before.run_id, RunStore(plan.places.home.runs)):
+        warnings.append(
+            f"{before.run_id} was already resumed as {later}, whose new answers this run does not have. "
+            f"To reuse those too, resume {later} instead."
+        )
+    if not launch.choices.cwd and not (
+        launch.project.is_relative_to(plan.workspace) or launch.project == plan.places.project
+    ):
+        warnings.append(
+            f"This resume works in {plan.directory}, as {before.run_id} did, and not in {launch.project}. "
+            "To work here, add --cwd ."
+        )
+    if (elsewhere := _old_workspace(history, plan.places)) != str(plan.workspace):
+        history = _without_writes(history)
+        warnings.append(
+            f"This resume works in {plan.directory}, but {before.run_id} worked in {elsewhere}. "
+            "Its calls that changed files there run again."
+        )
+    home = plan.places.home
+    ours = (*home.private, home.worktrees, home.scratch)
+    if settings.reuse == "finished" and (
+        edited := await edited_since(plan.directory, history.current_at, ours)
+    ):
+        warnings.append(
+            f"The workspace was edited after {before.run_id} got its answers ({', '.join(edited)}), so "
+            'they may be out of date. reuse: "verified" runs again the calls that saw what changed.'
+        )
+    worktrees: tuple[Worktree, ...] = ()
+    if before.settings.access is not Access.READ or before.worktrees:
+        state = await anyio.to_thread.run_sync(StoredRun(old.folder).state)
+        # Each stops being left over once a call of this run reuses it.
+        worktrees = tuple(replace(tree, left_over=True) for tree in state.worktrees.values() if tree.kept)
+    return replace(plan, history=history, warnings=tuple(warnings), worktrees=worktrees)
+
+
+def _old_workspace(history: History, places: Places) -> str:
+    old = history.started.settings
+    return old.workspace or str(replace(places, project=Path(old.project)).root_of(Path(old.directory)))
+
+
+def _without_writes(history: History) -> History:
+    """Another clone has none of the edits and worktrees, nor what the calls after a write saw."""
+    writes = (
+        at
+        for record in history.records
+        for area, at in record.changed.items()
+        if area in (WORKSPACE, OUTSIDE)
+    )
+    first_write = min(writes, default=history.last_position)
+    kept = [
+        record
+        for record in history.records
+        if not (record.changed or record.worktree) and record.asked < first_write
+    ]
+    return replace(history, records=kept)
+
+
+def _resumed_as(run_id: str, store: RunStore) -> str | None:
+    """The latest resume of the run that got answers, or paid for turns, of its own."""
+    for summary in store.summaries():
+        real = summary.get("resumed_from") == run_id and not summary["dry_run"] and summary["model"] != MOCK
+        if real and (
+            summary["agents"]["succeeded"] > summary["agents"]["replayed"]
+            or summary["usage"]["output_tokens"]
+        ):
+            return str(summary["run_id"])
+    return None

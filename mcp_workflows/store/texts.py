@@ -1,0 +1,110 @@
+"""Stores each long text once, however many events, turns, forks and resumes hold it.
+
+A long JSON string is replaced by a mark that names it. A conversation is a chain of lines, each of which
+names the one before it, so that all that go on from it share it.
+"""
+
+import re
+import zlib
+from collections.abc import Callable
+from hashlib import blake2b
+
+from mcp_workflows.domain.events import ConversationSaved
+
+_LONG_CHARS = 200
+_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+# JSON never holds this character unescaped.
+_MARK = "\x01"
+_MARKED = re.compile(f"{_MARK}([0-9a-f]{{32}})")
+
+# Gives the stored form of the text with that name.
+Fetch = Callable[[str], bytes]
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _name(text: str) -> str:
+    return blake2b(_utf8(text), digest_size=16).hexdigest()
+
+
+class TextWriter:
+    """Collects in `pending` the texts that no journal of the chain has yet."""
+
+    def __init__(self) -> None:
+        self.known: set[str] = set()
+        self.pending: list[tuple[str, bytes]] = []
+
+    def shortened(self, json_text: str) -> str:
+        if _MARK in json_text:
+            return self._marked(json_text)
+        if len(json_text) < 2 * _LONG_CHARS:
+            return json_text
+        return _STRING.sub(self._if_long, json_text)
+
+    def line(self, after: str, line: str) -> str:
+        """The name of the chain that has `line` after the chain `after`."""
+        name = _name(f"{after}\n{line}")
+        if name not in self.known:
+            self._add(name, f"{after}\n{self.shortened(line)}")
+        return name
+
+    def _if_long(self, string: re.Match[str]) -> str:
+        return string[0] if string.end() - string.start() < _LONG_CHARS else self._marked(string[0])
+
+    def _marked(self, text: str) -> str:
+        name = _name(f"{_MARK}{text}")
+        if name not in self.known:
+            self._add(name, text)
+        return _MARK + name
+
+    def _add(self, name: str, text: str) -> None:
+        self.known.add(name)
+        self.pending.append((name, zlib.compress(_utf8(text), 1)))
+
+
+class ConversationWriter:
+    """Turns one call's checkpoints into events. Only the lines that are new cost more than a glance."""
+
+    def __init__(self, call: int, texts: TextWriter) -> None:
+        self._call = call
+        self._texts = texts
+        # For each line but the first: its `hash`, and the name of the chain that ends in it.
+        self._hashes: list[int] = []
+        self._chains = [""]
+
+    def event(self, checkpoint: str) -> ConversationSaved:
+        head, *lines = checkpoint.split("\n")
+        if not lines and len(head) < _LONG_CHARS:
+            return ConversationSaved(self._call, head)
+        hashes = list(map(hash, lines))
+        if hashes[: len(self._hashes)] != self._hashes:
+            self._chains = [""]
+        self._hashes = hashes
+        for line in lines[len(self._chains) - 1 :]:
+            self._chains.append(self._texts.line(self._chains[-1], line))
+        return ConversationSaved(self._call, "", self._texts.line("", head), self._chains[-1])
+
+
+def is_shortened(text: str) -> bool:
+    return _MARK in text
+
+
+def expanded(text: str, fetch: Fetch) -> str:
+    return _MARKED.sub(lambda mark: _read(mark[1], fetch), text)
+
+
+def conversation_text(saved: ConversationSaved, fetch: Fetch) -> str:
+    if not saved.head:
+        return saved.conversation
+    lines = []
+    for chain in (saved.lines, saved.head):
+        while chain:
+            chain, _, line = _read(chain, fetch).partition("\n")
+            lines.append(expanded(line, fetch))
+    return "\n".join(reversed(lines))
+
+
+def _read(name: str, fetch: Fetch) -> str:
+    return zlib.decompress(fetch(name)).decode(errors="surrogatepass")
