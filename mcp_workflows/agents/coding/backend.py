@@ -184,11 +184,7 @@ class CodingAgent(ABC):
             task = replace(task, fork=False)
 
     async def _attempt(self, task: AgentTask, link: Link, history: History) -> None:
-        extra = (
-            await self._servers.tools_for(getattr(task, "mcp", None), task.scope.access, link)
-            if self._servers
-            else []
-        )
+        extra = await self._servers.tools_for(task.mcp, task.scope.access, link) if self._servers else []
         meter = await Meter.open(link, task.route.model, self.config)
         async with AsyncExitStack() as cleanup:
             attempt = Attempt(self, task, link, history, meter, cleanup)

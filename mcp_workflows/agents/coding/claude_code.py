@@ -34,7 +34,6 @@ _KINDS: dict[str, ToolKind] = {
 }
 _EFFORTS = ("off", "low", "medium", "high", "xhigh", "max")
 _OUTPUT_TOOL = "StructuredOutput"
-_FROM_USER = "A message from the user who started this task:\n"
 _NO_SESSION = re.compile("No (conversation|message) found")
 _HOOKS = ("PreToolUse", "PostToolBatch")
 # A hook that runs out of time lets the program go on, and a run may be paused for long.
@@ -199,14 +198,11 @@ class _Stream:
             case {"callback_id": "PostToolBatch", "input": {"tool_calls": calls}}:
                 self._history.tools_ended()
                 if all(call["tool_name"] != _OUTPUT_TOOL for call in calls):
+                    messages = self._history.take_messages()
                     await self._progress.next_turn()
-                    if messages := self._history.take_messages():
-                        return {
-                            "hookSpecificOutput": {
-                                "hookEventName": "PostToolBatch",
-                                "additionalContext": _FROM_USER + messages,
-                            }
-                        }
+                    if messages:
+                        added = {"hookEventName": "PostToolBatch", "additionalContext": messages}
+                        return {"hookSpecificOutput": added}
         return {}
 
     async def _decide(self, call: Message) -> Message:
