@@ -59,6 +59,8 @@ class AgentTask:
     worktree: Worktree | None = None
     stall_seconds: float | None = None
     commit_message: str = ""
+    # False on a worker, where each attempt gets a folder and a branch of its own.
+    lasting_folder: bool = True
 
 
 @dataclass(frozen=True)

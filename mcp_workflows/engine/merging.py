@@ -15,7 +15,7 @@ from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.call import Call
 from mcp_workflows.engine.recorder import Recorder
-from mcp_workflows.engine.worktrees import SharedWorktree
+from mcp_workflows.engine.worktrees import NO_CALL, SharedWorktree
 from mcp_workflows.workspace.local_place import LocalPlace
 from mcp_workflows.workspace.merging import Conflict, Resolution
 
@@ -77,7 +77,7 @@ class Merging:
         for tree in self._resolvers:
             if tree.current:
                 await self._place.remove_worktree(tree.current, branch=True)
-                tree.update(call.id, kept=False)
+                tree.update(NO_CALL, kept=False)
         unchanged = target.gate if merge.commit == target.commit else None
         verdict = "passed" if options.gate and merge.merged else unchanged
         self._target.update(call.id, commit=merge.commit, gate=verdict)
@@ -132,12 +132,12 @@ def note_verdicts(call: Call, value: dict[str, Any]) -> list[str]:
     trees = dict(call.candidates)
     for name in value["merged"]:
         if name in trees:
-            trees[name].update(call.id, merged=True, rejected=None)
+            trees[name].update(NO_CALL, merged=True, rejected=None)
     errors = []
     for rejection in value["rejected"]:
         name, cause = rejection["name"], rejection["cause"]
         if (tree := trees.get(name)) and tree.current and tree.current.rejected != "script":
-            tree.update(call.id, merged=False, rejected=cause)
+            tree.update(NO_CALL, merged=False, rejected=cause)
         errors.append(
             f"merge() left {name} out of {value['branch']} ({cause}): {brief_failure(rejection['output'])}"
         )

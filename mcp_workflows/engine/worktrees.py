@@ -21,6 +21,9 @@ from mcp_workflows.workspace.uncommitted import uncommitted_files
 # What came of an agent: its gate's verdict, or else whether it finished.
 Verdict = Literal["passed", "failed", "finished", "unfinished"]
 
+# For a change that is not the work of a call in that worktree. A resume takes a call's last note for its own.
+NO_CALL = 0
+
 _JOINS_BRANCHES = re.compile(r"\bgit\b[^|;&]*\s(merge|cherry-pick|rebase|--all|--branches)\s")
 
 
@@ -208,8 +211,7 @@ class Worktrees:
                 and current.kept
                 and not (current.changed_files or tree.writers)
             ):
-                # Under no call's id, so that no record of a call changes.
-                tree.note(0, await place.save_worktree(current, tree.name, keep=False))
+                tree.note(NO_CALL, await place.save_worktree(current, tree.name, keep=False))
 
 
 def worktree_value(worktree: Worktree, name: str) -> dict[str, Any]:

@@ -184,4 +184,5 @@ def _task(order: Order, scope: Scope) -> AgentTask:
         conversation=order.conversation,
         fork=order.fork,
         gate=order.gate,
+        lasting_folder=False,
     )
