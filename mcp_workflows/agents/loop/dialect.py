@@ -174,7 +174,8 @@ class Dialect:
             settings["openai_prompt_cache_key"] = _cache_key(request)
         # Servers of small models enforce a schema with a grammar, which such models need.
         if request.json_only is not None and self._imitates_openai:
-            answer = {"name": "answer", "schema": request.json_only}
+            schema = plain_schema(request.json_only) if self._local else request.json_only
+            answer = {"name": "answer", "schema": schema}
             extra["response_format"] = {"type": "json_schema", "json_schema": answer}
             settings["tool_choice"] = "none"
         if extra:

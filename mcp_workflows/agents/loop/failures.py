@@ -26,6 +26,7 @@ _BY_KIND: list[tuple[type[Exception], Cause]] = [
     (errors.ModelEmptyResponseError, Cause.CONNECTION),
     (errors.ContentFilterError, Cause.REFUSED),
 ]
+_BAD_FORMAT = "invalid JSON schema in format"
 _BY_PHRASE = [
     # Local servers, xAI, proxies, and OpenAI's 429 for one request above the limit per minute.
     (
@@ -37,6 +38,8 @@ _BY_PHRASE = [
         ),
         Cause.CONTEXT,
     ),
+    # Ollama answers this with a 500, though asking again cannot help.
+    (re.compile(_BAD_FORMAT), Cause.PROVIDER),
     # A stream that ends inside an event, or a proxy's page in its place.
     (re.compile("Failed to decode response as JSON"), Cause.CONNECTION),
     # OpenRouter's 402 while other requests hold the credit, and Bedrock's errors in mid-stream.
@@ -85,8 +88,8 @@ def failure_from(error: Exception, endpoint: Endpoint) -> CallFailure:
     detail = (f"HTTP {status}: " if status else "") + one_line(detail, _DETAIL_CHARS)
     if isinstance(error, errors.ModelAPIError) and _GARBLED.search(f"{error.message} {error.body}"):
         return Garbled(Cause.PROVIDER, detail)
-    rejected = cause is Cause.PROVIDER and isinstance(
-        error, errors.ModelRequestRejectedError | errors.UserError
+    rejected = cause is Cause.PROVIDER and (
+        isinstance(error, errors.ModelRequestRejectedError | errors.UserError) or _BAD_FORMAT in detail
     )
     message = f"{endpoint.spec} {_SAYS[cause]} ({detail}).{_fix(cause, error, endpoint)}"
     kind = Rejected if rejected else CallFailure

@@ -23,6 +23,7 @@ _PAUSE_SHARE = 0.02
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.2
 # A chunk that took longer to come was not in the buffer.
 _WAITED = 0.002
+_SLICE_BYTES = 120_000
 
 
 @dataclass
@@ -53,15 +54,31 @@ class ModelClient(httpx2.AsyncClient):
         if exchange is None:
             return await super().send(request, **options)
         exchange.sent = True
-        response = await super().send(
-            exchange.translate(request) if exchange.translate else request, **options
-        )
+        if exchange.translate:
+            request = exchange.translate(request)
+        if len(request.content) > _SLICE_BYTES:
+            request.stream = _Body(request.content)
+            # httpx has no public way to let go of it, and it would stay for as long as the model takes.
+            request._content = b""
+        response = await super().send(request, **options)
         exchange.status = response.status_code
         if response.is_success and not response.is_closed:
             response.stream = _Events(response, exchange)
             response.headers.pop("content-encoding", None)
             response.headers["content-type"] = "text/event-stream"
         return response
+
+
+class _Body(httpx2.AsyncByteStream):
+    """A long request, which is sent in slices and is freed once it has left."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        content, self._content = self._content, b""
+        for start in range(0, len(content), _SLICE_BYTES):
+            yield content[start : start + _SLICE_BYTES]
 
 
 class _Events(httpx2.AsyncByteStream):

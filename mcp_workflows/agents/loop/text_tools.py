@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from pydantic_ai.messages import (
     ModelMessage,
@@ -23,7 +24,8 @@ from pydantic_ai.messages import (
 from mcp_workflows.agents.loop.model import Model, Request
 from mcp_workflows.agents.loop.plain_schemas import unquoted
 from mcp_workflows.agents.loop.responses import mended
-from mcp_workflows.agents.loop.written_calls import find_calls
+from mcp_workflows.agents.loop.structured_output import ANSWER_TOOL
+from mcp_workflows.agents.loop.written_calls import MADE_UP_RESULT, find_calls
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.errors import CallFailure
 
@@ -37,6 +39,7 @@ _NO_TOOLS = re.compile("does not support tools|--enable-auto-tool-choice|require
 # A template that opens the thought itself leaves only the closing tag in the text. A quoted one is no tag.
 _END_OF_THOUGHT = re.compile(r"""(?<![`'"])</(?:\w+:)?think(?:ing)?>(?![`'"])""")
 _START_OF_THOUGHT = re.compile(r"<(?:\w+:)?think(?:ing)?>")
+_OTHER_NAMES_OF_PATH = ("file", "file_path", "filepath", "filePath", "filename", "file_name")
 
 
 class TextTools:
@@ -101,6 +104,9 @@ def untangled(response: ModelResponse, request: Request) -> ModelResponse:
             said = found.before.strip() if text.strip() else ""
             parts = [part for part in parts if not isinstance(part, TextPart)]
             parts += [TextPart(said), *found.calls]
+        elif MADE_UP_RESULT.match(text.lstrip()):
+            # It spoke for a tool, and the rest builds on that. An empty turn gets it a nudge.
+            parts = []
     return _with_typed_arguments(mended(replace(response, parts=parts)), request)
 
 
@@ -118,12 +124,23 @@ def _is_thought(before: str, text: str) -> bool:
 def _with_typed_arguments(response: ModelResponse, request: Request) -> ModelResponse:
     schemas = {tool.name: tool.parameters_json_schema for tool in request.tools}
     parts = [
-        replace(part, args=unquoted(part.args, schemas[part.tool_name]))
+        replace(part, args=_fitted(part, schemas[part.tool_name]))
         if isinstance(part, ToolCallPart) and part.tool_name in schemas
         else part
         for part in response.parts
     ]
     return replace(response, parts=parts)
+
+
+def _fitted(call: ToolCallPart, schema: dict[str, Any]) -> Any:
+    arguments, known = dict(call.args_as_dict()), schema.get("properties", {})
+    # Small models call a path what their training did, and do so again when they are told not to.
+    if call.tool_name != ANSWER_TOOL and "path" in known and "path" not in arguments:
+        for name in _OTHER_NAMES_OF_PATH:
+            if name in arguments and name not in known:
+                arguments["path"] = arguments.pop(name)
+                break
+    return unquoted(arguments, schema)
 
 
 def _in_text(request: Request) -> Request:

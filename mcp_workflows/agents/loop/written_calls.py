@@ -14,7 +14,7 @@ _OPENING = re.compile(
 )
 _UNTAGGED = re.compile(r"^(?:```(?:json)?\s*)?(?=\[?\s*\{\s*\"(?:name|tool|type|function)\")", re.MULTILINE)
 _CLOSING = re.compile(rf"\s*(?:```\s*)?(?:</{_TAG}>|\[(?:END_TOOL_REQUEST|/TOOL_CALL)\])?")
-_MADE_UP_RESULT = re.compile("<tool_res(?:ult|ponse)")
+MADE_UP_RESULT = re.compile("<tool_res(?:ult|ponse)")
 _NAME = re.compile(r"""["'](?:name|tool)["']\s*:\s*["'](\w+)""")
 _ARGUMENT_KEYS = ("arguments", "parameters", "input", "args")
 _DECODER = json.JSONDecoder(strict=False)
@@ -39,7 +39,7 @@ class WrittenCalls(NamedTuple):
     @property
     def are_quoted(self) -> bool:
         """Whether they are an example inside an answer, for a model that has real tool calls too."""
-        if not self.before.strip() or not self.after.strip() or _MADE_UP_RESULT.match(self.after.lstrip()):
+        if not self.before.strip() or not self.after.strip() or MADE_UP_RESULT.match(self.after.lstrip()):
             return False
         on_own_line = self.before.rstrip(" ").endswith("\n") and self.before.count("```") % 2 == 0
         return not (self.tagged and on_own_line)
@@ -53,7 +53,7 @@ def find_calls(text: str, tools: Collection[str]) -> WrittenCalls | None:
     calls: list[ToolCallPart] = []
     position = first = last = 0
     while match := opening.search(text, position):
-        if calls and _MADE_UP_RESULT.search(text, position, match.start()):
+        if calls and MADE_UP_RESULT.search(text, position, match.start()):
             break
         found, end = _calls_at(text, match.end(), tagged=tagged)
         position = closing.end() if (closing := _CLOSING.match(text, end)) else end

@@ -160,6 +160,7 @@ WRITTEN_CALLS = [
     f"[TOOL_CALLS][{NOTES}]",
     '[TOOL_CALLS]read[ARGS]{"path": "notes.txt"}',
     '<|python_tag|>{"name": "read", "parameters": {"path": "notes.txt", "limit": "5"}}',
+    '{"name": "read", "arguments": {"file": "notes.txt"}}',
     '<function=read>{"path": "notes.txt"}</function>',
     "<tool_call>\n<function=read>\n<parameter=path>\nnotes.txt\n</parameter>\n<parameter=limit>\n5\n"
     "</parameter>\n</function>\n</tool_call>",
@@ -175,6 +176,25 @@ async def test_a_call_that_the_server_left_in_the_text_is_run(rig_for, server):
         server.respond = in_turn(answer, "Red.")
         assert await rig.run() == "Red.", answer
         assert ["lighthouse is red" in each for each in server.requests[-1].tool_results] == [True], answer
+
+
+async def test_a_result_that_the_model_made_up_is_no_answer(rig_for, server):
+    server.respond = in_turn("<tool_response>\nIt is blue.\n</tool_response>", READ, "Red.")
+    assert await rig_for("ollama").run() == "Red."
+
+
+async def test_a_repair_goes_on_without_a_format_that_ollama_cannot_enforce(rig_for, server):
+    as_ollama(server)
+    no = Answer(status=500, body={"error": "invalid JSON schema in format"})
+    server.respond = in_turn("One.", no, '{"n": 1}')
+    rig, schema = rig_for("ollama"), {"type": "object", "properties": {"n": True}}
+    await rig.run(schema=schema)
+    assert await rig.go_on("Again.", schema=schema) == '{"n": 1}'
+    assert [each.native_schema for each in server.requests] == [
+        None,
+        {**schema, "properties": {"n": {}}},
+        None,
+    ]
 
 
 async def test_a_thought_is_no_part_of_the_answer_but_talk_of_tags_is(rig_for, server):

@@ -111,7 +111,8 @@ def events(request, answer):
             ]
         else:
             empty = {"input": {}}
-            cut = pieces(next(calls).arguments_text, answer.chunks) if block["input"] else [""]
+            arguments = next(calls).arguments_text
+            cut = pieces(arguments, answer.chunks) if block["input"] else [""]
             deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in cut]
         yield {"type": "content_block_start", "index": index, "content_block": {**block, **empty}}
         for delta in deltas:
