@@ -134,7 +134,7 @@ def check_windows_path(path: PurePath, opened: Iterable[PurePath] | None, verb: 
     """
     if any(":" in part for part in path.parts[1:]):
         raise Refusal(f"Cannot {verb} {path}: a colon names a stream, not a file. Give the file's own name.")
-    is_drive = re.fullmatch(r"[A-Za-z]:", path.drive) and path.parts[1:2] != ("??",)
+    is_drive = re.fullmatch(r"[A-Za-z]:", path.drive)
     if (
         opened is not None
         and not is_drive

@@ -1,11 +1,11 @@
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import pytest
 
 from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.workspace.paths import OutOfReach, readable, writable
+from mcp_workflows.workspace.paths import OutOfReach, check_windows_path, readable, writable
 
 
 @pytest.fixture
@@ -86,3 +86,23 @@ def test_our_own_files_are_closed_at_every_level(project, access):
 
 def test_full_access_reaches_outside(writing):
     assert writable(replace(writing, access=Access.FULL), "~/a") == Path.home() / "a"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *(".mcp.json::$DATA", r".git::$INDEX_ALLOCATION\config", "notes.txt:hidden"),
+        *(r"\\host\share\a", "//host/share/a", r"\\?\UNC\host\share\a", r"\\.\pipe\a"),
+    ],
+)
+def test_windows_streams_shares_and_devices_are_refused_unseen(path):
+    project = PureWindowsPath(r"C:\project")
+    with pytest.raises(Refusal, match=r"stream|share"):
+        check_windows_path(project / path, [project], "read")
+
+
+def test_a_windows_workspace_may_lie_on_a_share():
+    project = PureWindowsPath(r"\\host\share\project")
+    check_windows_path(project / "a.txt", [project], "read")
+    with pytest.raises(OutOfReach):
+        check_windows_path(project / r"\\other\share\a.txt", [project], "read")

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import anyio
 
@@ -93,8 +92,7 @@ def outcome(result: CommandResult, seconds: float, narrow_it: str) -> str:
     return "\n".join(filter(None, parts)) or "[No output.]"
 
 
-def shell_tool(scope: Scope | Access) -> Tool:
-    scope = Scope(Path(), (), scope) if isinstance(scope, Access) else scope
+def shell_tool(scope: Scope) -> Tool:
     return Tool(
         "shell",
         f"Run a command, such as git, with {shell_name()} in the working directory. Each starts afresh, with "

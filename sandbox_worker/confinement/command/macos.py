@@ -78,6 +78,9 @@ def profile(limits: Limits) -> str:
         rules.append(f"(allow network-outbound (remote unix-socket (subpath {folder})))")
     if limits["loopback"]:
         rules.append('(allow network-bind network-inbound (local ip "localhost:*"))')
+    if limits["ports"]:
+        # Go programs such as `gh` have this service check certificates.
+        rules.append('(allow mach-lookup (global-name "com.apple.trustd.agent"))')
     # By the remote end: every socket that is not yet bound passes for a local one on localhost.
     ports = ["*"] if limits["loopback"] else map(str, limits["ports"])
     rules += [f'(allow network-outbound (remote ip "localhost:{port}"))' for port in ports]
