@@ -123,7 +123,7 @@ class Admission:
             more = [worktree.base.origin] if isinstance(worktree.base, SharedWorktree) else []
         elif isinstance(options, MergeOptions):
             candidates = tuple((name, self._worktrees.named(name, script)) for name in dict.fromkeys(words))
-            worktree = self._merge_target(options, candidates)
+            worktree = self._merge_target(options, candidates) if candidates else None
             more = [_merge_state(tree) for _, tree in candidates]
         elif isinstance(options, ShellOptions | GitOptions) and options.worktree is not None:
             worktree = self._worktrees.named(options.worktree, script)

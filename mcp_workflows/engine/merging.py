@@ -11,6 +11,7 @@ from mcp_workflows.domain.errors import CUT_OFF_CAUSES, CallFailure, Cause
 from mcp_workflows.domain.events import CallFinished
 from mcp_workflows.domain.gate_output import brief_failure
 from mcp_workflows.domain.options import MergeOptions
+from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.call import Call
@@ -120,6 +121,14 @@ class Merging:
             return Resolution(None, outcome.message)
         self._resolvers.append(tree)
         return Resolution(tree.current.commit or tree.current.base)
+
+
+async def merge_nothing(call: Call, options: MergeOptions, state: RunState) -> dict[str, Any]:
+    """Makes and moves no branch, but fails as a real merge would if `into` cannot be used."""
+    if not any(tree.is_target and tree.branch == options.into for tree in state.worktrees.values()):
+        directory = call.scope.directory
+        await call.place.plan_worktree(directory, directory, "unused", base=None, branch=options.into)
+    return {"branch": options.into, "commit": None, "merged": [], "rejected": []}
 
 
 def _candidate(name: str, tree: SharedWorktree, target: Worktree) -> Worktree:

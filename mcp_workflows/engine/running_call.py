@@ -40,7 +40,7 @@ from mcp_workflows.engine.budget import Budget
 from mcp_workflows.engine.call import AgentSetup, Call
 from mcp_workflows.engine.effect_tracker import EffectTracker
 from mcp_workflows.engine.inputs import TASK_HEADING
-from mcp_workflows.engine.merging import Merging, ResolverRequest
+from mcp_workflows.engine.merging import Merging, ResolverRequest, merge_nothing
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.replay import Rerun
@@ -233,6 +233,8 @@ class RunningCall:
         await self._recorder.journal.committed(self._stored_to)
         if isinstance(options, AskOptions):
             return await self._ask(options)
+        if tree is None and isinstance(options, MergeOptions):
+            return await merge_nothing(self.call, options, self._recorder.state)
         if tree is None:
             return await self._work_in(None)
         if isinstance(options, WorktreeOptions):
