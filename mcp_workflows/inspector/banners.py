@@ -24,6 +24,7 @@ from mcp_workflows.reports.wording import MISSES, call_name, cost, models, spend
 
 _BAR = {
     CallStatus.SUCCEEDED: GREEN,
+    CallStatus.RECOVERED: GREEN,
     CallStatus.FAILED: RED,
     CallStatus.SKIPPED: AMBER,
     CallStatus.UNCERTAIN: AMBER,

@@ -17,6 +17,7 @@ class InsideRun(LiveScreen[Reading]):
         Binding("s", "skip"),
         Binding("r", "retry"),
         Binding("a", "answer"),
+        Binding("m", "message"),
     ]
 
     def __init__(self, run: FollowedRun) -> None:
@@ -38,6 +39,7 @@ class InsideRun(LiveScreen[Reading]):
         keys = steering_keys(self.snapshot.status) if self.snapshot else {}
         if (call := self.call()) and call.status.open:
             keys |= {"s": "skip", **({"r": "retry"} if _can_restart(call) else {})}
+            keys |= {"m": "message"} if call.function == "agent" and call.takes_messages else {}
         return keys
 
     def _chosen_call(self) -> CallState | None:
@@ -77,6 +79,15 @@ class InsideRun(LiveScreen[Reading]):
         )
         if answer is not None:
             await self.steer(self.followed, Steering("continue", question.number, answer), "Answered.")
+
+    @errand
+    async def action_message(self) -> None:
+        if not await self.live_status(self.followed):
+            return
+        number = call.number if (call := self.call()) else None
+        title = f"Message to call {number}" if number else "Message to every running agent"
+        if text := await self.consult(TextDialog(title, "An agent reads it before its next turn.", "")):
+            await self.steer(self.followed, Steering("message", number, message=text), "Sent.")
 
 
 def _can_restart(call: CallState) -> bool:

@@ -28,6 +28,7 @@ _TELLING = (
     CallStatus.STOPPED,
     CallStatus.SKIPPED,
     CallStatus.SUCCEEDED,
+    CallStatus.RECOVERED,
 )
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
+from anyio import to_thread
 from rich.text import Text
 from textual import work
 from textual.app import ComposeResult
@@ -43,6 +44,7 @@ p             pause the run, or let it continue
 s             skip the call: the script gets null
 r             start the running call again
 a             answer a question
+m             message the agent, or with none chosen all that run
 w             write the report
 q             quit; runs go on"""
 
@@ -134,7 +136,7 @@ class LiveScreen(BaseScreen[None], Generic[Reading]):
         while True:
             self._stale.clear()
             try:
-                reading = await asyncio.to_thread(self.read)
+                reading = await to_thread.run_sync(self.read)
             except (Refusal, OSError) as error:
                 self._problem.update(Text(printable(str(error))))
                 self._problem.display = True
@@ -161,7 +163,7 @@ class LiveScreen(BaseScreen[None], Generic[Reading]):
     async def live_status(self, run: FollowedRun) -> RunStatus | None:
         """None, after saying why, if the run cannot be steered."""
         try:
-            status = (await asyncio.to_thread(run.state)).status
+            status = (await to_thread.run_sync(run.state)).status
         except Refusal as refusal:
             self.tell(str(refusal), trouble=True)
             return None
@@ -172,7 +174,7 @@ class LiveScreen(BaseScreen[None], Generic[Reading]):
     async def steer(self, run: FollowedRun, steering: Steering, done: str) -> None:
         try:
             # It reads the journal as it waits, so it gets a loop of its own.
-            await asyncio.to_thread(lambda: asyncio.run(run.steer(steering)))
+            await to_thread.run_sync(lambda: asyncio.run(run.steer(steering)))
         except (Refusal, OSError) as error:
             self.tell(str(error), trouble=True)
         else:
@@ -211,7 +213,7 @@ class LiveScreen(BaseScreen[None], Generic[Reading]):
             if path.is_file() and not await self.consult(Confirmation("Replace the file?", str(path))):
                 return
             # A reader of its own, so that the screen goes on following the run meanwhile.
-            await asyncio.to_thread(write_report, StoredRun(run.folder), path)
+            await to_thread.run_sync(write_report, StoredRun(run.folder), path)
         # An unknown ~user is a RuntimeError.
         except (Refusal, OSError, RuntimeError) as error:
             self.tell(str(error), trouble=True)

@@ -28,6 +28,7 @@ _STATES = {
     "running": ("●", BLUE),
     "paused": ("‖", AMBER),
     "succeeded": ("✓", GREEN),
+    "recovered": ("↷", GREEN),
     "completed": ("✓", GREEN),
     "completed_with_errors": ("!", AMBER),
     "replayed": ("↺", VIOLET),

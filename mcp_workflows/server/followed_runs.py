@@ -71,9 +71,9 @@ class FollowedRuns:
             return config.max_wait_seconds
         return max(min(allowed, self._gave_up_after - _TIMEOUT_MARGIN_SECONDS), config.max_wait_seconds)
 
-    def summary(self, context: Context, run: StoredRun, *, is_poll: bool = True) -> str:
+    def summary(self, context: Context, run: StoredRun, done: str = "", *, is_poll: bool = True) -> str:
         """Only a poll uses up the news: the live view steers with the same tool as the assistant."""
-        state, lines = run.state(), [self._notes.get(run.folder.run_id, "")]
+        state, lines = run.state(), [done, self._notes.get(run.folder.run_id, "")]
         if state.status.live:
             poll = self.poll_of(context, run)
             if is_poll:

@@ -34,7 +34,7 @@ class News:
         if since is None:
             return ""
         parts = [f"began {', '.join(phases[-_NAMED_PHASES:])}"] if phases else []
-        for status in (CallStatus.FAILED, CallStatus.SKIPPED, CallStatus.SUCCEEDED):
+        for status in (CallStatus.FAILED, CallStatus.SKIPPED, CallStatus.RECOVERED, CallStatus.SUCCEEDED):
             if calls := [call for call in settled if call.status is status]:
                 names = ", ".join(call_name(call, 30) for call in calls[:_NAMED_CALLS])
                 parts.append(f"{len(calls):,} {status} ({names}{', …' * (len(calls) > _NAMED_CALLS)})")

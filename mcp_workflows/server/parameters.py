@@ -101,3 +101,4 @@ class StopParameters(Parameters):
     action: Action | None = None
     agent: int | None = None
     answer: str | None = None
+    message: str | None = None

@@ -22,9 +22,10 @@ class Habits:
     waits_on_commands: bool = True
 
 
-# By the name in `clientInfo`. Codex allows 300 s, and `install` sets that for Gemini CLI.
+# By the name in `clientInfo`. Claude Code was seen to allow this much. Codex allows 300 s, and `install`
+# sets that for Gemini CLI.
 HABITS = {
-    "claude-code": Habits(1500),
+    "claude-code": Habits(1200),
     "codex-mcp-client": Habits(280, waits_on_commands=False),
     "gemini-cli-mcp-client": Habits(280),
     "opencode": Habits(55, waits_on_commands=False),

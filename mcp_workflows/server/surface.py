@@ -74,8 +74,8 @@ Wait for a workflow run and read its progress, failures and result. While a run 
 again with wait_seconds until it ends. With no run_id, it lists recent runs and saved workflows."""
 
 _STOP = """\
-Stop or steer a workflow run: pause or continue it, skip or retry one agent, or answer its question. \
-Finished work is kept, and a stopped run can be resumed. Safe to repeat."""
+Stop or steer a workflow run: pause or continue it, skip or retry one agent, send running agents a \
+message, or answer its question. Finished work is kept, and a stopped run can be resumed."""
 
 
 def _typed(kind: str, description: str, *choices: str) -> dict[str, Any]:
@@ -153,18 +153,15 @@ TOOLS = [
             run_id=_RUN_ID,
             action=_typed(
                 "string",
-                "Default stop. skip and retry need agent.",
-                "stop",
-                "pause",
-                "continue",
-                "skip",
-                "retry",
+                "Default stop. skip and retry need agent. message goes to agent, else to every running one.",
+                *("stop", "pause", "continue", "skip", "retry", "message"),
             ),
             agent=_AGENT,
             answer=_typed("string", "With continue: the answer to the run's question."),
+            message=_typed("string", "With message: what the agent reads before its next turn."),
         ),
         annotations=types.ToolAnnotations(
-            read_only_hint=False, destructive_hint=False, idempotent_hint=True, open_world_hint=False
+            read_only_hint=False, destructive_hint=False, idempotent_hint=False, open_world_hint=False
         ),
     ),
 ]

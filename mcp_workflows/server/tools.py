@@ -15,7 +15,7 @@ from mcp_workflows.app import App
 from mcp_workflows.app.detaching import launch_detached
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices, Launch
-from mcp_workflows.domain.steering import Steering
+from mcp_workflows.domain.steering import Steering, listeners
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.text import counted, one_line, printable
 from mcp_workflows.engine.run import Run
@@ -218,9 +218,13 @@ class Tools:
         # Models that fill in every parameter send "", "null" and 0 for those that they do not mean.
         answers = given.action == "continue" and run.state().questions and (given.agent or not given.answer)
         answer = given.answer if answers or given.answer not in UNSET else None
-        action = given.action or ("continue" if answer else "stop")
-        await run.steer(Steering(action, given.agent or None, answer))
-        return self._followed.summary(context, run, is_poll=False)
+        action = given.action or ("message" if given.message else "continue" if answer else "stop")
+        steering, sent = Steering(action, given.agent or None, answer, given.message), ""
+        if action == "message":
+            numbers = [f"#{call.number}" for call in listeners(steering, run.state())]
+            sent = f"The message waits for the next turn of {one_line(', '.join(numbers), 200)}."
+        await run.steer(steering)
+        return self._followed.summary(context, run, sent, is_poll=False)
 
 
 class _Pager:

@@ -123,3 +123,23 @@ async def test_a_long_question_can_be_read_to_its_end_beside_its_choices(workflo
         await terminal.shows("halt", "page down read on")
         await terminal.press("pagedown")
         await terminal.shows("│  the last line", "halt")
+
+
+async def test_a_message_goes_to_the_chosen_agent_or_to_all(workflows, model, watch):
+    run = await workflows.start(TWO_SLOW)
+    await model.until(2)
+    async with watch(run) as terminal:
+        await terminal.shows("2 running")
+        await terminal.press("m")
+        await terminal.shows("Message to every running agent")
+        await terminal.press(*"all", "enter")
+        await terminal.shows("Sent")
+        await terminal.press("l", "j", "enter")
+        await terminal.shows("slow two", "c conversation")
+        await terminal.press("m")
+        await terminal.shows("Message to call 2")
+        await terminal.press(*"[b]you", "enter")
+        await terminal.shows(r"\[b\]you")
+    model.release.set()
+    one, two = (await workflows.finish(run)).result
+    assert one.endswith("all") and two.endswith("[b]you")

@@ -178,7 +178,7 @@ def test_what_is_unknown_gets_the_error_code_of_the_spec(client):
         ("unheard-of", "", 45, True),
         ("codex-mcp-client", "", 280, False),
         ("gemini-cli-mcp-client", "", 280, True),
-        ("claude-code", "", 1500, True),
+        ("claude-code", "", 1200, True),
         ("claude-code", "max_wait_seconds = 45", 45, True),
     ],
 )

@@ -91,18 +91,20 @@ def _run(run: StoredRun, since: float) -> Json:
 
 
 def _has_changed(call: CallState, since: float) -> bool:
-    return (call.status.open and call.started_at is not None) or (call.ended_at or call.asked_at) >= since
+    # A failed call turns into a recovered one long after it has ended.
+    if call.status is CallStatus.RECOVERED or (call.status.open and call.started_at):
+        return True
+    return (call.ended_at or call.asked_at) >= since
 
 
 def _call(call: CallState) -> Json:
-    facts = [duration(call.seconds)] if call.started_at else []
-    if call.status is CallStatus.RUNNING and call.tool_calls:
-        facts.append(counted(call.tool_calls, "tool call"))
+    facts = [counted(call.tool_calls, "tool call")] if call.tool_calls else []
     return {
         "number": call.number,
         "title": one_line(call.title, 120),
         "phase": phase_name(call.phase),
-        "look": look(call),
+        "look": "asking" if call.function == "ask" and call.status.open else look(call),
+        "time": duration(call.seconds) if call.started_at else "",
         "facts": " · ".join([*facts, *whereabouts(call)]),
     }
 

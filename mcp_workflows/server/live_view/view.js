@@ -6,7 +6,7 @@ const LISTED_CALLS = 5
 const MORE_CALLS = 100
 const UNFOLDED_FAILURES = 3
 // The calls that a phase lists first.
-const URGENCY = ['running', 'failed', 'uncertain']
+const URGENCY = ['asking', 'running', 'failed', 'uncertain']
 
 // What the host and the server have said.
 let launch, runId, run, transcript
@@ -176,9 +176,10 @@ function drawPhase(node, [title, some]) {
   const rank = call => URGENCY.includes(call.look) ? URGENCY.indexOf(call.look) : URGENCY.length
   const shown = some.toSorted((a, b) => rank(a) - rank(b)).slice(0, listed.get(title) ?? LISTED_CALLS)
   drawEach(rows, shown, number, call => button('', () => choose(call.number), 'row'), (row, call) => {
-    if (!row.firstChild) row.append(element('span'), element('b', {}, `#${call.number} ${call.title}`), element('small'))
+    const title = element('b', {}, `#${call.number} ${call.title}`)
+    if (!row.firstChild) row.append(element('span'), title, element('small'))
     draw(row.firstChild, call.look, badge)
-    draw(row.lastChild, call.facts, text => text)
+    draw(row.lastChild, [call.facts, call.time], ([facts, time]) => [element('span', {}, facts), time])
   })
   const list = n => () => (listed.set(title, n), render())
   draw(more, [Math.min(some.length - shown.length, MORE_CALLS), shown.length], ([hidden, n]) => [
@@ -188,12 +189,12 @@ function drawPhase(node, [title, some]) {
 }
 
 function drawTranscript() {
-  const { number, title, look, about, facts, cut, passages, isOpen, isRunningAgent } = transcript
+  const { number, title, look, about, facts, time, cut, passages, isOpen, isRunningAgent } = transcript
   draw($('call-head'), [number, look], () => [
     button('← All calls', () => choose(undefined), 'link'),
     element('h2', {}, `#${number} ${title} `, badge(look)),
   ])
-  draw($('call-about'), [about, facts, cut].filter(Boolean).join('; '), text => text)
+  draw($('call-about'), [about, facts, time, cut].filter(Boolean).join('; '), text => text)
   const box = $('passages')
   const follows = isOpen && box.scrollHeight - box.scrollTop - box.clientHeight < 40
   drawEach(box, [...passages.entries()], ([index, part]) => `${number} ${index} ${part.kind}`,
