@@ -1,0 +1,52 @@
+"""The skill's patterns run, and the manifests describe this very package."""
+
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.repository import make_repository
+
+ROOT = Path(__file__).parent.parent
+SKILL = (ROOT / "skills/workflows/SKILL.md").read_text(encoding="utf-8")
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+PATTERNS = dict(re.findall(r"(?ms)^## ([^\n]+)\n(?:(?!^## ).)*?^```js\n(.*?)^```", SKILL))
+
+
+def manifest(name):
+    return json.loads((ROOT / name).read_text(encoding="utf-8"))
+
+
+def test_the_skill_is_within_the_limits_of_its_format():
+    about = yaml.safe_load(SKILL.split("---\n")[1])
+    assert about["name"] == "workflows" and len(about["description"]) <= 1024
+    assert SKILL.count("\n") < 500
+    assert list(PATTERNS) == ["Verify adversarially", "Loop until dry", "Panel", "Migrate and merge"]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("title", PATTERNS)
+async def test_a_pattern_of_the_skill_completes(workflows, title):
+    make_repository(workflows.project, {"a.txt": "a", "b.txt": "b"})
+    args = {"files": ["a.txt"], "topic": "x", "paths": ".", "task": "x", "check": "exit 0", "into": "ported"}
+    outcome = await workflows.run(PATTERNS[title], model="mock", access="write", args=args)
+    assert outcome.status == "completed", outcome
+    assert outcome.json["agents"]["total"] > 1
+    assert not any(outcome.result.get(key) for key in ("unchecked", "missing", "failed", "rejected"))
+
+
+def test_every_manifest_has_the_packages_version_and_starts_its_own_copy():
+    for name in ("plugin.json", ".claude-plugin/plugin.json", "gemini-extension.json"):
+        assert (manifest(name)["name"], manifest(name)["version"]) == (PROJECT["name"], PROJECT["version"])
+    listing = manifest("server.json")
+    assert listing["version"] == listing["packages"][0]["version"] == PROJECT["version"]
+    for name, folder in {
+        "mcp.json": "${PLUGIN_ROOT}",
+        ".claude-plugin/plugin.json": "${CLAUDE_PLUGIN_ROOT}",
+        "gemini-extension.json": "${extensionPath}",
+    }.items():
+        server = manifest(name)["mcpServers"]["workflows"]
+        assert [server["command"], *server["args"]] == ["uvx", "--from", folder, *PROJECT["scripts"]]
