@@ -46,11 +46,13 @@ class Whereabouts:
 def whereabouts(task: AgentTask, *, has_shell: bool) -> Whereabouts:
     scope, facts, own = task.scope, {}, []
     directory = scope.directory
-    if task.worktree:
+    top = next((root for root in scope.roots if directory.is_relative_to(root)), directory)
+    if not task.lasting_folder:
+        facts = {"Workspace": "a temporary checkout, so use only relative paths"}
+    elif task.worktree:
         own.append(describe_worktree(task.worktree, scope))
         top = Path(task.worktree.path)
     else:
-        top = next((root for root in scope.roots if directory.is_relative_to(root)), directory)
         facts = {"Workspace": str(top), "Git branch": _branch(top)}
     if directory != top:
         holder = "worktree" if task.worktree else "workspace"

@@ -66,6 +66,16 @@ async def test_a_change_of_place_is_told_once_and_keeps_the_cached_prefix(rig_fo
     assert third.last_prompt == "Once more."
 
 
+async def test_a_folder_that_changes_with_each_attempt_is_not_named(rig_for, server, workspace):
+    rig, conversation = rig_for(), None
+    for top in (workspace / "a", workspace / "b"):
+        scope = replace(rig.task.scope, directory=top, roots=(top,))
+        await rig.run("Look.", scope=scope, lasting_folder=False, conversation=conversation)
+        conversation = rig.link.conversation
+    assert server.requests[1].user_texts == ["Look.", "Look."]
+    assert str(workspace) not in server.requests[1].system
+
+
 async def test_a_folders_instructions_and_rules_come_with_the_first_read_there(rig_for, server, workspace):
     files = {
         "AGENTS.md": "At the start.",
