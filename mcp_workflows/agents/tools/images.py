@@ -1,6 +1,7 @@
 """Pictures, made fit for a model. Pillow is imported only when there is one."""
 
 import io
+import zlib
 from typing import IO, TYPE_CHECKING
 
 from mcp_workflows.agents.tools.tool import Image
@@ -18,6 +19,7 @@ MAX_IMAGES = 8
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "ICO", "AVIF", "JPEG2000")
 _MAX_PIXELS = 80_000_000
+_PNG = b"\x89PNG\r\n\x1a\n"
 
 
 def open_image(file: IO[bytes]) -> tuple[Image, str]:
@@ -25,15 +27,28 @@ def open_image(file: IO[bytes]) -> tuple[Image, str]:
     from PIL import Image as Pillow
 
     try:
-        with Pillow.open(file, formats=_FORMATS) as picture:
-            return fit_image(picture)
+        with Pillow.open(_without_bad_notes(file), formats=_FORMATS) as picture:
+            return _fitted(picture)
     except Pillow.DecompressionBombError:
         raise _too_large() from None
     except (OSError, ValueError, SyntaxError):
         raise Refusal(f"is damaged, or in none of the formats {', '.join(_FORMATS)}") from None
 
 
-def fit_image(picture: "Picture") -> tuple[Image, str]:
+def _without_bad_notes(file: IO[bytes]) -> IO[bytes]:
+    """Browsers skip an optional part of a PNG if its checksum is wrong. Pillow would refuse the file."""
+    file.seek(0)
+    if file.read(len(_PNG)) != _PNG:
+        return file
+    chunks = [_PNG]
+    while (head := file.read(8))[4:].isalpha():
+        body, checksum = file.read(int.from_bytes(head[:4])), file.read(4)
+        if head[4:5].isupper() or zlib.crc32(head[4:] + body) == int.from_bytes(checksum):
+            chunks += (head, body, checksum)
+    return io.BytesIO(b"".join(chunks))
+
+
+def _fitted(picture: "Picture") -> tuple[Image, str]:
     from PIL import Image as Pillow
     from PIL import ImageOps
 

@@ -24,7 +24,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from mcp_workflows.agents import coding
-from mcp_workflows.agents.tools.files import replace_file
+from mcp_workflows.agents.tools.files import decoded, is_binary, replace_file
 from mcp_workflows.agents.tools.images import Gallery
 from mcp_workflows.agents.tools.tool import PAGE_CHARS, SLOW_THREADS, Context, Tool, ToolAnswer
 from mcp_workflows.config.references import filled_in, referenced_variables
@@ -286,7 +286,10 @@ def _as_text(block: types.ContentBlock, gallery: Gallery) -> str:
         case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
             return f"[{resource.uri}]\n{resource.text}"
         case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
-            if (blob.mime_type or "").startswith("image/"):
-                return gallery.add(base64.b64decode(blob.blob))
+            data = base64.b64decode(blob.blob)
+            if (blob.mime_type or "").startswith("image/") and is_binary(data):
+                return gallery.add(data)
+            if not (is_binary(data) or data.startswith(b"%PDF-")):
+                return f"[{blob.uri}]\n{decoded(data)}"
             return f"[{blob.uri} was left out: it is {blob.mime_type or 'binary data'}.]"
     return f"[Content of the type {block.type} was left out: a model here takes only text and images.]"

@@ -1,5 +1,6 @@
 """A PDF's text, page by page, and the pictures in it. pypdf cannot draw a page, so drawings are not seen."""
 
+import logging
 from typing import IO, TYPE_CHECKING
 
 from mcp_workflows.agents.tools.images import MAX_IMAGES, Gallery
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
     from pypdf import PageObject
 
 _PAGES = 20
+
+# It warns of each flaw that it works around, hundreds of times in one ordinary paper.
+logging.getLogger("pypdf").setLevel(logging.ERROR)
 
 
 def read_pdf(context: Context, file: IO[bytes], path: str, first: int, limit: int, column: int) -> ToolAnswer:

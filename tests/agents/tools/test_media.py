@@ -52,6 +52,12 @@ async def test_a_photo_is_turned_upright_and_clear_or_deep_pixels_keep_their_loo
     assert (await read(reader, "deep.png"))[1][0].getpixel((0, 0)) == (128, 128, 128)
 
 
+async def test_a_png_with_a_wrong_checksum_on_its_colour_profile_is_shown(reader, project):
+    data = saved(Image.new("RGB", (9, 9), "red"), icc_profile=b"profile")
+    (project / "a.png").write_bytes(data.replace(b"ICC Profile", b"icc profile"))
+    assert b"ICC Profile" in data and (await read(reader, "a.png"))[1][0].getpixel((0, 0)) == (255, 0, 0)
+
+
 async def test_a_changed_image_of_the_same_size_no_longer_holds(reader, project):
     (project / "a.png").write_bytes(saved(Image.new("RGB", (9, 9), "red")))
     await read(reader, "a.png")
