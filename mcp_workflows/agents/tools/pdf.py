@@ -1,7 +1,8 @@
 """A PDF's text, page by page, and the pictures in it. pypdf cannot draw a page, so drawings are not seen."""
 
 import logging
-from typing import IO, TYPE_CHECKING
+from collections.abc import Iterator
+from typing import IO, TYPE_CHECKING, cast
 
 from mcp_workflows.agents.tools.images import MAX_IMAGES, Gallery
 from mcp_workflows.agents.tools.tool import PAGE_CHARS, Context, ToolAnswer
@@ -37,7 +38,7 @@ def read_pdf(context: Context, file: IO[bytes], path: str, first: int, limit: in
         context.stop_if_abandoned()
         page = reader.pages[number - 1]
         try:
-            text, pictures = page.extract_text().strip(), len(page.images)
+            text, pictures = "\n".join([page.extract_text(), *_notes(page)]).strip(), len(page.images)
         except Exception as error:
             parts.append(f"[Page {number} of {total} cannot be read: {error}]")
             continue
@@ -61,6 +62,19 @@ def read_pdf(context: Context, file: IO[bytes], path: str, first: int, limit: in
     if first + len(parts) <= total:
         parts.append(f"[More pages follow: read on with offset={first + len(parts)}]")
     return ToolAnswer("\n".join(parts), tuple(gallery.images))
+
+
+def _notes(page: "PageObject") -> Iterator[str]:
+    """Comments and what was typed into a form, which are no part of the page's text."""
+    from pypdf.generic import DictionaryObject
+
+    for reference in page.annotations or ():
+        if isinstance(note := reference.get_object(), DictionaryObject):
+            field = note if "/T" in note or "/Parent" not in note else cast(DictionaryObject, note["/Parent"])
+            if note.get("/Subtype") == "/Widget" and "/V" in field and field["/V"]:
+                yield f"[Form field {field.get('/T')}: {field['/V']}]"
+            elif note.get("/Subtype") != "/Link" and "/Contents" in note and note["/Contents"]:
+                yield f"[Comment: {note['/Contents']}]"
 
 
 def _picture(page: "PageObject", index: int, gallery: Gallery) -> str:

@@ -19,7 +19,8 @@ from mcp_workflows.workspace.programs import find_program
 FEWEST_FILES = 40
 # The characters of one command line, well within the system's limit.
 _COMMAND_CHARS = 24_000 if sys.platform == "win32" else 200_000
-_AT_ONCE = Threads(os.cpu_count() or 1)
+# One core is left for the event loop.
+_AT_ONCE = Threads(max((os.cpu_count() or 1) - 1, 1))
 _OPTIONS = ("--no-config", "--files-with-matches", "--null", "--text", "--no-unicode", "--threads=1")
 
 TOKEN = regex.compile(

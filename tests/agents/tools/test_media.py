@@ -98,6 +98,15 @@ async def test_a_pdf_is_read_by_pages_and_a_scan_as_an_image(reader, project):
     assert "has only 4 pages" in await reader("read", path="spec.pdf", offset=5)
 
 
+async def test_a_pdfs_comments_and_form_values_are_read(reader, project):
+    make_pdf(project / "a.pdf", ["Name:"])
+    writer = pypdf.PdfWriter(project / "a.pdf")
+    writer.add_annotation(0, {"/Subtype": "/Widget", "/T": "name", "/V": "Ada"})
+    writer.add_annotation(0, {"/Subtype": "/Text", "/Contents": "Spell it out"})
+    writer.write(project / "b.pdf")
+    assert (await read(reader, "b.pdf"))[0].endswith("Name:\n[Form field name: Ada]\n[Comment: Spell it out]")
+
+
 async def test_a_pdf_or_an_image_that_cannot_be_opened_says_why(reader, project):
     make_pdf(project / "locked.pdf", ["Secret"], password="sesame")
     (project / "cut.pdf").write_bytes(b"%PDF-1.7\n1 0 obj")
