@@ -7,8 +7,9 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
-from tests.benchmarks.figures import quick, ratio
+from tests.benchmarks.figures import Figure, duration, quick, ratio
 from tests.benchmarks.server import completed, serving
 from tests.support.model_server import Answer, Call, ModelServer
 
@@ -19,7 +20,7 @@ _SEARCHES = {
     "a regex": r"def \w+_name\(\s*[a-z]+\)$",
 }
 _AT_ONCE = 16
-_ROUNDS = 5
+_ROUNDS = 3
 
 
 def make_repository(top):
@@ -50,14 +51,20 @@ def make_repository(top):
     (folder / "wanted.rs").write_text("def rarely_used_name(x)\n")
 
 
-def beside_ripgrep():
-    """CPU of search and list on 50,000 files, and a read beside 16 searches"""
-    rg = shutil.which("rg") or sys.exit("This row needs ripgrep on PATH.")
-    agent = _Agent()
+@contextmanager
+def _in_repository():
+    if not shutil.which("rg"):
+        sys.exit("This row needs ripgrep on PATH.")
     with ModelServer() as model, serving(model.environment()) as server:
-        model.respond = agent
+        model.respond = agent = _Agent()
         make_repository(server.project)
-        (server.project / "line.txt").write_text("one line\n")
+        (server.project / "line.txt").write_text("one line\n", encoding="utf-8")
+        yield server, agent
+
+
+def cpu():
+    """CPU of search and list on 50,000 files, against ripgrep"""
+    with _in_repository() as (server, agent):
 
         def ours(call):
             agent.call = call
@@ -69,7 +76,7 @@ def beside_ripgrep():
         def theirs(*arguments):
             before = sum(os.times()[2:4])
             subprocess.run(
-                [rg, "--no-config", *arguments, "."], cwd=server.project, check=True, capture_output=True
+                ["rg", "--no-config", *arguments, "."], cwd=server.project, check=True, capture_output=True
             )
             return sum(os.times()[2:4]) - before
 
@@ -87,19 +94,29 @@ def beside_ripgrep():
             )
         yield compare("`list` with a glob", Call("list", {"glob": "*.rs"}), "--files", "--glob=*.rs")
 
+
+def fairness():
+    """a one-line read, while another run makes 16 such searches"""
+    with _in_repository() as (server, agent):
+
+        def read():
+            completed(server.call("workflow", script="return await agent('Read.')", wait=True), 1)
+
+        for _ in range(_ROUNDS):
+            read()
+        alone, agent.reads = statistics.median(agent.reads), []
         agent.call = Call("search", {"pattern": _SEARCHES["a name"]})
         script = (
             f"await parallel(Array.from({{ length: {_AT_ONCE} }}, (_, n) => () => agent(`Look ${{n}}.`)))"
         )
-        agent.asked = agent.answered = 0
         searches = server.call("workflow", script=script, wait=False)
         while agent.asked < _AT_ONCE:
             time.sleep(0.01)
         while not agent.answered:
-            completed(server.call("workflow", script="return await agent('Read.')", wait=True), 1)
+            read()
         completed(server.call("workflow_status", run_id=searches.run_id, wait_seconds=300), _AT_ONCE)
-        measure = f"Another run's `read` beside {_AT_ONCE} searches"
-        yield quick(f"{measure}: median", statistics.median(agent.reads), 200)
+        yield Figure("A `read` on an idle server", duration(alone))
+        yield quick(f"Beside {_AT_ONCE} searches: median", statistics.median(agent.reads), 200)
         yield quick(f"The same: slowest of {len(agent.reads)}", max(agent.reads), 200)
 
 
