@@ -1,6 +1,7 @@
 """The backend for one model spec, shared by all of a run's calls. Making one costs nothing."""
 
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import anyio
@@ -14,8 +15,10 @@ from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.tasks import to_the_end
 
 if TYPE_CHECKING:
+    from mcp_workflows.agents.loop.agent import Agent
     from mcp_workflows.agents.loop.api import ApiModel
     from mcp_workflows.agents.loop.model import Model
+    from mcp_workflows.agents.tools.mcp_servers import McpServers
 
 # Two threads that import the same packages can each see the other's half-made modules.
 _IMPORTING = threading.Lock()
@@ -28,13 +31,20 @@ class LoopBackend:
     The first call loads the SDK, in a thread. Cancelling that call holds up neither it nor the others.
     """
 
-    def __init__(self, spec: str, config: Config, sampling: SamplingChannel | None = None) -> None:
+    def __init__(
+        self,
+        spec: str,
+        config: Config,
+        sampling: SamplingChannel | None = None,
+        servers: "McpServers | None" = None,
+    ) -> None:
         self.capabilities = Capabilities(
             streams=spec != SAMPLING, verifies=True, reports_effects=True, takes_messages=True
         )
         self._spec = spec
         self._config = config
         self._sampling = sampling
+        self._servers = servers
         self._model: Model | None = None
         self._api: ApiModel | None = None
         self._loading: anyio.Event | None = None
@@ -45,12 +55,11 @@ class LoopBackend:
             model = await self.load()
             if self._api:
                 await self._api.prepare(link)
-        from mcp_workflows.agents.loop.agent import Agent
-
+        agent = await self._agent(model, task, link)
         shared_start = 0
         if self._starts and task.prompt and not task.conversation:
             shared_start = await self._starts.length(task.prompt)
-        return await Agent(model, task, link).run(shared_start)
+        return await agent.run(shared_start)
 
     async def keep_warm(self, task: AgentTask, link: Link) -> None:
         """Run this beside a wait after which `task.conversation` may go on, and cancel it at the end.
@@ -58,10 +67,11 @@ class LoopBackend:
         It raises no `CallFailure`, and returns early if there is nothing more to gain.
         """
         if self._api and self._model and task.conversation:
-            from mcp_workflows.agents.loop.agent import Agent
             from mcp_workflows.agents.loop.keeping_warm import keep_warm
 
-            await keep_warm(self._api, Agent(self._model, task, link).next_request(), link)
+            with suppress(CallFailure):
+                agent = await self._agent(self._model, task, link)
+                await keep_warm(self._api, agent.next_request(), link)
 
     async def load(self) -> "Model":
         # An event, not a lock, so that siblings go on together and find the start that their prompts share.
@@ -81,6 +91,12 @@ class LoopBackend:
         model, self._model = self._model, None
         if model:
             await to_the_end(model.close())
+
+    async def _agent(self, model: "Model", task: AgentTask, link: Link) -> "Agent":
+        from mcp_workflows.agents.loop.agent import Agent
+
+        extra = await self._servers.tools_for(task.mcp, task.scope.access, link) if self._servers else []
+        return Agent(model, task, link, extra)
 
     def _load(self) -> "Model":
         """Runs in a thread, because the imports take seconds."""

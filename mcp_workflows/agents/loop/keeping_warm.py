@@ -1,7 +1,6 @@
 """Keeps a conversation in the provider's cache while its agent waits, if that costs less than losing it."""
 
 import time
-from contextlib import suppress
 from dataclasses import replace
 
 import anyio
@@ -10,7 +9,6 @@ from pydantic_ai.messages import ModelRequest, UserPromptPart
 from mcp_workflows.agents.loop.api import ApiModel
 from mcp_workflows.agents.loop.model import Request, expected_input
 from mcp_workflows.domain.backend import Entry, Link
-from mcp_workflows.domain.errors import CallFailure
 from mcp_workflows.domain.usage import Usage
 
 _PING = "This message only keeps the conversation open. Call no tool, and answer only: OK"
@@ -22,7 +20,7 @@ _STAKE = 0.5
 
 
 async def keep_warm(model: ApiModel, request: Request, link: Link) -> None:
-    """`request` holds the conversation. Returns when no further ping would pay, or one fails."""
+    """`request` holds the conversation. Returns when no further ping would pay. Raises `CallFailure`."""
     tokens = expected_input(request).cache_read
     ping = model.tariff.priced(Usage(cache_read=tokens, output=_PING_OUTPUT_TOKENS)).usd
     lost = model.tariff.priced(Usage(cache_write=tokens)).usd
@@ -37,9 +35,8 @@ async def keep_warm(model: ApiModel, request: Request, link: Link) -> None:
         # The machine may have been asleep.
         if time.time() > used_at + model.cache_seconds:
             return
-        used_at, response = time.time(), None
-        with suppress(CallFailure):
-            response = await model.respond(replace(request, messages=messages, opening=False), link)
-        if response is None or not response.usage.cache_read_tokens:
+        used_at = time.time()
+        response = await model.respond(replace(request, messages=messages, opening=False), link)
+        if not response.usage.cache_read_tokens:
             return
         link.record(Entry("note", f"Kept {tokens:,} tokens in the provider's cache while waiting."))
