@@ -11,6 +11,7 @@ from mcp_workflows.cli import config, inspect, run, saved
 from mcp_workflows.cli.clean import clean
 from mcp_workflows.cli.doctor import doctor
 from mcp_workflows.cli.install import install
+from mcp_workflows.cli.merge import merge
 from mcp_workflows.cli.report import report
 from mcp_workflows.cli.watch import watch
 from mcp_workflows.cli.worker import worker
@@ -37,6 +38,7 @@ commands.command()(saved.check)
 commands.add_typer(config.commands, name="config")
 commands.command()(install)
 commands.command()(doctor)
+commands.command()(merge)
 commands.command()(clean)
 commands.command()(worker)
 

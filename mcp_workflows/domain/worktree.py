@@ -55,10 +55,10 @@ class Worktree:
     @property
     def held_back(self) -> str | None:
         """Why its work should not be merged as it is."""
-        if self.rejected:
-            return _REJECTIONS[self.rejected]
         if self.gate == "failed":
             return "it failed its gate"
+        if self.rejected:
+            return _REJECTIONS[self.rejected]
         if self.unfinished:
             return "its agent did not finish"
         return "an earlier run left it, and this one did not use it" if self.left_over else None

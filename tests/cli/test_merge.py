@@ -1,0 +1,113 @@
+"""What is done with a run's worktrees afterwards: `merge`, `clean` and the report."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from mcp_workflows.config.home import Home
+from tests.support.repository import git, make_repository, write_files
+
+pytestmark = pytest.mark.needs("bash", "confinement")
+
+
+@pytest.fixture
+def writers(run, project):
+    """Runs one agent for each name. Its gate does its work, as the mock model does none."""
+    make_repository(project, {"shared": "0\n", ".gitignore": "script.js\n"})
+
+    def start(**commands):
+        calls = (
+            f"agent('{name}', {{label: '{name}', isolation: 'worktree', gate: `{command}`}})"
+            for name, command in commands.items()
+        )
+        done = run("".join(f"await {call}\n" for call in calls), "--access", "write", "--json").json
+        return done["run_id"], {worktree["name"]: worktree for worktree in done["worktrees"]}
+
+    return start
+
+
+def test_merge_lands_what_passed_and_names_the_rest(cli, writers, project):
+    run_id, trees = writers(
+        a="echo a > shared",
+        b="echo b > shared",
+        c="touch c",
+        d="touch d",
+        failed="touch e; false",
+        idle="true",
+    )
+    done = cli("merge", run_id, "--into", "landed", "--gate", "! ls c d", "--json")
+    assert (done.code, done.json["merged"]) == (3, ["a", "c"])
+    assert [(one["name"], one["cause"]) for one in done.json["rejected"]] == [
+        ("b", "conflict"),
+        ("d", "gate"),
+    ]
+    assert done.json["skipped"] == [{"name": "failed", "reason": "it failed its gate"}]
+    assert git(project, "diff", "--name-only", "main", "landed").split() == ["c", "shared"]
+    assert (git(project, "status", "--short"), git(project, "branch", "--show-current")) == ("", "main")
+
+    # The user settles the conflict by hand, drops one branch and merges again.
+    git(trees["b"]["path"], "merge", "--strategy=ours", "landed")
+    git(project, "worktree", "remove", trees["d"]["path"])
+    git(project, "branch", "--delete", "--force", trees["d"]["branch"])
+    again = cli("merge", "latest", "--into", "landed")
+    assert "Merged 3 worktrees into landed: a, b, c. No gate" in again.out
+    assert "Skipped d: its branch is gone." in again.out
+    status = cli("status", run_id).out
+    assert "Merged: a, b, c" in status and "deleted: d" in status and "to merge:" not in status
+    git(project, "switch", "landed")
+    assert "landed" in cli("merge", run_id, "--into", "landed").err
+
+
+def test_merge_refuses_what_it_cannot_do(cli, writers, run, project):
+    run_id, _ = writers(a="touch a")
+    for flags, error in [
+        (["--into", "main"], "main exists"),
+        (["--into", "x", "--gate", " "], "empty command"),
+        (["--into", "x", "--setup", "make"], "give --gate"),
+        (["--into", "x", "--base", "nowhere"], "nowhere"),
+    ]:
+        refused = cli("merge", run_id, *flags)
+        assert (refused.code, error in refused.err) == (2, True)
+    assert "no work" in cli("merge", run("return 1", "--json").json["run_id"], "--into", "x").err
+    git(project, "commit", "--allow-empty", "--message", "Later")
+    assert (
+        cli("merge", run_id, "--into", "x", "--base", "main", "--setup", "cp a b", "--gate", "ls b").code == 0
+    )
+    assert git(project, "rev-list", "x..main") == ""
+
+
+def test_clean_removes_only_work_that_has_landed(cli, writers, project):
+    names = ("landed", "edited", "in_use", "waiting")
+    _, trees = writers(**{name: f"touch {name}" for name in names}, own="git checkout -b fix/own; touch own")
+    git(project, "merge", *(trees[name]["branch"] for name in names[:3]))
+    write_files(Path(trees["edited"]["path"]), {"draft": ""})
+    git(project, "worktree", "remove", trees["in_use"]["path"])
+    git(project, "worktree", "add", "../mine", trees["in_use"]["branch"])
+    planned = cli("clean", "--merged", "--dry-run", "--json").json
+    assert Path(trees["landed"]["path"]).exists()
+    assert cli("clean", "--merged", "--json").json == planned
+    assert planned["removed_branches"] == [trees["landed"]["branch"]]
+    assert sorted(planned["kept"]) == sorted(trees[name]["branch"] for name in ("edited", "in_use"))
+    assert [name for name, tree in trees.items() if Path(tree["path"]).exists()] == [
+        "edited",
+        "waiting",
+        "own",
+    ]
+    assert len(git(project, "branch", "--list", "mcp-workflows/*").splitlines()) == 4
+
+
+def test_a_scratch_folder_goes_with_the_last_run_of_its_chain(cli, run, monkeypatch):
+    first = run("await shell('touch $WORKFLOW_SCRATCH/note')", "--json").json
+    between = time.time()
+    second = cli("run", "--resume", first["run_id"], "--json").json
+    home = Home.locate()
+    write_files(home.caches, {"gone-project/go/a": ""})
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: between + 30 * 86_400)
+        assert cli("clean", "--json").json["removed"] == [first["run_id"]]
+    assert len(list(home.scratch.glob("*/note"))) == 1 and (home.caches / "gone-project").exists()
+    assert cli("clean", "--caches", "--json").json["removed"] == []
+    assert list(home.caches.iterdir()) == []
+    assert cli("clean", "--older-than", 0, "--json").json["removed"] == [second["run_id"]]
+    assert list(home.scratch.iterdir()) == []
