@@ -10,6 +10,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from mcp_workflows.agents.coding import prompts
 from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
 from mcp_workflows.agents.coding.failures import failure
@@ -19,6 +21,7 @@ from mcp_workflows.agents.coding.permissions import objection
 from mcp_workflows.agents.coding.program import Message, Program
 from mcp_workflows.domain.backend import Entry, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.workspace.paths import real
 
@@ -38,6 +41,7 @@ _NO_SESSION = re.compile("No (conversation|message) found")
 _HOOKS = ("PreToolUse", "PostToolBatch")
 # A hook that runs out of time lets the program go on, and a run may be paused for long.
 _HOOK_SECONDS = 14 * 24 * 3600
+_HALT_SECONDS = 2
 _ERROR_CAUSES = {
     "authentication_failed": Cause.AUTH,
     "billing_error": Cause.QUOTA,
@@ -136,8 +140,12 @@ class _Stream:
                 for block in blocks:
                     self._record(event["type"], block)
             case {"type": "control_request", "request_id": number, "request": request}:
-                answer = {"subtype": "success", "request_id": number, "response": await self._hook(request)}
-                await self._program.send({"type": "control_response", "response": answer})
+                try:
+                    response = await self._hook(request)
+                except BaseException:
+                    await to_the_end(self._halt(number))
+                    raise
+                await self._answer_hook(number, response)
             case {"type": "control_response", "response": {"subtype": "error", "error": error}}:
                 raise failure(self._name, error)
             case {"type": "rate_limit_event", "rate_limit_info": {"status": status}}:
@@ -148,6 +156,17 @@ class _Stream:
                 self._progress.hold("compaction")
             case {"subtype": "api_retry", "retry_delay_ms": delay}:
                 self._retrying(event.get("error_status"), delay / 1000)
+
+    async def _answer_hook(self, number: str, response: Message) -> None:
+        answer = {"subtype": "success", "request_id": number, "response": response}
+        await self._program.send({"type": "control_response", "response": answer})
+
+    async def _halt(self, number: str) -> None:
+        """While it shuts down, it takes a hook without an answer for permission to send the next request."""
+        with anyio.move_on_after(_HALT_SECONDS):
+            await self._answer_hook(number, {"continue": False})
+            while (event := await self._program.receive()) and event.get("type") != "result":
+                pass
 
     async def _take_part(self, part: Message) -> None:
         self._link.alive()

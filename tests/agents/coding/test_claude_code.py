@@ -106,7 +106,11 @@ async def test_a_limit_gives_no_leave_and_a_copy_goes_on_from_the_last_tool_resu
     with pytest.raises(CallFailure) as failure:
         await stand_in.run("claude-code", [*START, *tool_turn("Read", file_path="a.txt")], max_turns=1)
     assert failure.value.cause is Cause.TURNS
-    assert [answer["response"]["request_id"] for answer in stand_in.heard[3:]] == ["PreToolUse"]
+    assert stand_in.heard[-1]["response"] == {
+        "subtype": "success",
+        "request_id": "PostToolBatch",
+        "response": {"continue": False},
+    }
 
     steps = [*START, *text("Red."), result("Red.")]
     await stand_in.run("claude-code", steps, prompt=None, conversation=stand_in.link.conversation)
