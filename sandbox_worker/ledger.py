@@ -114,8 +114,8 @@ class Ledger:
                 "maxAgentCalls": most,
                 "callsUsed": used,
                 "callsRemaining": max(most - used, 0),
-                "access": self.run_limits.get("access", "read"),
-                "dryRun": self.run_limits.get("dry_run", False),
+                "access": self.run_limits["access"],
+                "dryRun": self.run_limits["dry_run"],
             },
         }
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.events import Problem
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus
@@ -34,7 +35,10 @@ def sections(state: RunState, most: int) -> list[ReportSection]:
         "Error": _lines(state.error.message, most * 400) if state.error else [],
         "Waiting": list(_waiting(state, most)),
         "Failures": list(_failures(state, most)),
+        "Rejected work": _cut(_rejections(state), most * 2),
         "Script errors": list(_script_errors(state, most)),
+        "Recovered": _cut(_recoveries(state), most),
+        "Schema repairs": _cut(_repairs(state), most),
         "Forecast": forecast_lines(state.forecast, most * 3) if state.forecast else [],
         "Phases": _cut(list(_phases(state, most)), most * 6),
         "Resume": list(_resume(state)),
@@ -90,8 +94,30 @@ def _failures(state: RunState, most: int) -> Iterator[str]:
             yield f"  … and {rest:,} more"
 
 
+def _rejections(state: RunState) -> list[str]:
+    return [one_line(problem.message, 400) for problem in state.errors if problem.cause is Cause.MERGE]
+
+
+def _recoveries(state: RunState) -> list[str]:
+    return [
+        f"{call_name(call)} passed its gate later. At first: {one_line(call.message, 300)}"
+        for call in state.calls
+        if call.status is CallStatus.RECOVERED
+    ]
+
+
+def _repairs(state: RunState) -> list[str]:
+    """An answer that took many attempts to fit its schema is often a placeholder."""
+    repaired = [call for call in state.calls if call.repairs and call.status is CallStatus.SUCCEEDED]
+    return [
+        f"{call_name(call)} met its schema after {counted(call.repairs, 'repair')}"
+        for call in sorted(repaired, key=lambda call: -call.repairs)
+    ]
+
+
 def _script_errors(state: RunState, most: int) -> Iterator[str]:
-    alike = Counter(problem.message for problem in state.errors if not _ended_the_run(problem, state))
+    problems = (problem for problem in state.errors if problem.cause is not Cause.MERGE)
+    alike = Counter(problem.message for problem in problems if not _ended_the_run(problem, state))
     for message, count in alike.most_common(most):
         first, *rest = _lines(message, 200 + most * 150)
         yield first if count == 1 else f"{count:,} times: {first}"
@@ -128,6 +154,8 @@ def _resume(state: RunState) -> Iterator[str]:
         yield f"{counted(replayed, 'call')} {reused} from {old}, replayed at no cost."
         for miss, count in Counter(call.miss for call in state.calls if call.miss).most_common():
             yield f"{count:,} {'would run' if dry else 'ran live'}: {MISSES[miss]}"
+        if continued := sum(call.continued for call in state.calls):
+            yield f"{counted(continued, 'call')} {'would go' if dry else 'went'} on from turns already paid for."
 
 
 def _denials(state: RunState) -> list[str]:

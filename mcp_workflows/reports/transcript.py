@@ -6,7 +6,14 @@ from typing import Any
 
 from mcp_workflows.store.reading import CallDetail
 
-_ASKED = {"agent": "Prompt", "shell": "Command", "ask": "Question"}
+_ASKED = {
+    "agent": "Prompt",
+    "shell": "Command",
+    "ask": "Question",
+    "git": "Git",
+    "worktree": "Worktree",
+    "merge": "Merge",
+}
 _SAID = {"user": "User", "assistant": "Agent", "tool_call": "Tool", "tool_result": "Result", "note": "Note"}
 
 

@@ -11,12 +11,12 @@ from mcp_workflows.domain.text import counted, head_and_tail, one_line, printabl
 from mcp_workflows.domain.usage import Usage
 from mcp_workflows.reports.safe_markdown import fenced, safe_markdown
 from mcp_workflows.reports.wording import (
-    MISSES,
     call_name,
     cost,
     dollars,
     duration,
     headline,
+    history,
     models,
     phase_name,
     placeholder_note,
@@ -106,8 +106,7 @@ def call_line(call: CallState) -> str:
             counted(call.tool_calls, "tool call"),
             duration(call.seconds),
         ]
-    if call.miss:
-        facts.append(f"not reused: {MISSES[call.miss]}")
+    facts += history(call)
     failure = f" {call.cause}: {one_line(call.message, 200)}" if call.cause else ""
     return f"{call_name(call)}: {call.status} [{', '.join(facts)}]{failure}"
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from mcp_workflows.domain.backend import MOCK
+from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus, Miss
 from mcp_workflows.domain.text import counted, one_line
@@ -18,11 +19,12 @@ MISSES = {
     Miss.FAILED: "did not succeed before",
     Miss.UNCERTAIN: "uncertain (in flight when the run died)",
     Miss.UNFINISHED: "had not finished",
-    Miss.AFTER_WRITE: "now follows a call with write access",
+    Miss.AFTER_WRITE: "follows a write that changed what it saw",
     Miss.NEW_CONVERSATION: "continues a call that ran again",
     Miss.PLACEHOLDER: "had a mock answer",
     Miss.UNVERIFIABLE: "cannot be verified",
     Miss.CHANGED: "what it read has changed",
+    Miss.NEW_GATE: "only its changed gate ran",
 }
 
 
@@ -30,16 +32,19 @@ def headline(state: RunState) -> str:
     """The status and the id, then whatever went wrong, counted by cause."""
     statuses = Counter(call.status for call in state.calls)
     failures = count_failures(state)
-    failures.pop("script_error", None)
+    script_errors, rejected = failures.pop("script_error", 0), failures.pop(Cause.MERGE.value, 0)
     parts = []
     if failures:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in failures.most_common())
         parts.append(f"{failures.total():,} of {counted(len(state.calls), 'call')} failed ({causes})")
     else:
         parts.append(f"{statuses[CallStatus.SUCCEEDED]:,} of {counted(len(state.calls), 'call')} succeeded")
-    if state.errors:
-        parts.append(counted(len(state.errors), "script error"))
+    if rejected:
+        parts.append(f"{counted(rejected, 'worktree')} rejected")
+    if script_errors:
+        parts.append(counted(script_errors, "script error"))
     others = (
+        CallStatus.RECOVERED,
         CallStatus.RUNNING,
         CallStatus.QUEUED,
         CallStatus.SKIPPED,
@@ -96,6 +101,16 @@ def whereabouts(call: CallState) -> list[str]:
     if call.host:
         return [f"on {one_line(call.host, 60)}"]
     return ["waiting for a worker"] if call.host is not None and call.status.open else []
+
+
+def history(call: CallState) -> list[str]:
+    """How the call came by its answer, if not at the first attempt."""
+    facts = [f"not reused: {MISSES[call.miss]}"] if call.miss else []
+    if call.continued:
+        facts.append("continued from an earlier run")
+    if call.repairs:
+        facts.append(counted(call.repairs, "schema repair"))
+    return facts
 
 
 def models(call: CallState) -> str:

@@ -11,10 +11,9 @@ from typing import Literal
 
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.options import (
+    OPTIONS,
     AgentOptions,
-    AskOptions,
     Options,
-    ShellOptions,
     near_miss,
     option_name,
     read_options,
@@ -31,12 +30,7 @@ Severity = Literal["error", "warning"]
 # A finding whose place is still an offset.
 _Spotted = tuple[Severity, str, int]
 
-_OPTIONS: dict[str, type[Options]] = {
-    "agent": AgentOptions,
-    "vote": AgentOptions,
-    "shell": ShellOptions,
-    "ask": AskOptions,
-}
+_OPTIONS: dict[str, type[Options]] = {**OPTIONS, "vote": AgentOptions}
 # The sandbox takes these, and passes the rest to agent().
 _VOTE_OPTIONS = ("voters", "by")
 _UNREPEATABLE = (

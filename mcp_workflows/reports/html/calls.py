@@ -8,10 +8,10 @@ from mcp_workflows.reports.html.markup import Markup, tag
 from mcp_workflows.reports.html.timeline import look
 from mcp_workflows.reports.transcript import passages
 from mcp_workflows.reports.wording import (
-    MISSES,
     by_phase,
     call_name,
     duration,
+    history,
     models,
     phase_name,
     spend,
@@ -51,9 +51,7 @@ def _call(run_id: str, call: CallState, reader: JournalReader, room: int) -> Mar
     )
     facts = ["Replayed at no cost" if call.replayed else spend(call.usage)]
     facts += [counted(call.tool_calls, "tool call")] + ([f"script line {call.line}"] if call.line else [])
-    facts += whereabouts(call)
-    if call.miss:
-        facts.append(f"not reused: {MISSES[call.miss]}")
+    facts += [*whereabouts(call), *history(call)]
     # A link to something inside a fold unfolds it.
     body = [tag("p", "; ".join(facts), class_="aside", id=f"call-{call.number}")]
     parts = passages(reader.detail(call.record))
