@@ -100,14 +100,16 @@ def _list_runs(*, json: bool) -> None:
 
 def stop(
     run_id: RunId,
-    action: Annotated[Action | None, typer.Option(help="Default: stop, or continue with --answer.")] = None,
+    action: Annotated[Action | None, typer.Option(help="Default: stop, unless text is given.")] = None,
     agent: Agent = None,
     answer: Annotated[str | None, typer.Option(metavar="TEXT", help="The answer to ask().")] = None,
+    message: Annotated[str | None, typer.Option(metavar="TEXT", help="Words for running agents.")] = None,
     json: Json = False,
 ) -> None:
     """Stop or steer a run. Finished work is kept."""
     run = find_run(run_id)
-    asyncio.run(run.steer(Steering(action or ("stop" if answer is None else "continue"), agent, answer)))
+    implied: Action = "message" if message is not None else "stop" if answer is None else "continue"
+    asyncio.run(run.steer(Steering(action or implied, agent, answer, message)))
     print_run(run, json=json)
 
 

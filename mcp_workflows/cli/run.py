@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -27,6 +28,8 @@ from mcp_workflows.domain.text import printable
 from mcp_workflows.reports.findings import Severity
 from mcp_workflows.reports.wording import launch_note
 
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+
 Limit = TypeVar("Limit")
 
 
@@ -49,6 +52,7 @@ def run(
     concurrency: Annotated[int | None, _text("N", "Agents at once.")] = None,
     budget_tokens: Annotated[str | None, _text("N", "Output tokens, such as 500k, or off.")] = None,
     budget_usd: Annotated[str | None, _text("N", "New spend in USD, or off.")] = None,
+    timeout: Annotated[str | None, _text("TIME", "Stop the run after 90 (seconds), 20m or 2h.")] = None,
     economy: Annotated[bool | None, typer.Option(help="Use the providers' slower, cheaper service.")] = None,
     allow_host: Annotated[list[str] | None, _text("HOST", "Let commands reach it. Repeatable.")] = None,
     pass_env: Annotated[list[str] | None, _text("NAME", "Give commands this variable. Repeatable.")] = None,
@@ -93,6 +97,7 @@ def run(
         reuse=reuse,
         retry_failed=retry_failed,
         dry_run=dry_run,
+        timeout_seconds=_limit("--timeout", timeout, _read_seconds),
         from_user=True,
         attended=sys.stdin is not None and sys.stdin.isatty(),
     )
@@ -123,6 +128,13 @@ def _args(text: str | None, file: Path | None) -> str | None:
     except (OSError, UnicodeDecodeError) as error:
         raise Refusal(f"--args-file needs a UTF-8 file that can be read: {error}.") from None
     return text
+
+
+def _read_seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(s|m|min|h|)", text.strip().lower())
+    if not found or not float(found[1]):
+        raise ValueError("write a time above zero, such as 90 (seconds), 20m or 2h")
+    return float(found[1]) * _UNIT_SECONDS[found[2][:1]]
 
 
 def _limit(flag: str, text: str | None, read: Callable[[str], Limit]) -> Limit | None:

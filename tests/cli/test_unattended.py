@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from tests.support.model_server import Answer, ModelServer
+from tests.support.model_server import Answer, Call, ModelServer, in_turn
 from tests.support.repository import make_repository
 
 BUG = {"file": "a.py", "line": 2, "severity": "high", "title": "It divides by zero", "verdict": "confirmed"}
@@ -168,3 +168,33 @@ def test_a_run_without_findings_has_no_sarif(cli, run):
     done = cli("report", "latest", "--format", "sarif")
     assert (done.code, done.out) == (2, "")
     assert "(failed) has no result with a list of findings" in done.err
+
+
+@pytest.mark.parametrize("flags", [[], ["--detach"]])
+def test_a_timeout_stops_the_run_and_says_so(cli, project, monkeypatch, flags):
+    (project / "slow.js").write_text("await agent('a')", encoding="utf-8")
+    hold = threading.Event()
+    with ModelServer(lambda _: Answer("ok", hold=hold)) as server:
+        for name, value in server.environment().items():
+            monkeypatch.setenv(name, value)
+        assert cli("run", "slow.js", "--timeout", "0.01m", *flags).code == (0 if flags else 1)
+        done = cli("status", "latest", "--exit-code")
+        hold.set()
+        assert (done.code, done.out.split()[0]) == (1, "stopped")
+        assert "--timeout" in done.out
+        assert cli("run", "--resume", "latest").code == 0
+    assert "such as 90" in cli("run", "slow.js", "--timeout", "0").err
+
+
+def test_a_message_reaches_a_running_agent(cli, project, monkeypatch):
+    (project / "slow.js").write_text("await agent('a')", encoding="utf-8")
+    hold = threading.Event()
+    with ModelServer(in_turn(Answer(calls=[Call("list")], hold=hold), "ok")) as server:
+        for name, value in server.environment().items():
+            monkeypatch.setenv(name, value)
+        cli("run", "slow.js", "--detach")
+        server.wait_for(1)
+        assert cli("stop", "latest", "--action", "message", "--message", "Skip the tests").code == 0
+        hold.set()
+        assert cli("status", "latest", "--exit-code").code == 0
+    assert b"Skip the tests" in server.requests[-1].raw
