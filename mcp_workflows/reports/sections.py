@@ -155,7 +155,8 @@ def _resume(state: RunState) -> Iterator[str]:
         for miss, count in Counter(call.miss for call in state.calls if call.miss).most_common():
             yield f"{count:,} {'would run' if dry else 'ran live'}: {MISSES[miss]}"
         if continued := sum(call.continued for call in state.calls):
-            yield f"{counted(continued, 'call')} {'would go' if dry else 'went'} on from turns already paid for."
+            went = "would go" if dry else "went"
+            yield f"{counted(continued, 'call')} {went} on from turns that were already paid for."
 
 
 def _denials(state: RunState) -> list[str]:
