@@ -51,9 +51,19 @@ const REVIEW = {
   },
 }
 
+const WHY = {
+  check: 'its change fails the check',
+  review: 'its change did not pass review',
+  agent: 'its agent did not finish',
+  conflict: 'its change conflicts with another',
+  gate: 'its change fails the check together with the others',
+  error: 'it could not be worked on',
+  limit: 'it is beyond maxItems',
+}
+
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? '' : 's'}`
 const endOf = text => text.trim().slice(-3000)
-const notCovered = []
+const reasonFor = ({ cause, output }) => cause === 'review' ? `${WHY.review}: ${output.slice(0, 300)}` : `${WHY[cause]}.`
 
 async function findItems() {
   if (given) return [...new Set(given)]
@@ -137,11 +147,10 @@ if (before.code !== 0) {
 
 phase('Change')
 // All start from the commit that was checked, though the user may commit meanwhile.
-const start = base === 'working-tree' ? base : origin.base
 const outcomes = await parallel(works.map(work => async () => {
-  const outcome = await change(work, start)
+  const outcome = await change(work, origin.base)
   // Rejected work is not offered for merging, and a resume does not pay for its last round again.
-  const tree = await worktree(work.name, outcome.cause ? { reject: outcome.output || 'The check fails.' } : {})
+  const tree = await worktree(work.name, outcome.cause ? { reject: reasonFor(outcome) } : {})
   return { ...outcome, branch: tree.changedFiles.length ? tree.branch : null }
 }))
 const results = works.map((work, index) => ({
@@ -163,16 +172,7 @@ const leftOut = [
   ...results.filter(result => result.cause).map(({ item, cause, output, branch }) => ({ item, cause, output, branch })),
   ...beyond,
 ]
-const WHY = {
-  check: 'its change fails the check',
-  review: 'its change did not pass review',
-  agent: 'its agent did not finish',
-  conflict: 'its change conflicts with another',
-  gate: 'its change fails the check together with the others',
-  error: 'it could not be worked on',
-  limit: 'it is beyond maxItems',
-}
-notCovered.push(...leftOut.map(({ item, cause }) => `${item}: ${WHY[cause]}.`))
+const notCovered = leftOut.map(({ item, cause }) => `${item}: ${WHY[cause]}.`)
 
 const branch = merged.length ? landing.branch : null
 const summary = [

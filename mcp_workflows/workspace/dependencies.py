@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatch
@@ -21,7 +22,7 @@ from mcp_workflows.domain.files import is_link
 from mcp_workflows.workspace.caches import remove_folder
 from mcp_workflows.workspace.checkouts import support_folder
 from mcp_workflows.workspace.copying import Copier
-from mcp_workflows.workspace.git import git_records
+from mcp_workflows.workspace.git import GitError, git, git_records
 from mcp_workflows.workspace.paths import real, within
 
 INCLUDE_FILE = ".worktreeinclude"
@@ -30,6 +31,7 @@ DEPENDENCY_FOLDERS = ("node_modules", "target", "vendor", "vendor/bundle", ".yar
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 # An install writes these beside the source, and the project does not load without them.
 _INSTALL_PRODUCTS = ("*.egg-info", "_version.py", ".pnp.cjs", ".pnp.loader.mjs", ".yarn/install-state.gz")
+_IGNORING_RULE = re.compile(r"[^\t]+?:\d+:[^!]")
 _MAX_COPIED_FILES = 1000
 _MAX_COPIED_BYTES = 2 << 20
 
@@ -64,7 +66,15 @@ async def provide(repository: Path, top: Path, closed: Iterable[Path]) -> None:
     if (repository / INCLUDE_FILE).is_file():
         options = ("--others", "--ignored", "--directory", f"--exclude-from={INCLUDE_FILE}")
         included = await git_records(repository, "ls-files", *options)
-    provided = await to_thread.run_sync(_choose, repository, top, untracked, included, [*closed, top])
+    # A new folder that the worktree lacks is the user's uncommitted work, and so is all that is in it.
+    names = [name.removesuffix("/") for name in untracked if (top / name).parent.is_dir()]
+    sure, likely = await to_thread.run_sync(_dependency_folders, repository, names)
+    products = {name for name in names if _matches(name, _INSTALL_PRODUCTS)}
+    # Unless git ignores it, a folder called `target` may be new source code.
+    ignored = await _ignored(repository, [*likely, *products])
+    others = {*(products & ignored), *(name.removesuffix("/") for name in included)}
+    layers = sure | (likely & ignored)
+    provided = await to_thread.run_sync(_choose, repository, top, layers, others, [*closed, top])
     # Recorded first, or after a kill the copies would pass for an agent's work.
     draft = record.with_suffix(".new")
     draft.write_bytes(json.dumps(asdict(provided)).encode())
@@ -132,30 +142,39 @@ def _modified(path: Path) -> int:
         return 0
 
 
-def _choose(
-    repository: Path, top: Path, untracked: list[str], included: list[str], closed: list[Path]
-) -> Provided:
+def _dependency_folders(repository: Path, untracked: list[str]) -> tuple[set[str], set[str]]:
+    """Those that are sure to hold dependencies, and those that are likely to."""
+    folders = [name for name in untracked if (repository / name).is_dir() and _may_follow(repository / name)]
+    sure = {
+        name for name in folders if _is_environment(repository / name) or _matches(name, ["node_modules"])
+    }
+    programs = [real(entry) for entry in os.get_exec_path() if Path(entry).is_absolute()]
+    programs += [real(repository / name / "bin/python") for name in sure]
+    holders = {folder for path in programs for folder in (path, *path.parents)}
+    likely = {name for name in folders if _matches(name, DEPENDENCY_FOLDERS) or repository / name in holders}
+    return sure, likely - sure
+
+
+async def _ignored(repository: Path, names: list[str]) -> set[str]:
+    if not names:
+        return set()
+    try:
+        options = ("--verbose", "--non-matching", "--no-index")
+        verdicts = await git(repository, "check-ignore", *options, *(f"./{name}" for name in names))
+    except GitError:  # None is.
+        return set()
+    return {
+        name for name, line in zip(names, verdicts.split("\n"), strict=True) if _IGNORING_RULE.match(line)
+    }
+
+
+def _choose(repository: Path, top: Path, layers: set[str], others: set[str], closed: list[Path]) -> Provided:
     def is_wanted(name: str) -> bool:
         source, target = repository / name, top / name
         is_closed = within(real(source), closed) or any(path.is_relative_to(source) for path in closed)
         return not is_closed and not os.path.lexists(target) and real(target) == target
 
-    # A new folder that the worktree lacks is the user's uncommitted work, and so is all that is in it.
-    names = [name.removesuffix("/") for name in untracked if (top / name).parent.is_dir()]
-    environments = [name for name in names if _is_environment(repository / name)]
-    programs = [real(entry) for entry in os.get_exec_path() if Path(entry).is_absolute()]
-    programs += [real(repository / name / "bin/python") for name in environments]
-    programs = [path for path in programs if path.is_relative_to(repository)]
-    layers = {
-        name
-        for name in names
-        if name in environments
-        or _matches(name, DEPENDENCY_FOLDERS)
-        or any(path.is_relative_to(repository / name) for path in programs)
-    }
-    layers = {name for name in layers if (repository / name).is_dir() and _may_follow(repository / name)}
-    wanted = {*layers, *(name for name in names if _matches(name, _INSTALL_PRODUCTS))}
-    wanted.update(name.removesuffix("/") for name in included)
+    wanted = layers | others
     provided = Provided()
     for name in sorted(filter(is_wanted, wanted)):
         if wanted.isdisjoint(map(str, PurePosixPath(name).parents)):

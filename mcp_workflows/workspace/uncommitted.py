@@ -11,10 +11,11 @@ from anyio import to_thread
 from mcp_workflows.config.home import Home
 from mcp_workflows.workspace.git import GitError, git, git_records
 from mcp_workflows.workspace.paths import real, within
-from mcp_workflows.workspace.saving import OUR_IDENTITY
+from mcp_workflows.workspace.saving import OUR_IDENTITY, changed_files, is_ancestor
 
 # A split index would write its shared part into the user's repository.
 _ONE_FILE = ("-c", "core.splitIndex=false")
+_SUBJECT = "Uncommitted changes"
 _ONE_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 
 
@@ -58,8 +59,16 @@ async def commit_working_tree(top: Path, root: Path, left_out: Sequence[Path]) -
         tree = await git(top, *_ONE_FILE, "write-tree", env=env)
     if tree == head_tree:
         return head, head
-    options = ("--no-gpg-sign", "-p", head, "-m", "Uncommitted changes")
+    options = ("--no-gpg-sign", "-p", head, "-m", _SUBJECT)
     return head, await git(top, *OUR_IDENTITY, "commit-tree", *options, tree, env=_ONE_DATE)
+
+
+async def carried_by(top: Path, commit: str) -> list[str]:
+    """The user's uncommitted files, if `commit` was made of them."""
+    subject = await git(top, "log", "-1", "--no-show-signature", "--format=%s", commit, "--")
+    if subject != _SUBJECT or await is_ancestor(top, commit, "HEAD"):
+        return []
+    return await changed_files(top, f"{commit}^", commit)
 
 
 async def _untracked(top: Path, root: Path, hidden: list[str]) -> list[str]:

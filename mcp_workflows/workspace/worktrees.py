@@ -35,7 +35,7 @@ from mcp_workflows.workspace.saving import (
     setup_mark,
 )
 from mcp_workflows.workspace.submodules import check_out_submodules
-from mcp_workflows.workspace.uncommitted import commit_working_tree, own_paths
+from mcp_workflows.workspace.uncommitted import carried_by, commit_working_tree, own_paths
 from mcp_workflows.workspace.worktree_scopes import describe_worktree, enter_worktree, worktree_scope
 
 __all__ = [
@@ -77,19 +77,24 @@ async def plan_worktree(
     if branch is not None:
         await _check_new(top, branch)
     planned = Worktree(str(top), str(real(parent) / name), own_branch)
-    if base not in (None, WORKING_TREE):
+    commit = await _base_commit(top, real(directory), real(parent), base)
+    with failing_as(f"The base {commit} could not be read"):
+        return replace(planned, base=commit, carried=tuple(await carried_by(top, commit)) if base else ())
+
+
+async def _base_commit(top: Path, directory: Path, parent: Path, base: str | None) -> str:
+    if base is not None and base != WORKING_TREE:
         with failing_as(f'The base {base!r} is no worktree, git ref or commit, nor "{WORKING_TREE}"'):
-            found = await git(top, "rev-parse", "--verify", "--end-of-options", str(base))
+            found = await git(top, "rev-parse", "--verify", "--end-of-options", base)
             if found.startswith("^"):
                 raise GitError("it excludes a commit")
-            return replace(planned, base=await git(top, "rev-parse", "--verify", f"{found}^{{commit}}"))
+            return await git(top, "rev-parse", "--verify", f"{found}^{{commit}}")
     with failing_as(f"A worktree starts from HEAD, so make a first commit in {top}"):
         head = await git(top, "rev-parse", "--verify", "HEAD^{commit}")
     if base is None:
-        return replace(planned, base=head)
+        return head
     with failing_as(f"The uncommitted work in {top} could not be read"):
-        head, commit = await commit_working_tree(top, real(directory), [*own_paths(), real(parent)])
-        return replace(planned, base=commit, carried=tuple(await changed_files(top, head, commit)))
+        return (await commit_working_tree(top, directory, [*own_paths(), parent]))[1]
 
 
 async def _check_new(top: Path, branch: str) -> None:

@@ -142,10 +142,13 @@ async def test_worktreeinclude_names_more_and_none_of_it_is_committed(tmp_path, 
         tmp_path / "project", {".worktreeinclude": rules, ".gitignore": ignored, "src/a": ""}
     )
     wanted = {".env": "1", "src/a [b].local": "2", "src/_version.py": "3", "data/big": "4" * (3 << 20)}
-    write_files(project, {**wanted, "private.local": "", "run.log": "", "draft/node_modules/a": ""})
+    write_files(
+        project,
+        {**wanted, "private.local": "", "run.log": "", "draft/node_modules/a": "", "src/target/new.py": ""},
+    )
     worktree, top, scope = await enter(project, way)
     assert await output("cat .env src/*.local src/_version.py; head -c1 data/big", scope) == "1234"
-    assert not any((top / name).exists() for name in ("private.local", "run.log", "draft"))
+    assert not any((top / name).exists() for name in ("private.local", "run.log", "draft", "src/target"))
     write_files(top, {".gitignore": "", ".env": "changed"})
     settled = await settle_worktree(worktree, "Fix")
     assert (settled.changed_files, settled.note) == ((".gitignore",), "")

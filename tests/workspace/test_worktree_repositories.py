@@ -60,6 +60,7 @@ async def test_the_working_tree_as_a_base_leaves_the_checkout_alone(tmp_path, pr
     assert worktree.carried == ("new/é.txt", "notes.txt", "src/app.py", "staged")
     assert Path(worktree.path, "notes.txt").read_bytes() == b"edited"
     assert (await start(project, "again", base="working-tree")).base == worktree.base
+    assert (await start(project, "merge", base=worktree.base)).carried == worktree.carried
     assert git(project, "status", "--short") == status
     assert await uncommitted_files(tmp_path) == []
 
