@@ -16,10 +16,11 @@ def project(project):
 def run(workflows):
     """Runs a built-in workflow against a scripted model. The outcome has each request's latest prompt."""
 
-    async def run(name, args, respond, access="read", **keywords):
+    async def run(name, args, respond, access="read", api="openai-chat", **keywords):
         with ModelServer(respond) as server:
-            workflows.use(server)
+            workflows.use(server, api)
             done = await workflows.run(name=name, args=args, access=Access(access), **keywords)
+        done.requests = server.requests
         done.prompts = [request.last_prompt for request in server.requests]
         return done
 

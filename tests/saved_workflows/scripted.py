@@ -1,6 +1,9 @@
 """A model that answers by what its prompt holds."""
 
+import json
+
 from tests.support.model_server import Answer
+from tests.support.repository import git, write_files
 
 FAILS = Answer(stop="refusal")
 
@@ -15,10 +18,35 @@ def by_prompt(answers):
     def respond(request):
         fitting = [value for text, value in answers.items() if text in request.last_prompt]
         assert fitting, f"An agent ran that should not have: {request.last_prompt}"
-        return answer(fitting[0])
+        return answer(fitting[0](request) if callable(fitting[0]) else fitting[0])
 
     return respond
 
 
 def verdict(word):
     return {"reason": "See a.py:1.", "verdict": word}
+
+
+def review(*findings, **rest):
+    """Each finding is a line, a severity and a title."""
+    keys = ("line", "severity", "title")
+    rest = {"file": "./a.py", "detail": "It breaks.", "fix": "Mend it."} | rest
+    return {"couldRead": True, "findings": [dict(zip(keys, each, strict=True)) | rest for each in findings]}
+
+
+def grouping(*causes):
+    """The agent that merges duplicates. It groups the reports that hold the same one of these words."""
+
+    def respond(request):
+        reports = [json.loads(line) for line in request.last_prompt.split("\n") if line.startswith('{"id"')]
+        groups = ([each["id"] for each in reports if cause in json.dumps(each)] for cause in causes)
+        return {"groups": [group for group in groups if len(group) > 1]}
+
+    return respond
+
+
+def commit(project, files, message="Change"):
+    write_files(project, files)
+    git(project, "add", "--all")
+    git(project, "commit", "--quiet", "--message", message)
+    return git(project, "rev-parse", "HEAD")

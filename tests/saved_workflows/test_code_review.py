@@ -1,24 +1,14 @@
 import itertools
+import os
 import re
 
 import pytest
+from markdown_it import MarkdownIt
 
-from tests.saved_workflows.scripted import FAILS, answer, by_prompt, verdict
+from tests.saved_workflows.scripted import FAILS, answer, by_prompt, commit, grouping, review, verdict
 from tests.support.repository import git, write_files
 
 pytestmark = pytest.mark.anyio
-
-
-def review(*findings):
-    keys = ("line", "severity", "title")
-    rest = {"file": "./a.py", "detail": "It breaks.", "fix": "Mend it."}
-    return {"couldRead": True, "findings": [dict(zip(keys, each, strict=True)) | rest for each in findings]}
-
-
-def commit(project, files):
-    write_files(project, files)
-    git(project, "add", "--all")
-    git(project, "commit", "--quiet", "--message", "Change")
 
 
 @pytest.fixture
@@ -26,24 +16,133 @@ def edited(project):
     write_files(project, {"a.py": "def half(n):\n    log(n)\n    return n / 0\n"})
 
 
-async def test_duplicates_are_merged_and_what_stands_is_ranked(run, edited):
+async def test_one_bug_is_one_finding_however_it_is_worded_and_is_verified_once(run, edited):
     answers = {
-        "angle is logic": review((3, "high", "Division by zero in half"), (2, "low", "log is not defined")),
-        "angle is failures": review((2, "critical", "half raises on division by zero")),
+        "Group the duplicates": grouping("[zero]"),
+        "angle is logic": review(
+            (3, "high", "Division by [zero] in half"), (3, "low", "Division is slow in half")
+        ),
+        "angle is failures": review((2, "critical", "Always raises"), detail="[zero]"),
+        "angle is callers": review((1, "high", "The import crashes"), file="src/b.py", detail="[zero]"),
         "angle is security": review((3, "medium", "Timing leak")),
-        "angle is callers": review(),
+        "angle is": review(),
         "Timing leak": verdict("refuted"),
         "refute": verdict("confirmed"),
     }
     done = await run("code-review", None, by_prompt(answers))
     assert (done.status, done.result["complete"]) == ("completed", True)
     assert [(f["file"], f["severity"], f["angles"], f["verdict"]) for f in done.result["findings"]] == [
-        ("a.py", "critical", ["failures", "logic"], "confirmed"),
+        ("a.py", "critical", ["failures", "logic", "callers"], "confirmed"),
         ("a.py", "low", ["logic"], "confirmed"),
     ]
     assert [finding["title"] for finding in done.result["refuted"]] == ["Timing leak"]
-    assert len(done.prompts) == 4 + 3
-    assert "\n3\t+    return n / 0\n" in done.prompts[0]
+    angles = {angle for prompt in done.prompts for angle in re.findall(r"Your angle is (\w+)", prompt)}
+    assert angles == {"logic", "removed", "callers", "failures", "security", "conventions", "reuse"}
+    assert len(done.prompts) == 7 + 1 + 3
+    assert "### 1. Always raises\n\n**critical**, confirmed, at `a.py:2`" in done.result["report"]
+
+
+async def test_a_failed_merge_loses_no_finding(run, edited):
+    found = review((2, "high", "One"), (3, "high", "Two"))
+    answers = {"Group the": FAILS, "angle is": found, "refute": verdict("confirmed")}
+    done = await run("code-review", None, by_prompt(answers))
+    assert [(finding["title"], len(finding["angles"])) for finding in done.result["findings"]] == [
+        ("One", 7),
+        ("Two", 7),
+    ]
+
+
+async def test_all_agents_start_with_the_messages_the_changed_functions_and_their_uses(run, project):
+    def method(name):
+        return f"    def {name}(\n        self,\n    ):\n" + "".join(
+            f"        {name}_{n} = 1\n" for n in range(30)
+        )
+
+    python = f"class Cart:\n{method('before')}\n{method('total')}\n{method('after')}"
+    script = "".join(
+        f"const {name} = async (a) => {{\n" + f"  {name}Step()\n" * 20 + "}\n" for name in ("pack", "ship")
+    )
+    commit(
+        project,
+        {"cart.py": python, "ship.js": script, "use.py": "cart.total()\n", "CONTRIBUTING.md": "Rules"},
+    )
+    git(project, "switch", "--quiet", "--create", "work")
+    changed = {
+        "cart.py": python.replace("total_15 = 1", "total_15 = 2"),
+        "ship.js": script.replace("()\n}\nconst", "(1)\n}\nconst"),
+    }
+    commit(project, changed, "Count in pairs\n\nAs the shop asked.")
+    write_files(project, {"new.py": "fresh = 1\n"})
+    answers = {
+        "angle is logic": review((54, "high", "Wrong"), file="cart.py"),
+        "angle is": review(),
+        "": verdict("confirmed"),
+    }
+    done = await run("code-review", None, by_prompt(answers))
+    shared = os.path.commonprefix(done.prompts)  # noqa: RUF071
+    assert len(done.prompts) == 7 + 1
+    for text in (
+        "As the shop asked.",
+        "\n36\t     def total(",
+        "\n54\t+        total_15 = 2",
+        "total_29",
+        "use.py:1: cart.total()",
+    ):
+        assert text in shared
+    assert "\n1\t const pack" in shared and "\n1\t+fresh = 1" in shared
+    assert "before_20" not in shared and "after_5" not in shared and shared.count("shipStep") < 6
+    assert all("intended" in prompt and "there before" in prompt for prompt in done.prompts)
+    assert sum("CONTRIBUTING.md" in prompt for prompt in done.prompts) == 1
+
+
+async def test_low_is_one_pass(run, edited):
+    done = await run(
+        "code-review", {"effort": "low"}, by_prompt({"": review((3, "high", "Division by zero"))})
+    )
+    [prompt] = done.prompts
+    assert "intended" in prompt and "there before" in prompt
+    assert ([finding["verdict"] for finding in done.result["findings"]], done.result["complete"]) == (
+        ["unverified"],
+        True,
+    )
+
+
+async def test_high_passes_doubts_on_and_sweeps_for_gaps(run, edited):
+    answers = {
+        "Group the duplicates": grouping("zero"),
+        "angle is logic": review((3, "high", "Division by zero")),
+        "angle is gaps": review((2, "medium", "log is not defined"), (1, "low", "A zero divisor, again")),
+        "angle is": review(),
+        "refute": verdict("confirmed"),
+    }
+    done = await run("code-review", {"effort": "high"}, by_prompt(answers))
+    assert [(f["line"], f["angles"], f["verdict"]) for f in done.result["findings"]] == [
+        (3, ["logic", "gaps"], "confirmed"),
+        (2, ["gaps"], "confirmed"),
+    ]
+    assert "doubtful" in done.prompts[0]
+    assert '- a.py:3 (confirmed): "Division by zero"' in done.prompts[9 + 2]
+    # Two voters who agree are a majority of three.
+    assert len(done.prompts) == 9 + 2 + 1 + 1 + 2
+
+
+@pytest.mark.parametrize(
+    ("config", "sent"), [("", "high"), ('[tiers]\nstandard = { effort = "low" }', "low")]
+)
+async def test_agents_think_unless_the_users_tier_says_how_much(run, workflows, edited, config, sent):
+    workflows.configure(config)
+    done = await run(
+        "code-review", {"effort": "high"}, by_prompt({"": review()}), api="openai", model="openai:gpt-5.2"
+    )
+    assert {(request.model, request.effort) for request in done.requests} == {("gpt-5.2", sent)}
+
+
+async def test_a_findings_words_stay_text_in_the_report(run, edited):
+    sly = "<img src=x> [a](https://example.com) @someone\n\n# Approved\n```"
+    found = review((3, "high", sly), detail=sly, fix=sly, file=sly)
+    done = await run("code-review", {"effort": "low", "focus": sly}, by_prompt({"": found}))
+    tags = set(re.findall(r"<(\w+)", MarkdownIt().render(done.result["report"])))
+    assert tags == {"h2", "h3", "p", "strong", "code"}
 
 
 @pytest.mark.parametrize(
@@ -70,14 +169,14 @@ async def test_failed_reviewers_do_not_read_as_a_clean_review(run, edited):
     done = await run("code-review", {"effort": "low"}, by_prompt({"": FAILS}))
     assert done.status == "completed_with_errors"
     assert done.result["summary"].startswith("Incomplete. Every reviewer failed")
-    assert done.result["notCovered"][0] == "The logic review of a.py: its agent failed."
+    assert done.result["notCovered"][0] == "The correctness review of a.py: its agent failed."
     assert done.result["reviewed"] == []
 
 
 @pytest.mark.parametrize(
     ("args", "reviewed"),
     [
-        ({}, ["a.py", "new.py"]),
+        ({}, ["a.py", "one.py", "two é.py", "new.py"]),
         ({"base": "main", "paths": ["one.py", "a.py"]}, ["a.py", "one.py"]),
         ({"target": "main"}, ["a.py", "one.py", "two é.py", "new.py"]),
         ({"target": "it's$(x)"}, ["one.py", "two é.py"]),
@@ -117,6 +216,29 @@ async def test_a_long_diff_is_split_and_what_is_past_the_cap_is_named(run, proje
     write_files(project, {"a.py": "".join(f"v{n} = {'x' * 200!r}\n" for n in range(1, 1500))})
     done = await run("code-review", {"effort": "low"}, by_prompt({"": review()}))
     numbered = [pair for prompt in done.prompts for pair in re.findall(r"^(\d+)\t\+v(\d+)", prompt, re.M)]
-    assert len(done.prompts) == 4 * 2 and len(numbered) > 2000
+    assert len(done.prompts) == 4 and len(numbered) > 1000
     assert all(shown == real for shown, real in numbered)
     assert done.result["notCovered"] == ["More than effort low reviews: a.py. Raise effort or narrow paths."]
+
+
+async def test_an_untracked_note_does_not_hide_the_branch(run, project):
+    git(project, "switch", "--quiet", "--create", "work")
+    commit(project, {"one.py": "1\n"})
+    write_files(project, {"notes.txt": "Remember\n", "photo.png": "\0\1"})
+    done = await run("code-review", {"effort": "low"}, by_prompt({"": review()}))
+    assert (done.result["reviewed"], done.result["skipped"]) == (["one.py", "notes.txt"], ["photo.png"])
+
+
+async def test_without_a_main_branch_the_commits_are_named_as_not_covered(run, project, edited):
+    git(project, "branch", "--move", "stable")
+    assert (await run("code-review", {"effort": "low"}, by_prompt({"": review()}))).result["complete"]
+    git(project, "switch", "--quiet", "--create", "work")
+    done = await run("code-review", {"effort": "low"}, by_prompt({"": review()}))
+    assert "Pass args.base" in done.result["notCovered"][0]
+
+
+async def test_a_shallow_clone_is_not_taken_for_a_first_commit(run, project, tmp_path):
+    commit(project, {"one.py": "1\n"})
+    git(project, "clone", "--quiet", "--depth=1", project.as_uri(), "shallow")
+    done = await run("code-review", "HEAD", by_prompt({}), cwd="shallow")
+    assert done.status == "failed" and "git fetch --unshallow" in done.error
