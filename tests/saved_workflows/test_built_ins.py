@@ -10,7 +10,8 @@ from mcp_workflows.domain.access import Access
 from mcp_workflows.scripts.checks import check_script
 from mcp_workflows.scripts.reading import load_script
 from mcp_workflows.scripts.saved import BUILT_IN
-from tests.support.repository import git, write_files
+from tests.saved_workflows.scripted import commit
+from tests.support.repository import git
 
 pytestmark = pytest.mark.anyio
 
@@ -44,16 +45,24 @@ def test_it_passes_its_own_check_and_its_args_are_documented(path):
 @pytest.mark.parametrize("name", sorted({path.stem for path in PATHS} - {"compose-child"}))
 async def test_its_example_runs_on_mock(workflows, project, name):
     git(project, "switch", "--quiet", "--create", "work")
-    write_files(project, {"test_a.py": "def test_a():\n    pass\n"})
-    git(project, "add", "--all")
-    git(project, "commit", "--quiet", "--message", "Test")
+    commit(project, {"test_a.py": "def test_a():\n    pass\n"})
     done = await workflows.run(**launch(name))
-    assert (done.status, done.result["complete"], done.result["notCovered"]) == ("completed", True, [])
+    # A made-up row quotes no real file.
+    gaps = [gap for gap in done.result["notCovered"] if "the quote is not in that file" not in gap]
+    assert (done.status, done.result["complete"], gaps) == ("completed", name != "structured-findings", [])
+    assert done.result["report"].startswith("## ")
+    assert all(
+        done.run.reader.detail(call.record).asked.effort
+        for call in done.state.calls
+        if call.function == "agent"
+    )
     assert done.json["agents"]["succeeded"] > 1
 
 
 @pytest.mark.parametrize("name", ["code-review", "fan-out-audit"])
-async def test_a_dry_run_reaches_the_verifiers_though_git_prints_nothing(workflows, name):
+async def test_a_dry_run_reaches_the_verifiers(workflows, project, name):
+    git(project, "switch", "--quiet", "--create", "work")
+    commit(project, {"one.py": "1\n"})
     done = await workflows.run(**launch(name), dry_run=True)
     assert done.status == "completed"
     assert "Verify" in {call.phase for call in done.state.calls}

@@ -1,8 +1,11 @@
 import pytest
 
+from mcp_workflows.domain.errors import Refusal
 from tests.saved_workflows.scripted import FAILS, by_prompt, verdict
 
 pytestmark = pytest.mark.anyio
+
+SEARCHING = {"web": True, "api": "openai"}
 
 
 def claims(*names):
@@ -20,7 +23,9 @@ async def test_the_answer_is_written_from_the_claims_that_stand(run):
         "wrong holds": verdict("refuted"),
         "Try to refute": verdict("confirmed"),
     }
-    done = await run("deep-research", {"question": "Is it?", "effort": "high"}, by_prompt(answers), web=True)
+    done = await run(
+        "deep-research", {"question": "Is it?", "effort": "high"}, by_prompt(answers), **SEARCHING
+    )
     assert done.status == "completed"
     assert done.result["summary"] == "Answered. Claims: 3 confirmed, 0 unconfirmed, 1 refuted."
     assert done.result["answer"] == "Yes [1]."
@@ -40,7 +45,7 @@ async def test_failures_are_named_and_refute_nothing(run):
         "this: second": claims(),
         "": FAILS,
     }
-    done = await run("deep-research", "Is it?", by_prompt(answers), web=True)
+    done = await run("deep-research", "Is it?", by_prompt(answers), **SEARCHING)
     assert done.result["notCovered"] == [
         "No source was found for: second",
         "The agent failed for: third",
@@ -51,7 +56,12 @@ async def test_failures_are_named_and_refute_nothing(run):
 
 
 async def test_without_claims_no_answer_is_made_up(run):
-    done = await run("deep-research", "Is it?", by_prompt({"": FAILS}), web=True)
+    done = await run("deep-research", "Is it?", by_prompt({"": FAILS}), **SEARCHING)
     assert (done.status, done.result["answer"]) == ("completed_with_errors", None)
     assert done.result["summary"].startswith("Incomplete. No answer.")
     assert len(done.prompts) == 2
+
+
+async def test_a_model_that_cannot_search_is_refused(run):
+    with pytest.raises(Refusal, match="search the web"):
+        await run("deep-research", "Is it?", by_prompt({}), web=True, api="openai-chat")

@@ -81,3 +81,18 @@ async def test_findings_outlast_a_spent_budget(run):
     done = await run("fan-out-audit", {"files": ["a.py"]}, answers, budget_tokens=10)
     assert done.status != "completed"
     assert [finding["verdict"] for finding in done.result["findings"]] == ["unverified"]
+
+
+async def test_source_is_chosen_before_tests_docs_and_examples(run, project):
+    aside = [
+        "docs/conf.py",
+        "examples/app/main.py",
+        "benchmarks/run.py",
+        "pyproject.toml",
+        "src/b.test.js",
+        "tests/a.py",
+    ]
+    write_files(project, dict.fromkeys([*aside, "src/com/example/Main.java"], "x\n"))
+    (project / "src/b.py").unlink()
+    done = await run("fan-out-audit", {"maxFiles": 3}, by_prompt({"Audit": CLEAN}))
+    assert done.result["audited"] == ["src/com/example/Main.java", "a.py", "pyproject.toml"]

@@ -1,7 +1,10 @@
+import sys
+
 import pytest
 
 from tests.saved_workflows.scripted import FAILS, answer, by_prompt
 from tests.support.model_server import Answer, Call
+from tests.support.repository import git, write_files
 
 pytestmark = pytest.mark.anyio
 
@@ -30,6 +33,11 @@ async def test_the_agent_is_shown_the_failed_check_and_tries_again(run, project)
     assert (project / "answer.txt").read_text() == "42\n"
     assert any("answer is 41" in prompt for prompt in done.prompts)
     assert "I changed answer.txt." in done.prompts[-1]
+    assert done.status == "completed"
+    assert [(each["outcome"], each["output"]) for each in done.result["history"]] == [
+        ("the check exited with 1", "answer is 41"),
+        ("the check passed", None),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -58,3 +66,31 @@ async def test_no_agent_is_paid_for_a_check_that_passes_or_cannot_run(run):
     assert passing.result["status"] == "already-passing"
     missing = await run("gated-fix", {"check": "no-such-program"}, by_prompt({}), access="write")
     assert missing.status == "failed" and "no-such-program" in missing.error
+
+
+@pytest.mark.parametrize("worktree", [False, True])
+async def test_the_reviewer_sees_the_first_failure_and_only_the_agents_diff(run, project, worktree):
+    write_files(project, {"a.py": "# mine\n", "notes.txt": "mine\n"})
+    git(project, "add", "a.py")
+    args = {"check": CHECK, "worktree": worktree}
+    done = await run("gated-fix", args, fixer([41, 42], {"reason": "Sound.", "sound": True}), access="write")
+    assert (done.result["status"], done.result["changedFiles"]) == ("fixed", ["answer.txt"])
+    assert "answer.txt: No such file" in done.prompts[-1] and "\n+42\n" in done.prompts[-1]
+    assert "mine" not in done.prompts[-1]
+    untracked = "?? notes.txt" if worktree else "?? answer.txt\n?? notes.txt"
+    assert git(project, "status", "--porcelain") == f"M  a.py\n{untracked}"
+    if worktree:
+        assert git(project, "show", f"{done.result['branch']}:answer.txt") == "42"
+
+
+@pytest.mark.needs("bash", "confinement")
+async def test_it_stops_as_soon_as_only_confinement_fails_the_check(run, project):
+    denied = f"touch {sys.prefix}/out-of-reach"
+    done = await run("gated-fix", {"check": denied}, by_prompt({}), access="write")
+    assert done.status == "failed"
+    assert "only because it is confined" in done.error and "To allow it:" in done.error
+
+    both = f"grep -qx 42 answer.txt || echo AssertionError; {denied}"
+    done = await run("gated-fix", {"check": both}, fixer([42], FAILS), access="write")
+    assert (done.result["status"], done.result["rounds"]) == ("not-fixed", 1)
+    assert "To allow it:" in done.result["notCovered"][0]
