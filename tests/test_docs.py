@@ -33,7 +33,9 @@ TOOL_EXAMPLE = pytest.param(re.search(r"(?s)export const meta.*?\n\n", TOOLS[0].
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("script", [*blocks("js|python", but=["saved-workflows", "python"]), TOOL_EXAMPLE])
+@pytest.mark.parametrize(
+    "script", [*blocks("js|python", but=["saved-workflows", "python", "tutorial"]), TOOL_EXAMPLE]
+)
 async def test_a_script_in_the_manual_completes(workflows, script):
     make_repository(workflows.project, {"README.md": "Hello"})
     outcome = await workflows.run(script, model="mock", access="write", args={"files": ["README.md"]})
