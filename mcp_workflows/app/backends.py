@@ -41,7 +41,7 @@ def open_backend(
     if spec == SAMPLING and sampling is None:
         raise Refusal("The model sampling needs an MCP client that offers it. Configure another model.")
     check_model(spec, config)
-    return LoopBackend(spec, config, sampling)
+    return LoopBackend(spec, config, sampling, servers)
 
 
 class RunBackends:
@@ -67,7 +67,11 @@ class RunBackends:
         self._local = DryPlace(plan.dry_results) if plan.settings.dry_run else LocalPlace()
         self._backends: dict[str, Backend] = {}
         remote = plan.config.temporal
-        self._workers = RemoteWorkers(remote, plan.directory, plan.places.home, notice) if remote else None
+        self._workers = (
+            RemoteWorkers(remote, plan.directory, plan.places.home, notice, economy=plan.settings.economy)
+            if remote
+            else None
+        )
         router = Router(plan.config, plan.settings.model, warn, pinned=plan.choices.model is not None)
         self._route = cache(router.route)
         self._agent_type = cache(partial(find_agent_type, project=plan.workspace))
@@ -100,6 +104,8 @@ class RunBackends:
     def mcp_choice(
         self, names: Sequence[str], prompt: str, kind: AgentType | None, inherited: McpChoice
     ) -> McpChoice:
+        if not (names or kind or inherited or self._config.mcp_servers or "mcp__" in prompt):
+            return inherited
         return self._servers.choose(names, prompt, kind, inherited)
 
     def backend(self, route: Route) -> Backend:

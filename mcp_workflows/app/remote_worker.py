@@ -2,6 +2,7 @@
 
 import logging
 
+from mcp_workflows.agents.providers import economy
 from mcp_workflows.agents.remote.clone import Clone
 from mcp_workflows.agents.remote.connection import connect
 from mcp_workflows.agents.remote.git_transport import GitTransport
@@ -9,14 +10,19 @@ from mcp_workflows.agents.remote.messages import Order
 from mcp_workflows.agents.remote.worker import Service
 from mcp_workflows.agents.routing import Router, check_spec, default_model
 from mcp_workflows.app.backends import open_backend
+from mcp_workflows.app.planning import users_grants
 from mcp_workflows.app.signals import exit_requested
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Config, Temporal
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.backend import Backend
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.launch import Choices
 from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.domain.text import counted, one_line
+from mcp_workflows.workspace.caches import caches_of
+from mcp_workflows.workspace.open_files import raise_open_files_limit
+from mcp_workflows.workspace.places import Places
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +43,8 @@ class RemoteWorker:
         self._home = home
         self._config = config
         self._router = Router(config, model or "", logger.warning, pinned=False)
-        self._backends: dict[str, Backend] = {}
+        self._backends: dict[tuple[str, bool], Backend] = {}
+        self._grants = users_grants(Choices(), Places(home.worktrees, home, config))
 
     def admit(self, order: Order) -> Scope:
         config, spec = self._config, order.route.model
@@ -54,8 +61,10 @@ class RemoteWorker:
                 f"The worker's config does not name the model {one_line(spec, 100)}. "
                 "Add it to allowed_models there."
             )
-        if spec not in self._backends:
-            self._backends[spec] = open_backend(spec, config)
+        if (spec, order.economy) not in self._backends:
+            self._backends[spec, order.economy] = open_backend(
+                spec, economy(config) if order.economy else config
+            )
         return Scope(
             self._home.worktrees,
             (),
@@ -63,6 +72,8 @@ class RemoteWorker:
             order.web,
             read_paths=config.read_paths,
             private=self._home.private,
+            grants=self._grants,
+            caches=caches_of(self._home, self._home.worktrees),
             command_timeout=config.command_timeout_seconds,
         )
 
@@ -73,7 +84,7 @@ class RemoteWorker:
             return False
 
     def backend(self, order: Order) -> Backend:
-        return self._backends[order.route.model]
+        return self._backends[order.route.model, order.economy]
 
     async def close(self) -> None:
         await all_of(*(backend.close for backend in self._backends.values()))
@@ -81,6 +92,7 @@ class RemoteWorker:
 
 async def serve_queue(home: Home, config: Config, settings: Temporal, slots: int, host: str) -> None:
     """Until a signal arrives. The calls in flight are then handed back with their work."""
+    raise_open_files_limit()
     machine = RemoteWorker(home, config)
     client = await connect(settings)
     folder = home.worktrees / "worker"

@@ -30,7 +30,10 @@ async def result_of(handle: ActivityHandle[bytes]) -> bytes:
 
 
 class RemoteAttempt:
-    def __init__(self, link: RemoteLink) -> None:
+    def __init__(self, link: RemoteLink, conversation: str | None) -> None:
+        # The latest that the worker has reported.
+        self.conversation: str | None = None
+        self._lines = (conversation or "").split("\n")[1:]
         self.id = uuid.uuid4().hex
         self.host = ""
         self.called_off = anyio.Event()
@@ -63,6 +66,12 @@ class RemoteAttempt:
                 link.observed(happening.observation)
             elif happening.denial:
                 link.denied(happening.denial)
+            elif happening.warning:
+                link.warn(happening.warning)
+            elif saved := happening.checkpoint:
+                self._lines[saved.kept :] = saved.lines
+                self.conversation = "\n".join([saved.head, *self._lines])
+                link.checkpoint(self.conversation)
         self._heard = max(self._heard, report.first + len(report.happenings))
 
     async def answer(self, request: TurnRequest) -> Permission:
@@ -74,7 +83,7 @@ class RemoteAttempt:
         try:
             # In a backoff this call may wait for others, which may be waiting for its worker's slot.
             with anyio.fail_after(request.patience_seconds):
-                await self._link.turn()
+                await self._link.turn(request.expected)
         except TimeoutError:
             return Permission()
         except CallFailure as failure:

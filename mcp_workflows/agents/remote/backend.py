@@ -53,8 +53,15 @@ class RemoteWorkers:
     """A run's connection to the task queue. It lasts as long as its `async with`."""
 
     def __init__(
-        self, settings: Temporal, directory: Path, home: Home, notice: Callable[[str], None]
+        self,
+        settings: Temporal,
+        directory: Path,
+        home: Home,
+        notice: Callable[[str], None],
+        *,
+        economy: bool = False,
     ) -> None:
+        self._economy = economy
         self._settings = settings
         self._directory = directory
         self._private = (*home.private, home.worktrees)
@@ -78,7 +85,7 @@ class RemoteWorkers:
                 owner = new_owner()
                 shipping = Shipping(transport, owner, self._private)
                 self._dispatcher = Dispatcher(
-                    client, self._settings, owner, shipping, self._notice, self._tasks
+                    client, self._settings, owner, shipping, self._notice, self._tasks, economy=self._economy
                 )
             return self._dispatcher
 
@@ -96,6 +103,8 @@ class RemoteWorkers:
 
 
 class RemoteBackend:
+    """Has one attempt at a task done by a worker, and by another if that one is lost or hands it back."""
+
     def __init__(self, workers: RemoteWorkers, spec: str) -> None:
         # A coding agent keeps its sessions on one machine, and by folder.
         portable = not is_coding_agent(spec)
@@ -109,7 +118,7 @@ class RemoteBackend:
         while lost < _MAX_LOST_WORKERS:
             outcome = await dispatcher.attempt(task, link)
             await anyio.lowlevel.checkpoint_if_cancelled()
-            if outcome is None:
+            if outcome.lost:
                 lost += 1
                 link.record(Entry("note", "The worker was lost, and with it this attempt."))
             elif outcome.failure:
@@ -118,10 +127,10 @@ class RemoteBackend:
                 return outcome.reply
             else:
                 link.record(Entry("note", f"The worker {outcome.report.host} handed the call back."))
-                if outcome.conversation and self.capabilities.continues:
-                    task = replace(task, prompt=None, conversation=outcome.conversation, fork=False)
                 await anyio.sleep(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+            if outcome.conversation and self.capabilities.continues:
+                task = replace(task, prompt=None, conversation=outcome.conversation, fork=False)
             await link.wait_for_backoff()
         raise CallFailure(
             Cause.WORKER,

@@ -17,14 +17,15 @@ from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.git import GitError, git
-from mcp_workflows.workspace.saving import branch_tip
+from mcp_workflows.workspace.saving import UNSAVED, branch_tip
 from mcp_workflows.workspace.worktrees import BRANCH_PREFIX, open_worktree, settle_worktree, worktree_scope
 
-_UNSAVED = "The work could not be checked or committed"
 _REMEMBERED_FETCHES = 10_000
 
 
 class Clone:
+    """One worker's bare repository. No attempt sees what another left."""
+
     def __init__(self, folder: Path, transport: GitTransport) -> None:
         self.repository = folder / "clone.git"
         self._trees = folder / "trees"
@@ -93,7 +94,7 @@ class Clone:
         settled = await settle_worktree(worktree, order.commit_message)
         try:
             with failing_as("The agent's work could not be pushed to git_remote"):
-                if settled.note.startswith(_UNSAVED):
+                if settled.note.startswith(UNSAVED):
                     raise GitError(settled.note.partition(" as it is: ")[2])
                 tip = await branch_tip(self.repository, worktree.branch) if settled.kept else None
                 if tip is None or tip == worktree.base:

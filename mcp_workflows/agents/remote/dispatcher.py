@@ -28,6 +28,7 @@ from mcp_workflows.agents.remote.messages import (
     Order,
     Outcome,
     Permission,
+    Report,
     TurnRequest,
     encode,
     owner_queue,
@@ -55,6 +56,10 @@ def new_owner() -> str:
     return f"{int(time.time())}-{uuid.uuid4().hex[:12]}"
 
 
+def _lost(attempt: RemoteAttempt) -> Outcome:
+    return Outcome(Report(attempt.host, 0, (), 0), conversation=attempt.conversation, lost=True)
+
+
 class Dispatcher:
     """Sends a run's attempts to workers. Its own tasks run in `tasks`, and end with `close`."""
 
@@ -66,7 +71,10 @@ class Dispatcher:
         shipping: Shipping,
         notice: Callable[[str], None],
         tasks: TaskGroup,
+        *,
+        economy: bool,
     ) -> None:
+        self._economy = economy
         self._client = client
         self._settings = settings
         self._owner = owner
@@ -90,11 +98,11 @@ class Dispatcher:
         except Exception as error:
             self._deaf = error
 
-    async def attempt(self, task: AgentTask, link: RemoteLink) -> Outcome | None:
-        """None if the worker was lost. When cancelled, it still collects the cost and the work."""
+    async def attempt(self, task: AgentTask, link: RemoteLink) -> Outcome:
+        """When cancelled, it still collects the cost and the work."""
         if why := self._deaf:
             raise CallFailure(Cause.WORKER, f"The run can no longer hear its workers through Temporal: {why}")
-        attempt = RemoteAttempt(link)
+        attempt = RemoteAttempt(link, task.conversation)
         link.moved("")
         shipment = await self._shipping.send(task)
         payload = await self._shipping.transport.pack(self._order(attempt, task, shipment), self._owner)
@@ -108,7 +116,7 @@ class Dispatcher:
                     if not attempt.called_off.is_set():
                         raise
                     logger.warning("After a call was ended: %s", failure.message)
-                    return None
+                    return _lost(attempt)
                 finally:
                     tasks.cancel_scope.cancel()
         finally:
@@ -146,11 +154,12 @@ class Dispatcher:
             head=shipment.head,
             root=shipment.root,
             directory=shipment.directory,
+            economy=self._economy,
         )
 
     async def _see_through(
         self, attempt: RemoteAttempt, payload: bytes, shipment: Shipment, link: RemoteLink
-    ) -> Outcome | None:
+    ) -> Outcome:
         try:
             handle = await self._client.start_activity(
                 RUN_AGENT,
@@ -167,10 +176,10 @@ class Dispatcher:
             message = f"Temporal at {self._settings.address} did not take or keep the call: {error}"
             raise CallFailure(Cause.CONNECTION, message) from None
         if result is None:
-            return None
+            return _lost(attempt)
         outcome = await self._shipping.transport.unpack(Outcome, result)
         attempt.hear(outcome.report)
-        if outcome.conversation:
+        if outcome.conversation and outcome.conversation != attempt.conversation:
             link.checkpoint(outcome.conversation)
         await self._shipping.receive(shipment, outcome, link)
         return outcome

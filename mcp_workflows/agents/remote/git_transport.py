@@ -16,12 +16,12 @@ from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.limits import KIB
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.workspace.environment import FALLBACK_IDENTITY
 from mcp_workflows.workspace.git import GitError, git
+from mcp_workflows.workspace.saving import OUR_IDENTITY
 
 # Temporal warns of a payload from 512 KiB, and refuses one of 2 MiB.
 INLINE_BYTES = 400 * KIB
-OUR_IDENTITY = [word for key, value in FALLBACK_IDENTITY.items() for word in ("-c", f"{key}={value}")]
+
 
 _PUSH = ("push", "--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc")

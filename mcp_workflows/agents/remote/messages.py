@@ -10,14 +10,15 @@ from functools import cache
 from pathlib import PurePosixPath
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, Field, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from mcp_workflows.domain.access import Access, Denial
 from mcp_workflows.domain.backend import Entry, Gate, Observation, Reply, Route, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.domain.usage import Usage
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.domain.usage import NO_USAGE, Usage
 
-# The number changes with the messages, so that different versions never misread each other.
+# The number changes only if an earlier release would misread a message. Unknown fields are ignored.
 RUN_AGENT = "mcp-workflows.agent.1"
 ASK_PERMISSION = "mcp-workflows.leave.1"
 
@@ -31,6 +32,10 @@ def _inside(path: str) -> str:
     if PurePosixPath(path).is_absolute() or ".." in path.replace("\\", "/").split("/"):
         raise ValueError("it must lie inside the repository")
     return path
+
+
+def _known_cause(cause: object) -> object:
+    return cause if cause in list(Cause) else Cause.WORKER
 
 
 Folder = Annotated[str, AfterValidator(_inside)]
@@ -73,6 +78,16 @@ class Order:
     # Both from the top of the repository.
     root: Folder
     directory: Folder
+    economy: bool = False
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A conversation, as its first line and those that follow the `kept` ones of the checkpoint before."""
+
+    head: str
+    kept: int
+    lines: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -84,6 +99,8 @@ class Happening:
     entry: Entry | None = None
     observation: Observation | None = None
     denial: Denial | None = None
+    checkpoint: Checkpoint | None = None
+    warning: str | None = None
 
 
 @dataclass(frozen=True)
@@ -98,16 +115,17 @@ class Report:
 
 @dataclass(frozen=True)
 class Failure:
-    cause: Cause
+    cause: Annotated[Cause, BeforeValidator(_known_cause)]
     message: str
     retry_after: float | None = None
+    status: int | None = None
 
     @classmethod
     def of(cls, failure: CallFailure) -> "Failure":
-        return cls(failure.cause, failure.message, failure.retry_after)
+        return cls(failure.cause, failure.message, failure.retry_after, failure.status)
 
     def exception(self) -> CallFailure:
-        return CallFailure(self.cause, self.message, retry_after=self.retry_after)
+        return CallFailure(self.cause, self.message, retry_after=self.retry_after, status=self.status)
 
 
 @dataclass(frozen=True)
@@ -120,6 +138,7 @@ class TurnRequest:
     patience_seconds: float
     # The same when the worker has to ask again, so that it takes only one turn.
     id: str
+    expected: Usage = NO_USAGE
 
 
 @dataclass(frozen=True)
@@ -140,6 +159,8 @@ class Outcome:
     conversation: str | None = None
     work: Pushed | None = None
     note: str = ""
+    # Set by the owner, for a worker that went silent.
+    lost: bool = False
 
 
 def encode(message: object) -> bytes:
@@ -153,5 +174,12 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 def decode(kind: type[Message], data: bytes) -> Message:
     # Through `json`, which unlike pydantic's parser takes half of a surrogate pair.
-    message: Message = _adapter(kind).validate_python(json.loads(data))  # type: ignore[arg-type]
+    try:
+        message: Message = _adapter(kind).validate_python(json.loads(data))  # type: ignore[arg-type]
+    except ValueError as error:
+        raise CallFailure(
+            Cause.WORKER,
+            f"A message ({kind.__name__}) was not understood. Run the same release of mcp-workflows "
+            f"on the owner and its workers. {one_line(str(error), 300)}",
+        ) from None
     return message

@@ -1,10 +1,9 @@
-"""The workspace as a commit: HEAD, and all that is uncommitted and not ignored, less our private paths.
+"""The workspace as a commit: HEAD, and all that is uncommitted and not ignored, except our private paths.
 
 It is made in an index of its own, so the user's index, files and branches stay as they are.
 """
 
 import os
-import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,11 +12,13 @@ from pathlib import Path
 
 import anyio
 
-from mcp_workflows.agents.remote.git_transport import OUR_IDENTITY
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.workspace.git import GitError, git, git_records
+from mcp_workflows.workspace import saving
+from mcp_workflows.workspace.git import GitError, git
 from mcp_workflows.workspace.paths import real
 from mcp_workflows.workspace.places import holds_home
+from mcp_workflows.workspace.saving import OUR_IDENTITY
+from mcp_workflows.workspace.uncommitted import commit_working_tree
 
 # A split index would write its shared part into the user's repository.
 _ONE_FILE = ("-c", "core.splitIndex=false")
@@ -56,8 +57,8 @@ class Snapshots:
     def __init__(self, top: Path, root: Path, private: Sequence[Path]) -> None:
         """Untracked files are taken only from under `root`."""
         self._top = top
-        self._root = root.relative_to(top).as_posix()
-        self._private = [path.relative_to(top).as_posix() for path in private if path.is_relative_to(top)]
+        self._root = root
+        self._private = private
         self._lock = anyio.Lock()
         self._begun = 0
         self._latest: tuple[int, Snapshot] | None = None
@@ -67,34 +68,11 @@ class Snapshots:
         async with self._lock:
             if self._latest is None or self._latest[0] <= begun_before:
                 self._begun += 1
-                self._latest = (self._begun, await self._make())
+                self._latest = (
+                    self._begun,
+                    Snapshot(*await commit_working_tree(self._top, self._root, self._private)),
+                )
             return self._latest[1]
-
-    async def _make(self) -> Snapshot:
-        top = self._top
-        found = await git(top, "rev-parse", "HEAD", "HEAD^{tree}", "--git-path", "index")
-        head, head_tree, users_index = found.split("\n", 2)
-        with _own_index() as index:
-            env = {"GIT_INDEX_FILE": str(index)}
-            # A copy knows which files are unchanged, and which were added in spite of being ignored.
-            with suppress(FileNotFoundError):
-                await anyio.to_thread.run_sync(shutil.copy2, top / users_index, index)
-            await git(top, *_ONE_FILE, "add", "--update", env=env)
-            if untracked := await self._untracked():
-                await git(top, *_ONE_FILE, "add", "--all", "--", *untracked, env=env)
-            if private := [f":(literal){name}" for name in self._private]:
-                await git(top, *_ONE_FILE, "rm", "-rfq", "--cached", "--ignore-unmatch", *private, env=env)
-            tree = await git(top, *_ONE_FILE, "write-tree", env=env)
-        return Snapshot(head, head if tree == head_tree else await uncommitted(top, head, tree))
-
-    async def _untracked(self) -> list[str]:
-        """Pathspecs for them. Git refuses to exclude what it ignores, so only what it lists is excluded."""
-        root = f":(literal){self._root}"
-        names = await git_records(self._top, "ls-files", "--others", "--exclude-standard", "--", root)
-        nested_repositories = [name.removesuffix("/") for name in names if name.endswith("/")]
-        private = [ours for ours in self._private if any(f"{name}/".startswith(f"{ours}/") for name in names)]
-        left_out = [f":(exclude,literal){name}" for name in (*nested_repositories, *private)]
-        return [root, *left_out] if names else []
 
 
 async def uncommitted(top: Path, parent: str, tree: str) -> str:
@@ -106,7 +84,7 @@ async def uncommitted(top: Path, parent: str, tree: str) -> str:
 async def changed_files(top: Path, before: str, after: str) -> set[str]:
     if before == after:
         return set()
-    return set(await git_records(top, "diff-tree", "-r", "--name-only", "--no-renames", before, after))
+    return set(await saving.changed_files(top, before, after))
 
 
 async def overlaid(top: Path, commit: str, source: str, files: Collection[str]) -> str:

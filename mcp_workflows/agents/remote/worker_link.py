@@ -15,6 +15,7 @@ from mcp_workflows.agents.remote.attempt import result_of
 from mcp_workflows.agents.remote.git_transport import GitTransport
 from mcp_workflows.agents.remote.messages import (
     ASK_PERMISSION,
+    Checkpoint,
     Happening,
     Order,
     Permission,
@@ -62,11 +63,11 @@ class Owners:
                 del deadlines[name]
         return owner in self._silent_until
 
-    async def ask(self, order: Order, report: Report) -> Permission | None:
+    async def ask(self, order: Order, report: Report, expected: Usage) -> Permission | None:
         """None if the report may not have arrived."""
         coding = is_coding_agent(order.route.model)
         patience = _CODING_AGENT_PATIENCE_SECONDS if coding else _PATIENCE_SECONDS
-        request = TurnRequest(order.attempt, report, patience, uuid.uuid4().hex)
+        request = TurnRequest(order.attempt, report, patience, uuid.uuid4().hex, expected)
         payload = await self._transport.pack(request, order.owner)
         deadline = time.monotonic() + order.silence_seconds
         while time.monotonic() < max(deadline, self._alive_until.get(order.owner, 0)):
@@ -124,7 +125,7 @@ class WorkerLink:
         with self.busy():
             async with self._asking:
                 report = self.report()
-                permission = await self._owners.ask(self._order, report)
+                permission = await self._owners.ask(self._order, report, expected)
                 if permission is None:
                     raise HandedBack
                 self._delivered += len(report.happenings)
@@ -142,7 +143,7 @@ class WorkerLink:
         self.watchdog.allow_silence(first_event, between_events, retry=retry)
 
     def warn(self, text: str) -> None:
-        self.record(Entry("note", text))
+        self._add(Happening(warning=text))
 
     def alive(self) -> None:
         self._signs_of_life += 1
@@ -158,6 +159,12 @@ class WorkerLink:
         self._add(Happening(entry=entry))
 
     def checkpoint(self, conversation: str) -> None:
+        # An agent's edits come back only at the end, and its turns are no good without them.
+        if self._order.head:
+            before = (self.conversation or self._order.conversation or "").split("\n")[1:]
+            head, *lines = conversation.split("\n")
+            kept = len(before) if lines[: len(before)] == before else 0
+            self._add(Happening(checkpoint=Checkpoint(head, kept, tuple(lines[kept:]))))
         self.conversation = conversation
 
     def observed(self, observation: Observation) -> None:
