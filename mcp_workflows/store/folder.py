@@ -114,6 +114,12 @@ def _read_steering(data: bytes) -> Steering:
         ) from None
 
 
+def journal_fingerprint(journal: Path) -> list[int]:
+    """A cache of a closed journal holds for as long as this is the same."""
+    status = journal.stat()
+    return [status.st_size, status.st_mtime_ns]
+
+
 def write_whole(path: Path, text: str) -> None:
     """A reader sees all of the file or none. Half a surrogate pair is written as its JSON escape."""
     draft = path.with_name(f"{path.name}.{os.getpid()}.draft")

@@ -13,6 +13,7 @@ from mcp_workflows.domain import events
 from mcp_workflows.domain.backend import Entry
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.run_state import RunState
+from mcp_workflows.store.call_cache import restore_calls
 from mcp_workflows.store.codec import FORMAT_VERSION, KINDS, decode
 from mcp_workflows.store.texts import Fetch, conversation_text, expanded, is_shortened
 
@@ -58,6 +59,10 @@ class JournalReader:
         if self._state is None:
             self._position, at, started = self.start()
             self._state = RunState(started, at)
+            if restore_calls(self._state, self.path):
+                for _, at, event in self._select(_STATE_KINDS, "call IS NULL", ()):
+                    self._state.apply(event, at)
+                self._position = self.last_position()
         for position, at, event in self.events(_STATE_KINDS, after=self._position):
             try:
                 self._state.apply(event, at)

@@ -21,7 +21,8 @@ from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.script import Script
 from mcp_workflows.domain.steering import Steering, checked
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.store.folder import RunFolder, write_whole
+from mcp_workflows.store.call_cache import cache_calls
+from mcp_workflows.store.folder import RunFolder, journal_fingerprint, write_whole
 from mcp_workflows.store.inheritance import Inheritance
 from mcp_workflows.store.journal import Journal
 from mcp_workflows.store.reading import DamagedJournal, JournalReader
@@ -185,7 +186,7 @@ class RunStore:
         folder = RunFolder(self.root / run_id)
         with suppress(OSError, ValueError, KeyError):
             cached = json.loads(folder.summary.read_bytes())
-            if cached["journal"] == _fingerprint(folder) and "ended_at" in cached["summary"]:
+            if cached["journal"] == journal_fingerprint(folder.journal) and "ended_at" in cached["summary"]:
                 return {**cached["summary"], "run_dir": str(folder.path)}
         run = self._unfinished.pop(run_id, None) or StoredRun(folder)
         try:
@@ -201,11 +202,7 @@ class RunStore:
 
 
 def cache_summary(state: RunState, folder: RunFolder) -> None:
+    cache_calls(state, folder.journal)
     with suppress(OSError):
-        cached = {"journal": _fingerprint(folder), "summary": summarize(state, folder)}
+        cached = {"journal": journal_fingerprint(folder.journal), "summary": summarize(state, folder)}
         write_whole(folder.summary, json.dumps(cached))
-
-
-def _fingerprint(folder: RunFolder) -> list[int]:
-    status = folder.journal.stat()
-    return [status.st_size, status.st_mtime_ns]

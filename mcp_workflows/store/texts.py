@@ -70,21 +70,22 @@ class ConversationWriter:
     def __init__(self, call: int, texts: TextWriter) -> None:
         self._call = call
         self._texts = texts
-        # For each line but the first: its `hash`, and the name of the chain that ends in it.
-        self._hashes: list[int] = []
-        self._chains = [""]
+        # The latest checkpoint, where its first line ends, and the name of the chain of its other lines.
+        self._latest, self._head_end, self._chain = "", 0, ""
 
     def event(self, checkpoint: str) -> ConversationSaved:
-        head, *lines = checkpoint.split("\n")
-        if not lines and len(head) < _LONG_CHARS:
+        head_end = checkpoint.find("\n") if "\n" in checkpoint else len(checkpoint)
+        head = checkpoint[:head_end]
+        if head_end == len(checkpoint) and head_end < _LONG_CHARS:
             return ConversationSaved(self._call, head)
-        hashes = list(map(hash, lines))
-        if hashes[: len(self._hashes)] != self._hashes:
-            self._chains = [""]
-        self._hashes = hashes
-        for line in lines[len(self._chains) - 1 :]:
-            self._chains.append(self._texts.line(self._chains[-1], line))
-        return ConversationSaved(self._call, "", self._texts.line("", head), self._chains[-1])
+        stored = self._latest[self._head_end :]
+        end = head_end + len(stored)
+        if not (checkpoint.startswith(stored, head_end) and checkpoint[end : end + 1] in ("", "\n")):
+            end, self._chain = head_end, ""
+        for line in checkpoint[end:].split("\n")[1:]:
+            self._chain = self._texts.line(self._chain, line)
+        self._latest, self._head_end = checkpoint, head_end
+        return ConversationSaved(self._call, "", self._texts.line("", head), self._chain)
 
 
 def is_shortened(text: str) -> bool:

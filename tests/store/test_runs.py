@@ -1,14 +1,18 @@
 """Stored runs: damaged ones, ones from a later release, and the formats of earlier ones."""
 
+import os
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import astuple
 from pathlib import Path
 
 import pytest
 
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.reports.markdown import markdown_report
 from mcp_workflows.reports.views import run_json, view_text
+from mcp_workflows.store import call_cache
 from mcp_workflows.store.codec import FORMAT_VERSION, KINDS
 from mcp_workflows.store.folder import write_whole
 from mcp_workflows.store.runs import RunStore
@@ -56,10 +60,45 @@ async def test_another_process_reads_just_what_the_owner_knew(workflows):
     assert folder.result.read_text() == "[1]"
 
 
+async def test_the_cache_of_a_large_runs_calls_says_what_its_journal_does(workflows, monkeypatch):
+    monkeypatch.setattr(call_cache, "MIN_CALLS", 1)
+    script = (
+        "phase('P'); await agent('a', {phase: 'Q'}); await parallel([ask('b')]); log('x'); await agent('c')"
+    )
+    outcome = await workflows.run(script, model="mock", attended=False)
+
+    def read():
+        run = RunStore(workflows.app.home.runs).find(outcome.id)
+        return type(run.state().calls[0]), (
+            run_json(run),
+            list(map(astuple, run.state().calls)),
+            markdown_report(run),
+        )
+
+    cached_kind, cached = read()
+    (outcome.run.folder.path / "calls.jsonl").write_text("{")
+    folded_kind, folded = read()
+    assert (cached, cached_kind is folded_kind) == (folded, False)
+
+
 async def test_reading_a_finished_journal_needs_no_room_on_the_disk(workflows):
     outcome = await workflows.run("await agent('a')", model="mock")
     assert (await workflows.run(resume=outcome.id)).json["agents"]["replayed"] == 1
     assert list(outcome.run.folder.path.glob("journal.*")) == [outcome.run.folder.journal]
+
+
+async def test_a_resume_copies_the_earlier_journal_where_there_are_no_hard_links(workflows, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", refuse)
+    first = await workflows.run("return await agent(args)", args="long " * 200, model="mock")
+    second = await workflows.run(resume=first.id)
+    shutil.rmtree(first.run.folder.path)
+    assert "long " * 100 in view_text(second.run, "agent", 1)
+    shutil.rmtree(second.run.folder.path / "earlier")
+    with pytest.raises(Refusal, match="earlier"):
+        await workflows.start(resume=second.id)
 
 
 def test_a_file_that_cannot_be_put_in_place_leaves_no_draft(tmp_path):
@@ -81,8 +120,9 @@ def restore(version, runs):
     """Journals are kept as SQL text, which can be read in a diff."""
     for fixture in (FIXTURES / str(version)).iterdir():
         folder = Path(shutil.copytree(fixture, runs / fixture.name))
-        with closing(sqlite3.connect(folder / "journal.sqlite")) as db:
-            db.executescript((folder / "journal.sql").read_text())
+        for dump in folder.rglob("*.sql"):
+            with closing(sqlite3.connect(dump.with_suffix(".sqlite"))) as db:
+                db.executescript(dump.read_text(encoding="utf-8"))
     return RunStore(runs)
 
 
@@ -103,6 +143,7 @@ async def test_runs_of_every_format_open_whole_and_resume(workflows, version):
     workflows.configure('workspaces = ["/usr"]')
     again = await workflows.run(resume=resumed["run_id"], model="mock", reuse="all", retry_failed=False)
     assert [call.replayed for call in again.state.calls] == [True] * 3
+    assert "Answer to: read" in again.run.reader.conversation(again.state.calls[0].record)
 
 
 def test_the_current_formats_fixture_holds_every_kind_of_event(tmp_path):
