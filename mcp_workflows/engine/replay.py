@@ -185,7 +185,14 @@ def _continued_failures(records: Sequence[Record]) -> set[int]:
     """Failures that later work stands on. Running one again would throw that work away."""
     by_call = {call: record for record in records for call in (*record.carried_on, record.call)}
     continued: set[int] = set()
+    given_up: set[str] = set()
     for record in reversed(records):
+        if record.outcome and (worktree := record.outcome.worktree):
+            # The script saw the gate's verdict and turned the work down.
+            if record.outcome.cause is Cause.GATE and worktree.path in given_up:
+                continued.add(record.call)
+            elif worktree.rejected == "script":
+                given_up.add(worktree.path)
         parent = by_call.get(record.continues or 0)
         if parent and parent.outcome:
             rejected_by_gate = parent.outcome.cause is Cause.GATE

@@ -1,5 +1,6 @@
 """Decides when each live call starts, and collects the outcomes."""
 
+import asyncio
 import heapq
 import logging
 from collections import defaultdict, deque
@@ -66,6 +67,7 @@ class Scheduler:
         # A heap of each queued call's negated priority and its id.
         self._queue: list[tuple[int, int]] = []
         self._starts = 0
+        self._idle_runners: list[asyncio.Future[RunningCall | None]] = []
         self._questions: list[RunningCall] = []
         self._followers: dict[int, list[RunningCall]] = defaultdict(list)
         self._paused = self._closed = False
@@ -132,6 +134,8 @@ class Scheduler:
         """Nothing more starts, and no further request is sent."""
         self._closed = True
         self._shared.backoff.close()
+        while self._idle_runners:
+            self._idle_runners.pop().set_result(None)
 
     def stop_running_calls(self, verdict: CallStatus) -> None:
         for running in self._running:
@@ -167,7 +171,19 @@ class Scheduler:
     def _start(self, running: RunningCall, *, has_slot: bool) -> None:
         running.start(has_slot=has_slot)
         self._running.add(running)
-        self.tasks.start_soon(self._run, running)
+        if self._idle_runners:
+            self._idle_runners.pop().set_result(running)
+        else:
+            self.tasks.start_soon(self._runner, running)
+
+    async def _runner(self, running: RunningCall | None) -> None:
+        """Runs one call after another: a task for each shows in the `pipeline` benchmark."""
+        while running:
+            await self._run(running)
+            if self._closed:
+                return
+            self._idle_runners.append(next_call := asyncio.get_running_loop().create_future())
+            running = await next_call
 
     async def _run(self, running: RunningCall) -> None:
         try:
