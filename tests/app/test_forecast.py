@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.model_server import Answer, ModelServer
+from tests.support.repository import make_repository
 
 pytestmark = pytest.mark.anyio
 
@@ -52,3 +53,22 @@ async def test_a_dry_run_finds_errors_that_only_some_answers_cause(workflows):
     assert "With lists of 0 items the script hit an error: TypeError" in outcome.report
     broken = await workflows.run(SCRIPT + "return bugs.no.such", dry_run=True)
     assert (broken.status, broken.json["error"]["line"]) == ("failed", 6)
+
+
+@pytest.mark.needs("bash", "confinement")
+@pytest.mark.parametrize("items", ["shell('ls')", "git(['ls-files'])"])
+async def test_a_forecast_counts_the_items_that_a_command_lists(workflows, items):
+    make_repository(workflows.project, {f"f{number}": "" for number in range(12)})
+    script = f"await pipeline((await {items}).stdout.trim().split('\\n'), f => agent(f), x => agent(x))"
+    outcome = await workflows.run(script, dry_run=True, access="write")
+    assert {scenario.calls for scenario in outcome.state.forecast.scenarios} == {24}
+    assert outcome.json["warnings"] == []
+
+
+@pytest.mark.needs("bash", "confinement")
+@pytest.mark.parametrize("call", ["shell('touch made && echo x')", "shell('sleep 60', {timeoutMs: 200})"])
+async def test_a_command_that_cannot_be_tried_gives_an_empty_answer_and_a_caveat(workflows, call):
+    outcome = await workflows.run(f"return await {call}", dry_run=True, access="full", from_user=True)
+    assert outcome.result == {"code": 0, "stdout": "", "stderr": ""}
+    assert "The forecast rests on an empty answer" in outcome.report
+    assert not (workflows.project / "made").exists()

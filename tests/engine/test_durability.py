@@ -1,6 +1,7 @@
 """A journal that stops taking writes, at every possible moment."""
 
 import itertools
+import random
 import shutil
 
 import pytest
@@ -63,8 +64,9 @@ async def test_a_full_disk_stops_the_run_with_that_cause(workflows, world):
         if len(world.started) == 5:
             run._owned.journal._db.execute("PRAGMA max_page_count = 1")
 
+    texts = [random.Random(seed).randbytes(9000).hex() for seed in range(50)]
     world.reset(on_start=fill_the_disk)
-    run = await workflows.start("for (let i = 0; i < 50; i++) await agent(`${i} ` + 'x'.repeat(9000))")
+    run = await workflows.start("for (const text of args) await agent(text)", args=texts)
     outcome = await workflows.finish(run)
     assert outcome.status == "failed"
     assert "disk is full" in outcome.error

@@ -33,8 +33,9 @@ async def test_a_gate_rejects_the_first_fix_and_the_same_agent_mends_it_in_its_w
     repository = make_repository(workflows.project, BROKEN)
     model.respond = in_turn(edit("a - b", "a * b"), "Fixed.", edit("a * b", "a + b"), "Really fixed.")
     outcome = await workflows.run(FIX, access="write")
-    assert (outcome.result, outcome.json["failures"]) == ("Really fixed.", {"gate": 1})
-    assert model.requests[2].first_prompt == "Fix add."
+    assert (outcome.result, outcome.json["failures"]) == ("Really fixed.", {})
+    assert [call.status for call in outcome.state.calls] == ["recovered", "succeeded"]
+    assert model.requests[2].first_prompt.startswith("Fix add.")
     assert "assert 6 == 5" in model.requests[2].last_prompt
     assert git(repository, "status", "--porcelain") == ""
     assert (repository / "calc.py").read_text() == BROKEN["calc.py"]
@@ -76,7 +77,8 @@ async def test_work_in_a_worktree_outlives_its_run(workflows, model, ending):
     else:
         assert "not committed" in outcome.report
     model.respond = lambda _: "done"
-    assert "left unfinished work in 1 worktree" in (await workflows.run(resume=outcome.id)).report
+    (resumed,) = (await workflows.run(resume=outcome.id)).json["worktrees"]
+    assert (resumed["path"], resumed["changed_files"]) == (worktree["path"], ("note.txt",))
 
 
 @pytest.mark.parametrize(("access", "says"), [("read", "needs write access"), ("write", "repository")])
@@ -139,7 +141,10 @@ async def test_a_script_cannot_reach_further_than_its_run(workflows, call, says)
     assert says in outcome.error
 
 
-async def test_a_command_that_plants_a_hook_fails_its_call(workflows):
+async def test_a_command_that_plants_a_hook_where_that_cannot_be_prevented_fails_its_call(
+    workflows, monkeypatch
+):
+    monkeypatch.setenv("MCP_WORKFLOWS_NAMESPACES", "0")
     make_repository(workflows.project, BROKEN)
     outcome = await workflows.run(
         "await shell('echo x > .git/hooks/pre-commit')", access="write", model="mock"

@@ -21,7 +21,7 @@ def failing(*prompts):
 async def live_prompts(model, launching):
     before = len(model.requests)
     outcome = await launching
-    return outcome, [request.last_prompt for request in model.requests[before:]]
+    return outcome, [request.last_prompt for request in model.requests[before:] if not request.after_tool]
 
 
 async def test_one_failure_in_the_first_of_five_batches_costs_one_call(workflows, model):
@@ -41,6 +41,13 @@ async def test_an_edited_fix_runs_the_tests_again_and_so_does_editing_it_back(wo
     def script(fix):
         return f"await agent('fix {fix}'); return await agent('run tests')"
 
+    def fix(request):
+        write = Call("write", {"path": request.first_prompt, "content": ""})
+        return Answer(
+            "done", calls=[write] if "fix" in request.first_prompt and not request.after_tool else []
+        )
+
+    model.respond = fix
     first = await workflows.run(script("A"), access="write")
     second, live = await live_prompts(model, workflows.run(script("B"), resume=first.id))
     assert live == ["fix B", "run tests"]

@@ -115,3 +115,30 @@ async def test_the_call_cap_throws_and_names_its_setting(workflows):
     outcome = await workflows.run(LOOP, model="mock")
     assert (outcome.status, outcome.json["agents"]["total"]) == ("failed", 5)
     assert "max_agent_calls" in outcome.error
+
+
+@pytest.mark.parametrize("concurrency", [1, 4, 16])
+async def test_money_for_20_calls_finishes_at_least_8_of_20_items(workflows, model, concurrency):
+    workflows.configure('[prices."openai-chat:gpt-5.2"]\ninput = 100\noutput = 0')
+    model.respond = lambda _: Answer("done", input_tokens=10_000)
+    script = """const text = ' word'.repeat(7500)
+        return await pipeline(Array.from({length: 20}, (_, i) => i),
+          i => agent(i + text), (_, i) => agent(-i + '.' + text))"""
+    outcome = await workflows.run(script, budget_usd=20, concurrency=concurrency)
+    assert outcome.result.count("done") >= 8
+    assert len(model.requests) <= 21
+
+
+async def test_large_prompts_end_within_one_request_of_the_budget(workflows, model):
+    workflows.configure('[prices."openai-chat:gpt-5.2"]\ninput = 5\noutput = 0')
+    model.respond = lambda _: Answer("done", input_tokens=150_000)
+    script = "await parallel(Array.from({length: 16}, (_, i) => () => agent(i + ' abc'.repeat(150000))))"
+    outcome = await workflows.run(script, budget_usd=1)
+    assert (outcome.json["usage"]["cost_usd"], outcome.json["failures"]) == (1.5, {"budget": 14})
+
+
+async def test_a_loop_of_follow_ups_does_not_keep_an_older_call_out(workflows):
+    script = """let done = false
+        await parallel([async () => { while (!done) await agent('Done yet?') },
+                        () => agent('Do it.').then(() => done = true)])"""
+    assert (await workflows.run(script, model="mock", concurrency=1)).status == "completed"

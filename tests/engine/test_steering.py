@@ -1,11 +1,15 @@
 """Stop, pause, skip, retry and answers, sent through the store as another process would."""
 
+import json
 import threading
+from types import SimpleNamespace
 
+import anyio
 import pytest
 
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.steering import Steering
+from mcp_workflows.store import folder
 from tests.support.model_server import Answer, in_turn
 from tests.support.runs import count, until
 
@@ -92,3 +96,31 @@ async def test_an_unattended_question_takes_its_default_or_fails(workflows):
     assert "Give it a default" in (await workflows.run("return await ask('Ship?')", **unattended)).error
     stray = "return await ask('Ship?', {choices: ['yes'], default: 'no'})"
     assert "not among its choices" in (await workflows.run(stray, **unattended)).error
+
+
+@pytest.mark.parametrize(
+    "text", ['{"action": "teleport"}', '{"action": "skip", "agent": "first"}', "[]", "{"]
+)
+async def test_steering_that_this_release_does_not_know_is_refused_to_its_sender(
+    workflows, monkeypatch, text
+):
+    run = await workflows.start("await ask('Go on?')", model="mock")
+    monkeypatch.setattr(folder, "json", SimpleNamespace(dumps=lambda _: text, loads=json.loads))
+    with pytest.raises(Refusal, match="does not understand"):
+        await outsider(workflows, run).steer(Steering("pause"))
+    assert run.state().status == "running"
+
+
+async def test_an_unknown_field_is_ignored_and_none_is_sent_to_an_earlier_release(workflows):
+    run = await workflows.start("await ask('Go on?')", model="mock")
+    assert json.loads(run.folder.leave_steering(Steering("continue")).read_bytes()) == {"action": "continue"}
+    (run.folder.path / "steer-9-1.json").write_text('{"action": "pause", "reason": "lunch"}')
+    await until(run, lambda state: state.status == "paused")
+
+
+async def test_a_backend_that_takes_no_message_is_refused_by_name(workflows, world):
+    world.run = lambda *_: anyio.sleep_forever()
+    run = await workflows.start("await agent('a')")
+    await until(run, lambda state: count(state, "running"))
+    with pytest.raises(Refusal, match="ollama:world, which cannot take a message"):
+        await outsider(workflows, run).steer(Steering("message", message="Hello"))

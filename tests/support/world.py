@@ -23,6 +23,7 @@ class World:
         monkeypatch.setattr(backends, "LoopBackend", lambda *_: self)
         self._serials = itertools.count(1)
         self.writes = []
+        self._prompts = {}
         self.reset()
 
     def reset(self, seed=0, failing=(), on_start=lambda: None):
@@ -34,12 +35,19 @@ class World:
     async def run(self, task, link):
         await link.turn()
         serial, seen = next(self._serials), list(self.writes)
-        self.started.append(task.prompt)
+        # A call that is carried on has no prompt of its own, and one that starts afresh may be told of edits.
+        prompt = (
+            self._prompts[task.conversation]
+            if task.prompt is None
+            else task.prompt.split("\n\nAn earlier")[0]
+        )
+        self.started.append(prompt)
         self._on_start()
-        link.checkpoint(f"{task.conversation or ''}/{serial}")
+        link.checkpoint(conversation := f"{task.conversation or ''}/{serial}")
+        self._prompts[conversation] = prompt
         await asyncio.sleep(self._random.choice([0, 0, 0.001, 0.003]))
         link.spent(Usage(10, 5))
-        if task.prompt in self._failing:
+        if prompt in self._failing:
             raise CallFailure(Cause.PROVIDER, "It failed.")
         wrote = task.scope.access is not Access.READ
         if wrote:

@@ -1,0 +1,157 @@
+"""`worktree()` and `merge()` as scripts use them, on real repositories."""
+
+import threading
+
+import pytest
+
+from tests.support.model_server import Answer, Call
+from tests.support.repository import git, make_repository, write_files
+
+pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "confinement")]
+
+WRITERS = """
+for (const [name, command] of Object.entries(args.work)) {
+  await worktree(name)
+  await shell(command, {worktree: name})
+}
+return await merge(Object.keys(args.work), {into: 'out', ...args.merge})"""
+
+
+@pytest.fixture
+def repository(workflows):
+    return make_repository(workflows.project, {"f": "start\n"})
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        """await worktree('w', {setup: 'echo ready > s'}); await shell('echo new > f', {worktree: 'w'})
+           return await worktree('w')""",
+        """await worktree("w", setup="echo ready > s")\nawait shell("echo new > f", worktree="w")
+return await worktree("w")""",
+    ],
+    ids=["javascript", "python"],
+)
+async def test_a_worktree_is_a_value_as_it_is_now(workflows, repository, script):
+    first = await workflows.run(script, access="write", model="mock")
+    value = first.result
+    assert list(value) == ["name", "path", "branch", "base", "commit", "changedFiles"]
+    assert (value["name"], value["changedFiles"]) == ("w", ["f", "s"])
+    assert [value["base"], value["commit"]] == git(repository, "rev-parse", "HEAD", value["branch"]).split()
+    second = await workflows.run(resume=first.id)
+    assert (second.result, second.json["worktrees"], second.json["misses"]) == (
+        value,
+        first.json["worktrees"],
+        {},
+    )
+
+
+async def test_uncommitted_work_is_warned_of_unless_the_base_takes_it_along(workflows, repository):
+    write_files(repository, {"f": "edited\n"})
+    script = "await worktree('w', {base: args}); return (await shell('cat f', {worktree: 'w'})).stdout"
+    for base, text, warnings in [
+        (None, "start\n", 1),
+        ("working-tree", "edited\n", 0),
+        ("main", "start\n", 0),
+    ]:
+        outcome = await workflows.run(script, args=base, access="write", model="mock")
+        assert (outcome.result, len(outcome.json["warnings"]), outcome.json["worktrees"]) == (
+            text,
+            warnings,
+            [],
+        )
+
+
+async def test_an_envelope_carries_the_worktree_and_equal_labels_get_their_own(workflows, repository):
+    script = """export const meta = {name: 'x', dialect: 'envelope'}
+        const made = await parallel([1, 2].map(n => () =>
+          agent('a', {label: 'fix', isolation: 'worktree', gate: `touch g${n}`})))
+        const trees = made.map(each => each.worktree)
+        return [trees.map(tree => tree.changedFiles), (await merge(trees)).merged]"""
+    outcome = await workflows.run(script, access="write", model="mock")
+    assert outcome.result == [[["g1"], ["g2"]], ["fix", "fix-2"]]
+
+
+@pytest.mark.parametrize(
+    ("call", "says"),
+    [
+        ("agent('a', {worktree: 'typo'})", "There is no worktree 'typo'"),
+        ("merge(['typo'])", "There is no worktree 'typo'"),
+        ("merge('w')", "as a list"),
+        ("merge(['w'], {into: 'main'})", "main"),
+        ("merge([], {into: 'main'})", "main"),
+        ("merge(['w'], {resolve: {fork: 'w'}})", "Leave fork out"),
+        ("worktree('w', {base: 'main'})", "another base"),
+        ("worktree('x', {base: 'nowhere'})", "nowhere"),
+        ("worktree('x', {setup: 'echo broken; false'})", "broken"),
+        ("Promise.all([shell('true', {worktree: 'w'}), merge(['w'])])", "still at work"),
+    ],
+)
+async def test_a_slip_throws_by_name(workflows, repository, call, says):
+    outcome = await workflows.run(f"await worktree('w'); await {call}", access="write", model="mock")
+    assert outcome.status == "failed"
+    assert says in outcome.error
+    assert git(repository, "log", "--format=%s", "main") == "Start"
+
+
+async def test_a_rejection_is_an_error_of_the_run_and_of_its_resumes(workflows, repository):
+    work = {"a": "echo a > f", "b": "echo b > f", "c": "touch bad", "d": "touch d"}
+    args = {"work": work, "merge": {"gate": "test ! -e bad"}}
+    first = await workflows.run(WRITERS, args=args, access="write", model="mock")
+    for outcome in (first, await workflows.run(resume=first.id)):
+        assert (outcome.status, outcome.result["merged"]) == ("completed_with_errors", ["a", "d"])
+        assert [(each["name"], each["cause"]) for each in outcome.result["rejected"]] == [
+            ("b", "conflict"),
+            ("c", "gate"),
+        ]
+        listed = {tree["name"]: (tree["merged"], tree["left_over"]) for tree in outcome.json["worktrees"]}
+        assert listed == {name: (name in "ad", False) for name in (*work, "out")}
+    assert git(repository, "rev-parse", "out") == first.result["commit"]
+
+
+async def test_work_whose_agent_did_not_finish_is_not_merged(workflows, model, repository):
+    write = Answer(calls=[Call("write", {"path": "half", "content": ""})])
+    model.respond = lambda request: Answer(stop="refusal") if request.tool_results else write
+    script = (
+        "await agent('a', {label: 'a', isolation: 'worktree'}); return await merge(['a'], {gate: 'true'})"
+    )
+    outcome = await workflows.run(script, access="write")
+    assert (outcome.result["merged"], outcome.result["commit"]) == ([], git(repository, "rev-parse", "HEAD"))
+
+
+async def test_a_merge_that_was_killed_repeats_no_turn_of_its_resolvers(workflows, model, repository):
+    hold = threading.Event()
+
+    def resolver(request):
+        name = request.first_prompt.split('"')[1]
+        if request.tool_results:
+            return Answer("Kept both.", hold=hold if name == "c" else None)
+        return Answer(calls=[Call("shell", {"command": f"echo with {name} > f"})])
+
+    model.respond = resolver
+    args = {"work": {name: f"echo {name} > f" for name in "abc"}, "merge": {"gate": "true", "resolve": True}}
+    run = await workflows.start(WRITERS, args=args, access="write", concurrency=1)
+    await model.until(4)
+    await run.interrupt()
+    hold.set()
+    outcome = await workflows.run(resume=run.folder.run_id)
+    assert (outcome.status, outcome.result["merged"]) == ("completed", ["a", "b", "c"])
+    assert [len(request.tool_results) for request in model.requests] == [0, 1, 0, 1, 1]
+    assert git(repository, "show", "out:f") == "with c"
+    assert sorted(tree["name"] for tree in outcome.json["worktrees"]) == ["a", "b", "c", "out"]
+
+
+async def test_a_merge_that_runs_again_drops_work_that_is_no_longer_offered(workflows, repository):
+    first = await workflows.run(
+        WRITERS, args={"work": {"a": "touch a", "b": "touch b"}}, access="write", model="mock"
+    )
+    second = await workflows.run(resume=first.id, args={"work": {"a": "touch a", "c": "touch c"}})
+    assert git(repository, "ls-tree", "--name-only", "out").split() == ["a", "c", "f"]
+    assert any(first.result["commit"] in warning for warning in second.json["warnings"])
+    assert [tree["name"] for tree in second.json["worktrees"] if tree["left_over"]] == ["b"]
+
+
+async def test_a_dry_run_makes_no_worktree_and_no_branch(workflows, repository):
+    outcome = await workflows.run(WRITERS, args={"work": {"a": "touch a"}}, access="write", dry_run=True)
+    assert (outcome.status, outcome.result["merged"]) == ("completed", ["a"])
+    assert (git(repository, "branch"), git(repository, "status", "--porcelain")) == ("* main", "")
