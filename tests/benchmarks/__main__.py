@@ -7,7 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-from tests.benchmarks import orchestration, providers, tokens
+from tests.benchmarks import orchestration, providers, search, tokens, worktrees
 from tests.benchmarks.figures import HEADING
 
 ROWS = {
@@ -15,10 +15,18 @@ ROWS = {
     "scaling": orchestration.scaling,
     "schedule": providers.schedule,
     "cpu": providers.cpu,
+    "chunks": providers.chunks,
+    "streams": providers.streams,
+    "turns": providers.turns,
+    "memory": providers.memory,
     "startup": orchestration.startup,
     "status": orchestration.status,
     "listing": orchestration.listing,
     "resume": orchestration.resume,
+    "stored": orchestration.stored,
+    "worktrees": worktrees.ready,
+    "search": search.cpu,
+    "fairness": search.fairness,
     "tokens": tokens.fixed,
     "cache": tokens.cache,
 }

@@ -3,6 +3,7 @@
 Things that are compared take turns, so that a change in the machine's load touches both.
 """
 
+import shutil
 import subprocess
 import sys
 import time
@@ -53,7 +54,7 @@ def pipeline():
             return ours.seconds, theirs["seconds"], answered_at - ours.sent_at, theirs["first_call"]
 
         ours, theirs, our_first, their_first = _medians(sample, count=21)
-    yield ratio("500 x 2 pipeline, launch request to reply", ours, "peer", theirs, 1.5, aim=1)
+    yield ratio("500 x 2 pipeline, launch request to reply", ours, "peer", theirs, 1)
     yield ratio("Launch request to first agent call", our_first, "peer", their_first, 1)
 
 
@@ -128,6 +129,24 @@ def listing():
     assert all(reply.text.startswith("1,000 runs") for reply in replies), replies[0].text
     yield quick("Listing 1,000 stored runs, the first time", replies[0].seconds, 200)
     yield Figure("Listing them again", duration(median(reply.seconds for reply in replies[1:])))
+
+
+def stored():
+    """the first status of a stored run of 100,000 calls, in a new server"""
+    with serving() as owner:
+        run_id = owner.run(100_000, **_launch(100_000)).run_id
+        owner.rest()
+
+        def sample():
+            with serving() as server:
+                shutil.copytree(owner.journal(run_id).parent, server.journal(run_id).parent)
+                server.rest()
+                reply = server.call("workflow_status", run_id=run_id)
+            completed(reply, 100_000)
+            return (reply.seconds,)
+
+        (seconds,) = _medians(sample, count=3, warm_ups=0)
+    yield quick("First status of a stored run of 100,000 calls", seconds, 300)
 
 
 def resume():
