@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import select
+import selectors
 import socket
 import struct
 import threading
@@ -236,9 +236,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _watch(self, request, seconds):
         # A client sends nothing while it waits, so anything to read is its hanging up.
-        poll = select.poll()
-        poll.register(self.connection, select.POLLIN)
-        if poll.poll(seconds * 1000):
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.connection, selectors.EVENT_READ)
+            hung_up = selector.select(seconds)
+        if hung_up:
             request.abandoned = True
             raise ConnectionResetError
 
