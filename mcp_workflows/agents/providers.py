@@ -220,8 +220,8 @@ def check_key(endpoint: Endpoint) -> None:
             raise Refusal(f"providers.{endpoint.name}.headers names {unset[1]}, which is not set. Set it.")
     if endpoint.cloud == "bedrock" and not find_spec("boto3"):
         raise Refusal(
-            f"The model {endpoint.spec} needs boto3. Install mcp-workflows with its bedrock extra, "
-            'as in pip install ".[bedrock]".'
+            f"The model {endpoint.spec} needs the bedrock extra. In your checkout of mcp-workflows, run: "
+            "uv tool install --reinstall '.[bedrock]'"
         )
 
 

@@ -79,7 +79,7 @@ class ApiModel:
         return min(filter(None, told), default=self._listed_window or ASSUMED_CONTEXT_WINDOW)
 
     async def prepare(self, link: Link) -> None:
-        """Learns a local server's window, once it is up, and warns of what the run's user should know."""
+        """Learns a local server's window, once it is up, and warns if it is small."""
         spec = self._endpoint.spec
         if self._survey is None:
             async with self._surveying:
@@ -89,11 +89,6 @@ class ApiModel:
             link.warn(
                 f"{spec} has a window of only {self._survey.window:,} tokens, which one file can fill. "
                 + self._survey.to_raise
-            )
-        if older := self.tariff.stand_in:
-            link.warn(
-                f"{spec} is not in the bundled price list, so its cost is estimated as that of {older}. "
-                f'For the true cost, add [prices."{spec}"] to config.toml.'
             )
 
     async def respond(self, request: Request, link: Link) -> ModelResponse:
@@ -132,7 +127,7 @@ class ApiModel:
     async def _respond(self, request: Request, wording: Wording, link: Link) -> ModelResponse:
         expected = expected_input(request)
         async with self._warmup.queue(request, link) as warmed:
-            await link.turn(self.tariff.priced(expected, flex=wording.flex))
+            await link.turn(self._reserved(expected, wording))
             # On a local server, asking again would only join the same queue.
             link.allow_silence(*self._dialect.patience(wording), retry=self._queue is None)
             with self._queue.place(link) if self._queue else nullcontext(lambda: None) as served:
@@ -143,9 +138,21 @@ class ApiModel:
                     served()
 
                 response = await self._stream(wording, self._exchange(chunk_arrived), expected, link)
+        if (older := self.tariff.stand_in) and response.usage.cost is None:
+            spec = self._endpoint.spec
+            link.warn(
+                f"{spec} is not in the bundled price list, so its cost is estimated as that of {older}. "
+                f'For the true cost, add [prices."{spec}"] to config.toml.'
+            )
         if response.state not in _WHOLE:
             raise broken_stream(self._endpoint)
         return response
+
+    def _reserved(self, expected: Usage, wording: Wording) -> Usage:
+        """What is not in the cache yet is written to it, which some providers charge more for."""
+        written = Usage(cache_read=expected.cache_read, cache_write=expected.input)
+        cost = self.tariff.priced(written, flex=wording.flex)
+        return replace(expected, usd=cost.usd, unpriced=cost.unpriced)
 
     def _exchange(self, on_chunk: Callable[[], None]) -> Exchange:
         if self._survey and self._survey.ollama:

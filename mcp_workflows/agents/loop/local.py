@@ -15,10 +15,11 @@ from mcp_workflows.agents.loop.streams import MISSHAPEN
 from mcp_workflows.agents.prices import is_makers_model
 from mcp_workflows.agents.providers import Endpoint
 from mcp_workflows.domain.backend import Link
+from mcp_workflows.domain.errors import CallFailure, Cause
 
 # The system prompt, the tools and one file of ordinary length fill most of a smaller one.
 SMALL_WINDOW = 8192
-_ASKING_SECONDS = 10
+_ASKING_SECONDS = 30
 _LOADING_SECONDS = 600
 # Signs of life are passed down the queue at most this often.
 _RELAY_SECONDS = 0.05
@@ -112,6 +113,10 @@ async def survey(endpoint: Endpoint, http: httpx2.AsyncClient) -> Survey | None:
                 return Survey(int(by_name[model][field]), fix)
     except httpx2.ConnectError:
         return None
-    except (httpx2.HTTPError, TimeoutError):
-        return None if endpoint.api == "ollama" else Survey()
+    except (httpx2.HTTPError, TimeoutError) as error:
+        # To go on without its window would let Ollama drop the task.
+        if endpoint.api == "ollama":
+            said = f"{type(error).__name__} at {urlsplit(root).hostname}"
+            message = f"Ollama did not describe or load {model} ({said}). Check that it is up and not stuck."
+            raise CallFailure(Cause.CONNECTION, message) from None
     return Survey()

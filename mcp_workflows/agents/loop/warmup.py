@@ -4,12 +4,12 @@ A cache entry can be read only once its request has begun to answer, so siblings
 each pay in full. They wait for the first one's first chunk, and never for long.
 """
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+import anyio
 from pydantic_ai.messages import UserPromptPart
 
 from mcp_workflows.agents.loop.model import Request, estimate_tokens, message_text, preamble_text
@@ -24,7 +24,7 @@ _WARM_SECONDS = 240
 
 @dataclass
 class _Prefix:
-    answered: asyncio.Event = field(default_factory=asyncio.Event)
+    answered: anyio.Event = field(default_factory=anyio.Event)
     last_used: float = field(default_factory=time.monotonic)
 
 
@@ -41,6 +41,8 @@ def _shared_text(request: Request) -> str:
 
 
 class Warmup:
+    """Holds a request back only while a sibling with its prefix awaits a first chunk."""
+
     def __init__(self) -> None:
         self._prefixes: dict[int, _Prefix] = {}
 
@@ -54,8 +56,9 @@ class Warmup:
         key, now = hash((shared, request.effort, request.web_search)), time.monotonic()
         if (prefix := self._prefixes.get(key)) and now - prefix.last_used < _WARM_SECONDS:
             prefix.last_used = now
-            with link.busy(), suppress(TimeoutError):
-                await asyncio.wait_for(prefix.answered.wait(), MAX_WAIT_SECONDS)
+            if not prefix.answered.is_set():
+                with link.busy(), anyio.move_on_after(MAX_WAIT_SECONDS):
+                    await prefix.answered.wait()
             # If the first is that slow, nobody else should wait for it.
             prefix.answered.set()
             yield lambda: None

@@ -13,6 +13,7 @@ from mcp_workflows.domain.backend import Route
 from mcp_workflows.domain.errors import CallFailure, Cause
 from tests.agents.contract import RecordingLink
 from tests.support.model_server import Answer, Call, in_turn
+from tests.support.runs import until
 
 pytestmark = pytest.mark.anyio
 
@@ -243,3 +244,22 @@ async def test_an_answer_is_the_same_in_any_number_of_chunks(rig, server):
         assert await rig.run() == text
         assert server.requests[-1].assistant_texts[-1].endswith(text)
         assert (rig.link.usage.output, "is red" in server.requests[-1].tool_results[0]) == (40, True)
+
+
+async def test_an_economy_run_reports_what_flex_and_caching_saved(workflows, server):
+    server.respond = in_turn(Answer("Red.", input_tokens=100_000, cache_read=100_000, output_tokens=0))
+    workflows.use(server, "openai-chat")
+    run = await workflows.run("return await agent('a')", economy=True)
+    # 1.75 USD for a million tokens, and a tenth of that from the cache.
+    expected = {"cost_usd": 0.09625, "flex_saved_usd": 0.09625, "cache_saved_usd": 0.1575}
+    assert {key: run.json["usage"][key] for key in expected} == pytest.approx(expected, abs=1e-4)
+    assert "Caching saved $0.16" in run.report
+
+
+async def test_an_operators_cache_is_kept_warm_while_a_person_is_asked(workflows, server, monkeypatch):
+    monkeypatch.setattr("mcp_workflows.agents.loop.keeping_warm._DUE", 0)
+    server.respond = in_turn(Answer("Red.", cache_write=100_000), Answer("OK", cache_read=100_000))
+    workflows.use(server, "anthropic")
+    run = await workflows.start("await agent('a', {operator: 'o'}); return await ask('Go on?')")
+    await until(run, lambda state: state.usage.cache_read == 500_000)
+    assert server.requests[-1].assistant_texts == ["Red."]

@@ -156,7 +156,7 @@ async def test_a_request_announces_its_input_with_the_cached_part_priced_as_such
     rig = rig_for("anthropic")
     await rig.run("x" * 200_000)
     first, second = rig.link.expected
-    assert (first.input, first.usd) == (pytest.approx(50_000, rel=0.03), pytest.approx(0.05, rel=0.03))
+    assert (first.input, first.usd) == (pytest.approx(50_000, rel=0.03), pytest.approx(0.0625, rel=0.03))
     assert (second.cache_read, second.usd) == (50_000, pytest.approx(0.005, rel=0.03))
 
 
