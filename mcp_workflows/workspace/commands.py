@@ -76,17 +76,19 @@ async def run_command(
             scope, save_over = await stack.enter_async_context(call_session(scope)), None
         running = _RunningCommand(command, scope, stdin, env or {}, before_reaching)
         if save_over is not None:
-            running.save_output(save_over, separately=True)
+            await running.save_output(save_over, separately=True)
         return await running.run(scope.command_timeout if timeout is None else timeout)
 
 
 class BackgroundCommand:
     """A command that runs on beside the call's others, until it ends, is stopped, or the call ends."""
 
-    def __init__(self, running: "_RunningCommand", number: int, denied: Callable[[Denial], None]) -> None:
+    def __init__(
+        self, running: "_RunningCommand", number: int, log: Path, denied: Callable[[Denial], None]
+    ) -> None:
         self.number = number
         # It takes both streams as they come.
-        self.log = running.save_output(0, separately=False)
+        self.log = log
         self.ended = anyio.Event()
         self._running, self._denied = running, denied
         self._outcome: CommandResult | CallFailure | None = None
@@ -131,9 +133,10 @@ async def start_in_background(
             Cause.COMMAND, f"{MAX_BACKGROUND_COMMANDS} commands are in the background. Stop one."
         )
     running = _RunningCommand(command, scope, None, {}, before_reaching)
-    started = BackgroundCommand(running, len(session.background) + 1, denied)
+    log = await running.save_output(0, separately=False)
+    started = BackgroundCommand(running, len(session.background) + 1, log, denied)
+    session.start(started.run)
     session.background.append(started)
-    session.tasks.start_soon(started.run)
     await running.launched.wait()
     return started
 
@@ -176,10 +179,11 @@ class _RunningCommand:
         self.limit = anyio.CancelScope()
         self.launched = anyio.Event()
 
-    def save_output(self, save_over: int, *, separately: bool) -> Path:
+    async def save_output(self, save_over: int, *, separately: bool) -> Path:
         """Gives the file for standard output."""
+        number = self._session.next_number()
         try:
-            start = self._session.make_folder() / "output" / str(self._session.next_number())
+            start = await self._session.made_folder() / "output" / str(number)
             files = [start.with_suffix(suffix) for suffix in ((".out", ".err") if separately else (".log",))]
             if not separately:
                 files[0].touch()

@@ -1,12 +1,14 @@
 """What the commands of one call share: a folder, namespaces, a proxy, and those left in the background."""
 
 import contextlib
+import functools
+import logging
 import os
 import socket
 import tempfile
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,11 +19,11 @@ from mcp_workflows.domain.access import Access, Mounts, Scope
 from mcp_workflows.domain.errors import CallFailure
 from mcp_workflows.domain.tasks import task_group, to_the_end
 from mcp_workflows.workspace.caches import remove_folder
+from mcp_workflows.workspace.call_folders import make_call_folder
 from mcp_workflows.workspace.checkouts import pointer_in
-from mcp_workflows.workspace.command_layers import namespaces_available
 from mcp_workflows.workspace.environment import users_git_settings, write_git_config
 from mcp_workflows.workspace.hosts import AllowedHosts
-from mcp_workflows.workspace.paths import TMP, real
+from mcp_workflows.workspace.paths import real
 from sandbox_worker.confinement.command.order import Namespaces, WorktreeMounts
 
 if TYPE_CHECKING:
@@ -30,27 +32,17 @@ if TYPE_CHECKING:
 
 # On a private loopback. It lies above the ports that Linux hands out by itself.
 _PROXY_PORT = 61080
-# Commands may have another folder at /tmp. The path must stay short enough for a unix socket beneath it.
-_BESIDE_TMP = Path("/var/tmp")
 _MAX_DESCRIPTORS = 253
+_logger = logging.getLogger(__name__)
 
 
-@contextlib.asynccontextmanager
-async def call_session(scope: Scope) -> AsyncIterator[Scope]:
-    """Gives the scope for one call's tools, commands and gate. It makes nothing until a command runs.
+def call_session(scope: Scope, tasks: TaskGroup | None = None) -> "CallSession":
+    """`async with` gives the scope for one call's tools, commands and gate.
 
     On the way out it ends all that they left. It raises `CallFailure` then if a background command has
-    changed a protected file.
+    changed a protected file. With `tasks`, which must outlive it, a call without commands never waits.
     """
-    session = None
-    try:
-        async with task_group() as tasks:
-            session = CallSession(tasks)
-            yield replace(scope, session=session)
-            await session.finish()
-    finally:
-        if session:
-            await session.release()
+    return CallSession(scope, tasks)
 
 
 def session_of(scope: Scope) -> "CallSession | None":
@@ -80,21 +72,71 @@ class CallSession:
     here, so they go when the descriptors close, even if this process is killed.
     """
 
-    def __init__(self, tasks: TaskGroup) -> None:
-        self.tasks = tasks
+    def __init__(self, scope: Scope, tasks: TaskGroup | None) -> None:
         self.is_open = True
         self.reached_host = False
         self.folder: Path | None = None
         self.background: list[BackgroundCommand] = []
+        self._scope, self._tasks = scope, tasks
+        self._own_tasks: contextlib.AsyncExitStack | None = None
+        # For each task that was started: how to cancel it, and that it has ended.
+        self._started: list[tuple[anyio.CancelScope, anyio.Event]] = []
+        self._fault: Exception | None = None
         self._commands = 0
         self._making_folder = threading.Lock()
-        self._setting_up = anyio.Lock(fast_acquire=True)
         self._has_home = False
         self._namespaces: dict[Mounts | None, dict[str, int]] = {}
         self._proxy: Proxy | None = None
         self._proxy_port = _PROXY_PORT
         self._served: set[Mounts | None] = set()
-        self._work_folders: list[Path] = []
+        # In reverse, so that the mounts are gone before the folders beneath them.
+        self._cleanup = contextlib.ExitStack()
+
+    async def __aenter__(self) -> Scope:
+        if self._tasks is None:
+            self._own_tasks = contextlib.AsyncExitStack()
+            self._tasks = await self._own_tasks.enter_async_context(task_group())
+        # Every call pays for this, and `replace` takes several times as long.
+        scope = object.__new__(Scope)
+        vars(scope).update(vars(self._scope), session=self)
+        return scope
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.is_open = False
+        try:
+            if self.folder or self._namespaces:
+                await to_the_end(self._end_everything())
+        finally:
+            if self._own_tasks:
+                await self._own_tasks.aclose()
+        failure = next((command.violation for command in self.background if command.violation), None)
+        if failure and kind:
+            _logger.warning(failure.message)
+        elif failure:
+            raise CallFailure(failure.cause, f"In the background: {failure.message}")
+        if self._fault and not kind:
+            raise self._fault
+
+    def start(self, work: Callable[..., Awaitable[None]], *arguments: object) -> None:
+        """Runs it until the call ends. An error in it fails this call and no other."""
+        assert self._tasks
+        limit, ended = anyio.CancelScope(), anyio.Event()
+
+        async def run() -> None:
+            try:
+                with limit:
+                    await work(*arguments)
+            except Exception as error:
+                self._fault = self._fault or error
+            finally:
+                ended.set()
+
+        self._tasks.start_soon(run)
+        self._started.append((limit, ended))
+
+    @functools.cached_property
+    def _setting_up(self) -> anyio.Lock:
+        return anyio.Lock(fast_acquire=True)
 
     def next_number(self) -> int:
         self._commands += 1
@@ -103,18 +145,16 @@ class CallSession:
     def make_folder(self) -> Path:
         with self._making_folder:
             if self.folder is None:
-                parent = real(tempfile.gettempdir())
-                if parent.is_relative_to(TMP) and os.access(_BESIDE_TMP, os.W_OK) and namespaces_available():
-                    parent = real(_BESIDE_TMP)
-                self.folder = Path(tempfile.mkdtemp(prefix="mcp-workflows-", dir=parent))
-                for name in ("tmp", "home", "output"):
-                    (self.folder / name).mkdir()
+                self.folder = make_call_folder(self._cleanup)
             return self.folder
+
+    async def made_folder(self) -> Path:
+        return self.folder or await to_the_end(anyio.to_thread.run_sync(self.make_folder))
 
     async def furnished_folder(self, scope: Scope) -> Path:
         """The call's folder, with a home folder for confined commands in it."""
         async with self._setting_up:
-            folder = self.folder or await to_the_end(anyio.to_thread.run_sync(self.make_folder))
+            folder = await self.made_folder()
             if not self._has_home:
                 settings = await users_git_settings(scope.directory)
                 await to_the_end(anyio.to_thread.run_sync(write_git_config, folder / "home", settings))
@@ -130,7 +170,7 @@ class CallSession:
             if not private_loopback:
                 listening = socket.create_server(("127.0.0.1", 0), backlog=512)
                 self._proxy_port = listening.getsockname()[1]
-                self.tasks.start_soon(proxy.serve, listening)
+                self.start(proxy.serve, listening)
             self._proxy = proxy
         return self._proxy, self._proxy_port
 
@@ -176,23 +216,16 @@ class CallSession:
 
             yield Entry(order, [*order["join"].values(), theirs.fileno()], take_what_was_made)
 
-    async def finish(self) -> None:
-        """After a call that ended by itself."""
-        self.is_open = False
+    async def _end_everything(self) -> None:
+        # Stopped and not cancelled, they still report what they were refused and what they changed.
         for command in self.background:
             command.stop()
         for command in self.background:
             await command.ended.wait()
-        if self._proxy:
-            self.tasks.cancel_scope.cancel()
-        if failure := next((command.violation for command in self.background if command.violation), None):
-            raise CallFailure(failure.cause, f"In the background: {failure.message}")
-
-    async def release(self) -> None:
-        """Once nothing of the call runs any more."""
-        self.is_open = False
-        if self.folder or self._namespaces:
-            await to_the_end(anyio.to_thread.run_sync(self._remove_everything))
+        for limit, ended in self._started:
+            limit.cancel()
+            await ended.wait()
+        await anyio.to_thread.run_sync(self._cleanup.close)
 
     def _keep(self, mounts: Mounts | None, order: Namespaces, reply: socket.socket) -> None:
         said, descriptors, flags, _ = socket.recv_fds(reply, 1, _MAX_DESCRIPTORS)
@@ -204,12 +237,14 @@ class CallSession:
             return
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        self._namespaces[mounts].update(zip(order["create"], descriptors, strict=False))
+        for kind, descriptor in zip(order["create"], descriptors, strict=False):
+            self._namespaces[mounts][kind] = descriptor
+            self._cleanup.callback(os.close, descriptor)
         for descriptor in descriptors[len(order["create"]) :]:
             assert self._proxy
             listening = socket.socket(fileno=descriptor)
             port = listening.getsockname()[1]
-            self.tasks.start_soon(self._proxy.serve, listening, None if port == _PROXY_PORT else port)
+            self.start(self._proxy.serve, listening, None if port == _PROXY_PORT else port)
             self._served.add(mounts)
 
     def _lay_out(self, mounts: Mounts) -> WorktreeMounts:
@@ -220,7 +255,7 @@ class CallSession:
             (upper := overlay.changes / "upper").mkdir(parents=True, exist_ok=True)
             # Mounting empties the work folder, and another call may be using the same worktree.
             work = Path(tempfile.mkdtemp(prefix="work-", dir=overlay.changes))
-            self._work_folders.append(work)
+            self._cleanup.callback(remove_folder, work)
             if real(overlay.place) == overlay.place:
                 overlay.place.mkdir(parents=True, exist_ok=True)
             overlays.append((str(real(overlay.main)), str(overlay.place), str(upper), str(work)))
@@ -239,10 +274,3 @@ class CallSession:
             overlays=overlays,
             git_files=git_files,
         )
-
-    def _remove_everything(self) -> None:
-        for held in self._namespaces.values():
-            for descriptor in held.values():
-                os.close(descriptor)
-        for folder in (*self._work_folders, *filter(None, [self.folder])):
-            remove_folder(folder)

@@ -1,7 +1,10 @@
 """What lasts: for a call, for a run, and for a project."""
 
+import contextlib
 import os
+import shutil
 import subprocess
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +16,7 @@ from mcp_workflows.domain.access import Access, Denial, Mounts, Overlay
 from mcp_workflows.domain.errors import CallFailure, Refusal
 from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.workspace.caches import cache_folders, caches_of, remove_folder
+from mcp_workflows.workspace.call_folders import make_call_folder, remove_abandoned
 from mcp_workflows.workspace.commands import run_command
 from mcp_workflows.workspace.paths import OutOfReach, readable, writable
 from mcp_workflows.workspace.sessions import call_session
@@ -43,6 +47,19 @@ async def test_tmpdir_lasts_for_one_call_and_nothing_of_it_is_left(namespaces, i
         assert (await run_command(f"cat {folder}/note", in_run)).stdout == ""
     assert not folder.parent.exists()
     assert psutil.Process().num_fds() == descriptors
+
+
+def test_a_folder_that_a_killed_process_left_is_removed_and_one_in_use_is_not(monkeypatch, tmp_path):
+    monkeypatch.setenv("MCP_WORKFLOWS_NAMESPACES", "0")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with contextlib.ExitStack() as call:
+        in_use = make_call_folder(call)
+        left = shutil.copytree(in_use, tmp_path / "mcp-workflows-12345678")
+        (other := tmp_path / "mcp-workflows-projects").mkdir()
+        for folder in (in_use, left, other):
+            os.utime(folder, (0, 0))
+        remove_abandoned(tmp_path)
+        assert sorted(tmp_path.iterdir()) == sorted([in_use, other])
 
 
 async def test_the_scratch_folder_is_one_runs_own(namespaces, in_run):

@@ -4,11 +4,13 @@ import re
 import socket
 from dataclasses import replace
 
+import anyio
 import psutil
 import pytest
 
 from mcp_workflows.domain.access import Access, Grants, Scope
 from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.tasks import task_group
 from mcp_workflows.workspace.sessions import call_session
 from tests.agents.tools.agent import Agent
 
@@ -46,6 +48,21 @@ async def test_a_background_command_ends_with_a_call_that_fails(scope):
             raise KeyError
     assert not psutil.pid_exists(pid)
     assert not inside.session.folder.exists()
+
+
+async def test_in_a_runs_task_group_a_cancelled_call_ends_its_own_commands(scope):
+    async with task_group() as tasks:
+        with anyio.CancelScope() as call:
+            async with call_session(
+                replace(scope, grants=Grants(allowed_hosts=("a.test",))), tasks
+            ) as inside:
+                agent = Agent(inside)
+                await agent("shell", command="mkfifo pid")
+                await agent("shell", command="echo $$ > pid; exec sleep 300", background=True)
+                pid = int(await agent("shell", command="cat pid"))
+                call.cancel()
+                await anyio.sleep_forever()
+        assert not psutil.pid_exists(pid)
 
 
 async def test_a_server_that_cannot_start_says_why(scope):
