@@ -8,6 +8,7 @@ import pytest
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.needs("posix")
 @pytest.mark.parametrize(
     ("before", "old", "new", "after"),
     [
@@ -76,6 +77,7 @@ async def test_write_does_not_bury_a_change_that_its_agent_has_not_seen(writer, 
     assert (project / "new/f").read_text() == "both"
 
 
+@pytest.mark.needs("symlinks")
 async def test_write_keeps_the_style_of_the_file_and_a_link_to_it(writer, project):
     (project / "f").write_bytes(b"\xef\xbb\xbfold\r\n")
     (project / "link").symlink_to("f")
@@ -94,6 +96,7 @@ async def test_a_failed_write_leaves_the_old_file_and_no_other(writer, project, 
     assert [(file.name, file.read_text()) for file in project.iterdir()] == [("f", "old")]
 
 
+@pytest.mark.needs("symlinks")
 @pytest.mark.parametrize("path", ["../outside", "link", ".git/config", ".mcp.json", ".claude/settings.json"])
 async def test_a_write_out_of_reach_is_refused_and_reported(writer, project, path):
     (project / "link").symlink_to("../outside")
@@ -102,6 +105,7 @@ async def test_a_write_out_of_reach_is_refused_and_reported(writer, project, pat
     assert not (project / path).exists()
 
 
+@pytest.mark.needs("posix")
 async def test_a_pipe_is_neither_waited_on_nor_replaced(writer, project):
     os.mkfifo(project / "pipe")
     assert "is a pipe" in await writer("write", path="pipe", content="x")

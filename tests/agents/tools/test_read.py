@@ -60,12 +60,14 @@ async def test_a_long_line_can_be_read_to_its_end(reader, project, length):
     assert (got + piece.removeprefix("2\t"), last) == (line, "3\tlast")
 
 
+@pytest.mark.needs("posix")
 async def test_the_start_of_a_file_larger_than_memory_is_read(reader, project):
     (project / "huge.log").write_text("line\n" * 3000)
     os.truncate(project / "huge.log", 2**38)
     assert (await reader("read", path="huge.log", limit=1)).startswith("1\tline\n[More")
 
 
+@pytest.mark.needs("posix")
 async def test_what_is_not_a_text_file_is_named_for_what_it_is(reader, project):
     (project / "logo.png").write_bytes(b"\x89PNG\0\0")
     (project / "empty.py").touch()
@@ -78,6 +80,7 @@ async def test_what_is_not_a_text_file_is_named_for_what_it_is(reader, project):
     assert "Did you mean empty.py" in await reader("read", path="emtpy.py")
 
 
+@pytest.mark.needs("symlinks")
 async def test_nothing_out_of_reach_is_read_and_each_try_is_reported(new_agent, project):
     (project.parent / "secret").write_text("hunter2")
     (project / "config.toml").write_text("hunter2")
@@ -91,6 +94,7 @@ async def test_nothing_out_of_reach_is_read_and_each_try_is_reported(new_agent, 
     assert "config.toml" not in await agent("read", path="config.tom")
 
 
+@pytest.mark.needs("symlinks")
 def test_a_folder_that_became_a_symlink_after_the_check_is_not_followed(project):
     (project.parent / "secret").write_text("hunter2")
     (project / "src").symlink_to(project.parent)

@@ -84,6 +84,8 @@ def test_ignore_rules_agree_with_git(project):
     check()
 
 
+@pytest.mark.needs("posix")
+@pytest.mark.needs("symlinks")
 async def test_private_files_links_out_and_pipes_are_never_shown(new_agent, project):
     write_files(project.parent, {"outside/secret": "hit"})
     write_files(project, {"a": "hit", "home/config.toml": "hit", "home/runs/journal": "hit"})

@@ -9,12 +9,11 @@ from mcp_workflows.agents.tools.toolbox import still_holds
 from mcp_workflows.domain.access import Grants, Mounts, Overlay
 from mcp_workflows.domain.backend import Observation
 from mcp_workflows.domain.schemas import check_schema
-from mcp_workflows.workspace.commands import commands_confined
 from tests.agents.tools.agent import Agent
 from tests.support.repository import make_repository, write_files
 
 pytestmark = pytest.mark.anyio
-confined = pytest.mark.skipif(not commands_confined(), reason="this system cannot confine commands")
+confined = pytest.mark.needs("confinement")
 
 
 @confined
@@ -80,6 +79,7 @@ async def test_arguments_are_taken_as_models_write_them(reader, project):
     assert reader.times_busy == 1
 
 
+@pytest.mark.needs("posix")
 async def test_a_call_past_its_deadline_is_stopped(new_agent, project):
     (project / "f").write_text("x" * 9000)
     os.truncate(project / "f", 2**38)
