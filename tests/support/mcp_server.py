@@ -40,6 +40,7 @@ def _build(folder):
     import anyio
     from mcp.server.mcpserver import Image, MCPServer
     from mcp.server.mcpserver.exceptions import ToolError
+    from mcp.shared.exceptions import MCPError
     from mcp_types import ToolAnnotations
 
     server = MCPServer("tracker", instructions="Tickets are numbered from 1.", log_level="ERROR")
@@ -82,6 +83,8 @@ def _build(folder):
         if how == "die":
             print("out of memory", file=sys.stderr, flush=True)
             os._exit(3)
+        if how == "break":
+            raise MCPError(-32603, "Bad gateway")
         if how == "hang":
             await anyio.sleep_forever()
         if how == "flood":

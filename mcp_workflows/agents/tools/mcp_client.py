@@ -234,7 +234,11 @@ class McpConnection:
             context.warn(problem)
             raise Refusal(f"{problem} It may still have acted on it.") from None
         except MCPError as error:
-            raise Refusal(f"The MCP server {self._name} refused the call: {_reason(error)}") from None
+            problem = f"The MCP server {self._name} failed a call of {tool}"
+            # Bad arguments are the agent's to mend. Anything else may be an outage behind a proxy.
+            if error.code != types.INVALID_PARAMS:
+                context.warn(f"{problem}. The agent was told why.")
+            raise Refusal(f"{problem}: {_reason(error)}") from None
         if not results:
             raise CallFailure(Cause.MCP, self.problem or "")
         return await SLOW_THREADS.run(partial(_as_answer, results[0], context.scope.scratch))
