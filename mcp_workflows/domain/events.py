@@ -184,6 +184,8 @@ class MessagesWaiting:
 
     call: int
     messages: tuple[str, ...]
+    # It has been told to wrap up.
+    hurried: bool = False
 
 
 @dataclass

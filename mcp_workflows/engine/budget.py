@@ -53,7 +53,7 @@ class Budget:
 
     def is_nearly_spent(self, turn: Usage, agents: int) -> bool:
         settings, usage, turns = self._settings, self._state.usage, _LAST_TURNS * agents
-        return any(
+        return not self.overspent() and any(
             limit is not None and spent + turns * each >= limit
             for limit, spent, each in (
                 (settings.budget_usd, usage.usd, turn.usd),

@@ -11,7 +11,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mcp_workflows.domain.backends import Backends
-from mcp_workflows.domain.effects import BRANCHES, OUTSIDE, SCRATCH, WORKSPACE, Effect
+from mcp_workflows.domain.effects import (
+    ALWAYS_SEEN,
+    BRANCHES,
+    EVERYTHING,
+    OUTSIDE,
+    SCRATCH,
+    WORKSPACE,
+    Effect,
+)
 from mcp_workflows.domain.errors import CUT_OFF_CAUSES, FATAL_CAUSES, Cause
 from mcp_workflows.domain.launch import RunSettings
 from mcp_workflows.domain.status import CallStatus, Miss
@@ -126,7 +134,7 @@ class Replay:
             # Its next turns may look at whatever it can reach.
             seen = record.seen | ({SCRATCH} if call.worktree else {SCRATCH, BRANCHES})
             objection = await self._objection(record, call, seen)
-            if objection is None and (record.answered or not self._was_overtaken(record)):
+            if objection is None and (record.answered or not self._was_overtaken(record, call)):
                 return self._carry_on(record, miss)
             if record.started:
                 miss = objection or Miss.AFTER_WRITE
@@ -143,7 +151,7 @@ class Replay:
             gated = record.answered or (record.outcome and record.outcome.cause is Cause.GATE)
             if (
                 record.call not in self._taken
-                and (gated or (_was_cut_off(record) and not self._was_overtaken(record)))
+                and (gated or (_was_cut_off(record) and not self._was_overtaken(record, call)))
                 and self._can_carry_on(record, call)
                 and await self._objection(record, call, record.seen) is None
             ):
@@ -164,11 +172,13 @@ class Replay:
         self._reused.add(record.call)
         return Rerun(miss, record)
 
-    def _was_overtaken(self, record: Record) -> bool:
-        """Whether a call that was asked for only after it had ended changed what it had seen."""
+    def _was_overtaken(self, record: Record, call: Call) -> bool:
+        """Whether a call that was asked for only after it had ended wrote where it works."""
         if self._settings.reuse == "all" or not (record.finished and record.started):
             return False
-        writers = (writer for area in record.seen for writer in self._writers.get(area, ()))
+        # A new worktree has no area yet, but its first call has seen the one that it had.
+        own = {area for area in record.seen if area not in EVERYTHING} if call.worktree else ALWAYS_SEEN
+        writers = (writer for area in own for writer in self._writers.get(area, ()))
         return any(writer.asked > record.finished and not writer.made_up for writer in writers)
 
     def _left_edits_in_worktree(self, call: Call) -> bool:

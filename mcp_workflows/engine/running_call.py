@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ import anyio
 from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.backend import AgentTask, Backend, Entry, Gate, Observation, Reply, ToolEffect
 from mcp_workflows.domain.backends import Backends
-from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
+from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.events import (
     CallAnswered,
     CallDenied,
@@ -27,7 +27,7 @@ from mcp_workflows.domain.events import (
     MessagesWaiting,
 )
 from mcp_workflows.domain.limits import SCHEMA_ATTEMPTS
-from mcp_workflows.domain.options import AgentOptions, AskOptions, MergeOptions, ShellOptions, WorktreeOptions
+from mcp_workflows.domain.options import AgentOptions, AskOptions, MergeOptions, WorktreeOptions
 from mcp_workflows.domain.schemas import read_value
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.tasks import task_group, to_the_end
@@ -38,7 +38,9 @@ from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.backoff import Backoff, Outage, Trouble
 from mcp_workflows.engine.budget import Budget
 from mcp_workflows.engine.call import AgentSetup, Call
+from mcp_workflows.engine.commands import CommandTimeout, command_value
 from mcp_workflows.engine.effect_tracker import EffectTracker
+from mcp_workflows.engine.inbox import Inbox
 from mcp_workflows.engine.inputs import TASK_HEADING
 from mcp_workflows.engine.merging import Merging, ResolverRequest, merge_nothing
 from mcp_workflows.engine.plan import Plan
@@ -48,9 +50,6 @@ from mcp_workflows.engine.slots import Slots
 from mcp_workflows.engine.worktrees import SharedWorktree, Verdict, Worktrees, worktree_value
 from mcp_workflows.store.texts import ConversationWriter
 from mcp_workflows.workspace.changes import fingerprint
-from mcp_workflows.workspace.commands import CommandResult
-from mcp_workflows.workspace.git_queries import query_git
-from mcp_workflows.workspace.local_place import LocalPlace
 
 logger = logging.getLogger(__name__)
 
@@ -58,9 +57,6 @@ _EDITS_LEFT = (
     "\n\nAn earlier attempt at this task may have left edits in your working folder. "
     "Check the files as they are now before you change them."
 )
-_GO_ON = "The limit that stopped you has been lifted. There is no need to wrap up: go on and finish the task."
-_WRAP_UP = "{why}. Wrap up: give your final answer {when}, and say in it what you have left undone."
-_WARNING_TURNS = 5
 
 
 @dataclass(frozen=True)
@@ -95,7 +91,7 @@ class RunningCall:
     # How it was asked to end. RUNNING starts it again.
     _verdict: CallStatus | None = None
     _value: Any = None
-    _has_slot = _hurried = _unsettled = _was_billed = False
+    _has_slot = _unsettled = _was_billed = False
     _slotless_seconds = 0.0
     _usage = _last_turn = NO_USAGE
     _model: str | None = None
@@ -105,10 +101,6 @@ class RunningCall:
     _turns = 0
     _sent_at: float | None = None
     _reserved: Usage | None = None
-    # What the agent has yet to be given: from a person, and from us.
-    _messages: tuple[str, ...] = ()
-    _notices: tuple[str, ...] = ()
-    _warned_at_turn = -1
 
     def __init__(self, call: Call, rerun: Rerun, priority: int, shared: Shared) -> None:
         self.call, self.priority, self._rerun, self._shared = call, priority, rerun, shared
@@ -117,12 +109,10 @@ class RunningCall:
         self._earlier = earlier = rerun.earlier
         if call.worktree:
             call.worktree.writers += call.may_write
-        if earlier and call.agent:
-            reader = shared.recorder.reader
-            waiting = reader.last(MessagesWaiting, earlier.call)
-            self._messages = waiting.messages if waiting else ()
-            if earlier.succeeded and earlier.outcome:
-                self._recorder.record(CallAnswered(call.id, earlier.outcome.value))
+        waiting = earlier and shared.recorder.reader.last(MessagesWaiting, earlier.call)
+        self._inbox = Inbox(call.id, shared.recorder, waiting or None)
+        if call.agent and earlier and earlier.succeeded and earlier.outcome:
+            self._recorder.record(CallAnswered(call.id, earlier.outcome.value))
 
     @property
     def changes(self) -> dict[str, float]:
@@ -160,9 +150,7 @@ class RunningCall:
             self._stopping.cancel()
 
     def tell(self, message: str) -> None:
-        self._messages += (message,)
-        self._recorder.record(MessagesWaiting(self.call.id, self._messages))
-        self.record(Entry("user", message))
+        self._inbox.put(self._masked(message))
 
     def tick(self) -> None:
         self._watchdog.tick()
@@ -178,7 +166,9 @@ class RunningCall:
                     return self.finish(CallStatus.SUCCEEDED, await self._work())
             return self.finish(self._verdict or CallStatus.STOPPED, self._value)
         except CallFailure as failure:
-            return self.finish(CallStatus.FAILED, self._value, failure)
+            return self.finish(
+                CallStatus.FAILED, failure.value if isinstance(failure, CommandTimeout) else None, failure
+            )
         except Exception as error:
             logger.exception("Call %s broke", self.call.id)
             broke = CallFailure(Cause.INTERNAL, f"{type(error).__name__}: {error}")
@@ -192,7 +182,8 @@ class RunningCall:
         self._recorder.record(self._started)
         self.checkpoint("")
         self._verdict = self._conversation = self._sent_at = self._earlier = None
-        self._turns, self._hurried, self._notices, self._warned_at_turn = 0, False, (), -1
+        self._turns = 0
+        self._inbox.start_afresh()
 
     def finish(
         self, status: CallStatus, value: Any = None, failure: CallFailure | None = None
@@ -202,9 +193,13 @@ class RunningCall:
         outcome = CallFinished(
             call.id, status, self._masked(value), None, "", self._usage, self._model, self._tool_calls
         )
-        outcome.repairs, outcome.hurried, outcome.unsettled = self._repairs, self._hurried, self._unsettled
+        outcome.repairs, outcome.hurried, outcome.unsettled = (
+            self._repairs,
+            self._inbox.hurried,
+            self._unsettled,
+        )
         if earlier and earlier.answered and earlier.outcome:
-            outcome.repairs, outcome.hurried = earlier.outcome.repairs, earlier.outcome.hurried
+            outcome.repairs = earlier.outcome.repairs
         if failure:
             outcome.cause, outcome.message = failure.cause, self._masked(failure.message)
             outcome.unsettled = isinstance(failure, Outage)
@@ -222,7 +217,7 @@ class RunningCall:
         if call.worktree:
             call.worktree.writers -= call.may_write
             outcome.worktree = call.worktree.current
-        if self._messages and status is CallStatus.SUCCEEDED:
+        if self._inbox.messages and status is CallStatus.SUCCEEDED:
             self.warn(f"A message came too late for the agent {self._title()!r}: it had given its answer.")
         if status is not CallStatus.UNCERTAIN:
             self._recorder.record(outcome)
@@ -252,6 +247,9 @@ class RunningCall:
             if tree.setup and tree.current is None:
                 await self._effects.before("command", self._shared.plan.settings.access)
             await tree.enter(call.id, call.place, call.scope, self)
+            if self._earlier and self._earlier.answered:
+                # That verdict was another gate's.
+                tree.update(call.id, gate=None)
             if agent and can_write:
                 verdict = "unfinished"
                 tree.update(call.id, unfinished=True)
@@ -277,10 +275,8 @@ class RunningCall:
             if isinstance(options, WorktreeOptions):
                 return None
             async with call.place.enter(call.scope, worktree) as scope:
-                if isinstance(options, ShellOptions):
-                    return await self._shell(options, scope)
                 if not (call.agent and isinstance(options, AgentOptions)):
-                    return await self._git(scope)
+                    return await command_value(call, scope, self)
                 if options.timeout_ms is None:
                     return await self._agent(call.agent, options, scope)
                 with anyio.move_on_after(options.timeout_ms / 1000):
@@ -298,14 +294,9 @@ class RunningCall:
         return one_line(f"{call.label}: {task}" if call.label else task, 72)
 
     def _masked(self, value: Any) -> Any:
-        mask = self._shared.mask
-        return (
-            value
-            if mask is None
-            else mask(value)
-            if isinstance(value, str)
-            else json.loads(mask(json.dumps(value)))
-        )
+        if (mask := self._shared.mask) is None:
+            return value
+        return mask(value) if isinstance(value, str) else json.loads(mask(json.dumps(value)))
 
     def _title(self) -> str:
         return one_line(self.call.label or self.call.prompt, 72)
@@ -321,32 +312,6 @@ class RunningCall:
             return options.choices[0] if options.choices else "[mock answer]"
         message = "Nobody is there to answer ask(). Give it a default, or resume on a terminal or detached."
         raise CallFailure(Cause.UNANSWERED, message)
-
-    async def _shell(self, options: ShellOptions, scope: Scope) -> dict[str, Any]:
-        place = self.call.place
-        assert isinstance(place, LocalPlace)
-        seconds = options.timeout_ms / 1000 if options.timeout_ms else scope.command_timeout
-        await self.before_tool("command")
-        result = await place.run_command(self.call.prompt, scope, self, seconds, options.stdin, options.env)
-        return self._command_value(result, seconds)
-
-    async def _git(self, scope: Scope) -> dict[str, Any]:
-        await self.before_tool("git")
-        try:
-            return self._command_value(await query_git(self.call.arguments, scope), scope.command_timeout)
-        except Refusal as refusal:
-            raise CallFailure(Cause.COMMAND, str(refusal)) from None
-
-    def _command_value(self, result: CommandResult, seconds: float) -> dict[str, Any]:
-        value: dict[str, Any] = {"code": result.code, "stdout": result.stdout, "stderr": result.stderr}
-        if result.denials:
-            value["denied"] = [asdict(denial) for denial in result.denials]
-        if result.timed_out:
-            # A failure, so that it is never replayed, whose output the script gets all the same.
-            message = f"The command timed out after {seconds:g} s and was killed. Allow more with timeoutMs."
-            self._value = {**value, "stderr": f"{result.stderr}\n{message}".lstrip()}
-            raise CallFailure(Cause.TIMEOUT, message)
-        return value
 
     async def _worktree(self, tree: SharedWorktree, options: WorktreeOptions) -> dict[str, Any]:
         # An agent's worktree was saved when the agent left it, and may be on another machine.
@@ -473,8 +438,6 @@ class RunningCall:
         self._observations = (
             None if outcome is None or outcome.observations is None else list(outcome.observations)
         )
-        if outcome and outcome.hurried and not earlier.answered:
-            self._notices = (_GO_ON,)
         self.record(Entry("note", "A resume goes on from here."))
         return replace(task, prompt=None, conversation=conversation, fork=False)
 
@@ -562,19 +525,6 @@ class RunningCall:
         self._has_slot = True
         self._slotless_seconds += time.monotonic() - began
 
-    def _wrap_up_notice(self, agent: AgentSetup) -> str | None:
-        if not self._turns or self._warned_at_turn == self._turns:
-            return None
-        left, shared = agent.max_turns - self._turns, self._shared
-        if left == 1:
-            return _WRAP_UP.format(why="This is your last turn", when="now")
-        if left == _WARNING_TURNS and self._turns > _WARNING_TURNS:
-            return _WRAP_UP.format(why=f"You have {left} turns left", when="within them")
-        nearly_spent = shared.budget.is_nearly_spent(self._last_turn, shared.slots.taken)
-        if left and nearly_spent and not self._hurried and not shared.budget.overspent():
-            return _WRAP_UP.format(why="The run's budget is nearly spent", when="in your next turn or two")
-        return None
-
     # What its backend sees: the `Link`.
 
     async def turn(self, expected: Usage = NO_USAGE) -> None:
@@ -614,18 +564,12 @@ class RunningCall:
 
     def take_messages(self, *, answered: bool = False) -> list[str]:
         self._count_answer()
-        taken = [f"A message from the user, sent while you were working:\n{text}" for text in self._messages]
-        if self._messages:
-            self._messages = ()
-            self._recorder.record(MessagesWaiting(self.call.id, ()))
-        if self.call.agent and not answered:
-            if notice := self._wrap_up_notice(self.call.agent):
-                self._notices += (notice,)
-                self._hurried, self._warned_at_turn = True, self._turns
-            for notice in self._notices:
-                self.record(Entry("user", notice))
-            taken, self._notices = [*taken, *self._notices], ()
-        return taken
+        taken, agent, shared = self._inbox.take_messages(), self.call.agent, self._shared
+        if agent is None or answered:
+            return taken
+        is_low = shared.budget.is_nearly_spent(self._last_turn, shared.slots.taken)
+        notice = self._inbox.take_notice(self._turns, agent.max_turns, is_budget_low=is_low)
+        return [*taken, notice] if notice else taken
 
     async def before_tool(self, effect: ToolEffect) -> None:
         await self._effects.before(effect, self.call.scope.access)

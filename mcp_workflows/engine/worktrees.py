@@ -62,6 +62,8 @@ class SharedWorktree:
         self._open = False
         # The latest finish among the replayed calls that told of it. Forks finish in any order.
         self._replayed_to = -1
+        self._saved_here: Worktree | None = None
+        self._gated_here = False
 
     @property
     def area(self) -> str:
@@ -76,8 +78,12 @@ class SharedWorktree:
 
     def take_over(self, worktree: Worktree, position: int) -> None:
         """From the record of a call that is replayed or carried on."""
-        if position > self._replayed_to and not self._users:
-            self.current, self._replayed_to = replace(worktree, name=self.name), position
+        now = self._saved_here
+        # What this run has found on the branch outranks a record, and so does its gate's verdict on that.
+        if position <= self._replayed_to or self._users or (now and now.commit != worktree.commit):
+            return
+        gate = now.gate if now and self._gated_here else worktree.gate
+        self.current, self._replayed_to = replace(worktree, name=self.name, gate=gate), position
 
     async def enter(self, call: int, place: Place, scope: Scope, link: Link) -> Worktree:
         """Makes it, or opens it again, and runs its `setup`. `leave` must follow, also if this raises."""
@@ -120,9 +126,10 @@ class SharedWorktree:
             elif saved.rejected == "script":
                 saved = replace(saved, note=saved.note or before.note)
             if verdict == "passed" or verdict == "failed":
-                saved = replace(saved, gate=verdict)
+                saved, self._gated_here = replace(saved, gate=verdict), True
             if verdict and can_write:
                 saved = replace(saved, unfinished=verdict == "unfinished")
+            self._saved_here = saved
             self.note(call, saved)
 
     def update(self, call: int, **fields: Any) -> None:

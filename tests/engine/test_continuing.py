@@ -132,6 +132,15 @@ async def test_a_cut_off_call_that_a_write_outdated_starts_afresh_and_is_told_of
     assert "earlier attempt at this task may have left edits" in model.requests[0].first_prompt
 
 
+async def test_a_later_command_in_the_workspace_does_not_cost_a_worktree_agent_its_turns(workflows, model):
+    make_repository(workflows.project, {"a": ""})
+    model.respond = lambda request: "done" if "lifted" in request.last_prompt else worker(9)(request)
+    script = """const answer = await agent('a', {isolation: 'worktree', maxTurns: 2})
+                await shell('true'); return answer"""
+    second = await workflows.run(resume=(await workflows.run(script, access="write")).id)
+    assert (second.result, second.json["warnings"], turns_sent(model)) == ("done", [], [0, 1, 2])
+
+
 async def test_a_call_goes_on_with_another_model_when_the_first_ones_quota_is_spent(workflows, model):
     model.respond = worker(3, {1: Answer(error="quota")})
     first = await workflows.run(ONE, access="write")

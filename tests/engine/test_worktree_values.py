@@ -151,6 +151,16 @@ async def test_a_merge_that_runs_again_drops_work_that_is_no_longer_offered(work
     assert [tree["name"] for tree in second.json["worktrees"] if tree["left_over"]] == ["b"]
 
 
+async def test_a_replayed_call_does_not_bring_back_a_commit_that_this_run_has_moved_on_from(
+    workflows, repository
+):
+    script = """await worktree('w'); await shell(`echo ${args} > f`, {worktree: 'w'})
+        await agent('Review it.', {worktree: 'w'}); await merge(['w'], {into: 'out'})"""
+    first = await workflows.run(script, args="old", access="write", model="mock")
+    second = await workflows.run(resume=first.id, args="new", reuse="all")
+    assert (second.json["agents"]["replayed"], git(repository, "show", "out:f")) == (1, "new")
+
+
 async def test_a_dry_run_makes_no_worktree_and_no_branch(workflows, repository):
     outcome = await workflows.run(WRITERS, args={"work": {"a": "touch a"}}, access="write", dry_run=True)
     assert (outcome.status, outcome.result["merged"]) == ("completed", ["a"])
