@@ -17,8 +17,8 @@ _KINDS: dict[type, tuple[str, ...]] = {
     str: (),
     type(None): ("null",),
 }
-# References can double a schema's size with each level.
-_MOST_REFERENCES = 200
+# References can double a schema's size with each level, so none is followed past this.
+_MOST_NODES = 2000
 
 
 def plain_schema(root: dict[str, Any]) -> dict[str, Any]:
@@ -26,17 +26,17 @@ def plain_schema(root: dict[str, Any]) -> dict[str, Any]:
 
     What cannot be written out allows anything. The engine checks an answer against the schema itself.
     """
-    left = _MOST_REFERENCES
+    left = _MOST_NODES
 
     def plain(node: Any, followed: tuple[str, ...]) -> dict[str, Any]:
         nonlocal left
         if not isinstance(node, dict):
             return {}
+        left -= 1
         result: dict[str, Any] = {}
         if isinstance(reference := node.get("$ref"), str):
             target = _target(root, reference)
-            if reference not in followed and left:
-                left -= 1
+            if reference not in followed and left > 0:
                 result = plain(target, (*followed, reference))
             elif isinstance(target, dict) and "type" in target:
                 result = {"type": target["type"]}
@@ -62,14 +62,13 @@ def plain_schema(root: dict[str, Any]) -> dict[str, Any]:
 def unquoted(value: Any, schema: dict[str, Any]) -> Any:
     """`value` with JSON in a string read as JSON, wherever the schema allows that and no string."""
     with suppress(RecursionError):
-        return _unquoted(value, _choices(schema, schema), schema)
+        return _unquoted(value, _choices([schema], schema), schema)
     return value
 
 
 def _unquoted(value: Any, choices: list[dict[str, Any]], root: dict[str, Any]) -> Any:
-    def within(schemas: list[Any]) -> list[dict[str, Any]]:
-        return [choice for schema in schemas for choice in _choices(schema, root)]
-
+    if not choices:
+        return value
     if isinstance(value, str):
         allowed = {kind for choice in choices for kind in _kinds(choice)}
         if not allowed or "string" in allowed:
@@ -83,27 +82,35 @@ def _unquoted(value: Any, choices: list[dict[str, Any]], root: dict[str, Any]) -
             return value
         value = read
     if isinstance(value, list):
-        items = within([choice["items"] for choice in choices if "items" in choice])
+        items = _choices([choice["items"] for choice in choices if "items" in choice], root)
         return [_unquoted(item, items, root) for item in value]
     if isinstance(value, dict):
         known = [choice["properties"] for choice in choices if isinstance(choice.get("properties"), dict)]
         others = [choice["additionalProperties"] for choice in choices if choice.get("additionalProperties")]
         return {
-            key: _unquoted(item, within([each[key] for each in known if key in each] or others), root)
+            key: _unquoted(item, _choices([each[key] for each in known if key in each] or others, root), root)
             for key, item in value.items()
         }
     return value
 
 
-def _choices(schema: Any, root: dict[str, Any]) -> list[dict[str, Any]]:
-    """The schemas that describe a value, with references followed and alternatives listed."""
-    if not isinstance(schema, dict):
-        return [{}]
-    inner = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, ())]
-    if isinstance(schema.get("$ref"), str):
-        inner.append(_target(root, schema["$ref"]))
-    own = [schema] if not inner or "type" in schema or "properties" in schema else []
-    return own + [choice for each in inner for choice in _choices(each, root)]
+def _choices(schemas: list[Any], root: dict[str, Any]) -> list[dict[str, Any]]:
+    """The schemas that describe a value, each once, with references followed and alternatives listed."""
+    choices: list[dict[str, Any]] = []
+    seen, todo = set(), list(schemas)
+    while todo:
+        schema = todo.pop()
+        if not isinstance(schema, dict):
+            choices.append({})
+        elif id(schema) not in seen:
+            seen.add(id(schema))
+            inner = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key) or ()]
+            if isinstance(schema.get("$ref"), str):
+                inner.append(_target(root, schema["$ref"]))
+            if not inner or "type" in schema or "properties" in schema:
+                choices.append(schema)
+            todo += inner
+    return choices
 
 
 def _kinds(schema: dict[str, Any]) -> list[str]:
