@@ -1,8 +1,15 @@
 """Real assistants, set up by `install`, start a workflow, poll it and receive its result."""
 
+import itertools
+import json
+import os
 import re
+import select
+import shutil
 import subprocess
 import threading
+import time
+from pathlib import Path
 
 import pytest
 
@@ -21,10 +28,13 @@ return { shouted: word.toUpperCase(), times: args.times }
 HEADLESS = {
     "codex": ["exec", "-c", 'mcp_servers.workflows.default_tools_approval_mode="approve"'],
     "gemini": ["--approval-mode", "yolo", "-p"],
-    "claude": ["--allowedTools", "mcp__workflows", "-p"],
+    # Claude Code waits for a slow server only if its settings are named here.
+    "claude": ["--mcp-config", "../claude.json", "--allowedTools", "mcp__workflows", "-p"],
     "opencode": ["run", "--title", "test"],
     "copilot": ["--allow-tool", "workflows", "-p"],
 }
+# The server knows these by the names that they give themselves.
+WAITS = {"codex": 280, "gemini": 280, "claude": 1200, "opencode": 55, "copilot": 45}
 
 
 @pytest.mark.parametrize("program", HEADLESS)
@@ -71,11 +81,72 @@ def test_an_assistant_starts_a_workflow_polls_it_and_gets_the_result(program, tm
             return done.stdout
 
         run("mcp-workflows", "install", {"claude": "claude-code"}.get(program, program), "--model", model)
+        if program == "claude":
+            shutil.copy(Path.home() / ".claude.json", tmp_path / "claude.json")
         output = run(assistant.program, *HEADLESS[program], "Run the workflow.")
 
     started, polling, finished = outer.requests[-1].tool_results
     assert "running" in started and "running" in polling
+    assert f"wait_seconds={WAITS[program]})" in started
     assert re.search(r"\bcompleted\b", finished)
     assert re.search(r"shouted\W+QUINCE.*times\W+3", finished, re.DOTALL)
     assert "The workflow is done." in output
     assert [request.headers["authorization"] for request in inner.requests] == [f"Bearer {KEY}"] * 2
+
+
+def test_claude_code_is_woken_by_its_task_and_never_polls(tmp_path):
+    """In a terminal, since Claude Code declares tasks nowhere else."""
+    project = make_repository(tmp_path / "project", {"note.txt": "quince\n"})
+    idle, woken = threading.Event(), threading.Event()
+
+    def assistant_model(request):
+        tool = next((name for name in request.tools if name.endswith("__workflow")), None)
+        if tool and not request.tool_results:
+            return Answer(calls=[Call(tool, {"script": SCRIPT, "args": '{"times": 3}'})])
+        if tool:
+            (woken if "QUINCE" in request.last_prompt else idle).set()
+        return "Noted."
+
+    with ModelServer(assistant_model) as outer, ModelServer(lambda _: Answer("quince", hold=idle)) as inner:
+        assistant = offline_assistant("claude", outer.url)
+        environment = assistant.environment | inner.environment("openrouter")
+        settings = {
+            "hasCompletedOnboarding": True,
+            "customApiKeyResponses": {"approved": [KEY[-20:]]},
+            "projects": {str(project): {"hasTrustDialogAccepted": True}},
+        }
+        (Path.home() / ".claude.json").write_text(json.dumps(settings), encoding="utf-8")
+        subprocess.run(["mcp-workflows", "install", "claude-code"], env=environment, check=True)
+        keyboard, terminal = os.openpty()
+        command = [assistant.program, "--allowedTools", "mcp__workflows"]
+        ends = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+        with subprocess.Popen(command, cwd=project, env=environment, **ends) as process:
+            deadline, keys = time.monotonic() + 90, itertools.cycle([b"Run it.", b"\r"])
+            while not woken.wait(1) and time.monotonic() < deadline:
+                while select.select([keyboard], [], [], 0)[0]:
+                    os.read(keyboard, 65536)
+                # It takes prompts before its servers have started, so the user asks until one has.
+                if not inner.requests and not idle.is_set():
+                    os.write(keyboard, next(keys))
+            process.terminate()
+        os.close(keyboard), os.close(terminal)
+    assert woken.is_set()
+    (launched,) = max((request.tool_results for request in outer.requests), key=len)
+    assert "server-side task" in launched
+
+
+@pytest.mark.parametrize(
+    ("program", "command"),
+    [
+        ("gemini", "extensions validate ."),
+        ("claude", "plugin validate --strict .claude-plugin/plugin.json"),
+        ("claude", "plugin validate --strict .claude-plugin/marketplace.json"),
+    ],
+)
+def test_a_client_finds_its_manifest_valid(program, command, tmp_path):
+    root = Path(__file__).parents[2]
+    shutil.copy(root / "gemini-extension.json", tmp_path)
+    for folder in (".claude-plugin", "skills"):
+        shutil.copytree(root / folder, tmp_path / folder)
+    assistant = offline_assistant(program, "http://127.0.0.1:9")
+    subprocess.run([assistant.program, *command.split()], cwd=tmp_path, env=assistant.environment, check=True)
