@@ -1,6 +1,8 @@
 """What one server keeps about the live runs that its client waits on, and the status that it gives."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import anyio
 import mcp_types as types
@@ -14,7 +16,8 @@ from mcp_workflows.server.news import time_left
 from mcp_workflows.server.peer import Context, habits, takes_tasks
 from mcp_workflows.store.runs import StoredRun
 
-_TIMEOUT_MARGIN_SECONDS = 10
+# What every client allows.
+SAFE_WAIT_SECONDS = 45
 
 
 class FollowedRuns:
@@ -24,7 +27,8 @@ class FollowedRuns:
         self._app = app
         self._polls: dict[str, LongPoll] = {}
         self._notes: dict[str, str] = {}
-        self._gave_up_after = float("inf")
+        self._long_waits: dict[str, Wait] = {}
+        self._patience = float("inf")
 
     def add(self, run: StoredRun, poll: LongPoll, note: str) -> None:
         """`note` goes with every status of the run."""
@@ -46,19 +50,34 @@ class FollowedRuns:
     ) -> types.InputRequiredResult | None:
         """Waits within a tool call. Returns None when it is time for an ordinary reply."""
         if run.state().status.live:
-            poll, began = self.poll_of(context, run), time.monotonic()
+            poll = self.poll_of(context, run)
             poll.requests.settle(params.input_responses or {})
-            try:
+            with self._noticing_timeouts(wait):
                 if carried := await poll.attend(context, run, wait):
                     return carried
-            except anyio.get_cancelled_exc_class():
-                # The user may have given this client a shorter timeout than it is known to have.
-                if (waited := time.monotonic() - began) > Config().max_wait_seconds:
-                    self._gave_up_after = int(waited)
-                raise
         if not run.state().status.live:
             self.leave(run)
         return None
+
+    @contextmanager
+    def _noticing_timeouts(self, wait: Wait) -> Iterator[None]:
+        """A client that the user gave a shorter timeout than its usual one cancels, or asks again."""
+        if wait.deadline - wait.began > SAFE_WAIT_SECONDS:
+            if earlier := self._long_waits.get(wait.run_id):
+                self._gave_up_on(earlier)
+            self._long_waits[wait.run_id] = wait
+        try:
+            yield
+        except anyio.get_cancelled_exc_class():
+            self._gave_up_on(wait)
+            raise
+        finally:
+            if self._long_waits.get(wait.run_id) is wait:
+                del self._long_waits[wait.run_id]
+
+    def _gave_up_on(self, wait: Wait) -> None:
+        if (waited := time.monotonic() - wait.began) > SAFE_WAIT_SECONDS:
+            self._patience = min(self._patience, max(waited // 2, SAFE_WAIT_SECONDS))
 
     def max_wait(self, context: Context) -> float:
         try:
@@ -69,7 +88,7 @@ class FollowedRuns:
         allowed = habits(context).wait_seconds
         if allowed is None or "max_wait_seconds" in config.model_fields_set:
             return config.max_wait_seconds
-        return max(min(allowed, self._gave_up_after - _TIMEOUT_MARGIN_SECONDS), config.max_wait_seconds)
+        return min(allowed, self._patience)
 
     def summary(self, context: Context, run: StoredRun, done: str = "", *, is_poll: bool = True) -> str:
         """Only a poll uses up the news: the live view steers with the same tool as the assistant."""

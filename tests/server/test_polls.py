@@ -1,19 +1,24 @@
 """What a poll tells, on the real provider SDK against a scripted model."""
 
+import re
 import threading
 from collections import defaultdict
 
+import anyio
+import mcp_types as types
 import pytest
+from mcp import Client
 
 from mcp_workflows.domain import events
 from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.launch import Choices, RunSettings
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.server import followed_runs, serving
 from mcp_workflows.server.news import time_left
 from mcp_workflows.store.runs import RunStore
-from tests.support.client import Place, connect
-from tests.support.model_server import Answer, ModelServer
+from tests.support.client import COMMAND, Place, connect
+from tests.support.model_server import Answer, Call, ModelServer
 
 pytestmark = pytest.mark.anyio
 
@@ -83,3 +88,59 @@ async def test_a_report_comes_first_and_leaves_room_for_failures_and_the_result(
 async def test_economy_is_kept_with_the_run(assistant):
     run = await assistant.run("return 1", economy=True)
     assert RunStore(assistant.place.home / "runs").find(run.id).state().started.choices.economy is True
+
+
+async def test_a_message_reaches_agents_before_their_next_turn_also_from_the_command_line(assistant, model):
+    sent, before = threading.Event(), len(model.requests)
+
+    def respond(request):
+        if not request.tool_results:
+            return Answer(calls=[Call("ls", {})], hold=sent)
+        return " ".join(re.findall("only two|everyone|from a shell", request.raw.decode()))
+
+    model.respond = respond
+    run = await assistant.start("return await parallel([agent('one'), agent('two')])")
+    await model.until(before + 2)
+    assert "next turn of #2." in await assistant.steer(run.id, action="message", agent=2, message="only two")
+    # A message with no action must not be taken for the default, which is to stop.
+    assert "next turn of #1, #2." in await assistant.steer(run.id, message="everyone")
+    command = [COMMAND, "stop", run.id, "--action", "message", "--agent", "1", "--message", "from a shell"]
+    await anyio.run_process(command, env=assistant.place.environment)
+    assert "needs a message" in await assistant.refused("workflow_stop", run_id=run.id, action="message")
+    assert "action message" in await assistant.refused(
+        "workflow_stop", run_id=run.id, action="stop", message="x"
+    )
+    sent.set()
+    assert (await assistant.finish(run)).result == ["everyone from a shell", "only two everyone"]
+    assert (
+        "only two"
+        in (await assistant.status(run.id, agent=2)).partition("[prompt]")[2].split("[assistant]")[0]
+    )
+    assert "too late" in await assistant.refused("workflow_stop", run_id=run.id, agent=1, message="late")
+
+
+@pytest.mark.parametrize("cancels", [True, False])
+async def test_a_client_that_gives_up_on_a_long_wait_gets_shorter_ones(workflows, monkeypatch, cancels):
+    monkeypatch.setattr(followed_runs, "SAFE_WAIT_SECONDS", 0.5)
+    run = await workflows.start("await ask('Go on?')", model="mock")
+    codex = types.Implementation(name="codex-mcp-client", version="1")
+    async with Client(serving._server(workflows.app), client_info=codex) as client:
+
+        async def status(seconds, progress=None):
+            arguments = {"run_id": run.folder.run_id, "wait_seconds": seconds}
+            return (await client.call_tool("workflow_status", arguments, None, progress)).content[0].text
+
+        assert "wait_seconds=280" in await status(280)
+        outside, inside = anyio.create_memory_object_stream(100)
+        async with anyio.create_task_group() as calls:
+            calls.start_soon(status, 280, lambda *report: outside.send(report))
+            # Reports come a second apart.
+            await inside.receive(), await inside.receive()
+            if cancels:
+                calls.cancel_scope.cancel()
+            else:
+                await status(0.6)
+            with anyio.fail_after(30, shield=True):
+                while "wait_seconds=280" in await status(0):
+                    await anyio.sleep(0.05)
+            calls.cancel_scope.cancel()
