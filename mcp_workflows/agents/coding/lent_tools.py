@@ -99,8 +99,18 @@ async def lend(toolbox: Toolbox, scratch: Path, around_call: AroundCall) -> Asyn
         return
     async with await anyio.create_tcp_listener(local_host="127.0.0.1") as listener, task_group() as tasks:
         lent = LentTools(toolbox, around_call, listener.extra(SocketAttribute.local_port), scratch)
-        tasks.start_soon(listener.serve, lambda stream: lent.serve(stream, tasks))
-        yield lent
+        # A program that lost its tools while it was being ended would tell its model so, in a paid request.
+        serving = anyio.CancelScope(shield=True)
+
+        async def serve() -> None:
+            with serving:
+                await listener.serve(lambda stream: lent.serve(stream, tasks))
+
+        tasks.start_soon(serve)
+        try:
+            yield lent
+        finally:
+            serving.cancel()
         tasks.cancel_scope.cancel()
 
 

@@ -81,6 +81,7 @@ class Agent:
         else:
             self._conversation = Conversation(task.schema)
             self._conversation.whereabouts = self._whereabouts.shared
+        self._has_prompt = task.prompt is None
         self._sees_images = True
         self._json_only = self._missed_schema_in_text()
         self._request = self._bare_request()
@@ -93,6 +94,7 @@ class Agent:
         await self._settle_open_calls()
         if self._task.prompt is not None:
             self._add_prompt(well_formed(self._task.prompt), shared_start)
+        self._has_prompt = True
         self._save()
         while True:
             answer = self._answer()
@@ -212,7 +214,9 @@ class Agent:
         self._save()
 
     def _save(self) -> None:
-        self._link.checkpoint(self._conversation.dump())
+        # Whatever goes on from a checkpoint takes the task's prompt to be in it.
+        if self._has_prompt:
+            self._link.checkpoint(self._conversation.dump())
 
     async def _take_turn(self) -> None:
         conversation = self._conversation

@@ -76,6 +76,7 @@ async def test_a_write_in_flight_is_named_and_not_run_again(rig, server, workspa
     assert "b.txt" in told
     assert "a.txt" not in told
     assert told.endswith(prompt or "rely on it.")
+    assert all((prompt or "") in checkpoint for checkpoint in rig.link.checkpoints)
     assert (workspace / "a.txt").read_text() == "Changed since.\n"
     assert not (workspace / "b.txt").exists()
 

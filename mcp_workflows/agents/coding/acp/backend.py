@@ -91,6 +91,9 @@ class _Session:
             response = await self._call(
                 "session/prompt", sessionId=self._id, prompt=[{"type": "text", "text": text}]
             )
+        except BaseException:
+            await to_the_end(self._cancel())
+            raise
         finally:
             self._turn = None
             answer = turn.end(response)
@@ -102,6 +105,12 @@ class _Session:
             setting = f"trust for this folder in {self._name}, so that it loads MCP servers"
             self._attempt.link.denied(Denial(f"use the tools {', '.join(lent.names)}", setting))
         return answer
+
+    async def _cancel(self) -> None:
+        """Or it may send its model another request while it is being ended."""
+        await self._program.send(
+            {"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": self._id}}
+        )
 
     async def _open(self, reopen: str | None) -> Message:
         lent = self._attempt.lent
@@ -216,6 +225,7 @@ class _Session:
                         return {"outcome": await self._turn.permit(params["toolCall"], params["options"])}
                     await self._turn.update(params["update"])
                 except Exception as error:  # the connection would only log it
+                    await self._cancel()
                     self._fail(error)
         return {"outcome": {"outcome": "cancelled"}}
 
