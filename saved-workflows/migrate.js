@@ -63,7 +63,7 @@ const WHY = {
 
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? '' : 's'}`
 const endOf = text => text.trim().slice(-3000)
-const reasonFor = ({ cause, output }) => cause === 'review' ? `${WHY.review}: ${output.slice(0, 300)}` : `${WHY[cause]}.`
+const reasonFor = ({ cause, output }) => `Left out, as ${WHY[cause]}.${cause === 'review' ? ` ${output.slice(0, 300)}` : ''}`
 
 async function findItems() {
   if (given) return [...new Set(given)]

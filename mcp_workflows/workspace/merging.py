@@ -83,7 +83,9 @@ class _MergeQueue:
 
     def __init__(self, target: Worktree, gate: MergeGate | None, resolve: Resolver | None) -> None:
         self._target = target
+        # A gate may have tampered with the folder, so git runs there only just after `check_out`.
         self._top = Path(target.path)
+        self._repository = Path(target.repository)
         self._gate = gate
         self._resolve = resolve
         self._start = self._accepted = ""
@@ -92,7 +94,7 @@ class _MergeQueue:
         self._failures: dict[str, str | None] = {}
 
     async def merge(self, candidates: Sequence[Worktree]) -> Merge:
-        repository, branch = Path(self._target.repository), self._target.branch
+        repository, branch = self._repository, self._target.branch
         self._start = self._accepted = await branch_tip(repository, branch) or self._target.base
         self._identity = await missing_identity(repository)
         offered = list(dict.fromkeys([await self._admit(candidate) for candidate in candidates]))
@@ -112,7 +114,7 @@ class _MergeQueue:
         return Merge(branch, self._accepted, merged, rejected)
 
     async def _admit(self, candidate: Worktree) -> _Work:
-        repository = Path(self._target.repository)
+        repository = self._repository
         name = candidate.name or candidate.branch
         if candidate.repository != self._target.repository:
             raise CallFailure(Cause.WORKTREE, f"{name} belongs to {candidate.repository}, not {repository}.")
@@ -167,7 +169,7 @@ class _MergeQueue:
         await self._judge(work, await self._commit(self._accepted, work, tree, resolved=outcome.files))
 
     async def _fault_in(self, tree: str, conflict: Conflict, work: _Work) -> str | None:
-        changed = await changed_files(self._top, conflict.tree, tree)
+        changed = await changed_files(self._repository, conflict.tree, tree)
         marked = []
         for name in sorted({*conflict.files, *changed}):
             # Some files hold markers on purpose, such as the fixtures of a merge tool.
@@ -183,9 +185,9 @@ class _MergeQueue:
         return None
 
     async def _markers(self, tree: str, name: str) -> set[str]:
-        if " blob " not in await git(self._top, "ls-tree", tree, "--", f":(literal){name}"):
+        if " blob " not in await git(self._repository, "ls-tree", tree, "--", f":(literal){name}"):
             return set()
-        return set(_MARKER.findall(await git(self._top, "cat-file", "blob", f"{tree}:{name}")))
+        return set(_MARKER.findall(await git(self._repository, "cat-file", "blob", f"{tree}:{name}")))
 
     async def _judge(self, work: _Work, commit: str) -> None:
         failure = await self._failure(commit)
@@ -245,25 +247,25 @@ class _MergeQueue:
         return Conflict(work.name, await self._commit(head, work, tree), tree, tuple(sides), "\n".join(lines))
 
     async def _commit(self, head: str, work: _Work, tree: str, resolved: Sequence[str] = ()) -> str:
-        subject = await git(self._top, "log", "-1", "--no-show-signature", "--format=%s", work.commit)
+        subject = await git(self._repository, "log", "-1", "--no-show-signature", "--format=%s", work.commit)
         text = one_line(f"Merge {work.name}: {subject.removeprefix(f'{work.name}: ')}", 72)
         if resolved:
             text += f"\n\nAn agent resolved conflicts in {', '.join(resolved)}."
         # Dated by its parents, so that the same merge gives the same commit.
-        dates = await git(self._top, "rev-list", "--no-walk", "--timestamp", head, work.commit)
+        dates = await git(self._repository, "rev-list", "--no-walk", "--timestamp", head, work.commit)
         latest = max(int(line.split()[0]) for line in dates.splitlines())
         return await git(
-            self._top,
+            self._repository,
             *(*self._identity, "commit-tree", "--no-gpg-sign", "-p", head, "-p", work.commit),
-            *("-m", await commit_message(self._top, text, head, tree), tree),
+            *("-m", await commit_message(self._repository, text, head, tree), tree),
             env=dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"@{latest} +0000"),
         )
 
     async def _has(self, work: _Work, commit: str = "") -> bool:
-        return await is_ancestor(self._top, work.commit, commit or self._accepted)
+        return await is_ancestor(self._repository, work.commit, commit or self._accepted)
 
     async def _tree(self, commit: str) -> str:
-        return await git(self._top, "rev-parse", f"{commit}^{{tree}}")
+        return await git(self._repository, "rev-parse", f"{commit}^{{tree}}")
 
     def _reject(self, work: _Work, cause: Literal["conflict", "gate"], output: str) -> None:
         self._rejections[work] = Rejection(work.name, cause, output)
