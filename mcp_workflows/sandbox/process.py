@@ -55,7 +55,8 @@ def sandbox_command(memory_mb: int) -> list[str]:
 class SandboxProcess(asyncio.SubprocessProtocol):
     """The pipes of one sandbox. It holds at most one reply's worth of bytes, and starts no task.
 
-    Every answer to a script passes through here, so it is a bare asyncio protocol: see docs/performance.md.
+    As a bare asyncio protocol it drains both pipes while no task owns it, as a spare needs, and a trip costs
+    less than with anyio's streams: see tests/benchmarks/sandbox_pipe.py.
     """
 
     _transport: asyncio.SubprocessTransport
