@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,7 @@ _PROBES = {
     "posix": lambda: os.name == "posix",
     # Commands that are written for bash and the usual small tools, such as sleep and cat.
     "bash": lambda: os.name == "posix",
+    "no-wine": lambda: "WINEPREFIX" not in WINDOWS_VARIABLES,
     "symlinks": _makes_symlinks,
     "confinement": _confines_commands,
     "namespaces": _has_namespaces,
@@ -74,8 +76,43 @@ def has(capability):
     return _PROBES[capability]()
 
 
+_TESTS = Path(__file__).parent
+LISTED_NEEDS = tomllib.loads((_TESTS / "needs.toml").read_text(encoding="utf-8"))
+
+
 def skip_what_this_system_cannot(items):
     for item in items:
         needed = [capability for mark in item.iter_markers("needs") for capability in mark.args]
+        name = item.nodeid.removeprefix("tests/")
+        needed += [
+            capability for capability, starts in LISTED_NEEDS.items() if name.startswith(tuple(starts))
+        ]
         if missing := [capability for capability in needed if not has(capability)]:
             item.add_marker(pytest.mark.skip(reason=f"needs {', '.join(missing)}"))
+
+
+def unimportable_files():
+    """Those that need POSIX as a whole may import a module that only it has."""
+    return [] if has("posix") else [entry for entry in LISTED_NEEDS["posix"] if entry.endswith(".py")]
+
+
+def skip_on_first_use(monkeypatch):
+    """A test that lays out a symlink or a named pipe needs no mark."""
+
+    def skip(capability):
+        return lambda *_, **__: pytest.skip(f"needs {capability}")
+
+    if not has("symlinks"):
+        monkeypatch.setattr(Path, "symlink_to", _only_in_tests(Path.symlink_to, skip("symlinks")))
+    if not has("posix"):
+        monkeypatch.setattr(os, "mkfifo", skip("posix"), raising=False)
+
+
+def _only_in_tests(method, skip):
+    """The product's own calls go through, as it must cope without the capability."""
+
+    def call(*arguments, **options):
+        is_test = Path(sys._getframe(1).f_code.co_filename).is_relative_to(_TESTS)
+        return (skip if is_test else method)(*arguments, **options)
+
+    return call

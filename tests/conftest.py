@@ -5,7 +5,8 @@ import sys
 import pytest
 from hypothesis import settings
 
-from tests.capabilities import SYSTEM_PATH, WINDOWS_VARIABLES, skip_what_this_system_cannot
+from tests import capabilities
+from tests.capabilities import SYSTEM_PATH, WINDOWS_VARIABLES
 
 # As in the command: the SDKs make many objects that stay, and each collection would walk them.
 gc.set_threshold(20_000, 5, 5)
@@ -15,13 +16,15 @@ pytest.register_assert_rewrite("tests.agents.contract", "tests.support")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
+collect_ignore = capabilities.unimportable_files()
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*capabilities): skipped without them; see capabilities.py")
 
 
 def pytest_collection_modifyitems(items):
-    skip_what_this_system_cannot(items)
+    capabilities.skip_what_this_system_cannot(items)
 
 
 def pytest_collection_finish():
@@ -49,6 +52,11 @@ def scrubbed_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("PATH", SYSTEM_PATH)
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+
+
+@pytest.fixture(autouse=True)
+def skipped_on_first_use(monkeypatch):
+    capabilities.skip_on_first_use(monkeypatch)
 
 
 @pytest.fixture

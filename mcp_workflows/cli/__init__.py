@@ -1,6 +1,7 @@
 """The `mcp-workflows` command."""
 
 import gc
+import io
 import sys
 
 
@@ -19,4 +20,13 @@ def main() -> None:
     else:
         from mcp_workflows.cli.commands import run_command_line
 
+        if sys.platform == "win32":
+            _write_utf8()
         run_command_line()
+
+
+def _write_utf8() -> None:
+    """To a file or a pipe, Windows would get a code page that lacks most characters."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -13,6 +13,7 @@ PROFILE = """\
 (version 1)
 (deny default)
 (deny process-info*)
+(deny process-info-pidinfo)
 (allow process-info-pidinfo (target self))
 (allow sysctl-read (sysctl-name-prefix "hw."))
 (deny sysctl-read (sysctl-name-prefix "kern.procargs"))

@@ -85,7 +85,8 @@ def check_commands() -> Iterator[Diagnosis]:
         yield warning(
             "commands", "They cannot be confined here, so they are offered only at full access.", fix
         )
-    for layer in layers.missing:
+    # Elsewhere, that one warning has said it all.
+    for layer in layers.missing if layers.confined or sys.platform == "linux" else ():
         yield warning("commands", f"Missing: {layer.name}. {layer.effect}", layer.remedy)
 
 

@@ -13,6 +13,7 @@ def test_the_profile_allows_nothing_but_a_look_at_itself_and_the_hardware():
             "(version 1)",
             "(deny default)",
             "(deny process-info*)",
+            "(deny process-info-pidinfo)",
             "(allow process-info-pidinfo (target self))",
             '(allow sysctl-read (sysctl-name-prefix "hw."))',
             '(deny sysctl-read (sysctl-name-prefix "kern.procargs"))',
