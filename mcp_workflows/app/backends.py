@@ -25,7 +25,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import CallFinished
 from mcp_workflows.domain.mcp import McpChoice
 from mcp_workflows.domain.place import Place
-from mcp_workflows.domain.tasks import all_of
+from mcp_workflows.domain.tasks import all_of, task_group
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.workspace.local_place import DryPlace, LocalPlace
 
@@ -144,6 +144,8 @@ class RunBackends:
 
     async def __aenter__(self) -> Self:
         self._exits = AsyncExitStack()
+        if not self._plan.settings.dry_run:
+            self._local = LocalPlace(await self._exits.enter_async_context(task_group()))
         await self._exits.enter_async_context(self._servers)
         if self._workers:
             await self._exits.enter_async_context(self._workers)

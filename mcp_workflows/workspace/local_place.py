@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from anyio.abc import TaskGroup
+
 from mcp_workflows.domain.access import Access, Grants, Scope
 from mcp_workflows.domain.backend import AgentTask, Entry, Gate, Link, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
@@ -36,9 +38,9 @@ class LocalPlace:
 
     gates_alone = True
 
-    def __init__(self, *, own_shell: bool = False) -> None:
+    def __init__(self, tasks: TaskGroup | None = None, *, own_shell: bool = False) -> None:
         """`own_shell` is for coding agents, which may start commands themselves."""
-        self._own_shell = own_shell
+        self._tasks, self._own_shell = tasks, own_shell
 
     def check(self, scope: Scope, *, has_worktree: bool, is_script_made: bool) -> None:
         """Any agent can work here."""
@@ -73,7 +75,7 @@ class LocalPlace:
             return self._enter_worktree(scope, worktree)
         if not os.path.isdir(scope.directory):  # noqa: PTH112
             raise CallFailure(Cause.COMMAND, f"Its folder {scope.directory} is gone. Make it again.")
-        return call_session(scope)
+        return call_session(scope, self._tasks)
 
     @asynccontextmanager
     async def _enter_worktree(self, scope: Scope, worktree: Worktree) -> AsyncIterator[Scope]:
