@@ -67,7 +67,8 @@ def is_protected(path: Path, scope: Scope) -> bool:
 
 
 def assistant_folders(scope: Scope) -> list[Path]:
-    return [folder / name for folder in _project_folders(scope) for name in _ASSISTANTS]
+    granted = [path for path in scope.granted.write_paths if path.name in _ASSISTANTS]
+    return [*granted, *(folder / name for folder in _project_folders(scope) for name in _ASSISTANTS)]
 
 
 def protected_paths(scope: Scope) -> list[Path]:

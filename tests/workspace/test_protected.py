@@ -98,3 +98,9 @@ async def test_a_repository_in_write_paths_keeps_its_hooks(no_namespaces, tmp_pa
     await fails_the_call("echo x > ../other/.git/hooks/pre-push", scope, other / ".git/hooks/pre-push")
     with pytest.raises(OutOfReach, match="protected"):
         writable(scope, "../other/.git/config")
+
+
+async def test_an_assistants_folder_in_write_paths_keeps_its_settings(tmp_path, writing):
+    scope = replace(writing, grants=Grants(write_paths=(tmp_path / ".claude",)))
+    assert (await run_command("echo a > ../.claude/notes.md", scope)).code == 0
+    await fails_the_call("echo {} > ../.claude/settings.json", scope, tmp_path / ".claude/settings.json")
