@@ -59,9 +59,10 @@ def is_due(request: Request, size: int, window: int) -> bool:
 async def compact(request: Request, size: int, model: Model, link: Link) -> list[ModelRequest]:
     """The messages from which the conversation goes on."""
     room = min(model.context_window, size) * BYTES_PER_TOKEN
-    steps = list(_steps(request.messages))
     for tries_left in reversed(range(_TRIES)):
-        transcript = ModelRequest([UserPromptPart(_fitted(steps, int(room * _TRANSCRIPT)))])
+        # The steps are a second copy of the conversation, so they are not kept while the model writes.
+        text = _fitted(list(_steps(request.messages)), int(room * _TRANSCRIPT))
+        transcript = ModelRequest([UserPromptPart(text)])
         try:
             response = await model.respond(Request(NOTE_TAKER, [transcript], effort=request.effort), link)
             break

@@ -73,7 +73,7 @@ class Conversation:
                 "This conversation was recorded by another kind of backend, so it cannot go on here. "
                 "Use the model that started it, or run its first call again.",
             ) from None
-        conversation._lines = lines
+        conversation._head, conversation._text = head, checkpoint
         return conversation
 
     def dump(self) -> str:
@@ -82,11 +82,16 @@ class Conversation:
             "asked": self.asked,
             "where": (self.whereabouts, self.last_told),
         }
-        return "\n".join([json.dumps({_FORMAT: about}), *self._lines])
+        if (head := json.dumps({_FORMAT: about})) != self._head:
+            self._head, self._text = head, head + self._text[len(self._head) :]
+        self._text, self._new_lines = "\n".join([self._text, *self._new_lines]), []
+        return self._text
 
     def start_over(self, messages: Iterable[ModelMessage]) -> None:
         self.messages: list[ModelMessage] = []
-        self._lines: list[str] = []
+        # The latest checkpoint, which is the engine's own copy, its first line, and the lines since.
+        self._text = self._head = ""
+        self._new_lines: list[str] = []
         # The latest response, if only its tools' results follow it, and those by their call's position.
         self.turn: ModelResponse | None = None
         self.results: dict[int, ToolReturnPart] = {}
@@ -97,7 +102,7 @@ class Conversation:
     def add(self, *steps: ModelMessage) -> None:
         for step in steps:
             self._take(step)
-            self._lines.append(ModelMessagesTypeAdapter.dump_json([step]).decode()[1:-1])
+            self._new_lines.append(ModelMessagesTypeAdapter.dump_json([step]).decode()[1:-1])
 
     def add_result(self, position: int, result: ToolReturnPart) -> None:
         """Results come in any order. A call's id would not do, as some servers give all the same one."""
@@ -118,7 +123,7 @@ class Conversation:
         """For a new prompt, which a provider does not take in the middle of a turn."""
         while self.messages and self.messages[-1].state == "suspended":
             self.messages.pop()
-            self._lines.pop()
+            self._text = self.dump().rpartition("\n")[0]
             self.turn = None
 
     def tokens(self, preamble: int) -> int:

@@ -8,6 +8,7 @@ import pytest
 
 from mcp_workflows.agents.loop.compaction import NOTE_TAKER
 from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.errors import CallFailure
 from tests.agents.contract import RecordingLink
 from tests.agents.loop.test_conversations import BUGS, extends
 from tests.support.model_server import Answer, Call, in_turn
@@ -129,3 +130,14 @@ async def test_a_message_and_the_task_outlast_compactions(rig_for, server):
     notes = [request for request in server.requests if request.system == NOTE_TAKER]
     assert [request.effort for request in notes] == [server.requests[-1].effort] * 2
     assert server.requests[-1].effort
+
+
+async def test_a_paused_turn_goes_on_unless_a_new_prompt_comes(rig_for, server):
+    rig, server.respond = rig_for(), in_turn(Answer("Searching.", stop="pause"), "Red.")
+    with pytest.raises(CallFailure):
+        await rig.run(link=RecordingLink(max_turns=1))
+    paused = rig.link.conversation
+    assert await rig.run(None, conversation=paused) == "Red."
+    assert await rig.run("Be quick.", conversation=paused) == "Red."
+    assert [request.assistant_texts for request in server.requests[1:]] == [["Searching."], []]
+    assert "Searching." not in rig.link.conversation
