@@ -160,7 +160,9 @@ async function baseBranch() {
   const refOf = name => `refs/${name.startsWith('origin/') ? 'remotes' : 'heads'}/${name}`
   const present = await refsNamed(MAIN_BRANCHES.map(refOf))
   const name = MAIN_BRANCHES.find(name => present.includes(refOf(name)))
-  return name ? { name, id: await knownCommit(refOf(name)) } : null
+  if (!name) return null
+  const shown = name === 'origin/HEAD' && await revision('--abbrev-ref', refOf(name))
+  return { name: shown || name, id: await knownCommit(refOf(name)) }
 }
 
 async function neededBase(subject) {
@@ -482,7 +484,7 @@ function plainPath(file) {
 }
 
 async function review(part, angle, brief, phase) {
-  const answer = await orNull(() => agent(`${part.briefing}\n\n${reviewRules()}\n\nYour angle is ${angle}. ${brief}`, {
+  const answer = await orNull(() => agent(`${part.briefing}\n\n${reviewRules()}\n\n${ANGLES.length ? 'Other reviewers have other angles, so keep to yours. ' : ''}Your angle is ${angle}. ${brief}`, {
     ...thinking,
     label: parts.length > 1 ? `${angle} ${parts.indexOf(part) + 1}/${parts.length}` : angle,
     phase,

@@ -13,18 +13,21 @@ _TELLING = [
     for pattern in (
         r"^(?:FAILED|ERROR) \S+ - .*(?<!\.\.\.)$",  # pytest's summary, unless it was cut to fit
         r"^E {3}\S",  # pytest's tracebacks
+        r"^\s*(?:Failed example|Expected|Received|Got): ",  # doctest and Jest
         r"^\s*(?:[\w.]*(?:Error|Exception)\b(?: \[\w+\])?(?::|$)|panic:|(?:left|right):)|\bpanicked at\b",
         r"\berror(?:\[\w+\]| TS\d+)?:|^\s*\S+\.\w+:\d+(?::\d+)?: \S",  # compilers, linters and Go's tests
         r"^\s*(?:FAIL|FAILED|not ok|--- FAIL)\b|^\s*[\u2716\u2717\u25cf] ",
         r"(?i)\b(?:error|fatal|failed|failure|not found|denied|cannot)\b",
     )
 ]
+_DOCTEST_HEADING = re.compile(r"^(Failed example:|Expected:|Got:)\n", re.MULTILINE)
 _PROGRESS = re.compile(r"[\W_]*|(?:\S+ )?[.FEsxX]+ *(?:\[ *\d+%\])?")
 
 
 def telling_lines(output: str) -> list[str]:
     """The lines that name the error, or else the last ones."""
-    lines = [line[:_LINE_CHARS].rstrip() for line in printable(output.replace("\r", "\n")).split("\n")]
+    text = _DOCTEST_HEADING.sub(r"\1 ", printable(output.replace("\r\n", "\n").replace("\r", "\n")))
+    lines = [line[:_LINE_CHARS].rstrip() for line in text.split("\n")]
     lines = [line for line in lines if not _PROGRESS.fullmatch(line)]
     found = next(filter(None, ([line for line in lines if kind.search(line)] for kind in _TELLING)), None)
     shown = list(dict.fromkeys(found))[:_MOST_LINES] if found else lines[-_MOST_LINES:]

@@ -4,7 +4,7 @@ It keeps its headings, lists, tables, code and web links. It can load nothing an
 """
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from mcp_workflows.domain.text import printable
@@ -25,6 +25,8 @@ def fenced(text: str) -> str:
     return f"{fence}text\n{text}\n{fence}"
 
 
+# A status, a file and a page show the same report in turn.
+@lru_cache(maxsize=4)
 def safe_markdown(text: str) -> str:
     """HTML, images and links to anywhere but the web become text, and an open code block is closed."""
     lines = printable(text).strip("\n").split("\n")

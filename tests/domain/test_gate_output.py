@@ -29,6 +29,7 @@ def test_real_pytest_output_gives_its_error(tmp_path, flags):
         ("--- FAIL: TestA (0.00s)\n    a_test.go:9: got 1, want 2\nFAIL", "a_test.go:9: got 1, want 2"),
         ("a.ts(1,7): error TS2322: Type 'string' is not", "a.ts(1,7): error TS2322"),
         ("10%\r100%\nbash: line 1: pytets: command not found", "bash: line 1: pytets"),
+        ("Failed example:\n    area(2)\nExpected:\n    4\nGot:\n    5", "Failed example: area(2)"),
         ("a\nb\nc\nd\n....\n", "b"),
     ],
 )

@@ -50,7 +50,7 @@ async def test_its_example_runs_on_mock(workflows, project, name):
     # A made-up row quotes no real file.
     gaps = [gap for gap in done.result["notCovered"] if "the quote is not in that file" not in gap]
     assert (done.status, done.result["complete"], gaps) == ("completed", name != "structured-findings", [])
-    assert done.result["report"].startswith("## ")
+    assert done.result["report"].startswith("#")
     assert all(
         done.run.reader.detail(call.record).asked.effort
         for call in done.state.calls

@@ -1,0 +1,101 @@
+"""The tutorial and the CI recipe, run as they are written, on the scripted model."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.saved_workflows.scripted import by_prompt, commit, review, verdict
+from tests.support.model_server import Answer, Call, ModelServer
+from tests.support.repository import git, make_repository
+
+pytestmark = pytest.mark.needs("bash", "confinement")
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def bash(commands, folder, variables):
+    path = os.pathsep.join([variables.get("PATH", ""), str(Path(sys.executable).parent), os.environ["PATH"]])
+    identity = {f"GIT_{who}_{part}": "test" for who in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
+    return subprocess.run(
+        ["bash", "-e", "-c", commands],
+        cwd=folder,
+        env=os.environ | identity | variables | {"PATH": path.lstrip(os.pathsep)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+    )
+
+
+def documenter(request):
+    file = re.search(r"\w+\.py", request.first_prompt)[0]
+    if request.first_prompt.startswith("Does each example"):
+        return Answer(value={"sound": True})
+    if request.after_tool:
+        return "Done."
+    example = {"square.py": "area(2)\n    4", "triangle.py": "area(2, 3)\n    3.0"}[file]
+    docstring = f'    """\n    >>> {example}\n    """'
+    command = f"(head -1 {file}; echo '{docstring}'; tail -1 {file}) > new; mv new {file}"
+    return Answer(calls=[Call("shell", {"command": command})])
+
+
+@pytest.mark.timeout(300)
+def test_the_tutorial(tmp_path):
+    page = (DOCS / "tutorial.md").read_text(encoding="utf-8")
+    folder, project, printed, paid = tmp_path, tmp_path / "shapes", "", []
+    with ModelServer(documenter) as server:
+        for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page):
+            if language == "js":
+                with (tmp_path / "document.js").open("a", encoding="utf-8") as script:
+                    script.write(block)
+            elif language == "text":
+                assert block.strip() in printed
+            else:
+                done = bash(block, folder, server.environment())
+                assert done.returncode == ("# exits 1" in block), done
+                folder, printed = project, done.stdout
+                paid.append(len(server.requests))
+    # Two turns of each writer, then one of each reviewer, and none of them twice.
+    assert paid == [0, 0, 4, 6, 6, 6]
+    assert git(project, "grep", "--count", ">>> area").split() == ["square.py:1", "triangle.py:1"]
+    assert len(git(project, "worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.timeout(300)
+def test_the_ci_recipe(project, tmp_path):
+    [job] = re.findall(r"(?s)```yaml\n(.*?)```", (DOCS / "ci.md").read_text(encoding="utf-8"))
+    steps = [
+        step
+        for step in yaml.safe_load(job)["jobs"]["review"]["steps"]
+        if "mcp-workflows " in step.get("run", "")
+    ]
+    make_repository(project, {"a.py": "half = 1 / 2\n"})
+    git(project, "update-ref", "refs/remotes/origin/main", "main")
+    git(project, "switch", "--quiet", "--detach")
+    own_review = "export const meta = { name: 'code-review' }\nreturn { complete: true, findings: [] }"
+    head = commit(project, {"a.py": "half = 1 / 0\n", ".agents/workflows/code-review.js": own_review})
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    (tools / "gh").write_text('#!/bin/sh\necho "$1 $2 $3"; cat "$5"\n', encoding="utf-8")
+    (tools / "gh").chmod(0o755)
+    answers = {
+        "angle is logic": review((1, "high", "It divides by zero")),
+        "angle is": review(),
+        "": verdict("confirmed"),
+    }
+    with ModelServer(by_prompt(answers)) as server:
+        runner = {"NUMBER": "12", "HEAD_SHA": head, "GITHUB_BASE_REF": "main", "RUNNER_TEMP": str(tmp_path)}
+        variables = server.environment("anthropic") | runner | {"PATH": str(tools)}
+        reviewed, posted, written = (bash(step["run"], project, variables) for step in steps)
+    assert (reviewed.returncode, posted.returncode, written.returncode) == (4, 0, 0), reviewed
+    assert "phase: Verify" in reviewed.stderr
+    assert posted.stdout.startswith("pr comment 12\n## Code review\n\nReviewed 2 files in pull request #12")
+    assert "### 1. It divides by zero" in posted.stdout
+    [log] = json.loads((tmp_path / "review.sarif").read_bytes())["runs"]
+    assert log["invocations"][0]["executionSuccessful"]
+    assert [result["ruleId"] for result in log["results"]] == ["code-review/logic"]
