@@ -85,6 +85,9 @@ async def survey(endpoint: Endpoint, http: httpx2.AsyncClient) -> Survey | None:
     async def ask(path: str, body: object = None) -> Any:
         method = "POST" if body else "GET"
         reply = await http.request(method, root + path, json=body, headers=headers, timeout=_ASKING_SECONDS)
+        # llama.cpp answers so while it loads its model.
+        if reply.status_code == 503:
+            raise httpx2.ConnectError("not up yet")
         return reply.json()
 
     try:

@@ -108,6 +108,15 @@ async def test_other_servers_are_asked_for_their_window(rig_for, server, path, p
     assert fix in rig.link.warnings[0]
 
 
+async def test_a_server_that_is_still_loading_is_asked_again(rig_for, server):
+    rig = rig_for("openai-chat", "smol")
+    loading = Answer(status=503, body={"error": {"message": "Loading model"}})
+    for page in (loading, {"default_generation_settings": {"n_ctx": 2048}}):
+        server.pages["/props"] = page
+        await rig.run()
+    assert (await rig.backend.load()).context_window == 2048
+
+
 async def test_a_local_server_gets_a_schema_without_references_or_true(rig_for, server):
     node = {"type": "object", "properties": {"kids": {"type": "array", "items": {"$ref": "#/$defs/node"}}}}
     schema = {
