@@ -54,6 +54,9 @@ class Conversation:
         self.asked: dict[str, Any] | None = None
         # Where the agent is: as its system prompt says, and a digest of what it was last told.
         self.whereabouts = self.last_told = ""
+        # The latest checkpoint, which is the engine's own copy, its first line, and the lines since.
+        self._text = self._head = ""
+        self._new_lines: list[str] = []
         self.start_over([])
 
     @classmethod
@@ -89,9 +92,7 @@ class Conversation:
 
     def start_over(self, messages: Iterable[ModelMessage]) -> None:
         self.messages: list[ModelMessage] = []
-        # The latest checkpoint, which is the engine's own copy, its first line, and the lines since.
-        self._text = self._head = ""
-        self._new_lines: list[str] = []
+        self._text, self._head, self._new_lines = "", "", []
         # The latest response, if only its tools' results follow it, and those by their call's position.
         self.turn: ModelResponse | None = None
         self.results: dict[int, ToolReturnPart] = {}
