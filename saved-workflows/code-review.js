@@ -59,6 +59,7 @@ const SEVERITIES = ['critical', 'high', 'medium', 'low']
 const VERDICTS = ['confirmed', 'uncertain', 'unverified']
 const MAIN_BRANCHES = ['origin/HEAD', ...['main', 'master', 'trunk', 'develop'].flatMap(name => [name, `origin/${name}`])]
 const GENERATED = /(\.lock|-lock\.(json|yaml)|go\.sum|\.min\.(js|css)|\.map)$/
+const ASIDE = /^(docs?|examples?|tests?)\/|\.(md|rst|txt|csv|svg|snap)$/i
 const GUIDE = /(^|\/)((AGENTS|CLAUDE|GEMINI|REVIEW|CONVENTIONS|copilot-instructions)\.md|(CONTRIBUTING|STYLE(_?GUIDE)?)(\.(md|rst|txt))?|\.cursorrules)$/i
 const USUAL_CHECKS = [
   [/^(pyproject\.toml|setup\.(py|cfg)|pytest\.ini|tox\.ini)$/, 'PATH="$PWD/.venv/bin:$PATH" pytest -q'],
@@ -699,7 +700,10 @@ phase('Find the change')
 const change = await findChange()
 const changedFiles = new Set(change.pieces.map(piece => piece.file))
 const skipped = change.pieces.filter(piece => piece.skipped).map(piece => piece.file)
-const allParts = inParts(change.pieces.filter(piece => !piece.skipped))
+const readable = change.pieces.filter(piece => !piece.skipped)
+// Where not all of it fits, source must not lose its place to docs/, which git lists first.
+if (inParts(readable).length > level.parts) readable.sort((a, b) => ASIDE.test(a.file) - ASIDE.test(b.file))
+const allParts = inParts(readable)
 const parts = allParts.slice(0, level.parts)
 if (allParts.length > parts.length) {
   notCovered.push(`More than effort ${effort} reviews: ${namesIn(allParts.slice(parts.length))}. Raise effort or narrow paths.`)

@@ -221,6 +221,13 @@ async def test_a_long_diff_is_split_and_what_is_past_the_cap_is_named(run, proje
     assert done.result["notCovered"] == ["More than effort low reviews: a.py. Raise effort or narrow paths."]
 
 
+async def test_source_comes_first_in_a_change_that_is_too_long(run, project):
+    git(project, "switch", "--quiet", "--create", "work")
+    commit(project, {"docs/long.md": f"{'x' * 200}\n" * 1500, "src/b.py": "import b\n"})
+    done = await run("code-review", {"effort": "low"}, by_prompt({"": review()}))
+    assert (done.result["reviewed"][0], done.result["complete"]) == ("src/b.py", False)
+
+
 async def test_an_untracked_note_does_not_hide_the_branch(run, project):
     git(project, "switch", "--quiet", "--create", "work")
     commit(project, {"one.py": "1\n"})
