@@ -92,8 +92,9 @@ def skip_what_this_system_cannot(items):
 
 
 def unimportable_files():
-    """Those that need POSIX as a whole may import a module that only it has."""
-    return [] if has("posix") else [entry for entry in LISTED_NEEDS["posix"] if entry.endswith(".py")]
+    """A file that needs a system as a whole may import a module that only that system has."""
+    listed = [entry for system in ("posix", "linux") if not has(system) for entry in LISTED_NEEDS[system]]
+    return [entry for entry in listed if entry.endswith(".py")]
 
 
 def skip_on_first_use(monkeypatch):

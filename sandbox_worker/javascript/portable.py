@@ -39,7 +39,8 @@ class PortableHooks:
         text = bytearray(source.encode(errors="surrogatepass"))
         additions = sorted(_additions(bytes(text), blank=text), key=lambda addition: addition[0])
         self._added = {}
-        pieces, done, line, line_start = [], 0, 1, 0
+        pieces: list[bytes | bytearray] = []
+        done, line, line_start = 0, 1, 0
         for offset, added in additions:
             pieces += [text[done:offset], added]
             line += text.count(b"\n", done, offset)
@@ -98,11 +99,11 @@ class _LiftsTimeLimit:
 
 
 def _peak_bytes() -> int:
-    if sys.platform != "win32":
-        return 0
-    from sandbox_worker.confinement.windows import peak_memory_bytes
+    if sys.platform == "win32":
+        from sandbox_worker.confinement.windows import peak_memory_bytes
 
-    return peak_memory_bytes()
+        return peak_memory_bytes()
+    return 0
 
 
 def _additions(source: bytes, blank: bytearray) -> Iterator[tuple[int, bytes]]:
