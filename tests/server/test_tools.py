@@ -341,3 +341,14 @@ async def test_the_status_of_1000_calls_puts_the_failures_first_and_shows_every_
     assert "A large run" in run
     assert 'view="agent", agent=1' in run
     assert 'view="result"' in run
+
+
+@on_one_protocol
+async def test_a_message_to_a_backend_that_cannot_take_it_is_refused_by_name(assistant):
+    run = await assistant.start("await ask('Go on?'); return await agent('queued')", wait=True)
+    await assistant.steer(run.id, action="pause")
+    await assistant.steer(run.id, answer="yes")
+    await assistant.until(run.id, "1 queued")
+    refusal = await assistant.refused("workflow_stop", run_id=run.id, agent=2, message="hi")
+    assert "runs on mock, which cannot take a message" in refusal
+    await assistant.steer(run.id)
