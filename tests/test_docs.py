@@ -38,6 +38,8 @@ TOOL_EXAMPLE = pytest.param(re.search(r"(?s)export const meta.*?\n\n", TOOLS[0].
 )
 async def test_a_script_in_the_manual_completes(workflows, script):
     make_repository(workflows.project, {"README.md": "Hello"})
+    # The mock model calls no tool, so the server that an example names is never started.
+    workflows.configure('[mcp_servers.tracker]\ncommand = "never-started"')
     outcome = await workflows.run(script, model="mock", access="write", args={"files": ["README.md"]})
     assert outcome.status == "completed", outcome
     assert outcome.json["agents"]["total"] > 0

@@ -13,8 +13,10 @@ from mcp_workflows.reports.views import view_text
 
 pytestmark = pytest.mark.anyio
 
-SOUND = "## Review\n\n- **a** `<b>` [docs](https://example.com)\n\n"
-"| a | b |\n|---|--:|\n| 1 | 2 |\n\n```\n<i>\n```"
+SOUND = (
+    "## Review\n\n- **a** `<b>` [docs](https://example.com)\n\n"
+    "| a | b |\n|---|--:|\n| 1 | 2 |\n\n```\n<i>\n```"
+)
 ACTIVE = re.compile(r"<(?:script|img|!--|div)|href=\"(?!https?://)")
 
 
