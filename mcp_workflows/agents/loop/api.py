@@ -68,9 +68,12 @@ class ApiModel:
         self._survey: Survey | None = None if self._queue else Survey()
         self._surveying = anyio.Lock()
         self.sees_images = True
-        # Their makers' servers take thoughts and tool calls out of the text without fail.
-        self._tangles = not is_makers_model(endpoint.model) or (
-            endpoint.api == "openai-chat" and not endpoint.is_official
+        # The makers' own servers take thoughts and tool calls out of the text without fail.
+        is_open_model = not is_makers_model(endpoint.model)
+        self._tangles = (
+            is_open_model and endpoint.api == "openrouter"
+            if endpoint.is_official
+            else is_open_model or endpoint.api in ("openai-chat", "ollama")
         )
 
     @property
