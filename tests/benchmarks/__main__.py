@@ -7,7 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-from tests.benchmarks import orchestration, providers, search, tokens, worktrees
+from tests.benchmarks import commands, orchestration, providers, review, search, tokens, worktrees
 from tests.benchmarks.figures import HEADING
 
 ROWS = {
@@ -27,6 +27,8 @@ ROWS = {
     "worktrees": worktrees.ready,
     "search": search.cpu,
     "fairness": search.fairness,
+    "commands": commands.start,
+    "review": review.billed,
     "tokens": tokens.fixed,
     "cache": tokens.cache,
 }
