@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, final
 
 from pydantic import (
     AfterValidator,
@@ -45,9 +45,12 @@ WorktreeName = Annotated[Name, BeforeValidator(worktree_name)]
 
 
 class Options(BaseModel):
+    """Tell the kinds apart with `type(options) is`: pydantic makes an `isinstance` that fails slow."""
+
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
 
+@final
 class AgentOptions(Options):
     label: Name | None = None
     phase: str | None = None
@@ -91,6 +94,7 @@ class AgentOptions(Options):
         return self
 
 
+@final
 class ShellOptions(Options):
     cwd: str | None = None
     timeout_ms: Milliseconds | None = None
@@ -101,6 +105,7 @@ class ShellOptions(Options):
     env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], str] | None = None
 
 
+@final
 class GitOptions(Options):
     cwd: str | None = None
     label: str | None = None
@@ -108,6 +113,7 @@ class GitOptions(Options):
     worktree: WorktreeName | None = None
 
 
+@final
 class WorktreeOptions(Options):
     base: Annotated[Text, BeforeValidator(worktree_name)] | None = None
     setup: Text | None = None
@@ -117,6 +123,7 @@ class WorktreeOptions(Options):
     phase: str | None = None
 
 
+@final
 class MergeOptions(Options):
     into: Text | None = None
     gate: Text | None = None
@@ -126,6 +133,7 @@ class MergeOptions(Options):
     phase: str | None = None
 
 
+@final
 class AskOptions(Options):
     choices: tuple[str, ...] = ()
     default: str | None = None

@@ -108,20 +108,21 @@ class Admission:
         size = _checked_size(function, prompt, request.options, waiting_bytes)
         options = self._options(function, request.options)
         label, agent, worktree = options.label, None, None
-        scope = self._scope(getattr(options, "cwd", None), settings.access, "cwd")
+        named = options.model_fields_set
+        scope = self._scope(vars(options).get("cwd"), settings.access, "cwd")
         candidates: tuple[tuple[str, SharedWorktree], ...] = ()
         # What the key holds besides the prompt and the options.
         more: list[Any] = []
-        if isinstance(options, AgentOptions):
+        if type(options) is AgentOptions:
             if options.inputs:
                 inputs = [self._input(name, script) for name in dict.fromkeys(options.inputs)]
                 prompt = with_inputs(prompt, inputs)
             agent, scope, worktree = self._agent(options, prompt, script, resolving)
             label = options.resume if label is None else label
-        elif isinstance(options, WorktreeOptions):
+        elif type(options) is WorktreeOptions:
             worktree = self._script_worktree(prompt, options, script)
             more = [worktree.base.origin] if isinstance(worktree.base, SharedWorktree) else []
-        elif isinstance(options, MergeOptions):
+        elif type(options) is MergeOptions:
             candidates = tuple((name, self._worktrees.named(name, script)) for name in dict.fromkeys(words))
             worktree = self._merge_target(options, candidates) if candidates else None
             more = [_merge_state(tree) for _, tree in candidates]
@@ -137,9 +138,11 @@ class Admission:
         subject = resolving.conflict.tree if resolving else prompt
         key, work_key = _keys(function, subject, self._in_keys(scope.directory), options, agent, more)
         # The launch checked the run's own folder. A recorded call's may have been removed by a later call.
-        if options.model_fields_set & {"working_dir", "cwd"} and key not in self._recorded and not worktree:
+        if ("working_dir" in named or "cwd" in named) and key not in self._recorded and not worktree:
             check_folder(scope.directory, "workingDir" if agent else "cwd")
-        accesses = (scope.access, agent.gate.access) if agent and agent.gate else (scope.access,)
+        is_reader = scope.access is Access.READ and not (
+            agent and agent.gate and agent.gate.access is not Access.READ
+        )
         return Call(
             id=state.started.last_inherited_call + len(state.calls) + 1,
             request=request.id,
@@ -155,7 +158,7 @@ class Admission:
             worktree=worktree,
             key=key,
             work_key=work_key,
-            may_write=function not in ("ask", "git") and any(each is not Access.READ for each in accesses),
+            may_write=function not in ("ask", "git") and not is_reader,
             placeholder=settings.dry_run or bool(agent and agent.backend.capabilities.placeholder),
             size=size,
             agent=agent,
@@ -173,7 +176,7 @@ class Admission:
             if earlier and earlier.worktree and (replayed or call.function != "merge" or not tree.current):
                 tree.take_over(earlier.worktree, earlier.finished or earlier.asked)
         setup, options = call.agent, call.options
-        if setup is None or not isinstance(options, AgentOptions):
+        if setup is None or type(options) is not AgentOptions:
             return None
         if earlier and earlier.route and (replayed or earlier.answered):
             setup = setup._replace(route=earlier.route)
@@ -444,13 +447,14 @@ def _keys(
     asked = {name: getattr(options, name) for name in options.model_fields_set - _NOT_IN_KEY}
     continues = agent and agent.parent and agent.parent.origin
     instructions = agent.type.instructions if agent and agent.type else ""
-
-    def key() -> str:
-        parts = [function, prompt, directory, asked, continues, instructions, *more]
-        return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]
-
-    whole = key()
+    parts = [function, prompt, directory, asked, continues, instructions, *more]
+    key = _digest(parts)
     if not (agent and agent.gate):
-        return whole, whole
-    asked = {name: value for name, value in asked.items() if name not in ("gate", "gate_access")}
-    return whole, key()
+        return key, key
+    del asked["gate"]
+    asked.pop("gate_access", None)
+    return key, _digest(parts)
+
+
+def _digest(parts: list[Any]) -> str:
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]

@@ -40,7 +40,7 @@ class Delivery:
 
 def answer_for(call: Call, agent: AgentHandle | None, outcome: CallFinished, *, envelope: bool) -> Answer:
     ok = outcome.status is CallStatus.SUCCEEDED
-    if envelope and agent and isinstance(call.options, AgentOptions):
+    if envelope and agent and type(call.options) is AgentOptions:
         value = {
             "ok": ok,
             "output": as_text(outcome.value) if ok else "",

@@ -78,6 +78,6 @@ class Call(NamedTuple):
     @property
     def model_asked(self) -> str | None:
         options = self.options
-        if not isinstance(options, AgentOptions):
+        if type(options) is not AgentOptions:
             return None
         return options.tier or ":".join(filter(None, (options.provider, options.model))) or None

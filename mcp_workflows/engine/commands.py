@@ -22,7 +22,7 @@ class CommandTimeout(CallFailure):
 
 async def command_value(call: Call, scope: Scope, link: Link) -> dict[str, Any]:
     options, seconds = call.options, scope.command_timeout
-    if isinstance(options, ShellOptions):
+    if type(options) is ShellOptions:
         assert isinstance(call.place, LocalPlace)
         seconds = options.timeout_ms / 1000 if options.timeout_ms else seconds
         await link.before_tool("command")

@@ -133,7 +133,7 @@ class RunningCall:
         """`run` must follow."""
         call, earlier = self.call, self._earlier
         self.started, self._has_slot = True, has_slot
-        stall_ms = call.options.stall_ms if isinstance(call.options, AgentOptions) else None
+        stall_ms = call.options.stall_ms if type(call.options) is AgentOptions else None
         self._watchdog = Watchdog(stall_ms and stall_ms / 1000, self._shared.plan.config.stall_seconds)
         self._checkpoints = ConversationWriter(call.id, self._recorder.journal.texts)
         self._observations: list[Observation] | None = []
@@ -226,15 +226,15 @@ class RunningCall:
     async def _work(self) -> Any:
         options, tree = self.call.options, self.call.worktree
         await self._recorder.journal.committed(self._stored_to)
-        if isinstance(options, AskOptions):
+        if type(options) is AskOptions:
             return await self._ask(options)
-        if tree is None and isinstance(options, MergeOptions):
+        if tree is None and type(options) is MergeOptions:
             return await merge_nothing(self.call, options, self._recorder.state)
         if tree is None:
             return await self._work_in(None)
-        if isinstance(options, WorktreeOptions):
+        if type(options) is WorktreeOptions:
             return await self._worktree(tree, options)
-        if isinstance(options, MergeOptions):
+        if type(options) is MergeOptions:
             async with tree.merging:
                 return await self._work_in_worktree(tree)
         return await self._work_in_worktree(tree)
@@ -270,12 +270,12 @@ class RunningCall:
     async def _work_in(self, worktree: Worktree | None) -> Any:
         call, options = self.call, self.call.options
         try:
-            if isinstance(options, MergeOptions) and worktree:
+            if type(options) is MergeOptions and worktree:
                 return await self._merge(worktree)
-            if isinstance(options, WorktreeOptions):
+            if type(options) is WorktreeOptions:
                 return None
             async with call.place.enter(call.scope, worktree) as scope:
-                if not (call.agent and isinstance(options, AgentOptions)):
+                if not (call.agent and type(options) is AgentOptions):
                     return await command_value(call, scope, self)
                 if options.timeout_ms is None:
                     return await self._agent(call.agent, options, scope)

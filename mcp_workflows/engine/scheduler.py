@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import logging
 from collections import defaultdict, deque
+from operator import itemgetter
 
 import anyio
 
@@ -162,7 +163,7 @@ class Scheduler:
         queue = self._queue
         self._starts += 1
         if self._starts % _OLDEST_EVERY == 0 and len(queue) < 16 * _OLDEST_EVERY:
-            oldest = min(queue, key=lambda entry: entry[1])
+            oldest = min(queue, key=itemgetter(1))
             queue.remove(oldest)
             heapq.heapify(queue)
             return self._open.get(oldest[1])

@@ -172,7 +172,7 @@ class ScriptDriver:
 
     async def _resolve(self, request: ResolverRequest) -> None:
         merge = request.merge
-        assert isinstance(merge.options, MergeOptions)
+        assert type(merge.options) is MergeOptions
         given = merge.options.resolve if isinstance(merge.options.resolve, dict) else {}
         options = {"label": f"resolve {request.conflict.name}", **given}
         asked = Requested("request", merge.script, 0, "agent", request.prompt, options, merge.line)
@@ -201,7 +201,7 @@ class ScriptDriver:
             event.model_asked, event.model, event.effort = call.model_asked, route.model, route.effort
             event.continues = parent.record if parent else None
             event.takes_messages = agent.setup.backend.capabilities.takes_messages
-        elif isinstance(call.options, AskOptions):
+        elif type(call.options) is AskOptions:
             event.choices, event.default = call.options.choices, call.options.default
         self._recorder.record(event)
         if call.worktree and call.worktree.current:
@@ -312,7 +312,7 @@ class ScriptDriver:
         elif call.function == "merge":
             for error in note_verdicts(call, outcome.value):
                 recorder.record(ErrorCounted(Problem(error[:_ERROR_CHARS], call.line, Cause.MERGE)))
-        elif isinstance(call.options, WorktreeOptions) and call.options.reject:
+        elif type(call.options) is WorktreeOptions and call.options.reject:
             error = f"The script rejected the worktree {call.prompt}: {call.options.reject}"
             recorder.record(ErrorCounted(Problem(error[:_ERROR_CHARS], call.line, Cause.MERGE)))
 

@@ -1,6 +1,7 @@
 """Events as journal rows."""
 
 import json
+from collections.abc import Callable
 from functools import cache
 from typing import Any, get_args
 
@@ -17,10 +18,15 @@ _CLASSES = {name: kind for kind, name in KINDS.items()}
 
 def encode(event: Event) -> str:
     try:
-        return _adapter(KINDS[type(event)]).serializer.to_json(event, warnings=False).decode()
+        return _serializer(KINDS[type(event)])(event, warnings=False).decode()
     except ValueError:
         # pydantic refuses deep nesting and half of a surrogate pair. This escapes it, as SQLite needs.
         return json.dumps(event, default=vars, separators=(",", ":"))
+
+
+@cache
+def _serializer(kind: str) -> Callable[..., bytes]:
+    return _adapter(kind).serializer.to_json
 
 
 @cache
