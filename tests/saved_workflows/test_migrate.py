@@ -177,6 +177,8 @@ async def test_paths_uncommitted_work_and_setup(run, project):
     args |= {"base": "working-tree", "setup": "cp a.py built", "into": "all/done"}
     done = await run("migrate", args, team(edits), access="write")
     assert (done.status, done.result["merged"]) == ("completed", ["a.py", "src/b.py"])
+    again = await run("migrate", args, team({}), access="write", resume=done.id)
+    assert (again.result, again.prompts) == (done.result, [])
     assert git(project, "diff", "--name-only", "main", "all/done").split() == [
         ".gitignore",
         "a.py",
