@@ -101,10 +101,8 @@ def test_a_detached_run_is_steered_from_outside_and_never_cleaned(cli, run):
     try:
         assert (started.code, started.json["status"]) == (0, "running")
         assert cli("stop", run_id, "--action", "pause", "--json").json["status"] == "paused"
-        assert cli("clean", "--older-than", 0, "--json").json == {
-            "removed": [],
-            "kept": {run_id: "it is live"},
-        }
+        cleaned = cli("clean", "--older-than", 0, "--json").json
+        assert {key: value for key, value in cleaned.items() if value} == {"kept": {run_id: "it is live"}}
         assert cli("stop", run_id, "--action", "continue", "--json").json["status"] == "running"
     finally:
         stopped = cli("stop", run_id, "--json")
