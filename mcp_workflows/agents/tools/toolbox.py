@@ -24,6 +24,7 @@ from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.workspace.commands import commands_confined
 from mcp_workflows.workspace.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach, readable
+from mcp_workflows.workspace.sessions import call_session
 
 # The tools that a scope may leave out, each with its kind and the setting that gives it.
 _WITHHELD: dict[str, tuple[ToolKind, str]] = {
@@ -39,6 +40,7 @@ _SCRATCH = re.compile(r"(?<=/mcp-workflows-)\w{8}\b")
 # What answers did not say yet in version 0.1.0. Without it, they match the digests in its runs.
 _LATER_NOTES = re.compile(
     rf"(?<=\[More lines follow), (?:over )?\d+ in all(?=[^\n]*\Z)|{re.escape(ONE_LINE_HINT)}(?=\]\Z)"
+    r"|\. Only the user can allow it, with [^\n]*\.(?=\])| Only the user can allow it, with [^\n]*\.\Z"
 )
 
 
@@ -127,23 +129,25 @@ async def still_holds(scope: Scope, observations: Sequence[Observation], extra: 
     tools = {tool.name: tool for tool in (*_within(scope), *extra) if _only_reads(tool, scope)}
     if any(seen.tool not in tools and seen.tool != _FILE for seen in observations):
         return False
-    context = Context(scope, denied=lambda _: None)
-    for seen in observations:
-        try:
-            if seen.tool == _FILE:
-                digest = await QUICK_THREADS.run(
-                    partial(fingerprint, scope.directory / seen.arguments["path"])
-                )
-            else:
-                answer = await _answer(tools[seen.tool], context, seen.arguments)
-                digest = _digest(seen.tool, answer)
-                if digest != seen.digest:
-                    digest = _digest(seen.tool, replace(answer, text=_LATER_NOTES.sub("", answer.text)))
-        except CallFailure:
-            return False
-        if digest != seen.digest:
-            return False
+    try:
+        # As in a call, so that $TMPDIR lasts and cut output is saved.
+        async with call_session(scope) as scope:
+            context = Context(scope, denied=lambda _: None)
+            for seen in observations:
+                if seen.digest not in await _digests_now(seen, tools, context):
+                    return False
+    except CallFailure:
+        return False
     return True
+
+
+async def _digests_now(seen: Observation, tools: dict[str, Tool], context: Context) -> list[str]:
+    if seen.tool == _FILE:
+        path = context.scope.directory / seen.arguments["path"]
+        return [await QUICK_THREADS.run(partial(fingerprint, path))]
+    answer = await _answer(tools[seen.tool], context, seen.arguments)
+    as_released = replace(answer, text=_LATER_NOTES.sub("", answer.text))
+    return [_digest(seen.tool, answer), _digest(seen.tool, as_released)]
 
 
 def _within(scope: Scope) -> list[Tool]:
