@@ -27,9 +27,8 @@ TOKEN = regex.compile(
     r"""(?P<repeat>(?:[*+?]|\{\d+(?:,\d*)?\})[?+]?)
     | (?P<look>\(\?<?[=!])
     | (?P<open>\((?:\?(?:[:>]|P?<\w+>)|(?![?*])))
-    | (?P<same>[)|^])
-    | (?P<end>\$)
-    | (?P<empty>\\[bBAZ])
+    | (?P<same>[)|])
+    | (?P<anchor>[$^]|\\[bBAZ])
     | (?P<one>\[\^?+\]?+(?:\[:\^?\w+:\]|\\.|[^\]])*+\]
         | \\(?:[dDsSwWtnrfv]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[pP]\{\w+\}|[^0-9A-Za-z])
         | [^\\\[({] | \{(?![\d,eids\s]))
@@ -61,9 +60,16 @@ def loosened(pattern: "regex.Pattern[str]", *, spans_lines: bool) -> str | None:
             parts.append(text[0] if text[0] != "{" else text.rstrip("?+"))
         elif kind == "one":
             parts.append(_one_character(text, pattern.flags, spans_lines))
+        # Ripgrep 13 misses anchors in unusual places, such as `$^`, so only those at the two ends are kept.
+        elif kind == "same" or (text == "^" and not parts):
+            parts.append(text)
+        elif text == "$" and token.end() == len(pattern.pattern):
+            parts.append(r"\r?$")
         else:
-            parts.append({"same": text, "end": r"\r?$", "empty": "(?:)"}[kind or ""])
-    return "".join(parts)
+            parts.append("(?:)")
+    source = "".join(parts)
+    # An empty match rules out little, and ripgrep misses one at the end of a file.
+    return None if regex.match(source, "", timeout=1) else source
 
 
 def _one_character(atom: str, flags: int, spans_lines: bool) -> str:

@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 import regex
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mcp_workflows.agents.tools import ripgrep, search
@@ -59,6 +59,9 @@ def test_answers_are_the_same_with_and_without_ripgrep(reader, project, monkeypa
 
     @settings(max_examples=40)
     @given(patterns)
+    @example("$^")
+    @example("(?s)$")
+    @example(r"b$\n^a")
     def check(pattern):
         assert answer(pattern, 0) == answer(pattern, 10**6)
 
