@@ -16,6 +16,8 @@ from mcp_workflows.workspace.programs import find_program, with_safe_search
 NO_GIT = "it is in no folder of PATH. Install git, or add its folder to PATH."
 _GRACE_SECONDS = 5
 _SWITCHED_OFF = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+# A worktree lies deeper than its project, and Git for Windows stops at 260 characters unless told not to.
+_LONG_PATHS = ("-c", "core.longpaths=true")
 # Set when we are started from a hook, and they would point every call at that repository.
 _LOCATION_VARIABLES = frozenset(
     {"GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"}
@@ -39,7 +41,7 @@ async def git(directory: Path, *arguments: str, env: Mapping[str, str] | None = 
         # Cancelled halfway, asyncio would kill git outright and leave its locks behind.
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(
-                [program, "-C", str(directory), *_SWITCHED_OFF, *arguments],
+                [program, "-C", str(directory), *_SWITCHED_OFF, *_LONG_PATHS, *arguments],
                 env=with_safe_search({**inherited_environment(), **quiet, **(env or {})}),
                 stdin=DEVNULL,
                 # A Ctrl-C meant for the run must not cut short the commit that saves its work.

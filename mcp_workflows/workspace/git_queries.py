@@ -77,7 +77,7 @@ _SETTINGS = (
     "safe.bareRepository=explicit",
     # Nor may the user's config change the form of what a script parses.
     *("core.quotePath=false", "color.ui=never", "diff.noPrefix=false", "diff.mnemonicPrefix=false"),
-    "diff.autoRefreshIndex=false",
+    *("diff.autoRefreshIndex=false", "core.longpaths=true"),
 )
 _CREDENTIALS = re.compile(r"://[^/\s]*@")
 # As a shell and git itself give them.

@@ -29,6 +29,7 @@ def using(*calls):
     return lambda request: json.dumps(request.tool_results) if request.tool_results else Answer(calls=calls)
 
 
+@pytest.mark.timeout(600)  # It starts git many times, which is slow on Windows.
 def test_writers_in_worktrees_give_one_tested_branch(place, model):
     def write(request):
         name = re.search("write (one|two|bad)", request.first_prompt)[1]
@@ -37,10 +38,11 @@ def test_writers_in_worktrees_give_one_tested_branch(place, model):
         )
 
     model.respond = write
-    gate = f"{PYTHON} -X pycache_prefix=.cache -m compileall -q ."
-    write_files(place.project, {".gitignore": ".cache\n"})
-    git(place.project, "add", ".gitignore")
-    git(place.project, "commit", "--message", "Ignore")
+    gate = f"{PYTHON} -S check.py"
+    check = "import glob\nfor name in glob.glob('*.py'): compile(open(name, 'rb').read(), name, 'exec')"
+    write_files(place.project, {"check.py": check})
+    git(place.project, "add", "check.py")
+    git(place.project, "commit", "--message", "Check")
 
     run = run_script(place, WRITERS, "--access", "full", "--args", json.dumps({"gate": gate}))
 
