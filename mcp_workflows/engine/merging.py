@@ -66,13 +66,11 @@ class Merging:
         """`target` is open. Its folder is removed afterwards, so that the user can switch to its branch."""
         call, options = self._call, self._options
         candidates = [_candidate(name, tree, target) for name, tree in call.candidates]
-        earlier_tips = {tree.commit for tree in self._recorder.state.started.worktrees if tree.is_target}
         merge = await self._place.merge(
             target,
             candidates,
             self._gate if options.gate else None,
             self._resolve if options.resolve is not False else None,
-            earlier_tips,
             self._link,
         )
         for tree in self._resolvers:

@@ -241,16 +241,17 @@ class RunningCall:
 
     async def _work_in_worktree(self, tree: SharedWorktree) -> Any:
         call, agent = self.call, self.call.agent
-        can_write = call.scope.access is not Access.READ and call.function in ("agent", "shell")
+        is_author = call.scope.access is not Access.READ and call.function in ("agent", "shell")
+        is_writer = call.may_write and call.function != "worktree"
         verdict: Verdict | None = None
         try:
             if tree.setup and tree.current is None:
                 await self._effects.before("command", self._shared.plan.settings.access)
-            await tree.enter(call.id, call.place, call.scope, self)
+            await tree.enter(call.id, call.place, call.scope, self, is_writer=is_writer)
             if self._earlier and self._earlier.answered:
                 # That verdict was another gate's.
                 tree.update(call.id, gate=None)
-            if agent and can_write:
+            if agent and is_author:
                 verdict = "unfinished"
                 tree.update(call.id, unfinished=True)
             value = await self._work_in(tree.current)
@@ -264,7 +265,14 @@ class RunningCall:
             if self._verdict is not CallStatus.UNCERTAIN:
                 # The call has its outcome by now, so a stop or a skip comes too late to take it away.
                 await to_the_end(
-                    tree.leave(call.id, call.place, self._commit_message(), verdict, can_write=can_write)
+                    tree.leave(
+                        call.id,
+                        call.place,
+                        self._commit_message(),
+                        verdict,
+                        is_writer=is_writer,
+                        is_author=is_author,
+                    )
                 )
 
     async def _work_in(self, worktree: Worktree | None) -> Any:

@@ -30,7 +30,7 @@ _JOINS_BRANCHES = re.compile(r"\bgit\b[^|;&]*\s(merge|cherry-pick|rebase|--all|-
 class SharedWorktree:
     """One worktree and the calls that use it, which may do so at the same time.
 
-    The journal knows of it before it exists, and its work is saved whenever its last user leaves.
+    The journal knows of it before it exists, and its work is saved whenever no writer is left in it.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class SharedWorktree:
         self._plan = plan
         self._recorder = recorder
         self._lock = anyio.Lock()
-        self._users = 0
+        self._users = self._writers_inside = 0
         self._open = False
         # The latest finish among the replayed calls that told of it. Forks finish in any order.
         self._replayed_to = -1
@@ -85,9 +85,10 @@ class SharedWorktree:
         gate = now.gate if now and self._gated_here else worktree.gate
         self.current, self._replayed_to = replace(worktree, name=self.name, gate=gate), position
 
-    async def enter(self, call: int, place: Place, scope: Scope, link: Link) -> Worktree:
+    async def enter(self, call: int, place: Place, scope: Scope, link: Link, *, is_writer: bool) -> Worktree:
         """Makes it, or opens it again, and runs its `setup`. `leave` must follow, also if this raises."""
         self._users += 1
+        self._writers_inside += is_writer
         access = self._plan.settings.access
         if access is Access.READ:
             raise CallFailure(
@@ -109,25 +110,34 @@ class SharedWorktree:
             return self.current
 
     async def leave(
-        self, call: int, place: Place, message: str, verdict: Verdict | None, *, can_write: bool
+        self,
+        call: int,
+        place: Place,
+        message: str,
+        verdict: Verdict | None,
+        *,
+        is_writer: bool,
+        is_author: bool,
     ) -> None:
+        """A writer may change files, if only through its gate. An author is an agent or command that may."""
         self._users -= 1
+        self._writers_inside -= is_writer
         async with self._lock:
             if self.current is None:
                 return
             saved = before = self.current
-            if not self._users:
-                self._open = False
-                saved = await place.save_worktree(before, message, keep=self.by_script)
+            if not self._users or (is_writer and not self._writers_inside):
+                self._open = self._open and self._users > 0
+                saved = await place.save_worktree(before, message, keep=self.by_script or self._users > 0)
             if saved.commit != (before.commit or before.base):
                 # No verdict on the earlier work holds for this.
-                gate = None if can_write or before.gate == "passed" else before.gate
+                gate = None if is_author or before.gate == "passed" else before.gate
                 saved = replace(saved, gate=gate, merged=False, rejected=None)
             elif saved.rejected == "script":
                 saved = replace(saved, note=saved.note or before.note)
             if verdict == "passed" or verdict == "failed":
                 saved, self._gated_here = replace(saved, gate=verdict), True
-            if verdict and can_write:
+            if verdict and is_author:
                 saved = replace(saved, unfinished=verdict == "unfinished")
             self._saved_here = saved
             self.note(call, saved)

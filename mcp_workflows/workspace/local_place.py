@@ -15,7 +15,7 @@ from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import head_and_tail, one_line
 from mcp_workflows.domain.worktree import Merge, Worktree
 from mcp_workflows.workspace.commands import CommandResult, run_command
-from mcp_workflows.workspace.merge_target import drop_outdated_work
+from mcp_workflows.workspace.merge_target import rewind
 from mcp_workflows.workspace.merging import MergeGate, Resolver, merge_work
 from mcp_workflows.workspace.sessions import call_session
 from mcp_workflows.workspace.worktrees import (
@@ -107,12 +107,21 @@ class LocalPlace:
         candidates: Sequence[Worktree],
         gate: MergeGate | None,
         resolve: Resolver | None,
-        earlier_tips: set[str],
         link: Link,
     ) -> Merge:
-        if warning := await drop_outdated_work(target, candidates, earlier_tips):
-            link.warn(warning)
-        return await merge_work(target, candidates, gate, resolve)
+        old_tip, was_rewound = await rewind(target)
+        if old_tip and not was_rewound:
+            link.warn(
+                f"{target.branch} was changed by hand, so the merge builds on it as it is. "
+                "Whatever an earlier run landed there stays, even if this merge rejects or omits it."
+            )
+        merge = None
+        try:
+            merge = await merge_work(target, candidates, gate, resolve)
+        finally:
+            if was_rewound and not (merge and merge.commit == old_tip):
+                link.warn(f"{target.branch} was made again from its base. Its old tip was {old_tip}.")
+        return merge
 
     async def run_gate(self, task: AgentTask, reply: Reply, link: Link) -> None:
         assert task.gate is not None
@@ -189,7 +198,6 @@ class DryPlace(LocalPlace):
         candidates: Sequence[Worktree],
         gate: MergeGate | None,
         resolve: Resolver | None,
-        earlier_tips: set[str],
         link: Link,
     ) -> Merge:
         return Merge(target.branch, target.base, tuple(candidate.name for candidate in candidates), ())

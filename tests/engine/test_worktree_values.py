@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.model_server import Answer, Call
 from tests.support.repository import git, make_repository, write_files
+from tests.support.runs import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "confinement")]
 
@@ -159,6 +160,39 @@ async def test_a_replayed_call_does_not_bring_back_a_commit_that_this_run_has_mo
     first = await workflows.run(script, args="old", access="write", model="mock")
     second = await workflows.run(resume=first.id, args="new", reuse="all")
     assert (second.json["agents"]["replayed"], git(repository, "show", "out:f")) == (1, "new")
+
+
+async def test_a_writers_work_is_merged_although_a_reader_is_still_in_its_worktree(
+    workflows, model, repository
+):
+    hold = threading.Event()
+    model.respond = lambda _: Answer("Seen.", hold=hold)
+    script = """await worktree('w'); const reading = agent('Look.', {worktree: 'w', access: 'read'})
+        await shell('touch new', {worktree: 'w'}); await merge(['w'], {into: 'out'})
+        log('merged'); await reading"""
+    run = await workflows.start(script, access="write")
+    await until(run, lambda state: state.log_lines)
+    hold.set()
+    assert (await workflows.finish(run)).status == "completed"
+    assert git(repository, "ls-tree", "--name-only", "out").split() == ["f", "new"]
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+async def test_a_stricter_gate_judges_again_what_an_earlier_merge_landed(workflows, repository, by_hand):
+    work = {"a": "touch a", "b": "touch b"}
+    first = await workflows.run(WRITERS, args={"work": work}, access="write", model="mock")
+    if by_hand:
+        mine = git(repository, "commit-tree", "-p", "out", "-m", "Mine", "out^{tree}")
+        git(repository, "branch", "--force", "out", mine)
+    second = await workflows.run(resume=first.id, args={"work": work, "merge": {"gate": "test ! -e a"}})
+    if by_hand:
+        assert (second.status, git(repository, "rev-parse", "out")) == ("completed_with_errors", mine)
+        assert any("changed by hand" in warning for warning in second.json["warnings"])
+    else:
+        assert (second.result["merged"], git(repository, "ls-tree", "--name-only", "out").split()) == (
+            ["b"],
+            ["b", "f"],
+        )
 
 
 async def test_a_dry_run_makes_no_worktree_and_no_branch(workflows, repository):
