@@ -1,6 +1,6 @@
 """What the scripts of a run have asked for, said and spent, kept once for both languages.
 
-No script can make it grow past the host's limits: the worker gives up first.
+No script can make it grow past the host's limits: the sandbox gives up first.
 """
 
 import json

@@ -36,7 +36,7 @@ class Meta:
 class Script:
     # Without a BOM, and with LF line ends.
     source: str
-    # What the sandbox runs: the source less module syntax, every token at its line and column.
+    # What the sandbox runs: the source without module syntax, every token at its line and column.
     body: str
     language: Language
     dialect: Dialect = "value"

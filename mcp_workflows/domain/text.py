@@ -26,7 +26,7 @@ def one_line(text: str, width: int) -> str:
 
 
 def head_and_tail(text: str, max_bytes: int) -> str:
-    """The text within about `max_bytes` of UTF-8, less its middle, with the cut labelled."""
+    """The text within about `max_bytes` of UTF-8, without its middle, with the cut labelled."""
     data = well_formed(text).encode()
     if len(data) <= max_bytes:
         return text

@@ -1,6 +1,6 @@
 """What is wrong with a script, as far as can be told without running it.
 
-Syntax, and which modules a Python script may import, are for the worker to judge when it loads the script.
+Syntax, and which modules a Python script may import, are for the sandbox to judge when it loads the script.
 """
 
 import ast

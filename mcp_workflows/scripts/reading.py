@@ -1,6 +1,6 @@
 """Source text to a `Script`, without running any of it.
 
-A BOM and the kind of line end make no difference. Syntax is left to the worker's engine: a script
+A BOM and the kind of line end make no difference. Syntax is left to the sandbox's engine: a script
 that does not parse is still read, so that the engine can say what is wrong with it.
 """
 

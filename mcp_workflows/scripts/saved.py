@@ -80,7 +80,7 @@ class Library:
             broken = broken or entry
         if broken is None:
             raise self._unknown(name)
-        # The worker's engine has the last word on syntax, and explains it best.
+        # The sandbox's engine has the last word on syntax, and explains it best.
         script = load_script(broken.path)
         if parse(script.source, script.language).syntax_fault():
             return script

@@ -10,12 +10,12 @@ from mcp_workflows.workspace import protected
 from mcp_workflows.workspace.command_grants import CommandGrants
 from mcp_workflows.workspace.command_layers import LinuxLayers
 from mcp_workflows.workspace.paths import TMP, real, replaces_tmp, scratch_folders, within
-from sandbox_worker.confinement.command.order import Limits
+from sandbox_worker.confinement.command.order import CommandLimits
 
 
 def limits_of(
     scope: Scope, grants: CommandGrants, layers: LinuxLayers, ports: list[int], system: str = sys.platform
-) -> Limits:
+) -> CommandLimits:
     """`ports` are those of the machine's loopback that the command may connect to."""
     on_macos = system == "darwin"
     paths = list(grants.in_order)
@@ -39,7 +39,7 @@ def limits_of(
     closed = [path for kind, path in grants.in_order if kind == "close" and on_macos]
     leading = {above for path in (*kept, *closed) for above in path.parents} | set(assistants)
     pinned = [path for path in leading if within(path if on_macos else path.parent, writable)]
-    return Limits(
+    return CommandLimits(
         paths=[(kind, str(path)) for kind, path in paths],
         protected=list(map(str, _views(scope, kept))),
         assistant_folders=list(map(str, assistants)),

@@ -31,7 +31,7 @@ from mcp_workflows.workspace.paths import make_scratch, scratch_folders
 from mcp_workflows.workspace.sessions import CallSession, call_session, session_of
 from mcp_workflows.workspace.shells import shell_command
 from mcp_workflows.workspace.supervised import not_started, run_supervised
-from sandbox_worker.confinement.command.order import Order
+from sandbox_worker.confinement.command.order import CommandOrder
 
 # As timeout(1) gives it.
 TIMEOUT_CODE = 124
@@ -162,7 +162,7 @@ class _RunningCommand:
         program, variables = (
             shell_command(command) if isinstance(command, str) else ([*map(str, command)], {})
         )
-        self._order = Order(
+        self._order = CommandOrder(
             command=program,
             directory=str(scope.seen_at(scope.directory)),
             environment={**env, **variables},

@@ -56,7 +56,7 @@ def reached_host(scope: Scope) -> bool:
 
 
 @dataclass
-class Entry:
+class SessionEntry:
     """How one supervisor gets into the call's namespaces."""
 
     order: Namespaces | None = None
@@ -175,14 +175,14 @@ class CallSession:
         return self._proxy, self._proxy_port
 
     @contextlib.asynccontextmanager
-    async def entry(self, scope: Scope, kinds: tuple[str, ...]) -> AsyncIterator[Entry]:
+    async def entry(self, scope: Scope, kinds: tuple[str, ...]) -> AsyncIterator[SessionEntry]:
         """For one command. While it makes what is missing, other commands wait."""
         confined = scope.access is not Access.FULL
         kinds = tuple(
             kind for kind in kinds if kind == "user" or (scope.mounts if kind == "mnt" else confined)
         )
         if not kinds or not (confined or scope.mounts):
-            yield Entry()
+            yield SessionEntry()
             return
         with contextlib.ExitStack() as making:
             await self._setting_up.acquire()
@@ -203,7 +203,7 @@ class CallSession:
                 order["listen"] = [("127.0.0.1", _PROXY_PORT), *forwarded]
             if not order["create"] and not order["listen"]:
                 making.close()
-                yield Entry(order, list(order["join"].values()))
+                yield SessionEntry(order, list(order["join"].values()))
                 return
             ours, theirs = map(making.enter_context, socket.socketpair())
             order["reply_to"] = theirs.fileno()
@@ -214,7 +214,7 @@ class CallSession:
                 self._keep(scope.mounts, order, ours)
                 making.close()
 
-            yield Entry(order, [*order["join"].values(), theirs.fileno()], take_what_was_made)
+            yield SessionEntry(order, [*order["join"].values(), theirs.fileno()], take_what_was_made)
 
     async def _end_everything(self) -> None:
         # Stopped and not cancelled, they still report what they were refused and what they changed.

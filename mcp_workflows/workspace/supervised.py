@@ -16,7 +16,7 @@ from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import task_group, to_the_end
 from mcp_workflows.workspace.output import Output
 from sandbox_worker.confinement.command import LENGTH_BYTES, NOT_STARTED_CODE, NOT_STARTED_MARK
-from sandbox_worker.confinement.command.order import Order
+from sandbox_worker.confinement.command.order import CommandOrder
 
 # How long to wait for output from a process that the supervisor could not end.
 _DRAIN_SECONDS = 2
@@ -39,7 +39,7 @@ def bare_python(code: str) -> list[str]:
 
 
 async def run_supervised(
-    order: Order,
+    order: CommandOrder,
     outputs: tuple[Output, Output],
     limit: anyio.CancelScope,
     descriptors: Sequence[int],

@@ -1,4 +1,4 @@
-// The globals of a workflow script, and the entries through which the worker drives it.
+// The globals of a workflow script, and the entries through which the sandbox drives it.
 (function (host) {
   'use strict'
   // Taken now, as the script may replace any of them.

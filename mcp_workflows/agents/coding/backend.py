@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from mcp_workflows.agents.coding import prompts
 from mcp_workflows.agents.coding.failures import failure
-from mcp_workflows.agents.coding.history import History, SessionLost
+from mcp_workflows.agents.coding.history import SessionHistory, SessionLost
 from mcp_workflows.agents.coding.lent_tools import LentTools, lend
 from mcp_workflows.agents.coding.meter import Meter
 from mcp_workflows.agents.coding.permissions import allowed_kinds, effect_of
@@ -47,7 +47,7 @@ class Attempt:
         agent: "CodingAgent",
         task: AgentTask,
         link: Link,
-        history: History,
+        history: SessionHistory,
         meter: Meter,
         cleanup: AsyncExitStack,
     ) -> None:
@@ -162,7 +162,7 @@ class CodingAgent(ABC):
         """Starts the program, gives it the attempt's prompt and returns its last message."""
 
     async def run(self, task: AgentTask, link: Link) -> Reply:
-        history = History(task.conversation, link)
+        history = SessionHistory(task.conversation, link)
         if task.prompt is not None:
             history.add("task", task.prompt)
         history.save()
@@ -183,7 +183,7 @@ class CodingAgent(ABC):
             # The session is its own from here on.
             task = replace(task, fork=False)
 
-    async def _attempt(self, task: AgentTask, link: Link, history: History) -> None:
+    async def _attempt(self, task: AgentTask, link: Link, history: SessionHistory) -> None:
         extra = await self._servers.tools_for(task.mcp, task.scope.access, link) if self._servers else []
         meter = await Meter.open(link, task.route.model, self.config)
         async with AsyncExitStack() as cleanup:

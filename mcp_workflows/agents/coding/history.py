@@ -29,7 +29,7 @@ class SessionLost(CallFailure):
     """The program could not open the session that a checkpoint names."""
 
 
-class History:
+class SessionHistory:
     """What one task's program was told and has answered. Each change is checkpointed at once."""
 
     def __init__(self, conversation: str | None, link: Link) -> None:

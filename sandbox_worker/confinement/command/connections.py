@@ -15,7 +15,7 @@ from sandbox_worker.confinement import libc
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
     from sandbox_worker.confinement.command.held_calls import HeldCall
-    from sandbox_worker.confinement.command.order import Limits
+    from sandbox_worker.confinement.command.order import CommandLimits
 
 _AF_UNIX, _AF_INET, _AF_INET6, _SOCK_STREAM = 1, 2, 10, 1
 _IPPROTO_TCP, _TCP_NODELAY = 6, 1
@@ -26,7 +26,7 @@ _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 _LOCALHOST = (b"\x7f\0\0\1", bytes(15) + b"\1", bytes(4), bytes(16))
 
 
-def connect(call: HeldCall, limits: Limits, own_namespaces: bool) -> None:
+def connect(call: HeldCall, limits: CommandLimits, own_namespaces: bool) -> None:
     opened: list[int] = []
     try:
         address = call.memory(1, max(0, min(call.integer(2), _MAX_ADDRESS_BYTES)))
@@ -61,14 +61,14 @@ def listen(call: HeldCall) -> None:
         call.end_with(errno.ENETUNREACH)
 
 
-def _checked_unix_address(socket_file: int, limits: Limits) -> bytes:
+def _checked_unix_address(socket_file: int, limits: CommandLimits) -> bytes:
     by_descriptor = f"/proc/self/fd/{socket_file}"
     if not os.readlink(by_descriptor).startswith(tuple(f"{folder}/" for folder in limits["socket_folders"])):
         raise OSError(errno.EACCES, "")
     return struct.pack("H", _AF_UNIX) + by_descriptor.encode() + b"\0"
 
 
-def _is_open_port(family: int, address: bytes, limits: Limits) -> bool:
+def _is_open_port(family: int, address: bytes, limits: CommandLimits) -> bool:
     if family not in (_AF_INET, _AF_INET6):
         return False
     host = address[4:8] if family == _AF_INET else address[8:24].removeprefix(_IPV4_IN_IPV6)

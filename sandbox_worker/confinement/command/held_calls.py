@@ -18,7 +18,7 @@ from sandbox_worker.confinement.seccomp import ABSENT
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
-    from sandbox_worker.confinement.command.order import Limits
+    from sandbox_worker.confinement.command.order import CommandLimits
 
 # Where a call's first arguments say which file it means.
 _PATH, _LINK, _DESCRIPTOR, _AT = range(4)
@@ -120,7 +120,7 @@ class HeldCall:
 class HeldCalls:
     """Holds the calls of this process and all that it starts from now on. Each one gets an answer."""
 
-    def __init__(self, limits: Limits, *, own_namespaces: bool, hold_connect: bool) -> None:
+    def __init__(self, limits: CommandLimits, *, own_namespaces: bool, hold_connect: bool) -> None:
         self._limits, self._own_namespaces = limits, own_namespaces
         writable = [path for kind, path in limits["paths"] if kind == "write"]
         # Permission to write to /dev/null is no permission to change its mode.

@@ -11,7 +11,7 @@ from sandbox_worker.confinement.command.held_calls import HeldCalls
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
-    from sandbox_worker.confinement.command.order import Limits, Order
+    from sandbox_worker.confinement.command.order import CommandLimits, CommandOrder
 
 _RIGHTS = {"list": landlock.LIST, "read": landlock.READ, "write": landlock.WRITE}
 _SIGKILL = 9
@@ -20,7 +20,7 @@ _CAPABILITIES_VERSION = 0x20080522
 _FILE_CAPABILITIES = 0b11011
 
 
-def prepare(order: Order) -> HeldCalls | None:
+def prepare(order: CommandOrder) -> HeldCalls | None:
     """In the supervisor, before it forks. Gives the held calls that it must answer."""
     # A process that leaves the command's group still comes to us when its parent ends.
     libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
@@ -38,7 +38,7 @@ def prepare(order: Order) -> HeldCalls | None:
     return HeldCalls(limits, own_namespaces=bool(shared), hold_connect=_holds_connect(limits))
 
 
-def confine(order: Order) -> list[str]:
+def confine(order: CommandOrder) -> list[str]:
     """In the child. Gives the program to become."""
     libc.prctl(libc.PR_SET_PDEATHSIG, _SIGKILL)
     if limits := order["limits"]:
@@ -62,7 +62,7 @@ def probe() -> None:
     print(*namespaces.probe())
 
 
-def _restrict(limits: Limits, *, own_namespaces: bool) -> None:
+def _restrict(limits: CommandLimits, *, own_namespaces: bool) -> None:
     rules = [(path, _RIGHTS[kind]) for kind, path in limits["paths"]]
     rules += [(folder, landlock.CONNECT_UNIX) for folder in limits["socket_folders"]]
     if own_namespaces:
@@ -80,16 +80,16 @@ def _restrict(limits: Limits, *, own_namespaces: bool) -> None:
         )
 
 
-def _holds_connect(limits: Limits) -> bool:
+def _holds_connect(limits: CommandLimits) -> bool:
     needed = _uses_machines_loopback(limits) or not _landlock_covers_unix_sockets(limits)
     return needed and limits["listener"]
 
 
-def _uses_machines_loopback(limits: Limits) -> bool:
+def _uses_machines_loopback(limits: CommandLimits) -> bool:
     return limits["loopback"] or bool(limits["ports"])
 
 
-def _landlock_covers_unix_sockets(limits: Limits) -> bool:
+def _landlock_covers_unix_sockets(limits: CommandLimits) -> bool:
     return limits["landlock_version"] >= landlock.UNIX_SOCKETS_VERSION
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
     from sandbox_worker.confinement.command.held_calls import HeldCalls
-    from sandbox_worker.confinement.command.order import Limits, Order
+    from sandbox_worker.confinement.command.order import CommandLimits, CommandOrder
 
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 
@@ -49,17 +49,17 @@ _PATH_RULES = {
 }
 
 
-def prepare(order: Order) -> HeldCalls | None:
+def prepare(order: CommandOrder) -> HeldCalls | None:
     """The sandbox itself covers what Linux needs held calls for."""
     return None
 
 
-def confine(order: Order) -> list[str]:
+def confine(order: CommandOrder) -> list[str]:
     limits = order["limits"]
     return [SANDBOX_EXEC, "-p", profile(limits), "--", *order["command"]] if limits else [*order["command"]]
 
 
-def profile(limits: Limits) -> str:
+def profile(limits: CommandLimits) -> str:
     sysctls = [f'(sysctl-name-prefix "{prefix}")' for prefix in _SYSCTL_PREFIXES]
     sysctls += [f'(sysctl-name "{name}")' for name in _SYSCTL_NAMES]
     rules = [_START, "\n  ".join(["(allow sysctl-read", *sysctls]) + ")"]

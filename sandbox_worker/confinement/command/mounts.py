@@ -14,7 +14,7 @@ from sandbox_worker.confinement import libc
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
-    from sandbox_worker.confinement.command.order import Limits, WorktreeMounts
+    from sandbox_worker.confinement.command.order import CommandLimits, WorktreeMounts
 
 NEW_NAMESPACE = 0x20000
 
@@ -75,7 +75,7 @@ def show_worktree(plan: WorktreeMounts) -> None:
     _attach(_copy_of(plan["worktree"]), plan["project"])
 
 
-def make_own_view(limits: Limits) -> None:
+def make_own_view(limits: CommandLimits) -> None:
     """The mounts of one confined command. A gate at `full` in the same call gets none of them."""
     unshare()
     for paths, writable in ((limits["pinned"], True), (limits["protected"], False)):

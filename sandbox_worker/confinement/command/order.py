@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 
-class Limits(TypedDict):
+class CommandLimits(TypedDict):
     """What a command at `read` or `write` may do. Each path stands for all beneath it."""
 
     # Pairs of "list", "read" or "write" and a path. For macOS also "hide" and "close", and the order counts.
@@ -53,7 +53,7 @@ class Namespaces(TypedDict):
     reply_to: int | None
 
 
-class Order(TypedDict):
+class CommandOrder(TypedDict):
     # Only on Windows a string, for cmd.
     command: list[str] | str
     directory: str
@@ -62,7 +62,7 @@ class Order(TypedDict):
     stdin: bytes | None
     # Wait for what the command leaves running, too.
     background: bool
-    limits: Limits | None
+    limits: CommandLimits | None
     namespaces: Namespaces | None
     # The call's folder, which the supervisor removes if the host dies.
     folder: str | None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import signal
 
     from sandbox_worker.confinement.command.held_calls import HeldCalls
-    from sandbox_worker.confinement.command.order import Order
+    from sandbox_worker.confinement.command.order import CommandOrder
 else:
     # The same functions without `enum`, which would add a quarter to the time that a command takes to start.
     import _signal as signal
@@ -31,7 +31,7 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _GRACE_SECONDS = 0.5
 
 
-def supervise(order: Order) -> int:
+def supervise(order: CommandOrder) -> int:
     signals = _signals_as_input()
     if os.sep not in order["command"][0]:
         # The search of PATH needs it, and nothing can be imported once the command's mounts are made.
@@ -69,7 +69,7 @@ def _signals_as_input() -> int:
     return reading
 
 
-def _become(order: Order, stdin: int) -> None:
+def _become(order: CommandOrder, stdin: int) -> None:
     os.setpgid(0, 0)
     os.dup2(stdin, 0)
     # Python ignores the first two, and a program would inherit that.

@@ -12,7 +12,7 @@ from sandbox_worker.confinement.command import feed
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
-    from sandbox_worker.confinement.command.order import Order
+    from sandbox_worker.confinement.command.order import CommandOrder
 
 assert sys.platform == "win32"
 
@@ -21,7 +21,7 @@ from sandbox_worker.confinement.windows import join_job  # noqa: E402
 _UTF_8 = 65001
 
 
-def supervise(order: Order) -> int:
+def supervise(order: CommandOrder) -> int:
     if order["limits"] is not None:
         raise ValueError("Windows cannot confine it")
     join_job()
