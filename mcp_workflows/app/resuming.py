@@ -58,7 +58,7 @@ async def resumed(plan: Plan, launch: Launch, old: StoredRun) -> Plan:
             'they may be out of date. reuse: "verified" runs again the calls that saw what changed.'
         )
     worktrees: tuple[Worktree, ...] = ()
-    if before.settings.access is not Access.READ or before.worktrees:
+    if elsewhere == str(plan.workspace) and (before.settings.access is not Access.READ or before.worktrees):
         state = await anyio.to_thread.run_sync(StoredRun(old.folder).state)
         # Each stops being left over once a call of this run reuses it.
         worktrees = tuple(replace(tree, left_over=True) for tree in state.worktrees.values() if tree.kept)

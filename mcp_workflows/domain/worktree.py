@@ -60,7 +60,7 @@ class Worktree:
         if self.rejected:
             return _REJECTIONS[self.rejected]
         if self.unfinished:
-            return "its agent did not finish"
+            return f"its {'merge' if self.is_target else 'agent'} did not finish"
         return "an earlier run left it, and this one did not use it" if self.left_over else None
 
 

@@ -241,7 +241,7 @@ class RunningCall:
 
     async def _work_in_worktree(self, tree: SharedWorktree) -> Any:
         call, agent = self.call, self.call.agent
-        is_author = call.scope.access is not Access.READ and call.function in ("agent", "shell")
+        is_author = call.scope.access is not Access.READ and call.function in ("agent", "shell", "merge")
         is_writer = call.may_write and call.function != "worktree"
         verdict: Verdict | None = None
         try:
@@ -251,11 +251,11 @@ class RunningCall:
             if self._earlier and self._earlier.answered:
                 # That verdict was another gate's.
                 tree.update(call.id, gate=None)
-            if agent and is_author:
+            if is_author and call.function != "shell":
                 verdict = "unfinished"
                 tree.update(call.id, unfinished=True)
             value = await self._work_in(tree.current)
-            verdict = None if agent is None else "passed" if agent.gate else "finished"
+            verdict = "passed" if agent and agent.gate else verdict and "finished"
             return value
         except CallFailure as failure:
             verdict = "failed" if failure.cause is Cause.GATE else verdict

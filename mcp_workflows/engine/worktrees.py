@@ -18,7 +18,7 @@ from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.workspace.uncommitted import uncommitted_files
 
-# What came of an agent: its gate's verdict, or else whether it finished.
+# What came of an agent or a merge: its gate's verdict, or else whether it finished.
 Verdict = Literal["passed", "failed", "finished", "unfinished"]
 
 # For a change that is not the work of a call in that worktree. A resume takes a call's last note for its own.
@@ -119,7 +119,7 @@ class SharedWorktree:
         is_writer: bool,
         is_author: bool,
     ) -> None:
-        """A writer may change files, if only through its gate. An author is an agent or command that may."""
+        """A writer may change files, if only through its gate. An author may do so itself."""
         self._users -= 1
         self._writers_inside -= is_writer
         async with self._lock:

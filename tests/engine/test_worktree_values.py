@@ -195,6 +195,20 @@ async def test_a_stricter_gate_judges_again_what_an_earlier_merge_landed(workflo
         )
 
 
+async def test_a_resume_in_another_clone_merges_there(workflows, repository, tmp_path):
+    first = await workflows.run(WRITERS, args={"work": {"a": "touch a"}}, access="write", model="mock")
+    git(tmp_path, "clone", "--quiet", "--single-branch", "--no-local", str(repository), "clone")
+    workflows.project = clone = (tmp_path / "clone").resolve()
+    moved = await workflows.run(resume=first.id, from_user=True, cwd=".")
+    assert (moved.status, git(clone, "rev-parse", "out")) == ("completed", moved.result["commit"])
+
+
+async def test_the_branch_of_a_merge_that_failed_is_not_offered(workflows, repository):
+    args = {"work": {"a": "touch a"}, "merge": {"gate": "echo '{}' > .mcp.json"}}
+    outcome = await workflows.run(WRITERS, args=args, access="write", model="mock")
+    assert (outcome.status, "merge out" in outcome.report) == ("failed", False)
+
+
 async def test_a_dry_run_makes_no_worktree_and_no_branch(workflows, repository):
     outcome = await workflows.run(WRITERS, args={"work": {"a": "touch a"}}, access="write", dry_run=True)
     assert (outcome.status, outcome.result["merged"]) == ("completed", ["a"])
