@@ -193,7 +193,7 @@ class RunState:
         call.replayed = True
         self._settle(call, event)
         if event.worktree:
-            self.worktrees[event.worktree.path] = event.worktree
+            self.worktrees[event.worktree.path] = event.worktree.as_left_by(event.status, event.cause)
 
     def _call_started(self, event: events.CallStarted) -> None:
         call = self.call(event.call)
@@ -212,12 +212,14 @@ class RunState:
         self.denials[event.denial] += 1
 
     def _worktree_changed(self, event: events.WorktreeChanged) -> None:
-        self.worktrees[event.worktree.path] = event.worktree
+        self.worktrees[event.worktree.path] = event.worktree.as_left_by(CallStatus.RUNNING)
 
     def _call_finished(self, event: events.CallFinished) -> None:
         call = self.call(event.call)
         self._settle(call, event)
         self.questions.pop(call.number, None)
+        if (left := event.worktree) and not left.name and (latest := self.worktrees.get(left.path)):
+            self.worktrees[left.path] = latest.as_left_by(event.status, event.cause)
 
     def _call_recovered(self, event: events.CallRecovered) -> None:
         call = self.call(event.call)

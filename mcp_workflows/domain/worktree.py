@@ -1,7 +1,10 @@
 """The records of a git worktree and of a merge of several."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+from mcp_workflows.domain.errors import Cause
+from mcp_workflows.domain.status import CallStatus
 
 # The `base` that stands for HEAD with all that is uncommitted.
 WORKING_TREE = "working-tree"
@@ -51,6 +54,14 @@ class Worktree:
     is_target: bool = False
     # Its branch has been deleted. Only a later look at the repository finds that.
     gone: bool = False
+
+    def as_left_by(self, status: CallStatus, cause: Cause | None = None) -> "Worktree":
+        """Format 1 gave a worktree no name and no verdict, so its last call's outcome stands for that."""
+        if self.name:
+            return self
+        is_rejected = cause is Cause.GATE
+        is_finished = is_rejected or status is CallStatus.SUCCEEDED
+        return replace(self, gate="failed" if is_rejected else None, unfinished=not is_finished)
 
     @property
     def held_back(self) -> str | None:

@@ -41,6 +41,11 @@ class ResolverRequest:
     answered: anyio.Event = field(default_factory=anyio.Event)
     outcome: CallFinished | None = None
     worktree: SharedWorktree | None = None
+    is_withdrawn: bool = False
+
+    def withdraw(self) -> None:
+        """The merge was skipped or started again, and no longer waits."""
+        self.is_withdrawn = True
 
     def answer(self, outcome: CallFinished, worktree: SharedWorktree | None) -> None:
         self.outcome, self.worktree = outcome, worktree

@@ -143,7 +143,9 @@ class Replay:
             {WORKSPACE, OUTSIDE} & record.changed.keys()
         )
         return Rerun(
-            miss, finds_edits=(in_workspace and not record.made_up) or self._left_edits_in_worktree(call)
+            miss,
+            finds_edits=(in_workspace and not record.made_up)
+            or bool(call.agent and self._left_edits_in_worktree(call)),
         )
 
     async def _with_another_gate(self, call: Call) -> Record | None:
@@ -182,7 +184,11 @@ class Replay:
         return any(writer.asked > record.finished and not writer.made_up for writer in writers)
 
     def _left_edits_in_worktree(self, call: Call) -> bool:
-        writers = self._writers.get(call.worktree.area, ()) if call.worktree and call.agent else ()
+        writers = (
+            self._writers.get(call.worktree.area, ())
+            if call.worktree and call.function in ("agent", "shell")
+            else ()
+        )
         return any(writer.call not in self._reused and not writer.made_up for writer in writers)
 
 

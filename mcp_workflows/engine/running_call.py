@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -161,7 +162,8 @@ class RunningCall:
         try:
             while self._verdict in (None, CallStatus.RUNNING):
                 if self._verdict:
-                    self._forget()
+                    self._verdict = None
+                    self._forget("Started again on request.")
                 with anyio.CancelScope() as self._stopping:
                     return self.finish(CallStatus.SUCCEEDED, await self._work())
             return self.finish(self._verdict or CallStatus.STOPPED, self._value)
@@ -177,11 +179,11 @@ class RunningCall:
             self._release_budget()
             self._give_up_slot()
 
-    def _forget(self) -> None:
-        self.record(Entry("note", "Started again on request."))
+    def _forget(self, why: str) -> None:
+        self.record(Entry("note", why))
         self._recorder.record(self._started)
         self.checkpoint("")
-        self._verdict = self._conversation = self._sent_at = self._earlier = None
+        self._conversation = self._sent_at = self._earlier = None
         self._turns = 0
         self._inbox.start_afresh()
 
@@ -235,7 +237,12 @@ class RunningCall:
         if type(options) is WorktreeOptions:
             return await self._worktree(tree, options)
         if type(options) is MergeOptions:
+            # The merge that it waits for may need the slot for a resolver.
+            if tree.merging.locked():
+                self._give_up_slot()
             async with tree.merging:
+                if not self._has_slot:
+                    await self._take_slot()
                 return await self._work_in_worktree(tree)
         return await self._work_in_worktree(tree)
 
@@ -245,6 +252,10 @@ class RunningCall:
         is_writer = call.may_write and call.function != "worktree"
         verdict: Verdict | None = None
         try:
+            if agent and self._has_lost_its_edits(tree):
+                lost = f"The worktree of {self._title()!r} was removed with its edits, so it starts afresh."
+                self.warn(lost)
+                self._forget(lost)
             if tree.setup and tree.current is None:
                 await self._effects.before("command", self._shared.plan.settings.access)
             await tree.enter(call.id, call.place, call.scope, self, is_writer=is_writer)
@@ -274,6 +285,12 @@ class RunningCall:
                         is_author=is_author,
                     )
                 )
+
+    def _has_lost_its_edits(self, tree: SharedWorktree) -> bool:
+        earlier, worktree = self._earlier, tree.current
+        if not (earlier and worktree and self.call.place.gates_alone and tree.area in earlier.changed):
+            return False
+        return worktree.kept and worktree.unfinished and not Path(worktree.path).exists()
 
     async def _work_in(self, worktree: Worktree | None) -> Any:
         call, options = self.call, self.call.options
@@ -343,7 +360,13 @@ class RunningCall:
     async def _wait_for_resolver(self, request: ResolverRequest) -> None:
         self._shared.resolver_requests.append(request)
         self._give_up_slot()
-        await request.answered.wait()
+        try:
+            await request.answered.wait()
+        finally:
+            if not request.answered.is_set():
+                request.withdraw()
+                self._shared.resolver_requests.append(request)
+                self._shared.slots.wake()
         await self._take_slot()
 
     async def _agent(self, agent: AgentSetup, options: AgentOptions, scope: Scope) -> Any:

@@ -171,6 +171,10 @@ class ScriptDriver:
         await self._dispatch(call)
 
     async def _resolve(self, request: ResolverRequest) -> None:
+        if request.is_withdrawn:
+            for call_id in [call_id for call_id, each in self._resolvers.items() if each is request]:
+                self._scheduler.stop_call(call_id, CallStatus.SKIPPED)
+            return
         merge = request.merge
         assert type(merge.options) is MergeOptions
         given = merge.options.resolve if isinstance(merge.options.resolve, dict) else {}

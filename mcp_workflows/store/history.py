@@ -164,11 +164,12 @@ def _apply(record: Record, event: object, position: int, at: float, effects: dic
     elif isinstance(event, CallAnswered):
         record.answered = True
     elif isinstance(event, WorktreeChanged):
-        record.worktree = event.worktree
+        record.worktree = event.worktree.as_left_by(CallStatus.RUNNING)
     elif isinstance(event, CallFinished):
         record.finished, record.finished_at, record.outcome = position, at, event
         record.answered |= record.succeeded
-        record.worktree = event.worktree or record.worktree
+        if event.worktree:
+            record.worktree = event.worktree.as_left_by(event.status, event.cause)
         changed = effects.get(record.call, ())
     if changed:
         effects.setdefault(record.call, set()).update(changed)

@@ -132,6 +132,19 @@ async def test_a_cut_off_call_that_a_write_outdated_starts_afresh_and_is_told_of
     assert "earlier attempt at this task may have left edits" in model.requests[0].first_prompt
 
 
+async def test_a_call_whose_uncommitted_edits_were_removed_starts_afresh(workflows, model):
+    repository = make_repository(workflows.project, {"a": ""})
+    model.respond = worker(4, {2: Answer(hold=threading.Event())})
+    run = await workflows.start(ONE, args={"isolation": "worktree"}, access="write")
+    await model.until(3)
+    await run.interrupt()
+    git(repository, "worktree", "remove", "--force", *run.state().worktrees)
+    model.respond = worker(4)
+    outcome = await workflows.run(resume=run.folder.run_id)
+    assert outcome.json["worktrees"][0]["changed_files"] == ("f0", "f1", "f2")
+    assert any("starts afresh" in warning for warning in outcome.json["warnings"])
+
+
 async def test_a_later_command_in_the_workspace_does_not_cost_a_worktree_agent_its_turns(workflows, model):
     make_repository(workflows.project, {"a": ""})
     model.respond = lambda request: "done" if "lifted" in request.last_prompt else worker(9)(request)

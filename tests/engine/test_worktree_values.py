@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from mcp_workflows.domain.steering import Steering
 from tests.support.model_server import Answer, Call
 from tests.support.repository import git, make_repository, write_files
 from tests.support.runs import until
@@ -207,6 +208,32 @@ async def test_the_branch_of_a_merge_that_failed_is_not_offered(workflows, repos
     args = {"work": {"a": "touch a"}, "merge": {"gate": "echo '{}' > .mcp.json"}}
     outcome = await workflows.run(WRITERS, args=args, access="write", model="mock")
     assert (outcome.status, "merge out" in outcome.report) == ("failed", False)
+
+
+@pytest.mark.parametrize("steering", [None, "skip"])
+async def test_merges_that_wait_for_one_branch_leave_a_slot_to_its_resolver(
+    workflows, model, repository, steering
+):
+    fix = Answer(calls=[Call("shell", {"command": "echo both > f"})], hold=steering and threading.Event())
+    model.respond = lambda request: "Done." if request.tool_results else fix
+    script = """for (const [name, command] of Object.entries(args)) {
+          await worktree(name); await shell(command, {worktree: name})
+        }
+        await merge(['a'], {into: 'out'})
+        await parallel(['b', 'c'].map(name => merge([name], {into: 'out', resolve: true})))"""
+    work = {"a": "echo a > f", "b": "echo b > f", "c": "touch c"}
+    run = await workflows.start(script, args=work, access="write", concurrency=1)
+    if steering:
+        await model.until(1)
+        await run.steer(Steering("skip", 8))
+    statuses = [call.status for call in (await workflows.finish(run)).state.calls[7:]]
+    assert statuses == (["skipped", "succeeded", "skipped"] if steering else ["succeeded"] * 3)
+
+
+async def test_edits_that_a_changed_command_left_behind_are_warned_of(workflows, repository):
+    first = await workflows.run(WRITERS, args={"work": {"w": "touch a"}}, access="write", model="mock")
+    second = await workflows.run(resume=first.id, args={"work": {"w": "touch b"}})
+    assert any("still holds the edits" in warning for warning in second.json["warnings"])
 
 
 async def test_a_dry_run_makes_no_worktree_and_no_branch(workflows, repository):

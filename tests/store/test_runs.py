@@ -1,5 +1,6 @@
 """Stored runs: damaged ones, ones from a later release, and the formats of earlier ones."""
 
+import json
 import os
 import shutil
 import sqlite3
@@ -15,6 +16,7 @@ from mcp_workflows.reports.views import run_json, view_text
 from mcp_workflows.store import call_cache
 from mcp_workflows.store.codec import FORMAT_VERSION, KINDS
 from mcp_workflows.store.folder import write_whole
+from mcp_workflows.store.history import read_history
 from mcp_workflows.store.runs import RunStore
 
 pytestmark = pytest.mark.anyio
@@ -144,6 +146,22 @@ async def test_runs_of_every_format_open_whole_and_resume(workflows, version):
     again = await workflows.run(resume=resumed["run_id"], model="mock", reuse="all", retry_failed=False)
     assert [call.replayed for call in again.state.calls] == [True] * 3
     assert "Answer to: read" in again.run.reader.conversation(again.state.calls[0].record)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "held_back"),
+    [
+        ({}, None),
+        ({"status": "failed", "cause": "gate"}, "it failed its gate"),
+        ({"status": "stopped"}, "its agent did not finish"),
+    ],
+)
+def test_a_format_1_worktree_gets_its_verdict_from_its_call(tmp_path, outcome, held_back):
+    run = restore(1, tmp_path).find("wf_5d10fffe6263")
+    patch = f"json_patch(data, '{json.dumps(outcome)}')"
+    execute(run.folder.journal, f"UPDATE events SET data = {patch} WHERE kind = 'call_finished'")
+    (listed,), (record,) = run.state().worktrees.values(), read_history(run.reader).records
+    assert listed.held_back == record.worktree.held_back == held_back
 
 
 def test_the_current_formats_fixture_holds_every_kind_of_event(tmp_path):
