@@ -10,8 +10,10 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import asdict, replace
 
+import anyio
 from pydantic import TypeAdapter
 
 from mcp_workflows.app.application import App
@@ -23,8 +25,19 @@ from mcp_workflows.domain.tasks import first_of
 
 async def launch_detached(launch: Launch) -> str:
     """The run's id. Raises `Refusal`."""
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", __spec__.name),
+    # Its questions can be answered from any process.
+    order = json.dumps(asdict(replace(launch, attended=True)), default=str).encode()
+    reply = json.loads(await anyio.to_thread.run_sync(_start_owner, order, abandon_on_cancel=True) or "{}")
+    if "run_id" not in reply:
+        silent = "The run's process ended at once. Try without detach to see why."
+        raise Refusal(reply.get("refusal", silent), reply.get("line"))
+    return str(reply["run_id"])
+
+
+def _start_owner(order: bytes) -> bytes:
+    """Its reply. Not through asyncio, which kills a child that still runs, as the owner does on Windows."""
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", __spec__.name],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -32,16 +45,14 @@ async def launch_detached(launch: Launch) -> str:
         creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
     )
     assert process.stdin and process.stdout
-    # Its questions can be answered from any process.
-    process.stdin.write(json.dumps(asdict(replace(launch, attended=True)), default=str).encode())
-    process.stdin.close()
-    reply = json.loads(await process.stdout.read() or "{}")
+    with suppress(OSError), process.stdin:
+        process.stdin.write(order)
+    # One line only: on Windows a virtual environment's launcher keeps the pipe open until the run ends.
+    with process.stdout:
+        reply = process.stdout.readline()
     if hasattr(os, "fork"):
-        await process.wait()
-    if "run_id" not in reply:
-        silent = "The run's process ended at once. Try without detach to see why."
-        raise Refusal(reply.get("refusal", silent), reply.get("line"))
-    return str(reply["run_id"])
+        process.wait()
+    return reply
 
 
 def _reply(**reply: object) -> None:
