@@ -10,7 +10,7 @@ from mcp_workflows.agents.plugins import Plugin, plugins
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.paths import real
-from mcp_workflows.workspace.places import holds_home
+from mcp_workflows.workspace.project_folders import holds_home
 
 _FOLDERS = (".agents/skills", ".claude/skills")
 _FILE = "SKILL.md"

@@ -30,7 +30,8 @@ from mcp_workflows.store.history import History, read_history
 from mcp_workflows.store.runs import StoredRun, new_run_id
 from mcp_workflows.workspace.commands import commands_confined
 from mcp_workflows.workspace.grants import checked_grants
-from mcp_workflows.workspace.places import Places, holds_home, located
+from mcp_workflows.workspace.places import Places, located
+from mcp_workflows.workspace.project_folders import holds_home
 
 
 def library_for(project: Path, home: Home, config: Config) -> Library:

@@ -13,7 +13,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.hosts import AllowedHosts
 from mcp_workflows.workspace.paths import real, within
-from mcp_workflows.workspace.places import holds_home
+from mcp_workflows.workspace.project_folders import holds_home
 
 # Hiding a value such as "1" or "true" would garble every text, and such a value is no secret.
 _SHORTEST_SECRET = 6

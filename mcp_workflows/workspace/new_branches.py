@@ -13,8 +13,9 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from weakref import WeakValueDictionary
 
-from anyio import to_thread
+from anyio import Lock, to_thread
 
 from mcp_workflows.workspace.checkouts import (
     Checkout,
@@ -30,6 +31,8 @@ BRANCH_PREFIX = "mcp-workflows/"
 _OWN_FOLDERS = ("refs/heads", "logs/refs/heads")
 _COMMIT = re.compile(rb"[0-9a-f]{40}(?:[0-9a-f]{24})?\n")
 _LOG_ENTRY = re.compile(r"> (\d+) [+-]\d{4}\t(.*)")
+# Calls can enter one worktree at the same time.
+_opening: WeakValueDictionary[Path, Lock] = WeakValueDictionary()
 
 
 def view_of(top: Path) -> Path:
@@ -42,11 +45,12 @@ def written_in_view(top: Path) -> list[Path]:
 
 async def open_view(checkout: Checkout) -> None:
     """Does nothing if it is open. With `reftable` there is no need: all branches share one store."""
-    if _is_open(checkout) or (checkout.common_folder / "reftable").exists():
-        return
-    tips = await _tips(checkout)
-    await to_thread.run_sync(_build_view, checkout, tips)
-    _point(checkout, str(view_of(checkout.top)))
+    async with _opening.setdefault(checkout.top, Lock()):
+        if _is_open(checkout) or (checkout.common_folder / "reftable").exists():
+            return
+        tips = await _tips(checkout)
+        await to_thread.run_sync(_build_view, checkout, tips)
+        _point(checkout, str(view_of(checkout.top)))
 
 
 async def close_view(checkout: Checkout, own_branch: str, identity: list[str]) -> None:

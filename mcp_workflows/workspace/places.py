@@ -9,11 +9,7 @@ from mcp_workflows.domain.access import Access, Grants, Scope
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.caches import caches_of
-
-
-def holds_home(folder: Path) -> bool:
-    """Such a folder is no workspace: it holds the user's keys and every other project."""
-    return Path.home().resolve().is_relative_to(folder)
+from mcp_workflows.workspace.project_folders import holds_home
 
 
 def located(base: Path, path: str, what: str) -> Path:

@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
-from mcp_workflows.workspace.places import holds_home
+
+def holds_home(folder: Path) -> bool:
+    """Such a folder is no workspace: it holds the user's keys and every other project."""
+    return Path.home().resolve().is_relative_to(folder)
 
 
 def project_folders(folder: Path) -> list[Path]:

@@ -39,6 +39,12 @@ return { stale, serials: Object.entries(serials).sort() }
 TURNS = 3
 
 
+@pytest.fixture(autouse=True)
+def patient_interruptions(monkeypatch):
+    """A real owner exits. Here a worktree that it left half made would go on being made beside its resume."""
+    monkeypatch.setattr("mcp_workflows.engine.run._HURRIED_SECONDS", 60)
+
+
 class Agents:
     """Each looks at its folder in its first turn, and one whose prompt says so writes in its second."""
 

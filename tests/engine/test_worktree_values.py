@@ -236,6 +236,13 @@ async def test_edits_that_a_changed_command_left_behind_are_warned_of(workflows,
     assert any("still holds the edits" in warning for warning in second.json["warnings"])
 
 
+async def test_many_calls_can_enter_one_worktree_at_once(workflows, repository):
+    script = """await worktree('w')
+        await parallel([...'abcdeg'].map(name => shell(`touch ${name}`, {worktree: 'w'})))
+        return (await worktree('w')).changedFiles"""
+    assert (await workflows.run(script, access="write", model="mock")).result == list("abcdeg")
+
+
 async def test_a_dry_run_makes_no_worktree_and_no_branch(workflows, repository):
     outcome = await workflows.run(WRITERS, args={"work": {"a": "touch a"}}, access="write", dry_run=True)
     assert (outcome.status, outcome.result["merged"]) == ("completed", ["a"])

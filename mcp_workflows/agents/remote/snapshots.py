@@ -16,7 +16,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.workspace import saving
 from mcp_workflows.workspace.git import GitError, git
 from mcp_workflows.workspace.paths import real
-from mcp_workflows.workspace.places import holds_home
+from mcp_workflows.workspace.project_folders import holds_home
 from mcp_workflows.workspace.saving import OUR_IDENTITY
 from mcp_workflows.workspace.uncommitted import commit_working_tree
 
