@@ -13,12 +13,9 @@ from dataclasses import dataclass
 from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.effects import (
     ALWAYS_SEEN,
-    BRANCHES,
     EVERYTHING,
     OUTSIDE,
-    SCRATCH,
     WORKSPACE,
-    Effect,
 )
 from mcp_workflows.domain.errors import CUT_OFF_CAUSES, FATAL_CAUSES, Cause
 from mcp_workflows.domain.launch import RunSettings
@@ -73,7 +70,7 @@ class Replay:
             if record.call in self._taken:
                 continue
             self._taken.add(record.call)
-            miss = self._fault(record) or await self._objection(record, call, record.seen)
+            miss = self._fault(record) or await self._objection(record, call)
             if miss is None:
                 self._reused.add(record.call)
                 return record
@@ -96,13 +93,15 @@ class Replay:
     def next_finish(self) -> float:
         """The earliest finish among the records that a call might still take."""
         records = self._by_finish
-        while records and (records[0].call in self._taken or self._is_outdated(records[0], records[0].seen)):
+        while records and (records[0].call in self._taken or self._is_outdated(records[0])):
             records.popleft()
         return records[0].finished if records else math.inf
 
-    def _is_outdated(self, record: Record, seen: Effect) -> bool:
-        barriers = self._barriers
-        return bool(barriers) and any(record.asked < barriers.get(area, 0) for area in seen)
+    def _is_outdated(self, record: Record) -> bool:
+        barriers, later = self._barriers, record.seen_later or {}
+        return bool(barriers) and any(
+            later.get(area, record.asked) < barriers.get(area, 0) for area in record.seen
+        )
 
     def _fault(self, record: Record) -> Miss | None:
         outcome = record.outcome
@@ -116,10 +115,10 @@ class Replay:
         circumstantial = outcome.unsettled or outcome.cause is Cause.BUDGET or outcome.cause in FATAL_CAUSES
         return Miss.FAILED if self._settings.retry_failed or circumstantial else None
 
-    async def _objection(self, record: Record, call: Call, seen: Effect) -> Miss | None:
+    async def _objection(self, record: Record, call: Call) -> Miss | None:
         if record.made_up and not call.placeholder:
             return Miss.PLACEHOLDER
-        if self._is_outdated(record, seen):
+        if self._is_outdated(record):
             return Miss.AFTER_WRITE
         if self._settings.reuse != "verified" or call.function == "ask":
             return None
@@ -131,9 +130,7 @@ class Replay:
 
     async def _second_attempt(self, call: Call, record: Record, miss: Miss) -> Rerun:
         if _was_cut_off(record) and self._can_carry_on(record, call):
-            # Its next turns may look at whatever it can reach.
-            seen = record.seen | ({SCRATCH} if call.worktree else {SCRATCH, BRANCHES})
-            objection = await self._objection(record, call, seen)
+            objection = await self._objection(record, call)
             if objection is None and (record.answered or not self._was_overtaken(record, call)):
                 return self._carry_on(record, miss)
             if record.started:
@@ -155,7 +152,7 @@ class Replay:
                 record.call not in self._taken
                 and (gated or (_was_cut_off(record) and not self._was_overtaken(record, call)))
                 and self._can_carry_on(record, call)
-                and await self._objection(record, call, record.seen) is None
+                and await self._objection(record, call) is None
             ):
                 return record
         return None

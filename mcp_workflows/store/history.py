@@ -41,6 +41,9 @@ class Record:
     carried_on: tuple[int, ...] = ()
     started: CallStarted | None = None
     seen: Effect = ALWAYS_SEEN
+    # If it carried a call on: where it was itself asked, which counts for the areas first seen since.
+    carried_at: int = 0
+    seen_later: dict[str, int] | None = None
     # The position by which it had made its last change to each area.
     changed: dict[str, int] = field(default_factory=dict)
     # Its agent gave a valid answer, which a gate may then have rejected.
@@ -140,6 +143,7 @@ def _asked(event: CallAsked, position: int, earlier: Record | None) -> Record:
     )
     if earlier:
         record.origin, record.asked, record.seen = earlier.origin, earlier.asked, earlier.seen
+        record.carried_at, record.seen_later = position, earlier.seen_later
         record.carried_on = (*earlier.carried_on, earlier.call)
         record.changed, record.worktree = earlier.changed, earlier.worktree
         if earlier.outcome is None:
@@ -151,6 +155,7 @@ def _asked(event: CallAsked, position: int, earlier: Record | None) -> Record:
 
 def _apply(record: Record, event: object, position: int, at: float, effects: dict[int, set[str]]) -> None:
     changed: tuple[str, ...] | set[str] = ()
+    seen_before = record.seen
     if isinstance(event, CallStarted):
         # A second start of the same call is one that was asked to begin afresh.
         record.answered &= not (record.started and record.started.call == event.call)
@@ -171,6 +176,8 @@ def _apply(record: Record, event: object, position: int, at: float, effects: dic
         if event.worktree:
             record.worktree = event.worktree.as_left_by(event.status, event.cause)
         changed = effects.get(record.call, ())
+    if record.carried_at and (news := record.seen - seen_before):
+        record.seen_later = {**(record.seen_later or {}), **dict.fromkeys(news, record.carried_at)}
     if changed:
         effects.setdefault(record.call, set()).update(changed)
         record.changed.update(dict.fromkeys(changed, position))
