@@ -42,12 +42,6 @@ class RemoteAttempt:
         self._started = anyio.Event()
         self._granted: set[str] = set()
 
-    async def call_off_when_cancelled(self) -> None:
-        try:
-            await anyio.sleep_forever()
-        finally:
-            self.called_off.set()
-
     def hear(self, report: Report) -> None:
         link = self._link
         if not self._started.is_set():

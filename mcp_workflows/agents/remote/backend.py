@@ -117,7 +117,6 @@ class RemoteBackend:
         lost, pause = 0, _FIRST_PAUSE_SECONDS
         while lost < _MAX_LOST_WORKERS:
             outcome = await dispatcher.attempt(task, link)
-            await anyio.lowlevel.checkpoint_if_cancelled()
             if outcome.lost:
                 lost += 1
                 link.record(Entry("note", "The worker was lost, and with it this attempt."))

@@ -107,18 +107,25 @@ class Dispatcher:
         shipment = await self._shipping.send(task)
         payload = await self._shipping.transport.pack(self._order(attempt, task, shipment), self._owner)
         self._attempts[attempt.id] = attempt
+        outcomes, done = [], anyio.Event()
+
+        async def see_through() -> None:
+            try:
+                outcomes.append(await to_the_end(self._see_through(attempt, payload, shipment, link)))
+            except CallFailure as failure:
+                if not attempt.called_off.is_set():
+                    raise
+                logger.warning("After a call was ended: %s", failure.message)
+            done.set()
+
         try:
             async with task_group() as tasks:
-                tasks.start_soon(attempt.call_off_when_cancelled)
+                tasks.start_soon(see_through)
                 try:
-                    return await to_the_end(self._see_through(attempt, payload, shipment, link))
-                except CallFailure as failure:
-                    if not attempt.called_off.is_set():
-                        raise
-                    logger.warning("After a call was ended: %s", failure.message)
-                    return _lost(attempt)
+                    await done.wait()
                 finally:
-                    tasks.cancel_scope.cancel()
+                    attempt.called_off.set()
+            return outcomes[0]
         finally:
             del self._attempts[attempt.id]
 
