@@ -42,7 +42,12 @@ async def test_an_edit_comes_back_as_a_branch_that_merges(remote, cluster, stead
     assert worktree["changed_files"] == ("a.txt", "draft.txt")
     assert "made on steady" in run.report
     assert "on steady" in view_text(run.run, "agents")
-    assert git(remote.project, "log", "--format=%s", worktree["branch"]) == "Copy them\nStart"
+    subject, before_it = git(remote.project, "log", "--format=%s", worktree["branch"]).splitlines()
+    assert (subject.startswith("Copy them: $ cat b.txt"), before_it, worktree["gate"]) == (
+        True,
+        "Start",
+        "passed",
+    )
     assert (remote.project / "a.txt").read_text() == "one\n"
     merge(run)
     assert (remote.project / "a.txt").read_text() == "mine\ndraft\n"
@@ -71,13 +76,30 @@ async def test_a_failed_gate_is_told_to_the_agent_that_resumes_even_in_a_later_r
           {isolation: 'worktree', label: 'fix', ...options})
         await agent('$ echo fixed > a.txt', {resume: 'fix', ...options})"""
     first = await remote.run(script, access="write")
-    assert causes(first) == ["gate", None]
+    assert [call.status for call in first.state.calls] == ["recovered", "succeeded"]
     assert "rejected the work" in server.requests[-1].last_prompt
     later = await remote.run(
         f"{script}\nreturn await agent('$ cat a.txt c.txt', {{resume: 'fix'}})", resume=first.id
     )
     assert [call.replayed for call in later.state.calls] == [True, True, False]
     assert "fixed\nkept" in later.result
+
+
+async def test_remote_work_is_merged_by_its_labels_and_a_changed_gate_costs_no_turn(remote, server):
+    script = """
+        await parallel(['x', 'y'].map(name => () =>
+          agent(`$ touch ${name}`, {isolation: 'worktree', label: name, gate: `${args} ${name}`})))
+        return await merge(['x', 'y'], {into: 'out'})"""
+    first = await remote.run(script, args="test -d", access="write")
+    sent = len(server.requests)
+    second = await remote.run(resume=first.id, args="test -f")
+    assert (first.result["merged"], second.result["merged"], len(server.requests)) == ([], ["x", "y"], sent)
+    assert {"x", "y"} <= set(git(remote.project, "ls-tree", "--name-only", "out").split())
+
+
+async def test_a_worktree_that_the_script_made_is_refused_to_a_remote_agent(remote):
+    run = await remote.run("await worktree('w'); await agent('a', {worktree: 'w'})", access="write")
+    assert "cannot work in a worktree that worktree() made" in run.error
 
 
 async def test_an_answer_is_repaired_and_only_then_gated(remote, server):

@@ -44,8 +44,8 @@ async def test_sixty_agents_are_right_though_a_worker_is_killed_midway(remote, c
     assert run.result == [f"<{n * n}>" for n in range(60)]
     assert run.status == "completed"
     assert run.json["agents"]["total"] == run.json["agents"]["succeeded"] == 60
-    assert [(call.host, call.usage.output) for call in victims] == [("steady", 60)] * 4
-    assert run.json["usage"]["output_tokens"] == (60 * 2 + 4) * 20
+    assert [(call.host, call.usage.output) for call in victims] == [("steady", 40)] * 4
+    assert run.json["usage"]["output_tokens"] == 60 * 2 * 20
 
 
 async def test_a_call_waits_for_a_worker_and_moves_on_with_its_work_when_that_one_leaves(
