@@ -4,14 +4,11 @@ import time
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import anyio
 
-from mcp_workflows.app.forecasting import forecast
-from mcp_workflows.app.planning import library_for, plan_launch
 from mcp_workflows.app.run_log import log_level, run_log
-from mcp_workflows.app.starting import start_run
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
 from mcp_workflows.config.settings import Config
@@ -20,12 +17,14 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Launch
 from mcp_workflows.domain.script import Script
 from mcp_workflows.domain.tasks import all_of, to_the_end
-from mcp_workflows.engine.run import Run
 from mcp_workflows.sandbox.pool import SandboxPool
 from mcp_workflows.scripts.checks import Finding, check_script
-from mcp_workflows.scripts.saved import Library
+from mcp_workflows.scripts.saved import Library, library_for
 from mcp_workflows.store.runs import RunStore, StoredRun
 from mcp_workflows.workspace.open_files import raise_open_files_limit
+
+if TYPE_CHECKING:
+    from mcp_workflows.engine.run import Run
 
 _REMEMBERED_RUNS = 4
 # A run is busiest as it starts, so the next sandbox is started this much later, or when the run ends.
@@ -74,8 +73,13 @@ class App:
         run_id = self.store.find(reference).folder.run_id
         return self._owned.get(run_id) or self._stored(run_id)
 
-    async def launch(self, launch: Launch, sampling: SamplingChannel | None = None) -> Run:
+    async def launch(self, launch: Launch, sampling: SamplingChannel | None = None) -> "Run":
         """Raises `Refusal` before anything is spent or stored."""
+        # A client waits for the server to start, and needs no engine to list the tools.
+        from mcp_workflows.app.forecasting import forecast
+        from mcp_workflows.app.planning import plan_launch
+        from mcp_workflows.app.starting import start_run
+
         asked_at = time.time()
         log_level()
         old = self.find(launch.resume) if launch.resume else None
@@ -97,7 +101,7 @@ class App:
         if self._keep_warm:
             self.warm()
 
-    async def _own(self, run: Run, config: Config) -> None:
+    async def _own(self, run: "Run", config: Config) -> None:
         with run_log(run.folder.log, config):
             await run.live()
         # If its end could not be stored, only this process knows why it ended.

@@ -25,17 +25,12 @@ from mcp_workflows.domain.script import Script
 from mcp_workflows.engine.plan import Plan, check_needs, check_search
 from mcp_workflows.scripts.arguments import check_args, decode_args
 from mcp_workflows.scripts.reading import load_script, read_script
-from mcp_workflows.scripts.saved import Library
+from mcp_workflows.scripts.saved import Library, library_for
 from mcp_workflows.store.history import History, read_history
 from mcp_workflows.store.runs import StoredRun, new_run_id
 from mcp_workflows.workspace.commands import commands_confined
 from mcp_workflows.workspace.grants import checked_grants
 from mcp_workflows.workspace.places import Places, located
-from mcp_workflows.workspace.project_folders import holds_home
-
-
-def library_for(project: Path, home: Home, config: Config) -> Library:
-    return Library(None if holds_home(project) else project, home, config.extra_dirs)
 
 
 async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, sampling: bool) -> Plan:

@@ -5,6 +5,7 @@ It sends no request, and whatever goes wrong here is left for a launch to report
 
 import gc
 from contextlib import suppress
+from importlib import import_module
 
 import anyio
 
@@ -24,6 +25,8 @@ _DELAY_SECONDS = 0.25
 async def preload(app: App) -> None:
     await anyio.sleep(_DELAY_SECONDS)
     app.warm()
+    for module in ("planning", "forecasting"):
+        import_module(f"mcp_workflows.app.{module}")
     read_script("return await agent('')", "javascript")
     AgentOptions(schema={})
     with suppress(Refusal, CallFailure):

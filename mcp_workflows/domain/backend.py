@@ -147,12 +147,21 @@ class Link(Protocol):
     def record(self, entry: Entry) -> None:
         """Add to the transcript. The engine records the task's prompt itself."""
 
-    def checkpoint(self, conversation: str) -> None:
-        """Save the conversation so far, this task's prompt included, in the backend's own format."""
+    def checkpoint(self, conversation: str, kept: int = 0) -> None:
+        """Save the conversation so far, this task's prompt included, in the backend's own format.
+
+        After its first line it may leave out the `kept` lines that this attempt's last checkpoint had there.
+        """
 
     def observed(self, observation: Observation) -> None: ...
 
     def denied(self, denial: Denial) -> None: ...
+
+
+def whole_checkpoint(last: str, conversation: str, kept: int) -> str:
+    """What `Link.checkpoint` was given, with the lines that it left out."""
+    head, *added = conversation.split("\n")
+    return "\n".join([head, *last.split("\n")[1 : kept + 1], *added])
 
 
 class RemoteLink(Link, Protocol):

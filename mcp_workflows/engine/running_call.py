@@ -97,7 +97,6 @@ class RunningCall:
     _usage = _last_turn = NO_USAGE
     _model: str | None = None
     _tool_calls = _repairs = 0
-    _conversation: str | None = None
     # The model requests that were answered, and when the one in flight was sent, at what expected cost.
     _turns = 0
     _sent_at: float | None = None
@@ -183,7 +182,7 @@ class RunningCall:
         self.record(Entry("note", why))
         self._recorder.record(self._started)
         self.checkpoint("")
-        self._conversation = self._sent_at = self._earlier = None
+        self._sent_at = self._earlier = None
         self._turns = 0
         self._inbox.start_afresh()
 
@@ -388,16 +387,17 @@ class RunningCall:
             self._recorder.record(CallAnswered(call.id, self._masked(value)))
             await self._effects.before("command", task.gate.access)
             # Only a call that has a name can be continued.
-            resting = [(agent.backend, replace(task, conversation=self._conversation))]
-            await self._keeping_warm(
-                resting if call.label or options.operator else [], partial(self._gate, task.gate, task, reply)
-            )
-        if options.operator is not None and self._conversation:
-            self._shared.resting[options.operator] = (
-                agent.backend,
-                replace(task, conversation=self._conversation),
-            )
+            resting = [(agent.backend, await self._continued(task))] if call.label or options.operator else []
+            await self._keeping_warm(resting, partial(self._gate, task.gate, task, reply))
+        if options.operator is not None:
+            self._shared.resting[options.operator] = agent.backend, await self._continued(task)
         return value
+
+    async def _continued(self, task: AgentTask, prompt: str | None = None) -> AgentTask:
+        """The task from its latest checkpoint, which only the journal keeps."""
+        await self._recorder.journal.committed(self._stored_to)
+        conversation = self._recorder.reader.conversation(self.call.id)
+        return replace(task, prompt=prompt, conversation=conversation, fork=False)
 
     async def _gate(self, gate: Gate, task: AgentTask, reply: Reply) -> None:
         call = self.call
@@ -465,7 +465,7 @@ class RunningCall:
         if not (conversation and agent.backend.capabilities.continues):
             has_edits = bool(earlier.changed) and self.call.may_write
             return replace(task, prompt=f"{task.prompt}{_EDITS_LEFT}") if has_edits else task
-        outcome, self._conversation = earlier.outcome, conversation
+        outcome = earlier.outcome
         self._observations = (
             None if outcome is None or outcome.observations is None else list(outcome.observations)
         )
@@ -486,9 +486,8 @@ class RunningCall:
             repair = (
                 f"Your answer does not meet the schema:\n{listed}\nGive the whole answer again, corrected."
             )
-            if agent.backend.capabilities.continues and self._conversation:
-                task = replace(task, prompt=repair, conversation=self._conversation, fork=False)
-            else:
+            task = await self._continued(task, repair)
+            if not (agent.backend.capabilities.continues and task.conversation):
                 task = replace(first, prompt=f"{first.prompt}\n\nYou answered:\n{reply.text}\n\n{repair}")
         raise CallFailure(
             Cause.SCHEMA,
@@ -500,7 +499,7 @@ class RunningCall:
         """Rides out passing trouble. Each attempt goes on from the conversation so far."""
         backend, trouble = agent.backend, None
         while True:
-            turns, conversation, began = self._turns, self._conversation, time.monotonic()
+            turns, checkpoints, began = self._turns, self._checkpoints.count, time.monotonic()
             try:
                 await self.wait_for_backoff()
                 attempt = backend.run(task, self)
@@ -526,8 +525,8 @@ class RunningCall:
                 if self._shared.backoff.has_answered(self._provider):
                     self._give_up_slot()
                 await anyio.sleep(pause)
-            if self._conversation is not conversation and backend.capabilities.continues:
-                task = replace(task, prompt=None, conversation=self._conversation, fork=False)
+            if self._checkpoints.count > checkpoints and backend.capabilities.continues:
+                task = await self._continued(task)
 
     @property
     def _provider(self) -> str:
@@ -633,9 +632,8 @@ class RunningCall:
             self._recorder.record(CallSpent(self.call.id, NO_USAGE, None, self._tool_calls))
             self._effects.tool_called(entry.text)
 
-    def checkpoint(self, conversation: str) -> None:
-        self._conversation = conversation
-        self._recorder.record(self._checkpoints.event(self._masked(conversation)))
+    def checkpoint(self, conversation: str, kept: int = 0) -> None:
+        self._recorder.record(self._checkpoints.event(self._masked(conversation), kept))
         self._stored_to = self._recorder.journal.position
 
     def observed(self, observation: Observation) -> None:

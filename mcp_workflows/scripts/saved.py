@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_workflows.config.home import Home
+from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.files import move_over
 from mcp_workflows.domain.script import EXTENSIONS, Meta, Script
@@ -20,7 +21,7 @@ from mcp_workflows.scripts.javascript_tree import JavaScriptTree
 from mcp_workflows.scripts.language import parse
 from mcp_workflows.scripts.reading import load_script, read_script
 from mcp_workflows.workspace.paths import real
-from mcp_workflows.workspace.project_folders import project_folders
+from mcp_workflows.workspace.project_folders import holds_home, project_folders
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _IN_WHEEL = _PACKAGE / "saved-workflows"
@@ -168,6 +169,10 @@ class Library:
             + f"\nSaved workflows: {', '.join(names[:_NAMES_SHOWN]) or 'none'}{more}"
             + f"\nFolders searched: {', '.join(map(str, self.folders))}"
         )
+
+
+def library_for(project: Path, home: Home, config: Config) -> Library:
+    return Library(None if holds_home(project) else project, home, config.extra_dirs)
 
 
 def _in_project(project: Path) -> list[Path]:

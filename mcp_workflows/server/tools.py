@@ -4,7 +4,7 @@ import logging
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mcp_types as types
 from mcp.shared.exceptions import MCPError
@@ -18,7 +18,6 @@ from mcp_workflows.domain.launch import Choices, Launch
 from mcp_workflows.domain.steering import Steering, listeners
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.text import counted, one_line, printable
-from mcp_workflows.engine.run import Run
 from mcp_workflows.reports.library import saved_line
 from mcp_workflows.reports.views import View, runs_text, view_text
 from mcp_workflows.server import live_view, replies, surface
@@ -38,6 +37,9 @@ from mcp_workflows.server.roots import Project, Roots
 from mcp_workflows.server.sampling import ClientModel
 from mcp_workflows.server.tasks import Tasks
 from mcp_workflows.store.runs import StoredRun
+
+if TYPE_CHECKING:
+    from mcp_workflows.engine.run import Run
 
 logger = logging.getLogger(__name__)
 
@@ -162,7 +164,7 @@ class Tools:
         self._followed.add(run, poll, project.note if project.known else "")
         return run
 
-    async def _leave_when_closed(self, run: Run) -> None:
+    async def _leave_when_closed(self, run: "Run") -> None:
         try:
             await run.closed()
         finally:

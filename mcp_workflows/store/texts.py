@@ -65,27 +65,26 @@ class TextWriter:
 
 
 class ConversationWriter:
-    """Turns one call's checkpoints into events. Only the lines that are new cost more than a glance."""
+    """Turns one call's checkpoints into events. It holds none of their text."""
 
     def __init__(self, call: int, texts: TextWriter) -> None:
+        self.count = 0
         self._call = call
         self._texts = texts
-        # The latest checkpoint, where its first line ends, and the name of the chain of its other lines.
-        self._latest, self._head_end, self._chain = "", 0, ""
+        # For the latest checkpoint: the name of the chain of its first so many lines after the head.
+        self._chains = [""]
 
-    def event(self, checkpoint: str) -> ConversationSaved:
-        head_end = checkpoint.find("\n") if "\n" in checkpoint else len(checkpoint)
-        head = checkpoint[:head_end]
-        if head_end == len(checkpoint) and head_end < _LONG_CHARS:
+    def event(self, checkpoint: str, kept: int = 0) -> ConversationSaved:
+        """The arguments are those of `Link.checkpoint`."""
+        self.count += 1
+        head, *lines = checkpoint.split("\n")
+        chains = self._chains
+        del chains[kept + 1 :]
+        if not (kept or lines) and len(head) < _LONG_CHARS:
             return ConversationSaved(self._call, head)
-        stored = self._latest[self._head_end :]
-        end = head_end + len(stored)
-        if not (checkpoint.startswith(stored, head_end) and checkpoint[end : end + 1] in ("", "\n")):
-            end, self._chain = head_end, ""
-        for line in checkpoint[end:].split("\n")[1:]:
-            self._chain = self._texts.line(self._chain, line)
-        self._latest, self._head_end = checkpoint, head_end
-        return ConversationSaved(self._call, "", self._texts.line("", head), self._chain)
+        for line in lines:
+            chains.append(self._texts.line(chains[-1], line))
+        return ConversationSaved(self._call, "", self._texts.line("", head), chains[-1])
 
 
 def is_shortened(text: str) -> bool:

@@ -23,7 +23,7 @@ from dataclasses import replace
 import pytest
 
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import AgentTask
+from mcp_workflows.domain.backend import AgentTask, whole_checkpoint
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.usage import Usage
 from tests.support.model_server import KEY, Answer, ModelServer
@@ -128,9 +128,9 @@ class RecordingLink:
     def record(self, entry):
         self.entries.append(entry)
 
-    def checkpoint(self, conversation):
+    def checkpoint(self, conversation, kept=0):
         conversation.encode()  # The journal holds UTF-8.
-        self.checkpoints.append(conversation)
+        self.checkpoints.append(whole_checkpoint(self.conversation if kept else "", conversation, kept))
 
     def observed(self, observation):
         self.observations.append(observation)

@@ -23,8 +23,10 @@ def test_every_checkpoint_comes_back_the_same_and_no_text_is_stored_twice(steps)
     writer, lines, saved = TextWriter(), [], []
     conversation = ConversationWriter(1, writer)
     for head, dropped, added in steps:
-        lines = lines[: len(lines) - dropped] + added
-        saved.append((text := "\n".join([head, *lines]), conversation.event(text)))
+        kept = max(len(lines) - dropped, 0)
+        head, *added = (given := "\n".join([head, *added])).split("\n")
+        lines[kept:] = added
+        saved.append(("\n".join([head, *lines]), conversation.event(given, kept)))
     stored = dict(writer.pending)
     assert len(stored) == len(writer.pending)
     assert [conversation_text(event, stored.__getitem__) for _, event in saved] == [text for text, _ in saved]

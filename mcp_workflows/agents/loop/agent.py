@@ -216,7 +216,7 @@ class Agent:
     def _save(self) -> None:
         # Whatever goes on from a checkpoint takes the task's prompt to be in it.
         if self._has_prompt:
-            self._link.checkpoint(self._conversation.dump())
+            self._link.checkpoint(*self._conversation.next_checkpoint())
 
     async def _take_turn(self) -> None:
         conversation = self._conversation

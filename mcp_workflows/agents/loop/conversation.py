@@ -54,9 +54,6 @@ class Conversation:
         self.asked: dict[str, Any] | None = None
         # Where the agent is: as its system prompt says, and a digest of what it was last told.
         self.whereabouts = self.last_told = ""
-        # The latest checkpoint, which is the engine's own copy, its first line, and the lines since.
-        self._text = self._head = ""
-        self._new_lines: list[str] = []
         self.start_over([])
 
     @classmethod
@@ -76,23 +73,24 @@ class Conversation:
                 "This conversation was recorded by another kind of backend, so it cannot go on here. "
                 "Use the model that started it, or run its first call again.",
             ) from None
-        conversation._head, conversation._text = head, checkpoint
+        conversation._new_lines = lines
         return conversation
 
-    def dump(self) -> str:
+    def next_checkpoint(self) -> tuple[str, int]:
+        """The arguments for `Link.checkpoint`. Each line is given only once."""
         about = {
             "tool_schema": self.tool_schema,
             "asked": self.asked,
             "where": (self.whereabouts, self.last_told),
         }
-        if (head := json.dumps({_FORMAT: about})) != self._head:
-            self._head, self._text = head, head + self._text[len(self._head) :]
-        self._text, self._new_lines = "\n".join([self._text, *self._new_lines]), []
-        return self._text
+        kept, added, self._new_lines = self._saved_lines, self._new_lines, []
+        self._saved_lines += len(added)
+        return "\n".join([json.dumps({_FORMAT: about}), *added]), kept
 
     def start_over(self, messages: Iterable[ModelMessage]) -> None:
         self.messages: list[ModelMessage] = []
-        self._text, self._head, self._new_lines = "", "", []
+        self._saved_lines = 0
+        self._new_lines: list[str] = []
         # The latest response, if only its tools' results follow it, and those by their call's position.
         self.turn: ModelResponse | None = None
         self.results: dict[int, ToolReturnPart] = {}
@@ -124,7 +122,10 @@ class Conversation:
         """For a new prompt, which a provider does not take in the middle of a turn."""
         while self.messages and self.messages[-1].state == "suspended":
             self.messages.pop()
-            self._text = self.dump().rpartition("\n")[0]
+            if self._new_lines:
+                self._new_lines.pop()
+            else:
+                self._saved_lines -= 1
             self.turn = None
 
     def tokens(self, preamble: int) -> int:

@@ -26,7 +26,7 @@ from mcp_workflows.agents.remote.messages import (
     owner_queue,
 )
 from mcp_workflows.domain.access import Denial
-from mcp_workflows.domain.backend import Entry, Observation, ToolEffect
+from mcp_workflows.domain.backend import Entry, Observation, ToolEffect, whole_checkpoint
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.limits import KIB
 from mcp_workflows.domain.usage import NO_USAGE, Usage
@@ -158,7 +158,8 @@ class WorkerLink:
     def record(self, entry: Entry) -> None:
         self._add(Happening(entry=entry))
 
-    def checkpoint(self, conversation: str) -> None:
+    def checkpoint(self, conversation: str, kept: int = 0) -> None:
+        conversation = whole_checkpoint(self.conversation or "", conversation, kept)
         # An agent's edits come back only at the end, and its turns are no good without them.
         if self._order.head:
             before = (self.conversation or self._order.conversation or "").split("\n")[1:]
