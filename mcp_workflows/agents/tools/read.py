@@ -37,7 +37,7 @@ _NOTEBOOK_BYTES = 128 * MIB
 
 async def _read(context: Context, path: str, offset: int = 1, limit: int = 0, column: int = 0) -> ToolAnswer:
     if min(offset, limit, column) < 0:
-        raise Refusal("offset, limit and column cannot be negative.")
+        raise Refusal("offset, limit and column cannot be negative. To read from the start, give only path.")
     with context.for_one_call() as own:
         read = partial(_read_file, own, path, max(offset, 1), limit, column)
         # Plain text must not wait behind somebody's PDF.
