@@ -61,7 +61,7 @@ class App:
         return load_config(self.home)
 
     def library(self, project: Path, config: Config | None = None) -> Library:
-        return library_for(project, self.home, config or self.config())
+        return library_for(project, self.home, (config or self.config()).extra_dirs)
 
     def warm(self) -> None:
         with suppress(Refusal):

@@ -41,7 +41,7 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
     choices = _choices(launch, history, config)
     places, directory = _places(launch, choices, history, Places(launch.project, home, config))
     choices = replace(choices, cwd=str(directory))
-    library = library_for(places.root_of(directory), home, config)
+    library = library_for(places.root_of(directory), home, config.extra_dirs)
     script = _given_script(launch, places, library)
     args = decode_args(launch.args)
     if old and history:

@@ -13,7 +13,7 @@ from mcp_workflows.scripts.syntax import MetaLiteral, SyntaxFault
 _NAME_CHARS = 200
 
 
-def read_meta(literal: MetaLiteral) -> Meta:
+def read_meta(literal: MetaLiteral, *, is_built_in: bool = False) -> Meta:
     given = {key: value for key, value in literal.value.items() if value is not None}
 
     def checked(key: str, fits: bool, expected: str) -> Any:
@@ -32,7 +32,8 @@ def read_meta(literal: MetaLiteral) -> Meta:
     schema = checked("args", isinstance(given.get("args"), dict), "a JSON Schema, such as {type: 'object'}")
     web = given.get("web")
     checked("web", isinstance(web, bool) or web == "search", "true or false, or 'search'")
-    if schema is not None:
+    # Loading the checker would hold up each start of the server. The tests check the built-in schemas.
+    if schema is not None and not is_built_in:
         try:
             check_schema(schema, "meta.args")
         except Refusal as refusal:

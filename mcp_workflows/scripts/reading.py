@@ -20,6 +20,10 @@ from mcp_workflows.scripts.module_syntax import function_body
 from mcp_workflows.scripts.python_tree import PythonTree
 from mcp_workflows.scripts.syntax import SyntaxFault, position
 
+_PACKAGE = Path(__file__).resolve().parents[1]
+_IN_WHEEL = _PACKAGE / "saved-workflows"
+BUILT_IN = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parent / "saved-workflows"
+
 _LINE_END = re.compile(r"\r\n?")
 # The most that a script within the limit can take up on disk: a BOM, and CRLF for each LF.
 _MAX_FILE_BYTES = 2 * MAX_SCRIPT_BYTES + 3
@@ -46,7 +50,7 @@ def read_script(source: str, language: str | None = None, path: Path | None = No
     script = Script(source, source, choose_language(source, language, path), path=path)
     tree = parse(source, script.language)
     try:
-        meta = _meta(tree)
+        meta = _meta(tree, path)
         if isinstance(tree, PythonTree):
             return replace(script, meta=meta, dialect=meta.dialect or "value")
         return replace(
@@ -73,10 +77,10 @@ def load_script(path: Path, language: str | None = None) -> Script:
     return read_script(source, language, path)
 
 
-def _meta(tree: JavaScriptTree | PythonTree) -> Meta:
+def _meta(tree: JavaScriptTree | PythonTree, path: Path | None) -> Meta:
     try:
         literal = tree.meta()
-        return read_meta(literal) if literal else Meta()
+        return read_meta(literal, is_built_in=bool(path and path.parent == BUILT_IN)) if literal else Meta()
     except SyntaxFault:
         # A missing quote or bracket makes a good meta look bad.
         if tree.syntax_fault():

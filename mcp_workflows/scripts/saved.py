@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_workflows.config.home import Home
-from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.files import move_over
 from mcp_workflows.domain.script import EXTENSIONS, Meta, Script
@@ -19,13 +18,9 @@ from mcp_workflows.domain.text import one_line
 from mcp_workflows.scripts.errors import explain_fault
 from mcp_workflows.scripts.javascript_tree import JavaScriptTree
 from mcp_workflows.scripts.language import parse
-from mcp_workflows.scripts.reading import load_script, read_script
+from mcp_workflows.scripts.reading import BUILT_IN, load_script, read_script
 from mcp_workflows.workspace.paths import real
 from mcp_workflows.workspace.project_folders import holds_home, project_folders
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-_IN_WHEEL = _PACKAGE / "saved-workflows"
-BUILT_IN = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parent / "saved-workflows"
 
 _SAVE_FOLDER = ".agents/workflows"
 _NAME = re.compile(r"\w[\w.-]{0,63}")
@@ -171,8 +166,8 @@ class Library:
         )
 
 
-def library_for(project: Path, home: Home, config: Config) -> Library:
-    return Library(None if holds_home(project) else project, home, config.extra_dirs)
+def library_for(project: Path, home: Home, extra_dirs: Sequence[Path]) -> Library:
+    return Library(None if holds_home(project) else project, home, extra_dirs)
 
 
 def _in_project(project: Path) -> list[Path]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.schemas import check_schema
 from mcp_workflows.scripts.checks import check_script
-from mcp_workflows.scripts.reading import load_script
-from mcp_workflows.scripts.saved import BUILT_IN
+from mcp_workflows.scripts.reading import BUILT_IN, load_script
 from tests.saved_workflows.scripted import commit
 from tests.support.repository import git
 
@@ -38,6 +38,7 @@ def launch(name):
 def test_it_passes_its_own_check_and_its_args_are_documented(path):
     script = load_script(path)
     assert (script.name, script.dialect, check_script(script)) == (path.stem, "value", [])
+    check_schema(script.meta.args)
     section = MANUAL.partition(f"### {path.stem.removesuffix('-child')}\n")[2].partition("### ")[0]
     assert [name for name in script.meta.args["properties"] if f"`{name}`" not in section] == []
 
