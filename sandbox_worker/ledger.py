@@ -5,6 +5,7 @@ No script can make it grow past the host's limits: the sandbox gives up first.
 
 import json
 from collections.abc import Callable
+from operator import add
 from typing import Any, NamedTuple
 
 from sandbox_worker.channel import encoded, give_up
@@ -89,7 +90,7 @@ class Ledger:
         script, function = self._open.pop(request)
         self._calls[function] -= refused
         if usage:
-            self._spent = [so_far + more for so_far, more in zip(self._spent, usage, strict=True)]
+            self._spent = list(map(add, self._spent, usage))
         if function == "agent" and isinstance(value, str):
             self._text_answers.add(hash(value))
         return script

@@ -5,7 +5,7 @@ import platform
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from functools import cache, cached_property
+from functools import cached_property
 from hashlib import blake2s
 from pathlib import Path
 
@@ -18,7 +18,6 @@ from mcp_workflows.workspace.project_folders import project_folders
 from mcp_workflows.workspace.shells import shell_name
 from mcp_workflows.workspace.worktrees import describe_worktree
 
-_shell_name = cache(shell_name)
 _ACCESS = {
     Access.READ: "read only",
     Access.WRITE: "write in the workspace",
@@ -61,7 +60,7 @@ def whereabouts(task: AgentTask, *, has_shell: bool) -> Whereabouts:
     facts |= {
         "Access": _ACCESS[scope.access],
         "System": platform.system().replace("Darwin", "macOS"),
-        "Shell": _shell_name() if has_shell else "",
+        "Shell": shell_name() if has_shell else "",
         "Date": date.today().isoformat(),
     }
     shared = " ".join(f"{name}: {value}." for name, value in facts.items() if value)

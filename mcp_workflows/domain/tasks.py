@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Self, TypeVar
 
 import anyio
@@ -16,6 +17,16 @@ from anyio.lowlevel import checkpoint_if_cancelled
 Result = TypeVar("Result")
 
 _ABANDONED: ContextVar[asyncio.Future[None] | None] = ContextVar("abandoned", default=None)
+
+
+def cancel_scope() -> anyio.CancelScope:
+    """For what every call pays for: `anyio.CancelScope()` spends most of its time finding the loop."""
+    return _scope_class()()
+
+
+@cache
+def _scope_class() -> type[anyio.CancelScope]:
+    return type(anyio.CancelScope())
 
 
 @asynccontextmanager

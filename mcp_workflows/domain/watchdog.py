@@ -8,6 +8,7 @@ import anyio
 from mcp_workflows.domain.backend import Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.limits import FIRST_EVENT_SECONDS, STALL_SECONDS
+from mcp_workflows.domain.tasks import cancel_scope
 
 TICK_SECONDS = 0.05
 
@@ -57,7 +58,7 @@ class Watchdog:
     async def watch(self, attempt: Awaitable[Reply]) -> Reply:
         self._silent, self._allowed = 0, self._first_event
         try:
-            with anyio.CancelScope() as self._attempt:
+            with cancel_scope() as self._attempt:
                 return await attempt
         finally:
             self._attempt = None

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from pydantic.alias_generators import to_camel
 
@@ -28,6 +28,7 @@ from mcp_workflows.domain.options import (
     read_options,
     worktree_name,
 )
+from mcp_workflows.domain.place import Place
 from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.engine.call import AgentHandle, AgentSetup, Call
@@ -61,6 +62,10 @@ _NOT_IN_KEY = frozenset(
     )
 )
 _NOT_FOR_RESOLVERS = frozenset({"resume", "operator", "fork", "worktree", "isolation", "working_dir"})
+# What these mean depends on the calls before.
+_ABOUT_THE_RUN = frozenset({"resume", "operator", "fork", "inputs"})
+_FOLDERS = frozenset({"working_dir", "cwd"})
+_REMEMBERED_TERMS = 64
 _DEFAULT_TYPE = "general-purpose"
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
@@ -68,6 +73,21 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circu
 def reference(record: int) -> str:
     """An envelope's `ref`. It stays the same when the call is replayed."""
     return f"result-{record}"
+
+
+class _Terms(NamedTuple):
+    """What a request's options come to. Calls that differ only in prompt and label can share one."""
+
+    options: CallOptions
+    scope: Scope
+    place: Place
+    worktree: SharedWorktree | None
+    agent: AgentSetup | None
+    candidates: tuple[tuple[str, SharedWorktree], ...]
+    # The JSON that follows the prompt in the key, and in the key without the gate if there is one.
+    key_end: str
+    work_key_end: str | None
+    may_write: bool
 
 
 class Admission:
@@ -81,6 +101,8 @@ class Admission:
         self._in_keys = cache(plan.in_keys)
         self._scope = cache(self._new_scope)
         self._recorded = {record.key for record in plan.history.records} if plan.history else set()
+        # By the text of an agent's options, without its label.
+        self._usual_terms: dict[str, _Terms] = {}
         self._by_label: dict[str, AgentHandle] = {}
         self._by_script_and_label: dict[tuple[int, str], AgentHandle] = {}
         self._by_reference: dict[str, AgentHandle] = {}
@@ -105,20 +127,72 @@ class Admission:
                 "Make fewer, or raise max_agent_calls in the config and resume."
             )
         prompt, words = _subject(function, request.subject)
-        size = _checked_size(function, prompt, request.options, waiting_bytes)
-        options = self._options(function, request.options)
-        label, agent, worktree = options.label, None, None
-        named = options.model_fields_set
-        scope = self._scope(vars(options).get("cwd"), settings.access, "cwd")
+        label, others = _split_label(request.options)
+        size = _checked_size(function, prompt, len(label or "") + len(others), waiting_bytes)
+        label = label and label[: limits.NAME_CHARS]
+        # A prompt can name MCP servers, and a resolver's worktree is not in its options.
+        is_usual = function == "agent" and not resolving and "mcp__" not in prompt
+        terms = self._usual_terms.get(others) if is_usual else None
+        if terms is None:
+            options = self._options(function, request.options)
+            # A label that is not text, such as a number, was not split off.
+            is_usual = is_usual and label == options.label
+            label = options.label
+            if type(options) is AgentOptions:
+                label = options.resume if label is None else label
+                if options.inputs:
+                    inputs = [self._input(name, script) for name in dict.fromkeys(options.inputs)]
+                    prompt = with_inputs(prompt, inputs)
+            terms = self._terms(function, prompt, words, options, script, resolving)
+            if is_usual and not terms.worktree and _ABOUT_THE_RUN.isdisjoint(options.model_fields_set):
+                if len(self._usual_terms) == _REMEMBERED_TERMS:
+                    self._usual_terms.clear()
+                self._usual_terms[others] = terms
+        options, scope, place, worktree, agent, candidates, key_end, work_key_end, may_write = terms
+        subject = resolving.conflict.tree if resolving else prompt
+        key = _key(function, subject, key_end)
+        # The launch checked the run's own folder. A recorded call's may have been removed by a later call.
+        if not (_FOLDERS.isdisjoint(options.model_fields_set) or worktree or key in self._recorded):
+            check_folder(scope.directory, "workingDir" if agent else "cwd")
+        return Call(
+            id=state.started.last_inherited_call + len(state.calls) + 1,
+            request=request.id,
+            script=script,
+            line=request.line,
+            function=function,
+            prompt=prompt,
+            options=options,
+            label=label,
+            phase=group + options.phase[:TITLE_CHARS] if options.phase else phase,
+            scope=scope,
+            place=place,
+            worktree=worktree,
+            key=key,
+            work_key=_key(function, subject, work_key_end) if work_key_end else key,
+            may_write=may_write,
+            placeholder=settings.dry_run or bool(agent and agent.backend.capabilities.placeholder),
+            size=size,
+            agent=agent,
+            arguments=words if function == "git" else (),
+            candidates=candidates,
+        )
+
+    def _terms(
+        self,
+        function: Function,
+        prompt: str,
+        words: tuple[str, ...],
+        options: CallOptions,
+        script: int,
+        resolving: ResolverRequest | None,
+    ) -> _Terms:
+        agent, worktree = None, None
+        scope = self._scope(vars(options).get("cwd"), self._plan.settings.access, "cwd")
         candidates: tuple[tuple[str, SharedWorktree], ...] = ()
         # What the key holds besides the prompt and the options.
         more: list[Any] = []
         if type(options) is AgentOptions:
-            if options.inputs:
-                inputs = [self._input(name, script) for name in dict.fromkeys(options.inputs)]
-                prompt = with_inputs(prompt, inputs)
             agent, scope, worktree = self._agent(options, prompt, script, resolving)
-            label = options.resume if label is None else label
         elif type(options) is WorktreeOptions:
             worktree = self._script_worktree(prompt, options, script)
             more = [worktree.base.origin] if isinstance(worktree.base, SharedWorktree) else []
@@ -135,36 +209,12 @@ class Admission:
         place.check(
             scope, has_worktree=worktree is not None, is_script_made=bool(worktree and worktree.by_script)
         )
-        subject = resolving.conflict.tree if resolving else prompt
-        key, work_key = _keys(function, subject, self._in_keys(scope.directory), options, agent, more)
-        # The launch checked the run's own folder. A recorded call's may have been removed by a later call.
-        if ("working_dir" in named or "cwd" in named) and key not in self._recorded and not worktree:
-            check_folder(scope.directory, "workingDir" if agent else "cwd")
         is_reader = scope.access is Access.READ and not (
             agent and agent.gate and agent.gate.access is not Access.READ
         )
-        return Call(
-            id=state.started.last_inherited_call + len(state.calls) + 1,
-            request=request.id,
-            script=script,
-            line=request.line,
-            function=function,
-            prompt=prompt,
-            options=options,
-            label=label,
-            phase=group + options.phase[:TITLE_CHARS] if options.phase else phase,
-            scope=scope,
-            place=place,
-            worktree=worktree,
-            key=key,
-            work_key=work_key,
-            may_write=function not in ("ask", "git") and not is_reader,
-            placeholder=settings.dry_run or bool(agent and agent.backend.capabilities.placeholder),
-            size=size,
-            agent=agent,
-            arguments=words if function == "git" else (),
-            candidates=candidates,
-        )
+        may_write = function not in ("ask", "git") and not is_reader
+        key_ends = _key_ends(self._in_keys(scope.directory), options, agent, more)
+        return _Terms(options, scope, place, worktree, agent, candidates, *key_ends, may_write)
 
     def asked(self, call: Call, earlier: Record | None, *, replayed: bool) -> AgentHandle | None:
         """Notes the call's worktree and conversation. `earlier` is what it replays or carries on."""
@@ -418,8 +468,15 @@ def _merge_state(tree: SharedWorktree) -> object:
     return now and [tree.origin, now.commit or now.base, now.gate, now.unfinished, now.rejected == "script"]
 
 
-def _checked_size(function: Function, prompt: str, given_options: Any, waiting_bytes: int) -> int:
-    options = len(str(given_options)) if given_options else 0
+def _split_label(options: Any) -> tuple[str | None, str]:
+    """The label if it is text, and all other options as text."""
+    if type(options) is not dict or type(options.get("label")) is not str:
+        return None, repr(options)
+    others = dict(options)
+    return others.pop("label"), repr(others)
+
+
+def _checked_size(function: Function, prompt: str, options: int, waiting_bytes: int) -> int:
     if options > limits.MAX_OPTIONS_BYTES:
         raise Refusal(
             f"The options of {function}() are over the limit of "
@@ -435,26 +492,21 @@ def _checked_size(function: Function, prompt: str, given_options: Any, waiting_b
     return size
 
 
-def _keys(
-    function: Function,
-    prompt: str,
-    directory: str,
-    options: CallOptions,
-    agent: AgentSetup | None,
-    more: list[Any],
-) -> tuple[str, str]:
-    """The key, and the key without the gate. They hold what was asked for: a new default model keeps them."""
+def _key_ends(
+    directory: str, options: CallOptions, agent: AgentSetup | None, more: list[Any]
+) -> tuple[str, str | None]:
+    """They hold what was asked for, so a new default model keeps the keys."""
     asked = {name: getattr(options, name) for name in options.model_fields_set - _NOT_IN_KEY}
     continues = agent and agent.parent and agent.parent.origin
     instructions = agent.type.instructions if agent and agent.type else ""
-    parts = [function, prompt, directory, asked, continues, instructions, *more]
-    key = _digest(parts)
+    parts = [directory, asked, continues, instructions, *more]
+    end = _canonical(parts)[1:]
     if not (agent and agent.gate):
-        return key, key
+        return end, None
     del asked["gate"]
     asked.pop("gate_access", None)
-    return key, _digest(parts)
+    return end, _canonical(parts)[1:]
 
 
-def _digest(parts: list[Any]) -> str:
-    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]
+def _key(function: Function, subject: str, end: str) -> str:
+    return hashlib.sha256(f'["{function}",{_canonical(subject)},{end}'.encode()).hexdigest()[:32]

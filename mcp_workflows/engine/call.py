@@ -1,6 +1,5 @@
 """One request of a script, checked and ready to be replayed or run."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from mcp_workflows.domain.access import Scope
@@ -27,8 +26,7 @@ class AgentSetup(NamedTuple):
     max_turns: int
 
 
-@dataclass(slots=True, frozen=True, eq=False)
-class AgentHandle:
+class AgentHandle(NamedTuple):
     """What later calls need of an `agent()` call. It outlives the call, so it holds no text."""
 
     call: int
@@ -54,6 +52,7 @@ class Call(NamedTuple):
     function: Function
     # The prompt with its inputs, the command, the question, or what stands for the call in reports.
     prompt: str
+    # Siblings may share these, so the label in them may be another call's.
     options: CallOptions
     label: str | None
     phase: str

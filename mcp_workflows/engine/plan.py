@@ -1,6 +1,7 @@
 """A launch that has passed every check: all that a run starts from."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ class Plan:
             else directory
         )
 
-    @property
+    @cached_property
     def workspace(self) -> Path:
         return self.places.root_of(self.directory)
 

@@ -31,7 +31,7 @@ from mcp_workflows.domain.limits import SCHEMA_ATTEMPTS
 from mcp_workflows.domain.options import AgentOptions, AskOptions, MergeOptions, WorktreeOptions
 from mcp_workflows.domain.schemas import read_value
 from mcp_workflows.domain.status import CallStatus
-from mcp_workflows.domain.tasks import task_group, to_the_end
+from mcp_workflows.domain.tasks import cancel_scope, task_group, to_the_end
 from mcp_workflows.domain.text import head_and_tail, one_line
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.watchdog import Watchdog
@@ -163,7 +163,7 @@ class RunningCall:
                 if self._verdict:
                     self._verdict = None
                     self._forget("Started again on request.")
-                with anyio.CancelScope() as self._stopping:
+                with cancel_scope() as self._stopping:
                     return self.finish(CallStatus.SUCCEEDED, await self._work())
             return self.finish(self._verdict or CallStatus.STOPPED, self._value)
         except CallFailure as failure:

@@ -93,6 +93,8 @@ class Scheduler:
                 self._collect(running, running.finish(CallStatus.FAILED, None, failure))
             else:
                 self._start(running, has_slot=slots.take())
+        # Here and not later, so that no call has to wait for its start to be stored.
+        self._shared.recorder.journal.commit()
         if waiting is not None:
             self.budget.wake(max(running.priority for running in self._running if running.call.agent))
 

@@ -118,6 +118,8 @@ class ScriptDriver:
         return self._result
 
     async def _deliver(self, batch: list[Delivery]) -> None:
+        # Nothing else could share this commit without holding the script up.
+        self._recorder.journal.commit()
         await self._recorder.journal.committed()
         steps = await self._sandbox.deliver([delivery.answer for delivery in batch])
         self._answers.put_back(batch[len(steps) :])

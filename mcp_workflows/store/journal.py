@@ -8,6 +8,7 @@ import asyncio
 import os
 import sqlite3
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 
 from mcp_workflows.domain.events import Event, RunStarted
@@ -16,6 +17,9 @@ from mcp_workflows.store.inheritance import Inheritance
 from mcp_workflows.store.texts import TextWriter
 
 _INSERT = "INSERT INTO events VALUES (?, ?, ?, ?, ?)"
+# One statement for many rows takes a quarter less time.
+_ROWS_AT_ONCE = 16
+_INSERT_MANY = _INSERT + ", (?, ?, ?, ?, ?)" * (_ROWS_AT_ONCE - 1)
 _SCHEMA = f"""
 PRAGMA synchronous = OFF; -- only while there is nothing to lose
 PRAGMA journal_mode = WAL;
@@ -28,6 +32,8 @@ CREATE TABLE texts (name TEXT PRIMARY KEY, data BLOB);
 CREATE TABLE inherited (call INTEGER PRIMARY KEY, file TEXT);
 """
 
+_Row = tuple[int, float, str, int | None, str]
+
 
 class Journal:
     """The writing end of one run's journal. Events are stored in the order of `append`."""
@@ -39,7 +45,8 @@ class Journal:
         # Why it cannot be written. Once set, `committed` never returns, so that nothing more starts.
         self.fault: str | None = None
         self.on_commit: Callable[[], None] = lambda: None
-        self._pending: list[tuple[int, float, str, int | None, str]] = []
+        self._pending: list[_Row] = []
+        self._timer: asyncio.TimerHandle | None = None
         self.texts = TextWriter()
         self._waiting: list[asyncio.Future[None]] = []
         self._db = sqlite3.connect(path.as_uri(), uri=True, check_same_thread=False)
@@ -60,7 +67,7 @@ class Journal:
     def append(self, event: Event, at: float) -> None:
         if not self._pending:
             # Unlike `call_soon`, this comes last in the next turn, so what that appends shares the commit.
-            asyncio.get_running_loop().call_later(0, self.commit)
+            self._timer = asyncio.get_running_loop().call_later(0, self.commit)
         self.position += 1
         call = getattr(event, "call", None)
         self._pending.append(
@@ -83,9 +90,11 @@ class Journal:
     def commit(self) -> None:
         if not self._pending or not self.check_present():
             return
+        if self._timer:
+            self._timer.cancel()
         try:
             with self._db:
-                self._db.executemany(_INSERT, self._pending)
+                self._insert(self._pending)
                 if self.texts.pending:
                     self._db.executemany("INSERT INTO texts VALUES (?, ?)", self.texts.pending)
         except sqlite3.Error as error:
@@ -100,6 +109,12 @@ class Journal:
                     waiter.set_result(None)
             self._waiting.clear()
         self.on_commit()
+
+    def _insert(self, rows: list[_Row]) -> None:
+        starts = range(0, len(rows) - _ROWS_AT_ONCE + 1, _ROWS_AT_ONCE)
+        for start in starts:
+            self._db.execute(_INSERT_MANY, [*chain.from_iterable(rows[start : start + _ROWS_AT_ONCE])])
+        self._db.executemany(_INSERT, rows[len(starts) * _ROWS_AT_ONCE :])
 
     @property
     def complete(self) -> bool:

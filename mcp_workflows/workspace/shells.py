@@ -2,11 +2,13 @@
 
 import os
 import sys
+from functools import cache
 from pathlib import Path
 
 from mcp_workflows.workspace.programs import find_program
 
 
+@cache
 def shell_name() -> str:
     """As a model should be told it."""
     if sys.platform == "win32":

@@ -54,3 +54,18 @@ async def test_prompts_that_wait_are_limited_and_finished_ones_do_not_count(work
     assert (await workflows.run(script, args=2)).status == "completed"
     (problem,) = (await workflows.run(script, args=4)).state.errors
     assert "over the limit of 3 MiB" in problem.message
+
+
+async def test_calls_with_the_same_options_keep_their_own_labels_and_answers(workflows, world):
+    async def answer(task, link):
+        return Reply(task.prompt)
+
+    world.run = answer
+    labels = ["a", "b", None, "", 7, 7, "c", None]
+    script = "return await parallel(args.map(([label, n]) => () => agent(`p${n}`, {label, phase: 'P'})))"
+    calls = [[label, n] for n, label in enumerate(labels)]
+    first = await workflows.run(script, args=calls)
+    assert [call.title for call in first.state.calls] == ["a", "b", "p2", "p3", "7", "7", "c", "p7"]
+    assert first.result == [f"p{n}" for n in range(len(labels))]
+    again = await workflows.run(resume=first.id, args=calls[::-1])
+    assert (again.result, "8 calls reused" in again.report) == (first.result[::-1], True)

@@ -27,7 +27,7 @@ def without_git(monkeypatch):
 
 
 async def test_cmd_takes_quotes_input_and_variables(without_git, scope):
-    assert shell_name() == "cmd.exe"
+    assert shell_name.__wrapped__() == "cmd.exe"
     command = f'"{sys.executable}" -c "print(input(), 1)" && echo %NOTE%&& exit 3'
     result = await run_command(command, scope, stdin="é😀\n", env={"NOTE": "set"})
     assert (result.code, result.stdout.split()) == (3, ["é😀", "1", "set"])
@@ -49,7 +49,10 @@ def test_gits_own_bash_is_preferred_to_any_on_path(monkeypatch, tmp_path, folder
         (tmp_path / file).touch()
     monkeypatch.setenv("PATH", f"{tmp_path / 'System32'};{tmp_path / 'Git' / folder}")
     program, variables = shell_command(r"echo '\\a*'")
-    assert (program[0], shell_name()) == (str(tmp_path / "Git/bin/bash.exe"), "Git Bash on Windows")
+    assert (program[0], shell_name.__wrapped__()) == (
+        str(tmp_path / "Git/bin/bash.exe"),
+        "Git Bash on Windows",
+    )
     assert list(variables.values()) == [r"echo '\\a*'"]
 
 

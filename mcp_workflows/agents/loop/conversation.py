@@ -54,6 +54,7 @@ class Conversation:
         self.asked: dict[str, Any] | None = None
         # Where the agent is: as its system prompt says, and a digest of what it was last told.
         self.whereabouts = self.last_told = ""
+        self._new_lines: list[str]
         self.start_over([])
 
     @classmethod
@@ -90,7 +91,7 @@ class Conversation:
     def start_over(self, messages: Iterable[ModelMessage]) -> None:
         self.messages: list[ModelMessage] = []
         self._saved_lines = 0
-        self._new_lines: list[str] = []
+        self._new_lines = []
         # The latest response, if only its tools' results follow it, and those by their call's position.
         self.turn: ModelResponse | None = None
         self.results: dict[int, ToolReturnPart] = {}
