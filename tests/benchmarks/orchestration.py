@@ -29,7 +29,7 @@ const verdicts = await Promise.all(Array.from({ length: args.calls / 1000 }, (_,
     (found, file) => agent(`Try to refute this about ${file}: ${found}`))))
 """
 PIPELINE = _WORK + "return verdicts.flat().filter(Boolean).length"
-# Keeps its worker alive to be measured.
+# Keeps its sandbox alive to be measured.
 _HELD_PIPELINE = _WORK + "await ask('Measured?')"
 
 
@@ -70,20 +70,20 @@ def scaling():
     yield ratio("10,000 calls against 1,000: time", many, "against", few, 12)
     few, many = _peaks(1000), _peaks(10_000)
     yield small("10,000 calls against 1,000: growth of memory", sum(many) - sum(few), 50)
-    yield small("A worker, 500 calls open", few[1], 25)
-    yield Figure("A worker, 5,000 calls open", f"{many[1] / 1e6:.1f} MB")
+    yield small("A sandbox, 500 calls open", few[1], 25)
+    yield Figure("A sandbox, 5,000 calls open", f"{many[1] / 1e6:.1f} MB")
 
 
 def _peaks(calls):
-    """The peak memory of a new server and of its run's worker."""
+    """The peak memory of a new server and of its run's sandbox."""
     with serving() as server:
         server.rest()
         held = server.call("workflow", wait=True, **_launch(calls, _HELD_PIPELINE))
         assert "Measured?" in held.text, held.text
-        worker = max(map(peak_memory, server.process.children()))
+        sandbox = max(map(peak_memory, server.process.children()))
         server.call("workflow_stop", run_id=held.run_id, answer="Yes")
         completed(server.call("workflow_status", run_id=held.run_id, wait_seconds=60), calls + 1)
-        return peak_memory(server.process), worker
+        return peak_memory(server.process), sandbox
 
 
 def startup():

@@ -46,13 +46,13 @@ def schedule():
             server.run, 400, script=FAN_OUT, args=list(map(str, delays)), concurrency=slots
         )
         model.wait_for(300)
-        worker = max(map(peak_memory, server.process.children()))
+        sandbox = max(map(peak_memory, server.process.children()))
         seconds = running.result().seconds
         assert model.peak_in_flight == slots
         ideal = _ideal_seconds(delays, slots)
         yield ratio("400 calls of 1 to 5 s, 64 slots", seconds, "ideal", ideal, 1.08, aim=1.02)
         yield small("Server memory, 64 agents in flight", peak_memory(server.process), 200)
-        yield small("A worker, 64 agents in flight", worker, 25)
+        yield small("A sandbox, 64 agents in flight", sandbox, 25)
         yield Figure(
             "A server's first launch to its first model request", duration(arrivals[0] - first.sent_at)
         )
@@ -122,7 +122,10 @@ def turns():
                     median(_our_seconds(server, agents, slots=1) for _ in range(_CPU_SAMPLES)) / agents
                 )
                 assert not reader.compactions
-                work = {"bodies": [reader.last_body], "lengths": reader.lengths, "agents": agents, "slots": 1}
+                # A copy, as the reader goes on to note the bare SDK's requests.
+                lengths = list(reader.lengths)
+                assert len(lengths) == count + 1
+                work = {"bodies": [reader.last_body], "lengths": lengths, "agents": agents, "slots": 1}
                 bare[count] = (
                     median(_bare_seconds(api, model, server, work) for _ in range(_CPU_SAMPLES)) / agents
                 )

@@ -86,7 +86,7 @@ class Server:
             time.sleep(_IDLE_SECONDS)
 
     def cpu_seconds(self):
-        """Of the server and all its workers, those that have ended too."""
+        """Of the server and all its sandboxes, those that have ended too."""
         family = [self.process, *self.process.children()]
         try:
             return sum(sum(process.cpu_times()[:4]) for process in family)
