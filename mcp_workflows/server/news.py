@@ -1,7 +1,7 @@
 """What a poll adds to a live run's status: what is new since the last one, and the time left."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from statistics import fmean
 
 from mcp_workflows.domain.run_state import CallState, RunState
@@ -24,7 +24,7 @@ class News:
 
     def take(self, state: RunState) -> str:
         """Empty the first time, when the status itself is the news."""
-        settled = [call for call in state.calls if not call.status.open and call.number not in self._calls]
+        settled = [call for call in state.calls if call.number not in self._calls and not call.status.open]
         begun = dict.fromkeys(call.phase for call in state.calls if call.started_at and call.phase)
         phases = [phase_name(title) for title in begun if title not in self._phases]
         log_lines, since = state.log_lines - self._log_lines, self._told_at
@@ -46,24 +46,25 @@ class News:
 
 def seconds_left(state: RunState) -> float | None:
     """For the calls asked so far, if each takes as long as those of its phase did. None if unknown."""
-    took: dict[str, list[float]] = defaultdict(list)
-    waiting: list[CallState] = []
+    agents: dict[CallStatus, list[CallState]] = defaultdict(list)
     for call in state.calls:
-        if call.function != "agent":
-            continue
-        if call.status.open:
-            waiting.append(call)
-        elif call.status is CallStatus.SUCCEEDED and not call.replayed:
-            took[call.phase].append(call.seconds)
-    if state.status is not RunStatus.RUNNING or not took or not waiting:
+        if call.function == "agent" and not call.replayed:
+            agents[call.status].append(call)
+    took: dict[str, list[float]] = defaultdict(list)
+    for call in agents[CallStatus.SUCCEEDED]:
+        took[call.phase].append(call.seconds)
+    running, queued = agents[CallStatus.RUNNING], Counter(call.phase for call in agents[CallStatus.QUEUED])
+    if state.status is not RunStatus.RUNNING or not took or not (running or queued):
         return None
     usual = {phase: fmean(seconds) for phase, seconds in took.items()}
     overall = fmean(usual.values())
-    left = [max(usual.get(call.phase, overall) - call.seconds, 0) for call in waiting]
+    left = [max(usual.get(call.phase, overall) - call.seconds, 0) for call in running]
+    each = {phase: usual.get(phase, overall) for phase in queued}
+    total = sum(left) + sum(each[phase] * count for phase, count in queued.items())
     # Backoff or a provider can allow fewer at once than the run's own limit.
-    at_once = sum(call.status is CallStatus.RUNNING for call in waiting) or state.started.settings.concurrency
+    at_once = len(running) or state.started.settings.concurrency
     # Where all have outlasted the usual time, the past says nothing.
-    return max(sum(left) / at_once, *left) or None
+    return max(total / at_once, *left, *each.values()) or None
 
 
 def time_left(state: RunState) -> str:
