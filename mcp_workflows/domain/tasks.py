@@ -12,10 +12,11 @@ from typing import Self, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
-from anyio.lowlevel import checkpoint_if_cancelled
+from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 Result = TypeVar("Result")
 
+_TURNS_PER_BREAK = 4
 _ABANDONED: ContextVar[asyncio.Future[None] | None] = ContextVar("abandoned", default=None)
 
 
@@ -27,6 +28,12 @@ def cancel_scope() -> anyio.CancelScope:
 @cache
 def _scope_class() -> type[anyio.CancelScope]:
     return type(anyio.CancelScope())
+
+
+async def give_way() -> None:
+    """For a break in long work. A client's request needs some twenty turns of the loop, so one is too few."""
+    for _ in range(_TURNS_PER_BREAK):
+        await checkpoint()
 
 
 @asynccontextmanager

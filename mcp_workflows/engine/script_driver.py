@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from anyio.lowlevel import checkpoint
-
 from mcp_workflows.domain import limits
 from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.errors import CUT_OFF_CAUSES, Cause, Refusal
@@ -24,6 +22,7 @@ from mcp_workflows.domain.options import AskOptions, MergeOptions, WorktreeOptio
 from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.script import Script
 from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.domain.tasks import give_way
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.engine.admission import Admission
 from mcp_workflows.engine.answers import BUDGET_ERROR, IMMEDIATE, LIVE, AnswerQueue, Delivery, answer_for
@@ -137,7 +136,7 @@ class ScriptDriver:
         for count, happening in enumerate(step, 1):
             if count % _HAPPENINGS_PER_TURN == 0:
                 self._start_early(step)
-                await checkpoint()
+                await give_way()
             if (frame := self._frames.get(happening.script)) is None:
                 continue
             if isinstance(happening, Requested):
