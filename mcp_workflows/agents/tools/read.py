@@ -6,7 +6,9 @@ It also shows images, PDFs and notebooks.
 import io
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from mcp_workflows.agents.tools import notebooks
 from mcp_workflows.agents.tools.files import missing, open_regular, open_text, version
@@ -52,6 +54,13 @@ def _read_file(
     target = readable(context.scope, path)
     if not target.exists():
         raise missing(target, path, context.scope)
+    answer = _contents(context, target, path, offset, limit, column, only_text)
+    return answer and replace(answer, file=target)
+
+
+def _contents(
+    context: Context, target: Path, path: str, offset: int, limit: int, column: int, only_text: bool
+) -> ToolAnswer | None:
     with open_regular(target) as file:
         status = os.fstat(file.fileno())
         is_pdf = file.read(5) == b"%PDF-"

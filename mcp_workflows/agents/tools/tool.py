@@ -42,6 +42,8 @@ class ToolAnswer:
     text: str
     images: tuple[Image, ...] = ()
     failed: bool = False
+    # The file that `read` has shown, where it really is.
+    file: Path | None = None
 
     def without_images(self) -> "ToolAnswer":
         """For a model without vision, which must not guess at what it cannot see."""

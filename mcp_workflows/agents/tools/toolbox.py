@@ -23,7 +23,7 @@ from mcp_workflows.domain.backend import Link, Observation, ToolEffect, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.workspace.commands import commands_confined
-from mcp_workflows.workspace.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach, readable
+from mcp_workflows.workspace.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach
 from mcp_workflows.workspace.sessions import call_session
 
 # The tools that a scope may leave out, each with its kind and the setting that gives it.
@@ -94,16 +94,14 @@ class Toolbox:
         """A failure's text starts with "Error: ". Raises `CallFailure` only if the agent must not go on."""
         if name not in self._tools:
             return self._not_offered(name)
-        tool, scope = self._tools[name], self._context.scope
+        tool = self._tools[name]
         with self._link.busy():
             answer = await _answer(tool, self._context, arguments)
             # A change is never made again, so its text need not fill the journal twice.
             recorded = {} if tool.effect in ("edit", "outside") else arguments
             self._link.observed(Observation(name, recorded, _digest(name, answer)))
-            if tool is READ and self._after_read and not answer.failed:
-                path = await QUICK_THREADS.run(partial(readable, scope, arguments["path"]))
-                if more := await self._after_read(path):
-                    answer = replace(answer, text=f"{answer.text}\n\n{well_formed(more)}")
+            if answer.file and self._after_read and (more := await self._after_read(answer.file)):
+                answer = replace(answer, text=f"{answer.text}\n\n{well_formed(more)}")
         return answer
 
     async def depends_on(self, path: Path) -> None:
