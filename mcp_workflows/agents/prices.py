@@ -23,6 +23,8 @@ _MAKERS = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
 _CLOUDS = {"bedrock": "aws", "vertex": "google", "azure": "azure"}
 # The maker's own name for a model, inside a name such as us.anthropic.claude-opus-5-5-v1:0.
 _MAKERS_NAME = re.compile(r"(?<![a-z])(claude|gpt(?!-oss)|gemini)-[a-z0-9.-]+")
+# Open models are often named after the one that they were taught by.
+_OPEN_MODEL = re.compile(r"distill|gguf|(?<![a-z\d])(\d+b\b|qwen|llama|gemma|mistral|glm|deepseek)")
 _RELEASE = re.compile(r"-(\d{8}|\d{4}-\d\d-\d\d|latest|preview|exp|v\d+)\b.*")
 _FLEX_SHARE = 0.5
 
@@ -125,7 +127,11 @@ def listing_of(endpoint: Endpoint) -> Listing | None:
 
 def is_makers_model(model: str) -> bool:
     """Whether the name is that of a Claude, GPT or Gemini model, which only their makers run."""
-    return _MAKERS_NAME.search(model.lower()) is not None
+    return _makers_name(model.lower()) is not None
+
+
+def _makers_name(model: str) -> re.Match[str] | None:
+    return None if _OPEN_MODEL.search(model) else _MAKERS_NAME.search(model)
 
 
 def _rate(price: Any, sent: int) -> float | None:
@@ -148,13 +154,16 @@ def _listing(model: str, url: str | None, seller: str | None) -> Listing | None:
         found = (each.find_model(name, all_providers=get_snapshot().providers) for each in sellers)
         return next(filter(None, found), None)
 
-    if info := find(model):
+    name = _makers_name(model.lower())
+    # The list knows a maker's model by any name that holds its own.
+    if (info := find(model)) and (
+        name or _OPEN_MODEL.search(info.id.lower()) or not _MAKERS_NAME.search(model.lower())
+    ):
         return Listing(info)
-    name = _MAKERS_NAME.search(model := model.lower())
     if not (sellers and name and (older := _newest_of_family(name[0], _MAKERS[name[1]]))):
         return None
     # A cloud charges more in some regions, which the start of the name tells.
-    return Listing(find(model[: name.start()] + older.id) or older, older.id)
+    return Listing(find(name.string[: name.start()] + older.id) or older, older.id)
 
 
 def _newest_of_family(name: str, maker: str) -> "ModelInfo | None":
@@ -171,7 +180,7 @@ def _newest_of_family(name: str, maker: str) -> "ModelInfo | None":
         same = its_words == words or (begins and len(its_words) > 1)
         earlier = its_version <= version if version else same
         if its_words[0] == words[0] and its_version and earlier and price and (begins or len(its_words) == 2):
-            ranked.append(((same, its_version, begins and len(its_words), price), info))
+            ranked.append(((its_words == words, same, its_version, begins and len(its_words), price), info))
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 

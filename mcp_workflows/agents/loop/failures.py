@@ -147,7 +147,11 @@ def _detail(error: Exception) -> str:
     if isinstance(body, dict):
         # OpenRouter's own message is only "Provider returned error".
         upstream = body["metadata"].get("raw", "") if isinstance(body.get("metadata"), dict) else ""
-        body = f"{body.get('message') or body} {upstream}"
+        said, blamed = str(body.get("message") or body), body.get("param")
+        # OpenAI's message may name only the value that it refuses.
+        if isinstance(blamed, str) and blamed not in said:
+            said += f" (parameter {blamed})"
+        body = f"{said} {upstream}"
     return str(body or getattr(error, "message", None) or f"{type(error).__name__}: {error}")
 
 

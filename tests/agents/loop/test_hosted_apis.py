@@ -72,6 +72,7 @@ async def test_a_cancelled_scope_hangs_up_and_counts_the_request(rig, server, he
         ("anthropic", "claude-sonnet-97-1", "claude-sonnet-", 1_000_000),
         ("openai", "gpt-97.1-luna", "-luna", 1_000_000),
         ("google", "gemini-97-flash-preview", "-flash", 1_000_000),
+        ("google", "gemini-97-flash-lite", "-flash-lite", 1_000_000),
         ("openrouter", "anthropic/claude-opus-97.1", "claude-opus-", 1_000_000),
     ],
 )
@@ -89,11 +90,20 @@ async def test_a_model_newer_than_the_tables_is_taken_for_the_newest_of_its_fami
 async def test_a_refused_effort_is_stepped_back_from_once_for_the_run(rig_for, server):
     no = refusal('"thinking.type" must be "adaptive" for this model.', type="invalid_request_error")
     server.respond = lambda request: "Red." if request.body["thinking"]["type"] == "adaptive" else no
-    rig = rig_for("anthropic", "claude-sonnet-5-6")
+    # The tables say that this one can do without thinking. The server here disagrees.
+    rig = rig_for("anthropic", "claude-sonnet-5")
     for _ in range(2):
         assert await rig.run(route=Route("anthropic", "off")) == "Red."
     assert [request.effort for request in server.requests][1:] == ["low", "low"]
     assert "refuses the effort off, so low is sent" in rig.link.texts("note")[0]
+
+
+async def test_an_effort_is_stepped_back_from_when_only_the_errors_param_blames_it(rig_for, server):
+    said = "Unsupported value: 'xhigh' is not supported with the 'gpt-97' model."
+    no = refusal(said, param="reasoning.effort", code="unsupported_value")
+    server.respond = lambda request: no if request.effort == "xhigh" else "Red."
+    assert await rig_for("openai", "gpt-97").run(route=Route("openai", "xhigh")) == "Red."
+    assert [request.effort for request in server.requests] == ["xhigh", "high"]
 
 
 @pytest.mark.parametrize(
