@@ -185,15 +185,21 @@ class Agent:
         conversation.last_told = here.digest
         return f"Where you are now: {here}" if conversation.messages else here.own
 
-    def _drop_images(self) -> bool:
-        """From now on the agent is told that it cannot see them. Returns whether there were any."""
-        self._sees_images = False
+    def _drop_images(self, failure: CallFailure | None = None) -> bool:
+        """Returns whether there were any. Unless they were only too many, the agent gets no more."""
+        self._sees_images = over_limit = failure is not None and images.is_over_limit(failure)
         messages = self._conversation.messages
-        if had_some := images.has_images(messages):
-            self._conversation.start_over([images.without_images(message) for message in messages])
-            self._save()
+        if not images.has_images(messages):
+            return False
+        self._conversation.start_over(
+            [images.without_images(each, over_limit=over_limit) for each in messages]
+        )
+        self._save()
+        if failure and over_limit:
+            self._link.warn(f"An agent lost its images and was told to read fewer. {failure.message}")
+        else:
             self._warn_of_images()
-        return had_some
+        return True
 
     def _warn_of_images(self) -> None:
         self._link.warn(
@@ -223,7 +229,7 @@ class Agent:
         response, fault = await self._respond()
         self._request = replace(self._request, opening=False)
         if fault:
-            conversation.add(*bad_turns.with_nudge(response, fault.cause))
+            conversation.add(*bad_turns.with_nudge(response, fault.cause, conversation.messages))
             self._save()
             self._bad_turns += 1
             if self._bad_turns > bad_turns.NUDGED[fault.cause]:
@@ -263,7 +269,7 @@ class Agent:
                 if failure.cause is Cause.CONTEXT and not compacted and len(self._conversation.messages) > 1:
                     compacted = True
                     await self._compact()
-                elif images.blames_images(failure, self._task.route.model) and self._drop_images():
+                elif images.blames_images(failure, self._task.route.model) and self._drop_images(failure):
                     self._link.record(Entry("note", f"Sending no images. {failure.message}"))
                 elif not (isinstance(failure, Rejected) and self._reword(failure)):
                     raise

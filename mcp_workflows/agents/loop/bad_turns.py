@@ -7,6 +7,7 @@ from dataclasses import replace
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 
 from mcp_workflows.agents.loop.conversation import notice
+from mcp_workflows.agents.loop.final_text import NOTHING, unfinished_text
 from mcp_workflows.agents.loop.images import images_in
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import one_line
@@ -31,17 +32,17 @@ _SAME_ANSWERS = 3
 _STALE_TURNS_NUDGED, _STALE_TURNS_FAILED = 2, 7
 
 
-def with_nudge(response: ModelResponse, cause: Cause) -> list[ModelMessage]:
+def with_nudge(response: ModelResponse, cause: Cause, earlier: Sequence[ModelMessage]) -> list[ModelMessage]:
     """What can be kept of an empty or cut-off response, and the words that get the agent going again."""
     text = response.text or ""
-    if cause is Cause.EMPTY:
-        nudge = notice(_AFTER_EMPTY, "nudge")
-    elif text.strip() and not response.tool_calls:
+    if not response.tool_calls and (text.strip() or unfinished_text(earlier)):
         nudge = notice(_AFTER_CUT_TEXT, "rest")
+    elif cause is Cause.EMPTY:
+        nudge = notice(_AFTER_EMPTY, "nudge")
     else:
         nudge = notice(_AFTER_CUT_TURN, "nudge")
     # Providers refuse half a thought, half a call and an empty message, and some a missing one.
-    kept = TextPart(text if text.strip() else "(nothing)")
+    kept = TextPart(text if text.strip() else NOTHING)
     return [replace(response, parts=[kept], state="complete"), nudge]
 
 

@@ -8,17 +8,32 @@ from mcp_workflows.agents.loop.conversation import notice_kind
 
 # Longer text before a search is more than "Let me look that up", and may be part of the answer.
 _NARRATION_CHARS = 400
+# Stands for a turn that had no text.
+NOTHING = "(nothing)"
+# The metadata of a response which showed that the pieces before it were no part of the answer.
+STARTS_ANSWER = {"starts_answer": True}
 
 
 def final_text(messages: Sequence[ModelMessage]) -> str:
     """What the last of the messages says, after the pieces of the same answer that were cut short."""
+    return _joined(messages, wanted=True)
+
+
+def unfinished_text(messages: Sequence[ModelMessage]) -> str:
+    """The text whose rest the messages end by asking for, if they do."""
+    return _joined(messages, wanted=False)
+
+
+def _joined(messages: Sequence[ModelMessage], *, wanted: bool) -> str:
     pieces: list[str] = []
-    wanted = True
     for message in reversed(messages):
         if isinstance(message, ModelResponse):
             if not wanted:
                 break
-            pieces.append(_without_narration(message))
+            if (text := _without_narration(message)) != NOTHING or message is messages[-1]:
+                pieces.append(text)
+            if message.metadata == STARTS_ANSWER:
+                break
             wanted = False
         elif kind := notice_kind(message):
             wanted |= kind == "rest"

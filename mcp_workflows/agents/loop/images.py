@@ -12,6 +12,10 @@ from mcp_workflows.domain.errors import CallFailure, Cause
 _BLAMES_IMAGES = re.compile(
     r"\bimage(?:s|_url)?\b|\bvision\b|multi-?modal|content must be a string", re.IGNORECASE
 )
+_NAMES_A_LIMIT = re.compile(r"at most [1-9]|too (?:many|large)|exceed|maximum", re.IGNORECASE)
+_OVER_LIMIT = (
+    "[The image was taken out, as your model's server refused so many or so large. Read fewer at once.]"
+)
 
 
 def tool_result(call: ToolCallPart, answer: ToolAnswer) -> ToolReturnPart:
@@ -36,16 +40,26 @@ def blames_images(failure: CallFailure, spec: str) -> bool:
     )
 
 
-def without_images(message: ModelMessage) -> ModelMessage:
+def is_over_limit(failure: CallFailure) -> bool:
+    """Whether a failure that blames images comes from a model that does see them."""
+    return bool(_NAMES_A_LIMIT.search(failure.message))
+
+
+def without_images(message: ModelMessage, *, over_limit: bool = False) -> ModelMessage:
     if not isinstance(message, ModelRequest):
         return message
     return replace(
         message,
-        parts=[_as_text(part) if isinstance(part, ToolReturnPart) else part for part in message.parts],
+        parts=[
+            _as_text(part, over_limit) if isinstance(part, ToolReturnPart) else part for part in message.parts
+        ],
     )
 
 
-def _as_text(result: ToolReturnPart) -> ToolReturnPart:
+def _as_text(result: ToolReturnPart, over_limit: bool) -> ToolReturnPart:
     images = tuple(Image(image.media_type, image.data) for image in images_in(result))
-    answer = ToolAnswer(result.model_response_str(), images).without_images()
-    return ToolReturnPart(result.tool_name, answer.text, result.tool_call_id)
+    text = result.model_response_str()
+    text = (
+        f"{text}\n{_OVER_LIMIT}" if over_limit and images else ToolAnswer(text, images).without_images().text
+    )
+    return ToolReturnPart(result.tool_name, text, result.tool_call_id)

@@ -6,7 +6,6 @@ The conversation holds ordinary tool calls either way, so it can go on with a mo
 import json
 import re
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -21,11 +20,13 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
+from mcp_workflows.agents.loop.final_text import STARTS_ANSWER, unfinished_text
 from mcp_workflows.agents.loop.model import Model, Request
 from mcp_workflows.agents.loop.plain_schemas import unquoted
 from mcp_workflows.agents.loop.responses import mended
 from mcp_workflows.agents.loop.structured_output import ANSWER_TOOL
 from mcp_workflows.agents.loop.written_calls import MADE_UP_RESULT, find_calls
+from mcp_workflows.agents.loop.written_thoughts import without_thoughts
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.errors import CallFailure
 
@@ -36,9 +37,6 @@ A message without a tool call is your final answer. The tools:"""
 
 # Ollama's words for a model whose template has no tools, and vLLM's and llama.cpp's when not set up for them.
 _NO_TOOLS = re.compile("does not support tools|--enable-auto-tool-choice|requires --jinja")
-# A template that opens the thought itself leaves only the closing tag in the text. A quoted one is no tag.
-_END_OF_THOUGHT = re.compile(r"""(?<![`'"])</(?:\w+:)?think(?:ing)?>(?![`'"])""")
-_START_OF_THOUGHT = re.compile(r"<(?:\w+:)?think(?:ing)?>")
 _OTHER_NAMES_OF_PATH = ("file", "file_path", "filepath", "filePath", "filename", "file_name")
 
 
@@ -72,7 +70,10 @@ class TextTools:
         response = await self._model.respond(_in_text(request), link)
         if not request.tools:
             return response
-        parts = read_calls(response.text or "", [tool.name for tool in request.tools])
+        text = response.text or ""
+        parts = read_calls(unfinished_text(request.messages) + text, [tool.name for tool in request.tools])
+        if not any(isinstance(part, ToolCallPart) for part in parts):
+            parts = [TextPart(text)]
         return _with_typed_arguments(mended(replace(response, parts=parts)), request)
 
     async def close(self) -> None:
@@ -89,12 +90,13 @@ def read_calls(text: str, tools: Collection[str]) -> list[ModelResponsePart]:
 
 def untangled(response: ModelResponse, request: Request) -> ModelResponse:
     """With the thoughts and tool calls that a server's parser left in the text taken out of it."""
-    text, parts = response.text or "", list(response.parts)
+    # A thought or a call may have begun in a turn that was cut short.
+    begun = unfinished_text(request.messages) if response.text else ""
+    text, parts = begun + (response.text or ""), list(response.parts)
     thought = response.thinking or ""
-    end = None if thought else _END_OF_THOUGHT.search(text)
-    if end and _is_thought(text[: end.start()], text):
-        text = text[end.end() :].lstrip()
-        parts = [TextPart(text), *response.tool_calls]
+    if not thought and (answer := without_thoughts(text)) != text:
+        text, parts = answer, [TextPart(answer), *response.tool_calls]
+        response = replace(response, metadata=STARTS_ANSWER) if begun else response
     elif thought and len(parts) > 1 and isinstance(parts[1], TextPart):
         parts[1] = replace(parts[1], content=parts[1].content.lstrip("\n"))
     if request.tools and not response.tool_calls and response.finish_reason in ("stop", "tool_call", None):
@@ -108,17 +110,6 @@ def untangled(response: ModelResponse, request: Request) -> ModelResponse:
             # It spoke for a tool, and the rest builds on that. An empty turn gets it a nudge.
             parts = []
     return _with_typed_arguments(mended(replace(response, parts=parts)), request)
-
-
-def _is_thought(before: str, text: str) -> bool:
-    """Whether what comes before a closing tag is a thought, and not an answer that speaks of the tag."""
-    start = _START_OF_THOUGHT.search(before)
-    if (start and before[: start.start()].strip()) or before.count("```") % 2:
-        return False
-    with suppress(ValueError, RecursionError):
-        json.loads(text, strict=False)
-        return False
-    return not before.lstrip().startswith("<tool_call>")
 
 
 def _with_typed_arguments(response: ModelResponse, request: Request) -> ModelResponse:

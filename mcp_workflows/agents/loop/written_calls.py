@@ -12,7 +12,8 @@ _TAG = r"(?:tool[_-]?(?:call|use)|function[_-]?call|tools)"
 _OPENING = re.compile(
     rf"(?:(?:<\|?{_TAG}\|?>|<\|python_tag\|>|\[TOOL_(?:CALLS?|REQUEST)\])\s*(?:```\w*\s*)?|```{_TAG}\s*)(?=[{{\[])"
 )
-_UNTAGGED = re.compile(r"^(?:```(?:json)?\s*)?(?=\[?\s*\{\s*\"(?:name|tool|type|function)\")", re.MULTILINE)
+_FIRST_KEY = "(?:name|tool|type|function|arguments|parameters|id|tool_calls)"
+_UNTAGGED = re.compile(rf'^(?:```(?:json)?\s*)?(?=\[?\s*\{{\s*"{_FIRST_KEY}")', re.MULTILINE)
 _CLOSING = re.compile(rf"\s*(?:```\s*)?(?:</{_TAG}>|\[(?:END_TOOL_REQUEST|/TOOL_CALL)\])?")
 MADE_UP_RESULT = re.compile("<tool_res(?:ult|ponse)")
 _NAME = re.compile(r"""["'](?:name|tool)["']\s*:\s*["'](\w+)""")
@@ -21,12 +22,16 @@ _DECODER = json.JSONDecoder(strict=False)
 
 # These notations put the name outside the JSON, or have none: Qwen Coder's and Llama's, GLM's, Mistral's.
 _FUNCTION = re.compile(
-    r"(?:<tool_call>\s*)?<function=([\w.-]+)>(.*?)</function>(?:\s*</tool_call>)?", re.DOTALL
+    r"(?:<tool_call>\s*)?<function=([\w.-]+)>(.*?)(?:</function>(?:\s*</tool_call>)?|</tool_call>)", re.DOTALL
 )
 _PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
-_KEYED = re.compile(r"<tool_call>\s*([\w.-]+)\s*(<arg_key>.*?)</tool_call>", re.DOTALL)
+_KEYED = re.compile(r"<tool_call>\s*([\w.-]+)\s*(<arg_key>.*?|)</tool_call>", re.DOTALL)
 _KEY_AND_VALUE = re.compile(r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
 _NAME_FIRST = re.compile(r"\[TOOL_CALLS\]([\w.-]+)(?:\[ARGS\])?(\{.*?)(?=\[TOOL_CALLS\]|\Z)", re.DOTALL)
+# How a text starts that is a call in any other notation.
+_FOREIGN = re.compile(
+    r"\s*(?:<[|\uff5c]?(?:\w+:)?(?:tool|function)[_\u2581-]?calls?[^<>\s]*>|\[(?=(\w+)\(\w+=))"
+)
 
 
 class WrittenCalls(NamedTuple):
@@ -61,7 +66,16 @@ def find_calls(text: str, tools: Collection[str]) -> WrittenCalls | None:
         if found := [call for call in found if tagged or call.tool_name in tools]:
             first, last = first if calls else match.start(), position
             calls += found
-    return WrittenCalls(text[:first], calls, text[last:], tagged) if calls else None
+    return WrittenCalls(text[:first], calls, text[last:], tagged) if calls else _unreadable(text, tools)
+
+
+def _unreadable(text: str, tools: Collection[str]) -> WrittenCalls | None:
+    """It goes on as a call's arguments, so that the model is told and can write it again."""
+    start = _FOREIGN.match(text)
+    if not start or (start[1] and start[1] not in tools) or not text.rstrip().endswith((">", "]")):
+        return None
+    name = next((word for word in re.findall(r"[\w-]+", text) if word in tools), "unknown")
+    return WrittenCalls("", [ToolCallPart(name, text)], "", True)
 
 
 def _in_usual_notation(text: str) -> str:
@@ -83,6 +97,7 @@ def _in_usual_notation(text: str) -> str:
 def _calls_at(text: str, start: int, *, tagged: bool) -> tuple[list[ToolCallPart], int]:
     with suppress(ValueError, RecursionError):
         value, end = _DECODER.raw_decode(text, start)
+        value = value.get("tool_calls", value) if isinstance(value, dict) else value
         items = value if isinstance(value, list) else [value]
         return [call for item in items if (call := _call(item, tagged=tagged))], end
     # Broken JSON goes on as a call's arguments, so that the model is told and can write it again.
@@ -97,6 +112,7 @@ def _call(item: Any, *, tagged: bool) -> ToolCallPart | None:
         item = item["function"]
     if not isinstance(item, dict) or not isinstance(name := item.get("name", item.get("tool")), str):
         return None
+    name = name.removeprefix("functions.")
     for key in _ARGUMENT_KEYS:
         if isinstance(item.get(key), dict | str):
             return ToolCallPart(name, item[key])

@@ -30,6 +30,12 @@ async def test_an_answer_that_was_cut_short_is_continued_and_joined(rig, server)
     assert await rig.go_on("And its height?") == "Tall."
 
 
+async def test_an_empty_turn_in_the_middle_loses_no_piece(rig, server):
+    server.respond = in_turn(Answer("The lighthouse", stop="length"), Answer(""), " is red.")
+    assert await rig.run() == "The lighthouse is red."
+    assert "Write the rest" in server.requests[-1].last_prompt
+
+
 async def test_json_that_was_cut_short_is_joined(rig_for, server):
     server.respond = in_turn(Answer('{"bugs": 12, "why": "ty', stop="length"), 'pos"}')
     assert json.loads(await rig_for().run(schema=BUGS)) == {"bugs": 12, "why": "typos"}

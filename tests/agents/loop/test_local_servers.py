@@ -174,6 +174,10 @@ WRITTEN_CALLS = [
     "<tool_call>\n<function=read>\n<parameter=path>\nnotes.txt\n</parameter>\n<parameter=limit>\n5\n"
     "</parameter>\n</function>\n</tool_call>",
     "<tool_call>read\n<arg_key>path</arg_key>\n<arg_value>notes.txt</arg_value>\n</tool_call>",
+    "<tool_call>\n<function=read>\n<parameter=path>\nnotes.txt\n</parameter>\n</tool_call>",
+    '{"arguments": {"path": "notes.txt"}, "name": "read"}',
+    '{"id": "call_1", "name": "functions.read", "arguments": {"path": "notes.txt"}}',
+    f'{{"tool_calls": [{NOTES}]}}',
     f"I should look.</think>\n<tool_call>{NOTES}</tool_call>",
 ]
 
@@ -185,6 +189,32 @@ async def test_a_call_that_the_server_left_in_the_text_is_run(rig_for, server):
         server.respond = in_turn(answer, "Red.")
         assert await rig.run() == "Red.", answer
         assert ["lighthouse is red" in each for each in server.requests[-1].tool_results] == [True], answer
+
+
+async def test_a_call_in_an_unknown_notation_is_asked_for_again(rig_for, server):
+    rig = rig_for("ollama")
+    for text in (
+        '<tool_call>read(path="notes.txt")</tool_call>',
+        '[read(path="notes.txt")]',
+        '<minimax:tool_call><invoke name="read"></invoke></minimax:tool_call>',
+        "<|tool_calls_section_begin|><|tool_call_begin|>functions.read:0<|tool_calls_section_end|>",
+        "<tool_call>[]</tool_call>",
+    ):
+        server.respond = in_turn(text, "Red.")
+        assert await rig.run() == "Red.", text
+        assert "not a valid JSON object" in server.requests[-1].tool_results[0]
+
+
+async def test_a_thought_or_a_call_in_the_text_may_span_a_cut(rig_for, server):
+    rig = rig_for("ollama")
+    for start in ("Maybe NO, because", "<think>Maybe NO, because"):
+        server.respond = in_turn(Answer(start, stop="length"), Answer(" no.</think>Y", stop="length"), "ES")
+        assert await rig.run() == "YES"
+        assert await rig.go_on(None) == "YES"
+    call = f"<tool_call>{NOTES}</tool_call>"
+    server.respond = in_turn(Answer(call[:-20], stop="length"), call[-20:], "Red.")
+    assert await rig.run() == "Red."
+    assert "lighthouse is red" in server.requests[-1].tool_results[0]
 
 
 async def test_a_result_that_the_model_made_up_is_no_answer(rig_for, server):
@@ -212,12 +242,23 @@ async def test_a_thought_is_no_part_of_the_answer_but_talk_of_tags_is(rig_for, s
         "Strip the `</think>` tag.",
         "It wraps thoughts in <think> and </think> tags.",
         '{"tag": "the </think> one"}',
+        "Bug 1: an injection.\nBug 2: parse() never strips the </think> tag.",
+        "It never strips </think>.",
+        "It splits at \"x</think>\" or at '</think>'.",
+        "[sorted(key=len)]",
         f"Models write `<tool_call>{NOTES}</tool_call>` to read.",
         f"It looks like this:\n```\n<tool_call>{NOTES}</tool_call>\n```\nThat is all.",
         '{"name": "Ada", "arguments": {"for": 1}}',
     ]
     cut = ["maybe NO</think>YES", "<think>maybe NO</think>\n\nYES", "<mm:think>NO</mm:think>YES"]
-    for text, answer in [*zip(kept, kept, strict=True), *((text, "YES") for text in cut)]:
+    cut += [
+        'Is it "NO"</think>YES',
+        "a</think>maybe NO</think>YES",
+        "NO </think> YES",
+        "[THINK]NO[/THINK]YES",
+    ]
+    quoted = [(f"maybe NO</think>{answer}", answer) for answer in ("`YES`", '"YES"', "```\nYES\n```")]
+    for text, answer in [*zip(kept, kept, strict=True), *((text, "YES") for text in cut), *quoted]:
         server.respond = in_turn(Answer(text, chunks=7))
         assert await rig.run() == answer
 
@@ -298,3 +339,11 @@ async def test_half_an_answer_is_no_answer_though_the_stream_ends_as_usual(rig_f
     with pytest.raises(CallFailure) as failure:
         await rig_for("openai-chat", "smol").run()
     assert failure.value.cause is cause
+
+
+@pytest.mark.parametrize("name", ["qwen3.5-27b-claude-4.6-opus-reasoning-distilled", "gemma-3-gemini-3-pro"])
+async def test_an_open_model_named_after_its_teacher_is_not_priced_as_it(rig_for, server, name):
+    server.respond = in_turn("maybe NO</think>YES")
+    rig = rig_for("anthropic", name)
+    assert await rig.run() == "YES"
+    assert rig.link.usage.usd == 0

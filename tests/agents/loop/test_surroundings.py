@@ -165,6 +165,18 @@ async def test_an_image_reaches_the_clients_model(rig_for, supports_tools):
     assert rig.link.usages[1].input - rig.link.usages[0].input < 2000
 
 
+async def test_a_limit_on_images_is_not_taken_for_a_lack_of_vision(rig_for, server):
+    turns = in_turn(SHOOT, SHOOT, SHOOT, "Red.")
+    words = "At most 1 image(s) may be provided in one prompt."
+    refusal = Answer(status=400, body={"error": {"message": words}})
+    server.respond = lambda request: refusal if request.raw.count(b"data:image/") > 1 else turns(request)
+    rig = rig_for("openai-chat")
+    assert await look(rig) == "Red."
+    assert server.requests[-1].raw.count(b"data:image/") == 1
+    assert sum("Read fewer" in result for result in server.requests[-1].tool_results) == 2
+    assert [words in warning for warning in rig.link.warnings] == [True]
+
+
 @pytest.mark.parametrize(
     ("status", "words"),
     [
