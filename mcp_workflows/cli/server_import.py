@@ -105,10 +105,15 @@ def _entries(file: SettingsFile, project: Path | None) -> dict[str, Any]:
     if isinstance(older := file.section("mcp").get("servers"), dict) and not _is_entry(older):
         entries |= older
     # `claude mcp add` puts a server under the current project, unless told otherwise.
-    projects = file.section("projects")
+    projects, lists = file.section("projects"), [file.section("mcp").get("excluded")]
     for folder in reversed([Path.cwd(), *Path.cwd().parents]):
         if folder.as_posix() in projects:
             entries |= file.section("projects", folder.as_posix(), "mcpServers")
+            lists.append(file.section("projects", folder.as_posix()).get("disabledMcpServers"))
+    # Claude Code and Gemini CLI switch a server off by listing its name.
+    for name in (name for names in lists if isinstance(names, list) for name in map(str, names)):
+        if _is_entry(entries.get(name)):
+            entries[name] = {**entries[name], "disabled": True}
     # A plugin's .mcp.json has them at its top.
     top = file.section() if project else {}
     return entries or {name: entry for name, entry in top.items() if _is_entry(entry)}

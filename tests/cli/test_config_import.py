@@ -90,6 +90,15 @@ def test_claude_codes_servers_for_this_project_come_too(cli, project):
     assert servers() == {"db": DB}
 
 
+def test_a_server_that_a_list_switches_off_is_skipped(cli, project):
+    both = {"mcpServers": {"db": DB, "docs": DOCS}}
+    save("claude-code", {**both, "projects": {project.as_posix(): {"disabledMcpServers": ["docs"]}}})
+    save("gemini", {**both, "mcp": {"excluded": ["docs"]}})
+    for client in ("claude-code", "gemini"):
+        assert "Skipped docs: it is switched off" in cli("config", "import", client).out
+    assert servers() == {"db": DB}
+
+
 def test_a_projects_file_is_copied_with_full_paths_and_all_that_is_left_out_is_named(cli, project):
     entries = {
         "my.tools": {
