@@ -112,6 +112,10 @@ def _edit(context: Context, path: str, old_text: str, new_text: str, replace_all
         )
 
     def replacement(hit: re.Match[str]) -> str:
+        # In Shift-JIS, GBK and Big5, a character's second byte can look like a letter or a backslash.
+        follows_unknown = hit.start() and _UNDECODABLE.match(hit.string, hit.start() - 1)
+        if follows_unknown and old_text[0] >= "@" and old_text[0] != new_text[:1]:
+            raise Refusal(f"{path} is not UTF-8, and old_text may begin inside a character. Use a command.")
         return _with_endings(new_text, hit[0], _ending(hit.string, hit.start()))
 
     changed, counts = zip(*(pattern.subn(replacement, text) for text in texts), strict=True)

@@ -118,8 +118,13 @@ class Glob:
         glob = glob.removeprefix("!")
         glob = glob.removeprefix(".") if glob.startswith("./") else glob
         glob += "**" if glob.endswith("/") else ""
+        whole = {(each, "/" in glob) for each in _alternatives(glob)}
+        # Agents also list several with commas, which a name may hold too.
+        listed = {
+            (part, "/" in part) for each, _ in whole if "," in each for part in re.split(", *", each) if part
+        }
         try:
-            self._rules = [_rule(each, anchored="/" in glob, lenient=True) for each in _alternatives(glob)]
+            self._rules = [_rule(each, anchored=anchored, lenient=True) for each, anchored in whole | listed]
         except regex.error:
             raise Refusal("The glob is malformed. Write it like src/**/*.{js,ts}.") from None
 

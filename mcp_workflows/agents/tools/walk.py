@@ -5,6 +5,7 @@ It works on plain strings and on a folder at a time, which keeps it near the spe
 """
 
 import os
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -35,7 +36,7 @@ def walk(
     if not top.is_dir():
         yield [(context.shown(top), str(top))]
         return
-    wanted = Glob(glob) if glob else None
+    wanted = Glob(_below(glob, top, context.scope.directory)) if glob else None
     shown_prefix = "" if top == context.scope.directory else f"{context.shown(top).rstrip('/')}/"
     private: dict[str, set[str]] = {}
     for own in private_paths(context.scope):
@@ -92,6 +93,14 @@ def _target(context: Context, link: str) -> str | None:
         return str(target) if target.is_file() else None
     except (Refusal, OSError):
         return None
+
+
+def _below(glob: str, *folders: Path) -> str:
+    """A glob that starts with the full path of one of the folders, without it."""
+    if ".." in glob.removeprefix("!").split("/"):
+        raise Refusal("A glob picks files below path, so it cannot hold '..'. Give the folder as path.")
+    starts = "|".join(re.escape(folder.as_posix().rstrip("/")) for folder in folders)
+    return re.sub(f"^(!?)(?:{starts})(?=/)", r"\1", glob)
 
 
 def _prefix(folder: Path) -> str:

@@ -111,3 +111,11 @@ async def test_a_pipe_is_neither_waited_on_nor_replaced(writer, project):
     assert "is a pipe" in await writer("write", path="pipe", content="x")
     assert "is a pipe" in await writer("edit", path="pipe", old_text="a", new_text="b")
     assert (project / "pipe").is_fifo()
+
+
+async def test_an_edit_does_not_cut_a_character_that_it_cannot_read(writer, project):
+    before = '表示 = "\\"'.encode("shift_jis")
+    (project / "a.txt").write_bytes(before)
+    answer = await writer("edit", path="a.txt", old_text="\\", new_text="/", replace_all=True)
+    assert "inside a character" in answer
+    assert (project / "a.txt").read_bytes() == before

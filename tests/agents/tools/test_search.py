@@ -32,6 +32,7 @@ TREE = ["a.py", "a.js", "b.md", "src/c.py", "src/d.ts", "src/deep/e.py"]
         ({"glob": "!*.py"}, "a.js b.md src/d.ts"),
         ({"glob": "deep/*", "path": "src"}, "src/deep/e.py"),
         ({"glob": "src/deep/*", "path": "src"}, "src/deep/e.py"),
+        ({"glob": "*.js, src/*.ts"}, "a.js src/d.ts"),
         ({"depth": 1}, "a.js a.py b.md src/"),
         ({"path": "src/", "depth": 1}, "src/c.py src/d.ts src/deep/"),
     ],
@@ -39,6 +40,13 @@ TREE = ["a.py", "a.js", "b.md", "src/c.py", "src/d.ts", "src/deep/e.py"]
 async def test_list_picks_files_as_asked(reader, project, arguments, expected):
     write_files(project, dict.fromkeys(TREE, ""))
     assert (await reader("list", **arguments)).split() == expected.split()
+
+
+async def test_a_glob_may_be_a_full_path_but_not_lead_up(reader, project):
+    write_files(project, dict.fromkeys(TREE, ""))
+    assert await reader("list", glob=f"{project}/*.py") == "a.py"
+    assert await reader("list", glob=f"{project}/src/*.py", path="src") == "src/c.py"
+    assert "Give the folder as path" in await reader("list", glob="../*.py", path="src")
 
 
 @pytest.mark.parametrize("in_repository", [True, False])
