@@ -15,6 +15,7 @@ from mcp_workflows.agents.skills import skill_text
 from mcp_workflows.domain.agent_type import AgentType
 from mcp_workflows.domain.backend import Effort, ToolKind
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.options import near_miss
 from mcp_workflows.domain.text import one_line
 
 _BUILT_IN = {
@@ -158,6 +159,7 @@ class _Definition:
             mcp_servers=mcp_servers,
             mcp_tools=mcp_tools,
             mcp_denied=_mcp_names(denied),
+            mcp_added=_mcp_names(self._listed_tools()) if allowed is None else (),
         )
         if not self._notes:
             return found
@@ -167,7 +169,7 @@ class _Definition:
 
     def _tool_lists(self) -> tuple[list[tuple[str, str]] | None, list[tuple[str, str]]]:
         """The tools to keep, or None for all, and those to take away. Each is a name and its rule."""
-        allowed = self._file.value("tools" if self._file.has("tools") else "allowedTools")
+        allowed = self._tools_field()
         denied = _entries(self._file.value("disallowedTools"))
         if isinstance(allowed, dict):  # switches, such as `write: false`
             return None, denied + _entries(
@@ -176,6 +178,14 @@ class _Definition:
         entries = _entries(allowed)
         keeps_all = allowed in ("", "null", "~") or any(plain(name) in _EVERY_TOOL for name, _ in entries)
         return None if keeps_all else entries, denied
+
+    def _tools_field(self) -> Any:
+        return self._file.value("tools" if self._file.has("tools") else "allowedTools")
+
+    def _listed_tools(self) -> list[tuple[str, str]]:
+        if isinstance(field := self._tools_field(), dict):
+            field = [name for name, on in field.items() if str(on).lower() == "true"]
+        return _entries(field)
 
     def _note_tools(self, allowed: list[tuple[str, str]] | None, denied: list[tuple[str, str]]) -> None:
         kept = [entry for entry in allowed or () if _kinds([entry]) - _kinds(denied)]
@@ -187,6 +197,15 @@ class _Definition:
             self._notes.append("it gets both Edit and Write, which come together")
         if rules := [name + rule for name, rule in denied if rule and _kinds([(name, rule)])]:
             self._notes.append(f"it loses the whole tool for {one_line(', '.join(rules), 200)}")
+        known = sorted(set[str]().union(*_TOOL_NAMES.values()))
+        for name, rule in denied:
+            # Other assistants' tools, such as Task, need no taking away.
+            if (
+                not _kinds([(name, rule)])
+                and (meant := near_miss(plain(name), known))
+                and len(name) <= len(meant) + 1
+            ):
+                self._notes.append(f"{one_line(name, 40)} takes no tool away: is {meant} meant?")
         unknown = [
             name
             for name, rule in allowed or ()

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from textwrap import dedent
 from typing import Any
 
 from mcp_workflows.agents.tools.files import decoded, open_regular
@@ -22,7 +23,7 @@ MAX_BYTES = 256 * KIB
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 # A key at the margin and the lines that belong to it.
-_FIELD = re.compile(r"^([\w-]+):(.*(?:\n(?:[ \t\]#-].*|$))*)", re.MULTILINE)
+_FIELD = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(.*(?:\n(?:[ \t\]#-].*|$))*)""", re.MULTILINE)
 
 
 def places(
@@ -78,7 +79,7 @@ class MarkdownFile:
             front, *body = _CLOSING.split(text[opening.end() :], maxsplit=1)
             self.body = body[0] if body else ""
         self.is_closed = not opening or bool(body)
-        fields = _FIELD.findall(front)
+        fields = _FIELD.findall(dedent(front))
         self.keys = [key for key, _ in fields]
         self._sources: dict[str, str] = {plain(key): source for key, source in fields}
 
@@ -98,6 +99,8 @@ class MarkdownFile:
                 raise Refusal(
                     f"{key} is not valid YAML: {one_line(source, 80)}. Check its brackets and quotes."
                 ) from None
+            if source.strip().startswith("- "):  # such as unquoted globs
+                return [item.strip("\"'") for item in re.findall(r"^\s*- +(.*\S)", source, re.MULTILINE)]
             return source.strip()  # such as `*`, or `Bash(git commit: *)`
 
     def word(self, key: str) -> str:

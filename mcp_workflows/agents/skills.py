@@ -37,7 +37,9 @@ def skills_index(directory: Path, workspace: Path, warn: Callable[[str], None]) 
     for top, boundary in places(workspace, _FOLDERS, _FOLDERS):
         for skill in _skills_in(top, boundary, warn):
             skills.setdefault(skill.name.casefold(), skill)
-    offered = [each for each in skills.values() if each.file.prose("disable-model-invocation") != "true"]
+    offered = [
+        each for each in skills.values() if each.file.prose("disable-model-invocation").lower() != "true"
+    ]
     if not offered:
         return ""
     least, most = _DESCRIPTION_CHARS

@@ -25,5 +25,7 @@ class AgentType:
     # The `mcp__` names in its list of tools, or None if it has no list. Then those that it takes away.
     mcp_tools: tuple[str, ...] | None = None
     mcp_denied: tuple[str, ...] = ()
+    # Those that it names beside "all tools".
+    mcp_added: tuple[str, ...] = ()
     # All that its file asks for and does not get, in one text. Empty if there is nothing.
     warning: str = ""

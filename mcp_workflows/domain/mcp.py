@@ -16,6 +16,8 @@ def plain_name(name: str) -> str:
 
 def rule_covers(rule: str, tool: str) -> bool:
     """A rule is a tool's whole name, a server's prefix, or a pattern such as `mcp__db__get_*`."""
+    # It may spell the names as the server does.
+    rule = re.sub(r"[^A-Za-z0-9_*?\[\]!-]", "_", rule)
     return fnmatchcase(tool, rule) or fnmatchcase(tool, f"{rule}__*")
 
 

@@ -56,6 +56,7 @@ def test_isolation_turns_skills_and_servers_are_read_and_leave_the_instructions_
         ("hooks:\n  Stop: []\nmemory: user", "ignored: hooks, memory"),
         ("tools: Read, Bash(git diff:*)", "whole tool in place of Bash(git diff:*)"),
         ("disallowedTools: Bash(rm:*)", "loses the whole tool for Bash(rm:*)"),
+        ("disallowedTools: Wrte, Task", "Wrte takes no tool away: is write meant?."),
         ("tools: Read, Edit", "both Edit and Write"),
         ("tools: Read, Task(a, b), TodoWrite", "do not exist here: Task, TodoWrite"),
         ("permissionMode: bypassPermissions", "bypassPermissions is ignored"),
@@ -70,6 +71,22 @@ def test_what_is_ignored_or_widened_is_named(project, fields, said):
     warning = with_fields(project, fields).warning
     assert said in warning
     assert "mine.md" in warning
+
+
+@pytest.mark.parametrize("fields", ["tools : Read", '"tools": "Read"', "  name: mine\n  tools:\n  - Read"])
+def test_a_list_of_tools_holds_however_yaml_lets_it_be_written(project, fields):
+    assert with_fields(project, fields).tools == {"read"}
+
+
+@pytest.mark.parametrize("fields", ['tools: ["*", mcp__db]', "tools:\n  write: false\n  mcp__db: true"])
+def test_a_server_can_be_named_beside_all_tools(project, fields):
+    found = with_fields(project, fields)
+    assert (found.mcp_tools, found.mcp_added) == (None, ("mcp__db",))
+
+
+def test_a_rule_may_list_globs_without_quotes(project):
+    write_files(project, {".claude/rules/web.md": "---\npaths:\n  - **/*.ts\n  - 'web/**'\n---\nBe strict."})
+    assert "web.md: **/*.ts, web/**" in instructions(project)[0]
 
 
 @pytest.mark.parametrize("place", ["kit/reviewer.md", "kit/agents/reviewer.md", "Kit/named.md"])

@@ -4,10 +4,11 @@ import base64
 import hashlib
 import json
 import os
+import re
 import sys
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from mcp_workflows.agents import coding
+from mcp_workflows.agents.loop.plain_schemas import plain_schema
 from mcp_workflows.agents.tools.files import decoded, is_binary, replace_file
 from mcp_workflows.agents.tools.images import Gallery
 from mcp_workflows.agents.tools.tool import PAGE_CHARS, SLOW_THREADS, Context, Tool, ToolAnswer
@@ -45,6 +47,7 @@ _INHERITED = (
     *("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
 )
+_COMBINATIONS = ("anyOf", "oneOf", "allOf")
 _NAME_CHARS = 64
 _DESCRIPTION_CHARS = 4000
 _LAST_WORDS_BYTES = 800
@@ -254,19 +257,28 @@ def _reason(error: BaseException) -> str:
 
 def _as_plain_object(schema: dict[str, Any]) -> dict[str, Any]:
     """Providers reject a whole request if one tool's schema has alternatives at its top."""
-    plain = {key: value for key, value in schema.items() if key not in ("anyOf", "oneOf", "allOf", "$schema")}
+    if any("$ref" in part for part in _parts(schema, *_COMBINATIONS)):
+        schema = plain_schema(schema)
+    plain = {key: value for key, value in schema.items() if key not in (*_COMBINATIONS, "$schema")}
     properties: dict[str, Any] = {}
-    for part in (*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ()), schema):
-        properties |= (part.get("properties") or {}) if isinstance(part, dict) else {}
+    for part in _parts(schema, *_COMBINATIONS):
+        properties |= part.get("properties") or {}
+    if required := [name for part in _parts(schema, "allOf") for name in part.get("required") or ()]:
+        plain["required"] = list(dict.fromkeys(required))
     return plain | {"type": "object", "properties": properties}
+
+
+def _parts(schema: dict[str, Any], *keys: str) -> list[dict[str, Any]]:
+    return [*(part for key in keys for part in schema.get(key, ()) if isinstance(part, dict)), schema]
 
 
 def _as_answer(result: types.CallToolResult, scratch: Path | None) -> ToolAnswer:
     gallery = Gallery()
     parts = [_as_text(block, gallery) for block in result.content]
-    has_text = any(isinstance(block, types.TextContent) for block in result.content)
-    if result.structured_content is not None and not has_text:
-        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    value = result.structured_content
+    # Most servers send the same as text too, but some send only a sentence about it.
+    if value is not None and not (parts and _words(value) <= _words(parts)):
+        parts.append(json.dumps(value, ensure_ascii=False))
     whole = well_formed("\n".join(parts)) or "[No output.]"
     text = head_and_tail(whole, PAGE_CHARS)
     if text != whole and scratch:
@@ -277,6 +289,16 @@ def _as_answer(result: types.CallToolResult, scratch: Path | None) -> ToolAnswer
     elif text != whole:
         text += "\n[The answer was cut. Ask for less at once.]"
     return ToolAnswer("Error: " * result.is_error + text, tuple(gallery.images), failed=result.is_error)
+
+
+def _words(value: Any) -> set[str]:
+    """Of all that a JSON value holds, but for its keys."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, dict | list):
+        return set[str]().union(*map(_words, value.values() if isinstance(value, dict) else value))
+    return set() if value is None else set(re.findall(r"\w+", str(value).casefold()))
 
 
 def _as_text(block: types.ContentBlock, gallery: Gallery) -> str:

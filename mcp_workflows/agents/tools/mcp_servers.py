@@ -71,7 +71,8 @@ class McpServers(anyio.AsyncContextManagerMixin):
         for name in sorted(named - self._entries.keys()):
             raise Refusal(self._not_configured(name))
         listed = self._listed_by(kind)
-        mentioned = self._mentioned_in(prompt) | (set(inherited.servers) & self._entries.keys())
+        mentioned = set(inherited.servers) & self._entries.keys()
+        mentioned = mentioned.union(*map(self._mentioned_in, (prompt, kind.instructions, kind.skills)))
         always = {name for name, entry in self._entries.items() if entry.always}
         allowed = None
         if kind.mcp_tools is not None:
@@ -103,7 +104,7 @@ class McpServers(anyio.AsyncContextManagerMixin):
         return McpChoice(tuple(sorted(servers)), tuple(sorted(required)), allowed, kind.mcp_denied)
 
     def _listed_by(self, kind: AgentType) -> set[str]:
-        by_rule = {rule: self._servers_of(rule) for rule in kind.mcp_tools or ()}
+        by_rule = {rule: self._servers_of(rule) for rule in kind.mcp_tools or kind.mcp_added}
         listed = set[str]().union(*by_rule.values())
         for rule in (rule for rule, servers in by_rule.items() if not servers):
             problem = f"The agent type {kind.name} lists {rule}. {self._not_configured(rule.split('__')[1])}"
@@ -147,9 +148,11 @@ class McpServers(anyio.AsyncContextManagerMixin):
         tools = []
         for name, connection in zip(choice.servers, connections, strict=True):
             tools += self._usable(name, connection, choice, access)
-        for rule in choice.allowed or ():
+        for rule in (*(choice.allowed or ()), *choice.denied):
             known = (tool.name for connection in connections for tool in connection.tools)
-            if self._servers_of(rule) and not any(rule_covers(rule, tool) for tool in known):
+            if self._servers_of(rule) & set(choice.servers) and not any(
+                rule_covers(rule, tool) for tool in known
+            ):
                 self._warn(f"An agent type lists {rule}, but its MCP server has no such tool.")
         return tools
 

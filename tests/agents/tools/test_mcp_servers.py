@@ -1,9 +1,11 @@
 import io
+import json
 import sys
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import anyio
+import mcp_types as types
 import PIL.Image
 import psutil
 import pytest
@@ -142,6 +144,26 @@ async def test_errors_images_and_floods_come_back_as_answers(team, tmp_path):
     assert len(flood) < 33_000 and str(saved) in flood and saved.read_text().count("row") == 20_000
 
 
+@pytest.mark.parametrize(
+    ("text", "value", "added"),
+    [
+        ("Found 2 tickets.", {"tickets": ["lamp", "door"]}, True),
+        ("The lamp", {"result": "The lamp"}, False),
+        ('{"note": "a\\nb", "open": true}', {"note": "a\nb", "open": True}, False),
+    ],
+)
+def test_structured_content_is_shown_unless_the_text_holds_it(text, value, added):
+    result = types.CallToolResult(content=[types.TextContent(text=text)], structured_content=value)
+    assert mcp_client._as_answer(result, None).text == text + f"\n{json.dumps(value)}" * added
+
+
+def test_a_schema_made_of_parts_keeps_their_parameters():
+    base = {"properties": {"id": {"type": "integer"}}, "required": ["id"]}
+    parts = [{"$ref": "#/$defs/base"}, {"properties": {"note": {}}, "required": ["note"]}]
+    tool = mcp_client.McpTool("t", "", {}, None, input_schema={"allOf": parts, "$defs": {"base": base}})
+    assert (list(tool.schema()["properties"]), tool.schema()["required"]) == (["id", "note"], ["id", "note"])
+
+
 async def test_a_call_that_hangs_or_breaks_is_named_to_the_agent_and_the_user(team):
     hasty = await team.agent(command_timeout=0.1)
     answer = await hasty("mcp__t__misbehave", how="hang")
@@ -157,6 +179,8 @@ async def test_a_types_lists_pick_the_tools_and_leaving_none_is_an_error(team):
     assert team.warnings == ["An agent type lists mcp__t__gone, but its MCP server has no such tool."]
     agent = await team.agent(kind=replace(only("mcp__t"), mcp_denied=("mcp__t__misbehave",)), names=())
     assert "mcp__t__variable" in agent.tools and "mcp__t__misbehave" not in agent.tools
+    await team.agent(kind=replace(only("mcp__t"), mcp_denied=("mcp__t__fileTicket",)), names=())
+    assert any("lists mcp__t__fileTicket, but" in warning for warning in team.warnings)
     assert "read_tools" in await team.failure(kind=only("mcp__t__file_ticket"), names=())
     assert "no tools that the agent type allows" in await team.failure(kind=only("mcp__t__gone"), names=())
 
@@ -234,6 +258,9 @@ def configured(project):
         ((), "", only("mcp__*"), "git github my.docs"),
         (("git",), "", only(), "git"),
         ((), "", AgentType("a", mcp_denied=("mcp__my_docs",)), ""),
+        ((), "", AgentType("a", mcp_denied=("mcp__my.docs",)), ""),
+        ((), "", AgentType("a", mcp_added=("mcp__git",)), "git my.docs"),
+        ((), "", AgentType("a", "Use mcp__git__log.", skills="Or mcp__github."), "git github my.docs"),
     ],
 )
 def test_an_option_a_type_a_mention_or_always_brings_a_server(configured, names, prompt, kind, servers):
