@@ -7,9 +7,11 @@ from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.options import ShellOptions
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.domain.worktree import WORKING_TREE
 from mcp_workflows.engine.call import Call
 from mcp_workflows.workspace.git_queries import query_git
-from mcp_workflows.workspace.local_place import LocalPlace
+from mcp_workflows.workspace.local_place import DryPlace, LocalPlace
 
 
 class CommandTimeout(CallFailure):
@@ -22,6 +24,11 @@ class CommandTimeout(CallFailure):
 
 async def command_value(call: Call, scope: Scope, link: Link) -> dict[str, Any]:
     options, seconds = call.options, scope.command_timeout
+    base = call.worktree.base if call.worktree and isinstance(call.place, DryPlace) else None
+    if isinstance(base, str) and base not in ("HEAD", WORKING_TREE):
+        link.warn(
+            f"The forecast rests on commands run in the workspace, not on the base {one_line(base, 80)}."
+        )
     if type(options) is ShellOptions:
         assert isinstance(call.place, LocalPlace)
         seconds = options.timeout_ms / 1000 if options.timeout_ms else seconds

@@ -185,6 +185,8 @@ class DryPlace(LocalPlace):
         if asked not in self._results:
             self._results[asked] = await _read_only(command, scope, min(seconds, _DRY_SECONDS), stdin, env)
         if isinstance(result := self._results[asked], CommandResult):
+            if withheld := [name for name in scope.granted.pass_env if name in command]:
+                link.warn(f"The forecast rests on `{one_line(command, 80)}` run without {withheld[0]}.")
             return result
         link.warn(
             f"The forecast rests on an empty answer and code 0 for `{one_line(command, 80)}`, "

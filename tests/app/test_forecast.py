@@ -66,6 +66,16 @@ async def test_a_forecast_counts_the_items_that_a_command_lists(workflows, items
 
 
 @pytest.mark.needs("bash", "confinement")
+async def test_a_forecast_says_what_its_commands_lacked(workflows, monkeypatch):
+    make_repository(workflows.project, {"a": ""})
+    monkeypatch.setenv("ITEMS", "a,b")
+    workflows.configure('pass_env = ["ITEMS"]')
+    script = "await worktree('w', {base: 'other'}); await shell('echo $ITEMS', {worktree: 'w'})"
+    report = (await workflows.run(script, dry_run=True, access="write")).report
+    assert "not on the base other" in report and "run without ITEMS" in report
+
+
+@pytest.mark.needs("bash", "confinement")
 @pytest.mark.parametrize("call", ["shell('touch made && echo x')", "shell('sleep 60', {timeoutMs: 200})"])
 async def test_a_command_that_cannot_be_tried_gives_an_empty_answer_and_a_caveat(workflows, call):
     outcome = await workflows.run(f"return await {call}", dry_run=True, access="full", from_user=True)
