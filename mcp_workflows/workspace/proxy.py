@@ -62,7 +62,8 @@ class Proxy:
 
     def variables(self, port: int) -> dict[str, str]:
         url = f"http://{self._login + '@' if self._login else ''}127.0.0.1:{port}"
-        settings = {"http_proxy": url, "https_proxy": url, "no_proxy": "localhost,127.0.0.1,::1"}
+        # Servers print 0.0.0.0 as their own address.
+        settings = {"http_proxy": url, "https_proxy": url, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
         return {
             **settings,
             **{name.upper(): value for name, value in settings.items()},
