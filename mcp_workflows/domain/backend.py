@@ -61,6 +61,8 @@ class AgentTask:
     commit_message: str = ""
     # False on a worker, where each attempt gets a folder and a branch of its own.
     lasting_folder: bool = True
+    # It goes on from an earlier run, whose temporary files and background commands are gone.
+    in_new_session: bool = False
 
 
 @dataclass(frozen=True)

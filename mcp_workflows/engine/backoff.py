@@ -20,7 +20,9 @@ _PAUSES = (0.25, 1.0, 2.0, 4.0, 8.0, 15.0)
 _QUICK_ATTEMPTS = 3
 # This many calls in trouble, with no answer to any, are an outage. Fewer may have prompts that always fail.
 _OUTAGE_CALLS = 3
-_GATEWAY_ERRORS = (502, 504)
+# From 520 on they are Cloudflare's.
+_GATEWAY_TIMEOUTS = (504, 524)
+_GATEWAY_ERRORS = (502, 520, *_GATEWAY_TIMEOUTS)
 
 
 class Outage(CallFailure):
@@ -36,8 +38,10 @@ class Trouble:
     began: float
     attempts: int = 0
     last_sent: float = math.inf
-    # Attempts that failed although the provider was working: it billed them, or answered a later request.
+    # Attempts that failed although the provider answered a later request.
     own_faults: int = 0
+    # Those that broke off in mid-answer, which cost money.
+    billed: int = 0
 
 
 @dataclass
@@ -88,6 +92,9 @@ class Backoff:
             if not trouble.own_faults:
                 state.failing.add(trouble)
             is_alone = len(state.failing) < _OUTAGE_CALLS
+            if trouble.billed >= len(_PAUSES):
+                why = f"It broke off {trouble.billed} times, and each was paid for."
+                raise CallFailure(Cause.CONNECTION, f"{failure.message} ({why})")
             if trouble.own_faults >= _QUICK_ATTEMPTS or (
                 is_alone and _blames_prompt(failure, trouble, state, is_over)
             ):
@@ -151,5 +158,5 @@ def _blames_prompt(failure: CallFailure, trouble: Trouble, provider: _Provider, 
     if failure.status is None or not provider.answered_at:
         return False
     # A gateway's timeout is most often about the one request.
-    is_suspect = failure.status == 504 or provider.answered_at > trouble.first_sent
+    is_suspect = failure.status in _GATEWAY_TIMEOUTS or provider.answered_at > trouble.first_sent
     return is_over or (is_suspect and trouble.attempts >= len(_PAUSES))

@@ -1,6 +1,5 @@
 """One live call from its start to its outcome: its worktree, its turns, its retries and its gate."""
 
-import json
 import logging
 import math
 import time
@@ -43,6 +42,7 @@ from mcp_workflows.engine.commands import CommandTimeout, command_value
 from mcp_workflows.engine.effect_tracker import EffectTracker
 from mcp_workflows.engine.inbox import Inbox
 from mcp_workflows.engine.inputs import TASK_HEADING
+from mcp_workflows.engine.masking import Mask
 from mcp_workflows.engine.merging import Merging, ResolverRequest, merge_nothing
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
@@ -50,7 +50,7 @@ from mcp_workflows.engine.replay import Rerun
 from mcp_workflows.engine.slots import Slots
 from mcp_workflows.engine.worktrees import SharedWorktree, Verdict, Worktrees, worktree_value
 from mcp_workflows.store.texts import ConversationWriter
-from mcp_workflows.workspace.changes import fingerprint
+from mcp_workflows.workspace.changes import work_fingerprint
 
 logger = logging.getLogger(__name__)
 
@@ -101,10 +101,14 @@ class RunningCall:
     _turns = 0
     _sent_at: float | None = None
     _reserved: Usage | None = None
+    _mask: Mask | None = None
 
     def __init__(self, call: Call, rerun: Rerun, priority: int, shared: Shared) -> None:
         self.call, self.priority, self._rerun, self._shared = call, priority, rerun, shared
         self._recorder = shared.recorder
+        if shared.mask:
+            schema = call.options.output_schema if type(call.options) is AgentOptions else None
+            self._mask = Mask(shared.mask, schema)
         self._effects = EffectTracker(call, shared.recorder, shared.worktrees)
         self._earlier = earlier = rerun.earlier
         if call.worktree:
@@ -218,7 +222,9 @@ class RunningCall:
         if call.worktree:
             call.worktree.writers -= call.may_write
             outcome.worktree = call.worktree.current
-        if self._inbox.messages and status is CallStatus.SUCCEEDED:
+        if self._mask and call.agent and outcome.value != value:
+            self.warn(f"The answer of {self._title()!r} held a value of pass_env. The script got it masked.")
+        if self._inbox.messages and (status is CallStatus.SUCCEEDED or outcome.cause is Cause.GATE):
             self.warn(f"A message came too late for the agent {self._title()!r}: it had given its answer.")
         if status is not CallStatus.UNCERTAIN:
             self._recorder.record(outcome)
@@ -318,9 +324,7 @@ class RunningCall:
         return one_line(f"{call.label}: {task}" if call.label else task, 72)
 
     def _masked(self, value: Any) -> Any:
-        if (mask := self._shared.mask) is None:
-            return value
-        return mask(value) if isinstance(value, str) else json.loads(mask(json.dumps(value)))
+        return self._mask.value(value) if self._mask else value
 
     def _title(self) -> str:
         return one_line(self.call.label or self.call.prompt, 72)
@@ -397,7 +401,7 @@ class RunningCall:
         """The task from its latest checkpoint, which only the journal keeps."""
         await self._recorder.journal.committed(self._stored_to)
         conversation = self._recorder.reader.conversation(self.call.id)
-        return replace(task, prompt=prompt, conversation=conversation, fork=False)
+        return replace(task, prompt=prompt, conversation=conversation, fork=False, in_new_session=False)
 
     async def _gate(self, gate: Gate, task: AgentTask, reply: Reply) -> None:
         call = self.call
@@ -410,10 +414,9 @@ class RunningCall:
 
     async def _gate_alone(self, gate: Gate, task: AgentTask) -> None:
         """It counts as a write only if it changes a file, or one typo in it would cost every later agent."""
-        files = partial(anyio.to_thread.run_sync, _files_of, task.scope)
-        is_confined = gate.access is not Access.FULL and not task.scope.grants.write_paths
+        files = partial(work_fingerprint, task.scope)
         before = await files()
-        await self._effects.before("command", Access.READ if is_confined else gate.access)
+        await self._effects.before("command", Access.READ)
         try:
             await self._gate(gate, task, Reply(""))
         finally:
@@ -470,7 +473,7 @@ class RunningCall:
             None if outcome is None or outcome.observations is None else list(outcome.observations)
         )
         self.record(Entry("note", "A resume goes on from here."))
-        return replace(task, prompt=None, conversation=conversation, fork=False)
+        return replace(task, prompt=None, conversation=conversation, fork=False, in_new_session=True)
 
     async def _valid_answer(self, agent: AgentSetup, first: AgentTask) -> tuple[Reply, Any]:
         """Has an answer that breaks the schema repaired."""
@@ -514,7 +517,7 @@ class RunningCall:
                 now = time.monotonic() - self._slotless_seconds
                 if trouble is None or self._turns > turns:
                     trouble = Trouble(sent_at, now)
-                trouble.own_faults += self._was_billed and failure.cause is Cause.CONNECTION
+                trouble.billed += self._was_billed and failure.cause is Cause.CONNECTION
                 self._was_billed = False
                 pause = self._shared.backoff.failed(
                     self._provider, failure, trouble, sent_at, now - trouble.began
@@ -594,7 +597,11 @@ class RunningCall:
 
     def take_messages(self, *, answered: bool = False) -> list[str]:
         self._count_answer()
-        taken, agent, shared = self._inbox.take_messages(), self.call.agent, self._shared
+        agent, shared = self.call.agent, self._shared
+        # With no turn left to read a message in, the answer stands.
+        if answered and agent and self._turns >= agent.max_turns:
+            return []
+        taken = self._inbox.take_messages()
         if agent is None or answered:
             return taken
         is_low = shared.budget.is_nearly_spent(self._last_turn, shared.slots.taken)
@@ -624,7 +631,7 @@ class RunningCall:
             self.warn(warning)
 
     def record(self, entry: Entry) -> None:
-        entry = replace(entry, text=self._masked(entry.text)) if self._shared.mask else entry
+        entry = replace(entry, text=self._mask.text(entry.text)) if self._mask else entry
         self._recorder.record(CallSaid(self.call.id, entry))
         if entry.role == "tool_call":
             self._tool_calls += 1
@@ -633,7 +640,8 @@ class RunningCall:
             self._effects.tool_called(entry.text)
 
     def checkpoint(self, conversation: str, kept: int = 0) -> None:
-        self._recorder.record(self._checkpoints.event(self._masked(conversation), kept))
+        conversation = self._mask.checkpoint(conversation) if self._mask else conversation
+        self._recorder.record(self._checkpoints.event(conversation, kept))
         self._stored_to = self._recorder.journal.position
 
     def observed(self, observation: Observation) -> None:
@@ -671,7 +679,3 @@ class _CacheKeeper:
 def _verifiable(call: Call) -> bool:
     agent = call.agent
     return bool(agent and agent.backend.capabilities.verifies and not call.may_write and not agent.gate)
-
-
-def _files_of(scope: Scope) -> list[int]:
-    return [fingerprint(root) for root in scope.roots]

@@ -12,7 +12,7 @@ from hashlib import blake2b
 from mcp_workflows.domain.events import ConversationSaved
 
 _LONG_CHARS = 200
-_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 # JSON never holds this character unescaped.
 _MARK = "\x01"
 _MARKED = re.compile(f"{_MARK}([0-9a-f]{{32}})")
@@ -41,7 +41,7 @@ class TextWriter:
             return self._marked(json_text)
         if len(json_text) < 2 * _LONG_CHARS:
             return json_text
-        return _STRING.sub(self._if_long, json_text)
+        return JSON_STRING.sub(self._if_long, json_text)
 
     def line(self, after: str, line: str) -> str:
         """The name of the chain that has `line` after the chain `after`."""

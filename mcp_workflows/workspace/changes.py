@@ -8,6 +8,7 @@ from pathlib import Path
 
 import anyio
 
+from mcp_workflows.domain.access import Scope
 from mcp_workflows.workspace.git import GitError, git_records
 from mcp_workflows.workspace.saving import CACHE_FOLDERS
 
@@ -97,7 +98,39 @@ def fingerprint(folder: Path) -> int:
         skipped = {"objects", "logs", "worktrees", "index"} if parent.endswith(".git") else set(CACHE_FOLDERS)
         folders[:] = set(folders) - skipped
         for name in set(files) - skipped:
-            with contextlib.suppress(OSError):
-                status = os.lstat(f"{parent}/{name}")
-                found ^= hash((parent, name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            found ^= _stamp(f"{parent}/{name}")
     return found
+
+
+async def work_fingerprint(scope: Scope) -> list[int]:
+    """Of all that the scope may write, but for what git ignores, such as a build's output."""
+    found = []
+    for folder in (*scope.roots, *scope.grants.write_paths):
+        names = [""]
+        if folder in scope.roots:
+            with contextlib.suppress(GitError):
+                names = [
+                    ".git",
+                    *await git_records(folder, "ls-files", "--cached", "--others", "--exclude-standard"),
+                ]
+        found.append(await anyio.to_thread.run_sync(_fingerprint_of, folder, names))
+    return found
+
+
+def _fingerprint_of(top: Path, names: Iterable[str]) -> int:
+    found = NO_FILES
+    for name in names:
+        path = top / name
+        if path.is_dir() and not path.is_symlink():
+            found ^= fingerprint(path)
+        elif set(CACHE_FOLDERS).isdisjoint(name.split("/")):
+            found ^= _stamp(str(path))
+    return found
+
+
+def _stamp(path: str) -> int:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return NO_FILES
+    return hash((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))

@@ -163,6 +163,46 @@ async def test_a_passed_variable_is_masked_wherever_the_agent_finds_it(workflows
     assert "token-123" not in str(list(outcome.run.reader.rows()))
 
 
+async def test_masking_leaves_an_answer_within_its_schema_and_says_so(workflows, model, monkeypatch):
+    monkeypatch.setenv("STAGE", "production")
+    monkeypatch.setenv("PROJECT", "4815162")
+    workflows.configure('pass_env = ["STAGE", "PROJECT"]')
+    value = {"to": "production", "production_safe": False, "id": 4815162, "why": "It is 4815162."}
+    schema = {"type": "object", "properties": {"to": {"enum": ["production"]}, "production_safe": {}}}
+    model.respond = in_turn(Answer(value=value))
+    outcome = await workflows.run("return await agent('a', {schema: args})", args=schema, access="write")
+    assert outcome.result == {**value, "why": "It is [masked PROJECT]."}
+    assert ["masked" in warning for warning in outcome.json["warnings"]] == [True]
+
+
+@pytest.mark.parametrize("word", ["response", "content"])
+async def test_an_agent_goes_on_whatever_is_masked_and_is_told_what_is_gone(
+    workflows, model, monkeypatch, word
+):
+    monkeypatch.setenv("DATABASE", word)
+    workflows.configure('pass_env = ["DATABASE"]')
+    model.respond = in_turn(Answer(calls=[Call("shell", {"command": "touch $TMPDIR/a"})]), "done")
+    first = await workflows.run("return await agent('a', {maxTurns: 1})", access="write")
+    assert (await workflows.run(resume=first.id)).result == "done"
+    assert len(model.requests) == 2
+    assert any("temporary files are gone" in text for text in model.requests[-1].user_texts)
+
+
+@pytest.mark.parametrize(
+    ("gate", "access", "again"),
+    [("mkdir -p build; date > build/a", "write", 0), ("exit 0", "full", 0), ("echo >> kept", "write", 2)],
+)
+async def test_a_gate_alone_outdates_later_work_only_by_a_file_that_counts(
+    workflows, model, gate, access, again
+):
+    make_repository(workflows.project, {".gitignore": "build\n", "kept": ""})
+    model.respond = lambda _: "done"
+    script = "for (const name of 'abc') await agent(name, {gate: args})"
+    first = await workflows.run(script, args="ture", access=access, from_user=True)
+    second = await workflows.run(script, args=gate, resume=first.id, access=access, from_user=True)
+    assert (second.status, len(model.requests)) == ("completed", 3 + again)
+
+
 async def test_shell_takes_stdin_and_env_and_git_only_reads(workflows):
     repository = make_repository(workflows.project, {"a": ""})
     script = (

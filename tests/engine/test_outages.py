@@ -15,7 +15,6 @@ from tests.support.model_server import Answer, Call, ModelServer
 pytestmark = pytest.mark.anyio
 
 FAN_OUT = "return await parallel(Array.from({length: args}, (_, i) => () => agent(`item ${i}`)))"
-GATEWAY_TIMEOUT = Answer(status=504, body={"error": {"message": "Gateway timeout"}})
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +29,15 @@ async def test_a_burst_of_500s_holds_the_run_and_fails_no_call(workflows, model,
     model.respond = lambda request: Answer(error="server") if 20 < request.number <= 70 else "done"
     outcome = await workflows.run(FAN_OUT, args=60, concurrency=concurrency)
     assert (outcome.status, len(model.requests)) == ("completed", 110)
+
+
+@pytest.mark.parametrize(("items", "drops"), [(1, 5), (4, 7)])
+async def test_a_burst_of_broken_streams_fails_no_call(workflows, model, items, drops):
+    model.respond = lambda request: Answer(
+        "Some text", breaks="drop" if 1 < request.number <= 1 + drops else None
+    )
+    outcome = await workflows.run(f"await agent('first'); {FAN_OUT}", args=items)
+    assert (outcome.status, len(model.requests)) == ("completed", 1 + drops + items)
 
 
 @pytest.mark.parametrize("agents", [1, 40])
@@ -66,9 +74,12 @@ async def test_a_provider_that_never_answered_fails_quickly(workflows):
     assert (await workflows.run(FAN_OUT, args=20)).json["failures"] == {"connection": 20}
 
 
-@pytest.mark.parametrize(("items", "concurrency"), [(3, 16), (30, 1), (30, 4)])
-async def test_a_prompt_that_always_gets_504_fails_alone(workflows, model, items, concurrency):
-    model.respond = lambda request: GATEWAY_TIMEOUT if request.last_prompt == "item 1" else "done"
+@pytest.mark.parametrize(
+    ("items", "concurrency", "status"), [(3, 16, 504), (30, 1, 504), (30, 4, 504), (30, 4, 524)]
+)
+async def test_a_prompt_that_always_gets_504_fails_alone(workflows, model, items, concurrency, status):
+    timeout = Answer(status=status, body={"error": {"message": "Gateway timeout"}})
+    model.respond = lambda request: timeout if request.last_prompt == "item 1" else "done"
     outcome = await workflows.run(FAN_OUT, args=items, concurrency=concurrency)
     assert (outcome.status, outcome.result.count("done")) == ("completed_with_errors", items - 1)
     assert len(model.requests) <= items + 8
@@ -79,7 +90,7 @@ async def test_a_stream_that_always_breaks_is_not_paid_for_without_end(workflows
         Answer("Some text", breaks="drop") if request.after_tool else Answer(calls=[Call("list")])
     )
     outcome = await workflows.run(FAN_OUT, args=1)
-    assert (outcome.json["failures"], len(model.requests)) == ({"connection": 1}, 4)
+    assert (outcome.json["failures"], len(model.requests)) == ({"connection": 1}, 7)
 
 
 async def test_silence_is_counted_only_while_the_process_runs():

@@ -66,6 +66,21 @@ async def test_a_skipped_call_gives_null_whether_running_or_queued(workflows, mo
         await run.steer(Steering("skip", 4))
 
 
+@pytest.mark.parametrize(("options", "result"), [({"maxTurns": 1}, "done"), ({"gate": "exit 1"}, None)])
+async def test_a_message_that_no_turn_can_read_is_warned_of(workflows, model, options, result):
+    sent = threading.Event()
+    model.respond = in_turn(Answer("done", hold=sent))
+    run = await workflows.start(
+        "return await agent('a', {...args, maxTurns: 1})", args=options, access="write"
+    )
+    await model.until(1)
+    await run.steer(Steering("message", 1, message="Use tabs."))
+    sent.set()
+    outcome = await workflows.finish(run)
+    assert outcome.result == result
+    assert any("came too late" in warning for warning in outcome.json["warnings"])
+
+
 async def test_a_retry_starts_a_running_call_afresh(workflows, model):
     model.respond = in_turn(Answer(hold=threading.Event()), "second try")
     run = await workflows.start("return await agent('a')")

@@ -19,7 +19,7 @@ from pydantic_ai.tools import ToolDefinition
 from mcp_workflows.agents.instructions import LaterInstructions
 from mcp_workflows.agents.loop import bad_turns, compaction, images
 from mcp_workflows.agents.loop.conversation import Conversation, Notice, notice
-from mcp_workflows.agents.loop.final_text import final_text
+from mcp_workflows.agents.loop.final_text import final_text, unfinished_text
 from mcp_workflows.agents.loop.model import (
     Model,
     Rejected,
@@ -59,6 +59,10 @@ _CHECK_FIRST = (
     "You were cut off while these tool calls were in flight:\n{calls}\nThey were not run again. Each may or "
     "may not have taken effect, so check before you repeat one or rely on it."
 )
+_SESSION_GONE = (
+    "You were interrupted for a while. Your background commands have ended, and their saved output and "
+    "your temporary files are gone, except for those in $WORKFLOW_SCRATCH."
+)
 
 
 class Agent:
@@ -96,6 +100,8 @@ class Agent:
             self._add_prompt(well_formed(self._task.prompt), shared_start)
         self._has_prompt = True
         self._save()
+        if self._task.in_new_session and self._misses_its_session():
+            self._tell(_SESSION_GONE, "nudge")
         while True:
             answer = self._answer()
             if not self._take_messages(answered=answer is not None) and answer is not None:
@@ -103,6 +109,13 @@ class Agent:
             if not self._conversation.is_paused and (news := self._news_of_place()):
                 self._tell(news, "nudge")
             await self._take_turn()
+
+    def _misses_its_session(self) -> bool:
+        conversation = self._conversation
+        responses = (each for each in conversation.messages if isinstance(each, ModelResponse))
+        used_shell = any(call.tool_name == "shell" for each in responses for call in each.tool_calls)
+        is_midway = conversation.is_paused or unfinished_text(conversation.messages)
+        return used_shell and not is_midway and self._answer() is None
 
     def _bare_request(self) -> Request:
         task, tool_schema = self._task, self._conversation.tool_schema

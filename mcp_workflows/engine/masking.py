@@ -1,0 +1,34 @@
+"""Hides the values of `pass_env` in what a call stores, and leaves the shape of its JSON alone."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from mcp_workflows.store.texts import JSON_STRING
+
+# What a checkpoint's own structure is made of: keys, kinds and times.
+_STRUCTURE = re.compile(r'"(?:[a-z_-]{1,24}|\d{4}-\d\d-\d\dT[\d:.]+Z)"')
+
+
+class Mask:
+    """The keys and choices of `schema` stay: the script wrote them, and its answer must still meet it."""
+
+    def __init__(self, text: Callable[[str], str], schema: dict[str, Any] | None) -> None:
+        self.text = text
+        self._in_schema = set(map(json.loads, JSON_STRING.findall(json.dumps(schema))))
+
+    def value(self, value: Any) -> Any:
+        return json.loads(JSON_STRING.sub(self._string, json.dumps(value)))
+
+    def checkpoint(self, lines: str) -> str:
+        if self.text(lines) == lines:
+            return lines
+        return JSON_STRING.sub(
+            lambda each: each[0] if _STRUCTURE.match(each[0]) else self._string(each), lines
+        )
+
+    def _string(self, found: re.Match[str]) -> str:
+        text = json.loads(found[0])
+        masked = text if text in self._in_schema else self.text(text)
+        return found[0] if masked == text else json.dumps(masked)
