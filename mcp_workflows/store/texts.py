@@ -4,15 +4,20 @@ A long JSON string is replaced by a mark that names it. A conversation is a chai
 names the one before it, so that all that go on from it share it.
 """
 
+import json
 import re
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from hashlib import blake2b
 
 from mcp_workflows.domain.events import ConversationSaved
 
 _LONG_CHARS = 200
+_LONG_VALUE_CHARS = 2000
 JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+_BEFORE_VALUE = re.compile(r'"(?:value|args)":(?=[\[{])')
+_DECODER = json.JSONDecoder()
 # JSON never holds this character unescaped.
 _MARK = "\x01"
 _MARKED = re.compile(f"{_MARK}([0-9a-f]{{32}})")
@@ -41,7 +46,19 @@ class TextWriter:
             return self._marked(json_text)
         if len(json_text) < 2 * _LONG_CHARS:
             return json_text
-        return JSON_STRING.sub(self._if_long, json_text)
+        short = JSON_STRING.sub(self._if_long, json_text)
+        # A structured answer is made of short strings, and comes in a checkpoint and up to two events.
+        if len(short) > _LONG_VALUE_CHARS and (key := _BEFORE_VALUE.search(json_text)):
+            with suppress(ValueError, RecursionError):
+                _, end = _DECODER.raw_decode(json_text, key.end())
+                if end - key.end() > _LONG_VALUE_CHARS:
+                    before, value, after = json_text[: key.end()], json_text[key.end() : end], json_text[end:]
+                    return (
+                        JSON_STRING.sub(self._if_long, before)
+                        + self._marked(value)
+                        + JSON_STRING.sub(self._if_long, after)
+                    )
+        return short
 
     def line(self, after: str, line: str) -> str:
         """The name of the chain that has `line` after the chain `after`."""

@@ -232,6 +232,14 @@ async def test_an_operators_journal_grows_with_its_text(workflows, model):
     assert disk_bytes(outcome.run.folder.path) < 3_000_000
 
 
+async def test_so_does_one_of_gated_answers_made_of_short_strings(workflows, model):
+    model.respond = lambda _: Answer(value={"items": [noise(100) for _ in range(100)]})
+    options = "{operator: 'o', gate: 'true', schema: {type: 'object'}}"
+    outcome = await workflows.run(f"for (let i = 0; i < 40; i++) await agent(`${{i}}`, {options})")
+    assert outcome.status == "completed"
+    assert disk_bytes(outcome.run.folder.path) < 3 * 40 * 100 * 100
+
+
 async def test_forks_and_resumes_share_one_copy_of_a_conversation(workflows, world):
     async def echo(task, link):
         link.checkpoint("\n".join([task.conversation or "head", json.dumps(task.prompt)]))
