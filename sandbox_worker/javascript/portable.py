@@ -17,6 +17,7 @@ from tree_sitter import Language, Node, Parser
 _PARSER = Parser(Language(tree_sitter_javascript.language()))
 _FUNCTIONS = ("arrow_function", "function_declaration", "function_expression", "method_definition")
 _LOOPS = ("for_statement", "for_in_statement", "while_statement", "do_statement")
+_CONTINUATIONS = ("subscript_expression", "call_expression", "binary_expression")
 _FUNCTION_OWNERS = (*_FUNCTIONS, "generator_function", "generator_function_declaration")
 # As C's clock() counts. The engine's limit lies a little later, so that we never think it is early.
 _engine_clock = time.monotonic if sys.platform == "win32" else time.process_time
@@ -118,16 +119,16 @@ def _additions(source: bytes, blank: bytearray) -> Iterator[tuple[int, bytes]]:
             # Such a loop may run out of time between two jobs, where the engine knows no line.
             body = _field(node, "body")
             yield body.start_byte, b"{$promises.noteLoop(%d);" % (node.start_point.row + 1)
-            pending.append((body.end_byte, b"}"))
+            pending.append((_last_token(body).end_byte, b"}"))
         keyword = next((child for child in node.children if child.type == "async"), None)
         if node.type == "new_expression" and _field(node, "constructor").text == b"Promise":
             yield node.start_byte, b"$promises.watch("
-            pending.append((node.end_byte, b")"))
+            pending.append((_last_token(node).end_byte, b")"))
         elif node.type not in _FUNCTIONS or not keyword or any(part.type == "*" for part in node.children):
             pass
         elif node.type == "arrow_function":
             yield node.start_byte, b"(...$parts)=>$promises.call($parts,"
-            pending.append((node.end_byte, b")"))
+            pending.append((_last_token(node).end_byte, b");" if _ends_statement(node) else b")"))
         elif node.type == "function_declaration" and (block := _inner_block(node)):
             # Without `async` it would be hoisted out of its block.
             name = _field(node, "name").text
@@ -138,8 +139,21 @@ def _additions(source: bytes, blank: bytearray) -> Iterator[tuple[int, bytes]]:
             parameters = _field(node, "parameters")
             yield parameters.start_byte, b"(...$parts){return $promises.call($parts,async"
             yield parameters.end_byte, b"=>"
-            pending.append((_field(node, "body").end_byte, b")}"))
+            pending.append((_last_token(node).end_byte, b")}"))
         pending += reversed(node.named_children)
+
+
+def _last_token(node: Node) -> Node:
+    """A node without a semicolon takes in the comment that follows it."""
+    while tokens := [child for child in node.children if child.type != "comment"]:
+        node = tokens[-1]
+    return node
+
+
+def _ends_statement(arrow: Node) -> bool:
+    """Nothing can go on from an arrow's block, but the parser takes a next line such as `[a, b]` to do so."""
+    parent = arrow.parent
+    return bool(parent and parent.type in _CONTINUATIONS and parent.start_byte == arrow.start_byte)
 
 
 def _field(node: Node, name: str) -> Node:

@@ -172,3 +172,18 @@ def test_the_engines_hooks_are_used_only_with_the_layout_that_was_checked(monkey
         assert not hooks.usable(_quickjs.Context())
     monkeypatch.setattr(hooks, "_CHECKED_ENGINES", (b"0.1.",))
     assert not hooks.usable(_quickjs.Context())
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "const jobs = []\nconst f = async x => { return agent(x) }\n['a'].forEach(x => jobs.push(f(x)))\n"
+        "return await Promise.all(jobs)",
+        "const f = async () => { return 1 }\n(async () => { log('x') })()\nreturn await f()",
+        "for (const x of 'a') await agent(x) // in turn\nconst xs = [1]\n"
+        "xs.forEach(async x => x.no.such) // lost\nreturn await agent('b')",
+    ],
+)
+async def test_a_script_without_semicolons_means_the_same(run_both, body):
+    native, portable = await run_both(body)
+    assert seen(portable) == seen(native)
