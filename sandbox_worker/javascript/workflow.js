@@ -121,11 +121,19 @@
     throw new RangeError(`voters must be a number from 1 to ${MOST_VOTERS}, or a list with one text for each`)
   }
 
+  function hasFixedValues(rule, root, depth = 0) {
+    if (values.kind(rule) !== 'an object' || depth > 8) return false
+    if (rule.enum || 'const' in rule || [rule.type].flat().every(kind => kind === 'boolean' || kind === 'null')) return true
+    const target = typeof rule.$ref === 'string' ? rule.$ref.split('/').slice(1).reduce((node, step) => node?.[step], root) : null
+    const isFixed = each => hasFixedValues(each, root, depth + 1)
+    return (rule.anyOf ?? rule.oneOf ?? [null]).every(isFixed) || [...rule.allOf ?? [], target].some(isFixed)
+  }
+
   // Voters never word a reason alike, so only the properties with a fixed set of values are compared.
   function comparedKeys(schema, by) {
     const properties = schema.properties ?? {}
     const keys = Object.keys(properties)
-    if (by === null) return keys.filter(key => properties[key]?.enum || properties[key]?.type === 'boolean')
+    if (by === null) return keys.filter(key => hasFixedValues(properties[key], schema))
     if (keys.includes(by)) return [by]
     throw new TypeError(`by must name a property of the schema of vote(): ${keys.join(', ')}`)
   }

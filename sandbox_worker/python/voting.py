@@ -9,6 +9,7 @@ from sandbox_worker.python.asyncio_facade import gather
 from sandbox_worker.python.scheduler import Future, Scheduler
 
 _MOST_VOTERS = 25
+_DEEPEST_RULE = 8
 _YES_OR_NO = {
     "type": "object",
     "required": ["reason", "verdict"],
@@ -70,8 +71,25 @@ def _compared_keys(schema: Any, by: Any) -> list[str]:
     """Voters never word a reason alike, so only the properties with a fixed set of values are compared."""
     properties = (schema.get("properties") if isinstance(schema, dict) else None) or {}
     if by is None:
-        rules = {key: rule for key, rule in properties.items() if isinstance(rule, dict)}
-        return [key for key, rule in rules.items() if "enum" in rule or rule.get("type") == "boolean"]
+        return [key for key, rule in properties.items() if _has_fixed_values(rule, schema)]
     if not isinstance(by, str) or by not in properties:
         raise TypeError(f"by must name a property of the schema of vote(): {', '.join(properties)}")
     return [by]
+
+
+def _has_fixed_values(rule: Any, root: Any, depth: int = 0) -> bool:
+    if not isinstance(rule, dict) or depth > _DEEPEST_RULE:
+        return False
+    kinds = rule.get("type") if isinstance(rule.get("type"), list) else [rule.get("type")]
+    if "enum" in rule or "const" in rule or all(kind in ("boolean", "null") for kind in kinds or ()):
+        return True
+    parts = list(rule.get("allOf") or ())
+    if isinstance(reference := rule.get("$ref"), str):
+        target = root
+        for step in reference.split("/")[1:]:
+            target = target.get(step) if isinstance(target, dict) else None
+        parts.append(target)
+    choices = rule.get("anyOf") or rule.get("oneOf") or [None]
+    return all(_has_fixed_values(each, root, depth + 1) for each in choices) or any(
+        _has_fixed_values(each, root, depth + 1) for each in parts
+    )

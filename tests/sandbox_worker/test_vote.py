@@ -18,6 +18,17 @@ LANGUAGES = ("javascript", "python")
 YES, NO = {"reason": "a", "verdict": True}, {"reason": "b", "verdict": False}
 ALSO_YES = {"verdict": True, "reason": "in other words"}
 GRADED = {"properties": {"real": {"type": "boolean"}, "grade": {"enum": [1, 2]}}}
+FIXED = [
+    {"$ref": "#/$defs/real"},
+    {"allOf": [{"$ref": "#/$defs/real"}]},
+    {"type": ["boolean", "null"]},
+    {"anyOf": [{"const": True}, {"const": False}]},
+]
+WORDED = [{"real": words, "grade": 1} for words in ("Yes.", "Surely.")]
+
+
+def _real_is(rule):
+    return {"properties": {**GRADED["properties"], "real": rule}, "$defs": {"real": {"type": "boolean"}}}
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +63,16 @@ async def script():
         ({"schema": {"type": "boolean"}}, [False, False], False, 2),
         ({"schema": {}}, [{"a": 1, "b": 2}, {"b": 2, "a": 1}], {"a": 1, "b": 2}, 2),
         ({"schema": GRADED, "voters": 2}, [{"real": True, "grade": n} for n in (1, 2)], None, 1),
+        *(
+            (
+                {"schema": _real_is(rule), "voters": 2},
+                [{"real": real, "grade": 1} for real in (True, False)],
+                None,
+                1,
+            )
+            for rule in FIXED
+        ),
+        ({"schema": _real_is({"anyOf": [{"type": "string"}, {"type": "null"}]})}, WORDED, WORDED[0], 2),
         ({"schema": GRADED, "by": "grade"}, [{"grade": 1}, {"real": True, "grade": 1}], {"grade": 1}, 2),
     ],
 )
