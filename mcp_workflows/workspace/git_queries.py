@@ -5,7 +5,9 @@ Only listed commands and options pass, none of which writes, runs a program or r
 
 import os
 import re
-from collections.abc import Sequence
+import shutil
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,8 +17,8 @@ from mcp_workflows.domain.access import Access, Grants, Scope
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.commands import CommandResult, commands_confined, run_command
-from mcp_workflows.workspace.git import NO_GIT
-from mcp_workflows.workspace.paths import private_paths, readable
+from mcp_workflows.workspace.git import NO_GIT, GitError, git
+from mcp_workflows.workspace.paths import private_paths, readable, within
 from mcp_workflows.workspace.programs import find_program
 
 
@@ -58,7 +60,7 @@ _LONG_OPTION = re.compile(
     "|find-copies|find-renames|first-parent|fixed-strings|follow|fork-point|format|full-history|full-index"
     "|full-name|full-tree|function-context|git-dir|graph|grep|histogram|ignore-all-space|ignore-blank-lines"
     "|ignore-case|ignore-cr-at-eol|ignore-space-change|ignored|invert-match|is-ancestor"
-    "|is-inside-work-tree|is-shallow-repository|left-only|left-right|line-number|line-porcelain|max-count"
+    "|is-inside-work-tree|is-shallow-repository|left-only|left-right|line-number|line-porcelain|list|max-count"
     "|max-depth|max-parents|merge-base|merged|merges|min-parents|modified|name-only|name-status|no-color"
     "|no-ext-diff|no-merged|no-merges|no-patch|no-prefix|no-relative|no-renames|no-textconv|no-walk|not|null"
     "|numstat|oneline|only-matching|or|others|parents|patch|patience|perl-regexp|points-at|porcelain|pretty"
@@ -77,8 +79,13 @@ _SETTINGS = (
     "safe.bareRepository=explicit",
     # Nor may the user's config change the form of what a script parses.
     *("core.quotePath=false", "color.ui=never", "diff.noPrefix=false", "diff.mnemonicPrefix=false"),
-    *("diff.autoRefreshIndex=false", "core.longpaths=true"),
+    *("grep.column=false", "grep.fullName=false", "grep.lineNumber=false", "grep.patternType=basic"),
+    # Without the first, a file that was only touched is listed as changed.
+    *("diff.autoRefreshIndex=true", "core.longpaths=true"),
 )
+_NO_PATTERN = re.compile(r"--.*|-[^e]*|\d+")
+_TAKE_TEXT = ("--grep", "--author", "--committer", "--format", "-S", "-G")
+_FROM_TOP = re.compile(r":[!^]*/|:\([^)]*\btop\b")
 _CREDENTIALS = re.compile(r"://[^/\s]*@")
 # As a shell and git itself give them.
 _NOT_FOUND_CODE, _FATAL_CODE = 127, 128
@@ -105,6 +112,9 @@ def check_git_arguments(arguments: Sequence[str]) -> None:
         raise GitRefusal(command, f"Only these commands are: {', '.join(_QUERIES)}. Give one word an item.")
     if command == "remote" and rest not in ([], ["-v"]):
         raise GitRefusal(f"remote {rest[-1]}", 'To see the addresses, use ["remote", "-v"].')
+    names = command in ("branch", "tag") and [word for word in rest[:1] if not word.startswith("-")]
+    if names:
+        raise GitRefusal(f"{command} {names[0]}", "It only lists. To list by a pattern, put --list first.")
     short_option = re.compile(f"-({_QUERIES[command].short_options})", re.DOTALL)
     for word in rest:
         if word.startswith("-") and not (_LONG_OPTION.fullmatch(word) or short_option.fullmatch(word)):
@@ -123,16 +133,39 @@ async def query_git(arguments: Sequence[str], scope: Scope) -> CommandResult:
     if (top := await anyio.to_thread.run_sync(repository_top, scope.directory)) is None:
         return CommandResult(_FATAL_CODE, "", f"fatal: not a git repository: {scope.directory}\n")
     if command == "grep":  # Its words are patterns too, and it keeps to the repository by itself.
+        _check_untracked(scope, top, rest)
         rest += await anyio.to_thread.run_sync(_private_exclusions, scope, top)
     else:
-        await anyio.to_thread.run_sync(_check_paths, scope, top, rest)
+        await anyio.to_thread.run_sync(_check_paths, scope, top, _without_values(command, rest))
     confined = scope.access is not Access.FULL and commands_confined()
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
-    result = await run_command(
-        [program, "--no-pager", "--no-optional-locks", *settings, command, *_QUERIES[command].forced, *rest],
-        replace(scope, access=Access.READ if confined else Access.FULL, grants=Grants()),
-    )
+    async with AsyncExitStack() as stack:
+        env = await stack.enter_async_context(_spare_index(top)) if command == "diff" and not confined else {}
+        result = await run_command(
+            [
+                program,
+                "--no-pager",
+                "--no-optional-locks",
+                *settings,
+                command,
+                *_QUERIES[command].forced,
+                *rest,
+            ],
+            replace(scope, access=Access.READ if confined else Access.FULL, grants=Grants()),
+            env=env,
+        )
     return replace(result, stdout=_CREDENTIALS.sub("://", result.stdout)) if command == "remote" else result
+
+
+@asynccontextmanager
+async def _spare_index(top: Path) -> AsyncIterator[dict[str, str]]:
+    """`git diff` would write to the real one, whatever it is told about locks."""
+    async with anyio.TemporaryDirectory() as folder:
+        env = {}
+        with suppress(GitError, FileNotFoundError):
+            index = top / await git(top, "rev-parse", "--git-path", "index")
+            env["GIT_INDEX_FILE"] = str(await anyio.to_thread.run_sync(shutil.copy2, index, folder))
+        yield env
 
 
 def repository_top(directory: Path) -> Path | None:
@@ -142,6 +175,15 @@ def repository_top(directory: Path) -> Path | None:
 def _with_plain_paths(arguments: Sequence[str]) -> list[str]:
     """A file may be named like an option. `--` alone does not settle it: an option can take it as a value."""
     start = arguments.index("--") + 1 if "--" in arguments else len(arguments)
+    if (
+        arguments[0] == "grep"
+        and start < len(arguments)
+        and all(map(_NO_PATTERN.fullmatch, arguments[1:start]))
+    ):
+        # Then the first word after the dashes is the pattern.
+        return _with_plain_paths(
+            [*arguments[: start - 1], f"-e{arguments[start] or '^'}", "--", *arguments[start + 1 :]]
+        )
     return [*arguments[:start], *(f"./{word}" if word[:1] == "-" else word for word in arguments[start:])]
 
 
@@ -150,8 +192,29 @@ def _check_paths(scope: Scope, top: Path, words: list[str]) -> None:
     for word in words:
         if not word.startswith("-"):
             written = Path(os.path.normpath(scope.directory / word))
-            if not (readable(scope, word).is_relative_to(top) and written.is_relative_to(top)):
+            # Git does not follow a link that a path ends in.
+            opened = (
+                str(Path(word).parent) if written.is_symlink() and not word.endswith(("/", ".")) else word
+            )
+            if not (readable(scope, opened).is_relative_to(top) and written.is_relative_to(top)):
                 raise Refusal(f"{word} is outside this repository.")
+
+
+def _without_values(command: str, words: list[str]) -> list[str]:
+    """What the history is searched for is no path."""
+    if command not in ("log", "show", "rev-list"):
+        return words
+    return [word for before, word in zip(["", *words], words, strict=False) if before not in _TAKE_TEXT]
+
+
+def _check_untracked(scope: Scope, top: Path, words: list[str]) -> None:
+    """Above the workspace, only what git tracks may be read."""
+    if "--untracked" not in words or scope.access is Access.FULL or within(top, scope.roots):
+        return
+    for word in words:
+        path = Path(os.path.normpath(scope.directory / re.sub(r"^:(\([^)]*\)|:?)", "", word)))
+        if _FROM_TOP.match(word) or (path.is_relative_to(top) and not within(path, scope.roots)):
+            raise Refusal(f"With --untracked, {word} must lie in the workspace.")
 
 
 def _private_exclusions(scope: Scope, top: Path) -> list[str]:

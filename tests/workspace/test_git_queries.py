@@ -1,5 +1,6 @@
 """Git as scripts and agents may ask it, confined and not."""
 
+import os
 from dataclasses import replace
 
 import pytest
@@ -99,3 +100,41 @@ async def test_a_missing_repository_or_git_is_a_result(tmp_path, monkeypatch):
 def test_all_else_is_refused(arguments):
     with pytest.raises(Refusal):
         check_git_arguments(arguments)
+
+
+async def test_a_file_that_was_only_touched_is_unchanged_and_the_index_is_left_alone(scope):
+    index = scope.directory / ".git/index"
+    before = index.read_bytes()
+    os.utime(scope.directory / "-dash", (1, 1))
+    assert await output(scope, "diff", "--name-only") == "é a.py\n"
+    assert index.read_bytes() == before
+
+
+async def test_grep_has_one_form_and_takes_a_pattern_after_the_dashes(scope):
+    git(scope.directory, "config", "grep.column", "true")
+    write_files(scope.directory, {"é a.py": "rm --force\n"})
+    assert await output(scope, "grep", "-n", "--", "--force", "é a.py") == "é a.py:1:rm --force\n"
+
+
+@pytest.mark.needs("symlinks")
+async def test_a_search_text_or_a_link_is_not_taken_for_an_outside_path(scope, tmp_path):
+    (scope.directory / "link").symlink_to(tmp_path.parent)
+    assert await output(scope, "log", "--grep", "/api/users", "--", "link") == ""
+    with pytest.raises(Refusal):
+        await query_git(["diff", "--", "link/a", "link/b"], scope)
+
+
+@pytest.mark.parametrize("path", ["..", "../*", ":/", ":(top)secret", ":(literal)../secret"])
+async def test_untracked_files_above_the_workspace_stay_closed(scope, path):
+    write_files(scope.directory, {"secret": "KEY\n", "sub/own": "KEY\n"})
+    below = Scope(scope.directory / "sub", (scope.directory / "sub",))
+    assert await output(below, "grep", "--untracked", "KEY") == "own:KEY\n"
+    with pytest.raises(Refusal, match="must lie in the workspace"):
+        await query_git(["grep", "--untracked", "KEY", "--", path], below)
+
+
+@pytest.mark.parametrize("command", ["branch", "tag"])
+def test_making_a_ref_is_refused_and_does_not_seem_to_work(command):
+    check_git_arguments([command, "--list", "new"])
+    with pytest.raises(Refusal, match="only lists"):
+        check_git_arguments([command, "new"])
