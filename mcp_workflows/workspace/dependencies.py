@@ -151,6 +151,8 @@ def _dependency_folders(repository: Path, untracked: list[str]) -> tuple[set[str
     programs = [real(entry) for entry in os.get_exec_path() if Path(entry).is_absolute()]
     programs += [real(repository / name / "bin/python") for name in sure]
     holders = {folder for path in programs for folder in (path, *path.parents)}
+    # As direnv and tox keep them.
+    holders |= {mark.parents[1] for name in folders for mark in (repository / name).glob("*/pyvenv.cfg")}
     likely = {name for name in folders if _matches(name, DEPENDENCY_FOLDERS) or repository / name in holders}
     return sure, likely - sure
 

@@ -69,8 +69,11 @@ class WorktreeFinder:
         folder, file = os.path.split(str(spec.origin))
         if self.moved(folder) != folder:
             return _load_from(name, spec, [os.path.join(self.moved(folder), file)])
-        packages = os.path.dirname(folder) if spec.submodule_search_locations else folder
-        if "." in name or os.path.basename(packages) not in _PACKAGE_FOLDERS:
+        # A namespace package has no file of its own, so its modules are looked up too.
+        packages = folder
+        for _ in range(name.count(".") + bool(spec.submodule_search_locations)):
+            packages = os.path.dirname(packages)
+        if os.path.basename(packages) not in _PACKAGE_FOLDERS:
             return spec
         if packages not in self._installed_copies:
             self._installed_copies[packages] = dict(self._copies_in(packages))

@@ -65,9 +65,11 @@ async def test_an_editable_install_runs_the_worktrees_code(tmp_path, way):
     assert (settled.changed_files, settled.note) == (("src/shop/prices.py",), "")
 
 
-@pytest.mark.parametrize("kind", ["editable", "copy", "import hook"])
+@pytest.mark.parametrize("kind", ["editable", "copy", "namespace copy", "import hook"])
 async def test_so_does_an_environment_outside_the_project(tmp_path, way, kind):
-    project = python_project(tmp_path / "project", PRICES, tmp_path / "outside", editable=kind != "copy")
+    project = python_project(tmp_path / "project", PRICES, tmp_path / "outside", editable="copy" not in kind)
+    if kind == "namespace copy":
+        next((tmp_path / "outside").glob("lib/*/site-packages/shop/__init__.py")).unlink()
     if kind == "import hook":
         # As setuptools does for a project that has no src folder.
         hook = f"""import sys, importlib.util
@@ -85,6 +87,13 @@ sys.meta_path.insert(0, Finder)
     assert await output(command, scope) == "mine"
     shutil.rmtree(top / "src/shop")
     assert (await run_command(command, scope)).code == 1
+
+
+async def test_an_environment_in_an_ignored_folder_is_there(tmp_path, way):
+    project = python_project(tmp_path / "project", {**PRICES, ".gitignore": ".direnv\n"}, ".direnv/python")
+    _, top, scope = await enter(project, way)
+    write_files(top, {"src/shop/prices.py": "PRICE = 'mine'\n"})
+    assert await output(f".direnv/python/bin/python {SHOW_PRICE}", scope) == "mine"
 
 
 async def test_the_projects_own_sitecustomize_and_an_active_environment_still_work(
