@@ -102,14 +102,18 @@ def _types(rule: Any) -> list[str]:
 
 
 def args_from_prompt(script: Script, arguments: Mapping[str, str]) -> Any:
-    """The args meant by an MCP prompt's arguments, which are always text. A blank one is unset.
+    """The args meant by an MCP prompt's arguments, which are always text. Blank or "null" is unset.
 
     Where `meta.args` has properties, each is an argument. Otherwise `args` is the only one.
     A value that does not fit stays text, for `check_args` to refuse.
     """
     schema = script.meta.args or {}
-    given = {name: text for name, text in arguments.items() if text.strip()}
-    properties = schema.get("properties") or {}
+    properties, required = schema.get("properties") or {}, schema.get("required") or ()
+    given = {
+        name: text
+        for name, text in arguments.items()
+        if text.strip() and (text != "null" or name in required)
+    }
     if not properties and set(given) <= {"args"}:
         return _typed(given["args"], schema) if given else None
     return {name: _typed(text, properties.get(name)) for name, text in given.items()}

@@ -14,7 +14,7 @@ from mcp_workflows.scripts.saved import Saved
 
 _DESCRIPTION_BYTES = 4090
 # How much of each workflow's `whenToUse` is shown, tried in this order.
-_USE_WIDTHS = (200, 140, 110, 90, 70, 50, 0)
+_USE_WIDTHS = (200, 140, 110, 90, 70, 50)
 
 INSTRUCTIONS = """\
 Runs multi-agent workflows: you write a short script that fans work out to many sub-agents, passes it \
@@ -186,16 +186,18 @@ def tools(saved: Sequence[Saved], wait_seconds: float, *, tasks: bool, view: str
 
 def _saved_list(saved: Sequence[Saved], room: int) -> str:
     """Every name if possible, with as much as fits of when to use it. The project's own come first."""
-    metas = [(one_line(each.name, 64), each.script.meta) for each in saved if each.script]
+    metas = [(one_line(each.name, 64), each.script.meta, each.origin) for each in saved if each.script]
 
-    def listing(count: int, width: int) -> str:
+    def listing(count: int, width: int, quiet: str = "") -> str:
         lines = ["", "", "Saved workflows (workflow_status gives their args):"]
-        for name, meta in metas[:count]:
-            use = one_line(meta.when_to_use or meta.description, width) if width else ""
+        for name, meta, origin in metas[:count]:
+            use = one_line(meta.when_to_use or meta.description, width) if width and origin != quiet else ""
             lines.append(f"- {name}: {use}" if use else f"- {name}")
         return "\n".join([*lines, f"- and {len(metas) - count} more"] if count < len(metas) else lines)
 
-    tries = [(len(metas), width) for width in _USE_WIDTHS] + [(n, 0) for n in range(len(metas), -1, -1)]
+    # A built-in one's name says the most by itself.
+    tries = [(len(metas), width, quiet) for quiet in ("", "built-in") for width in _USE_WIDTHS]
+    tries += [(count, 0, "") for count in range(len(metas), -1, -1)]
     return next(text for text in (listing(*each) for each in tries) if len(text.encode()) <= room)
 
 

@@ -218,7 +218,12 @@ class Tools:
         given = StopParameters.read("workflow_stop", params.arguments or {})
         run = self._app.find(given.run_id)
         # Models that fill in every parameter send "", "null" and 0 for those that they do not mean.
-        answers = given.action == "continue" and run.state().questions and (given.agent or not given.answer)
+        questions = run.state().questions
+        answers = given.action == "continue" and questions and (given.agent or not given.answer)
+        if given.answer and given.action in (None, "continue") and not (answers or given.message):
+            answers = given.agent in questions or any(
+                given.answer in each.choices for each in questions.values()
+            )
         answer = given.answer if answers or given.answer not in UNSET else None
         action = given.action or ("message" if given.message else "continue" if answer else "stop")
         steering, sent = Steering(action, given.agent or None, answer, given.message), ""

@@ -91,7 +91,7 @@ def test_broken_json_is_pointed_out():
 )
 def test_prompt_arguments_are_typed_by_the_schema(name, text, value):
     script = taking({"type": "object", "properties": PROPERTIES})
-    assert args_from_prompt(script, {name: text, "blank": " "}) == {name: value}
+    assert args_from_prompt(script, {name: text, "blank": " ", "unset": "null"}) == {name: value}
 
 
 def test_without_properties_the_one_prompt_argument_is_args_itself():

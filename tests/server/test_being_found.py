@@ -47,3 +47,10 @@ async def test_a_workflow_that_anyone_saves_is_announced_and_described_within_th
         assert all(f"\n- {name}" in crowded for name in ("job-9", "structured-findings"))
         save(assistant.place, {f"job-{number}-{'x' * 50}": "" for number in range(80)})
         assert (await description()).endswith(" more")
+
+
+async def test_a_teams_workflows_keep_their_use_when_the_built_in_ones_must_lose_theirs(tmp_path):
+    async with connect(Place(tmp_path), MODES[0]) as assistant:
+        save(assistant.place, {f"team-{number}": "Before a release. " * 8 for number in range(9)})
+        text = (await assistant.client.list_tools()).tools[0].description
+    assert text.count(": Before a release.") == 9 and "- code-review\n" in text

@@ -191,3 +191,12 @@ def test_a_known_client_waits_as_long_as_it_allows(client, name, config, seconds
     client.call("workflow_stop", run_id=run.id)
     assert run.next_call[1]["wait_seconds"] == seconds
     assert (f"mcp-workflows status {run.id} --wait" in run) == names_command
+
+
+@pytest.mark.parametrize("agent", [None, 1])
+def test_null_is_an_answer_where_it_is_a_choice(client, agent):
+    run = client.call(
+        "workflow", script="return [await ask('On error?', {choices: ['null', 'throw']})]", wait=True
+    )
+    client.call("workflow_stop", run_id=run.id, agent=agent, answer="null")
+    assert client.call("workflow_status", run_id=run.id, wait_seconds=45).result == ["null"]
