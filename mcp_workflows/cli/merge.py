@@ -29,8 +29,10 @@ from mcp_workflows.reports.views import as_json
 from mcp_workflows.reports.worktrees import kept_worktrees
 from mcp_workflows.store.runs import StoredRun
 from mcp_workflows.workspace.commands import run_command
+from mcp_workflows.workspace.landed import note_rejection
 from mcp_workflows.workspace.merging import merge_work
 from mcp_workflows.workspace.places import Places
+from mcp_workflows.workspace.saving import is_ancestor
 from mcp_workflows.workspace.sessions import call_session
 from mcp_workflows.workspace.worktrees import enter_worktree, open_worktree, plan_worktree, remove_worktree
 
@@ -54,7 +56,7 @@ def merge(
         raise Refusal("An empty command would pass whatever the work. Give one, or leave out its flag.")
     if gate is None and (setup or access):
         raise Refusal("--setup and --access are for the gate, so give --gate too.")
-    candidates, skipped = _sort_out(run, into, gated=gate is not None)
+    candidates, held = _sort_out(run, into, gated=gate is not None)
     commands = [setup or next((work.setup for work in candidates if work.setup), ""), gate] if gate else []
     try:
         with _alone(run):
@@ -64,6 +66,10 @@ def merge(
     if done is None:
         print(f"Stopped. {into} holds nothing that has not passed.", file=sys.stderr)
         raise typer.Exit(_NOT_FINISHED)
+    causes = {rejection.name: rejection.cause for rejection in done.rejected}
+    for work in candidates:
+        note_rejection(work, causes.get(work.name or work.branch))
+    skipped = asyncio.run(_as_it_turned_out(held, done))
     if json:
         print(as_json({**vars(done), "skipped": [{"name": name, "reason": why} for name, why in skipped]}))
     else:
@@ -71,8 +77,8 @@ def merge(
     raise typer.Exit(_INCOMPLETE if done.rejected or skipped else 0)
 
 
-def _sort_out(run: StoredRun, into: str, *, gated: bool) -> tuple[list[Worktree], list[tuple[str, str]]]:
-    """The work to merge, and the names of the rest with the reason."""
+def _sort_out(run: StoredRun, into: str, *, gated: bool) -> tuple[list[Worktree], list[tuple[Worktree, str]]]:
+    """The work to merge, and the rest with the reason."""
     state = run.state()
     if state.status.live:
         raise Refusal(f"{state.run_id} is still live. Wait for it to end, or stop it.")
@@ -89,13 +95,25 @@ def _sort_out(run: StoredRun, into: str, *, gated: bool) -> tuple[list[Worktree]
             if work.gone
             else (replace(work, rejected=None) if again else work).held_back
         ):
-            skipped.append((work.name or work.branch, reason))
+            skipped.append((work, reason))
         else:
             candidates.append(work)
     if not candidates:
-        reasons = "".join(f"\n  {one_line(name, 80)}: {reason}" for name, reason in skipped[:20])
+        reasons = "".join(
+            f"\n  {one_line(work.name or work.branch, 80)}: {why}" for work, why in skipped[:20]
+        )
         raise Refusal(f"{state.run_id} has no work in a worktree that can be merged.{reasons}")
     return candidates, skipped
+
+
+async def _as_it_turned_out(skipped: list[tuple[Worktree, str]], done: Merge) -> list[tuple[str, str]]:
+    named = []
+    for work, reason in skipped:
+        has_commits = not work.gone and work.commit not in ("", work.base)
+        if has_commits and await is_ancestor(Path(work.repository), work.commit, done.commit):
+            reason += f". Its commits are on {done.branch} all the same, as other work was built on them"
+        named.append((work.name or work.branch, reason))
+    return named
 
 
 @contextmanager
@@ -148,15 +166,15 @@ async def _target(run: StoredRun, first: Worktree, into: str, base: str | None) 
         (work for work in run.state().worktrees.values() if work.branch == into and work.is_target), None
     )
     name = f"merge-{hashlib.sha256(os.fsencode(into)).hexdigest()[:12]}"
-    # The mark says that an earlier merge of this run made the branch.
+    # The mark says that an earlier merge of this run made the branch, and from which --base.
     mark, parent = run.folder.path / f"{name}.branch", Home.locate().worktrees / run.folder.run_id
     repository = Path(first.repository)
     if own and base is None:
         return own
-    if mark.exists() and base is None:
+    if mark.exists() and base in (None, mark.read_text(encoding="utf-8")):
         return replace(await plan_worktree(repository, parent, name, base=first.base), branch=into)
     target = await plan_worktree(repository, parent, name, base=base or first.base, branch=into)
-    mark.touch()
+    mark.write_text(base or "", encoding="utf-8")
     return target
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -13,12 +14,14 @@ from mcp_workflows.domain.gate_output import brief_failure
 from mcp_workflows.domain.options import MergeOptions
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.call import Call
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.worktrees import NO_CALL, SharedWorktree
 from mcp_workflows.workspace.local_place import LocalPlace
 from mcp_workflows.workspace.merging import Conflict, Resolution
+from mcp_workflows.workspace.saving import changed_files
 
 _RESOLVER_PROMPT = """\
 Resolve a merge conflict. The work called "{name}" is being merged into a branch that holds other work.
@@ -123,7 +126,13 @@ class Merging:
             self.unsettled = True
             return Resolution(None, outcome.message)
         self._resolvers.append(tree)
-        return Resolution(tree.current.commit or tree.current.base)
+        commit, repository = tree.current.commit or tree.current.base, Path(tree.current.repository)
+        if set(conflict.files).isdisjoint(await changed_files(repository, f"{conflict.commit}^2", commit)):
+            self._link.warn(
+                f"The resolver kept only the side of {one_line(conflict.name, 80)} in "
+                f"{one_line(', '.join(conflict.files), 200)}, so what earlier work changed there is gone."
+            )
+        return Resolution(commit)
 
 
 async def merge_nothing(call: Call, options: MergeOptions, state: RunState) -> dict[str, Any]:

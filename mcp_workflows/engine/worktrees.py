@@ -240,4 +240,5 @@ def worktree_value(worktree: Worktree, name: str) -> dict[str, Any]:
         "base": worktree.base,
         "commit": worktree.commit or worktree.base,
         "changedFiles": list(worktree.changed_files),
+        **({"note": worktree.note} if worktree.note else {}),
     }

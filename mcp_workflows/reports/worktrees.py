@@ -31,6 +31,8 @@ def worktree_lines(state: RunState, most: int) -> Iterator[str]:
         yield f"… and {len(waiting) - most:,} more: {_names(waiting[most:], most * 4)}"
     if merged := [worktree for worktree in done if worktree.merged]:
         yield f"Merged: {_names(merged, most * 4)}"
+        for worktree in [each for each in merged if each.note and not each.gone][:most]:
+            yield f"  {one_line(worktree.name or worktree.branch, 80)}: {one_line(worktree.note, 400)}"
         if not live and not all(worktree.gone for worktree in merged):
             yield "  to remove their worktrees and branches: mcp-workflows clean --merged"
     if gone := [worktree for worktree in done if not worktree.merged]:

@@ -5,8 +5,10 @@ import subprocess
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.workspace.checkouts import support_folder
 from mcp_workflows.workspace.git import GitError, git, inherited_environment
 from mcp_workflows.workspace.new_branches import BRANCH_PREFIX
 from mcp_workflows.workspace.programs import find_program
@@ -38,6 +40,9 @@ async def has_landed(worktree: Worktree, leaving: Collection[str], agents: Colle
     """
     repository = Path(worktree.repository)
     tip = await branch_tip(repository, worktree.branch) or worktree.commit or worktree.base
+    if tip == worktree.base and worktree.note and not worktree.merged:
+        # It was kept for what is in its folder alone.
+        return False
     try:
         listed = await git(
             repository, "for-each-ref", "--format=%(refname:lstrip=2)", f"--contains={tip}", "refs/heads"
@@ -48,6 +53,26 @@ async def has_landed(worktree: Worktree, leaving: Collection[str], agents: Colle
     if worktree.merged and tip == worktree.commit:
         return bool(holders - {worktree.branch})
     return any(not name.startswith(BRANCH_PREFIX) for name in holders)
+
+
+def note_rejection(worktree: Worktree, cause: str | None) -> None:
+    """For a merge after the run's end, when its journal is closed. None takes an earlier verdict back."""
+    mark = _rejection_mark(worktree)
+    if cause:
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.write_text(f"{worktree.commit} {cause}", encoding="utf-8")
+    else:
+        mark.unlink(missing_ok=True)
+
+
+def _noted_rejection(worktree: Worktree, commit: str) -> Literal["conflict", "gate"] | None:
+    mark = _rejection_mark(worktree)
+    judged, _, cause = (mark.read_text(encoding="utf-8") if mark.exists() else "").partition(" ")
+    return None if not cause or judged != commit else "gate" if cause == "gate" else "conflict"
+
+
+def _rejection_mark(worktree: Worktree) -> Path:
+    return support_folder(Path(worktree.path)) / "rejected"
 
 
 def _looked_up(repository: str, worktrees: list[Worktree]) -> list[Worktree]:
@@ -72,6 +97,7 @@ def _looked_up(repository: str, worktrees: list[Worktree]) -> list[Worktree]:
         if worktree.commit not in ("", commit):
             # Somebody has worked on it since, so the verdicts are about other code.
             worktree = replace(worktree, gate=None, rejected=None, unfinished=False, merged=False)
+        worktree = replace(worktree, rejected=_noted_rejection(worktree, commit) or worktree.rejected)
         # The branch that a run merged into holds the others' work, but has not landed by holding its own.
         landed = commit in known - (unheld(worktree.branch) if worktree.branch in holders else waiting)
         merged = worktree.merged or (landed and commit != worktree.base)

@@ -12,6 +12,7 @@ from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.worktree import Merge, Rejection, Worktree
 from mcp_workflows.workspace.git import GitError, git, git_records
 from mcp_workflows.workspace.saving import (
+    IN_NESTED,
     UNSAVED,
     branch_tip,
     changed_files,
@@ -122,6 +123,10 @@ class _MergeQueue:
             name, candidate.commit or await branch_tip(repository, candidate.branch) or candidate.base
         )
         if candidate.note.startswith(UNSAVED):
+            self._reject(work, "conflict", candidate.note)
+        elif candidate.rejected == "script":
+            self._reject(work, "gate", f"The workflow rejected it: {candidate.note}")
+        elif work.commit == candidate.base and IN_NESTED in candidate.note:
             self._reject(work, "conflict", candidate.note)
         elif candidate.unfinished:
             self._reject(work, "gate", "Its agent did not finish.")

@@ -27,6 +27,7 @@ from mcp_workflows.workspace.submodules import SUBMODULE_MODE, is_untouched
 CACHE_FOLDERS = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 # How the note starts when the branch may lack some of the work.
 UNSAVED = "The work could not be checked or committed"
+IN_NESTED = "Work in nested repositories is only in the folder, not on the branch"
 OUR_IDENTITY = [word for key, value in FALLBACK_IDENTITY.items() for word in ("-c", f"{key}={value}")]
 
 _WITHOUT_CACHES = [f":(exclude,glob)**/{name}/**" for name in CACHE_FOLDERS]
@@ -53,9 +54,7 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
     head, notes = await _commit(worktree, top, message)
     changed = await changed_files(top, worktree.base, head)
     if edited:
-        notes.append(
-            f"Work in nested repositories is only in the folder, not on the branch: {_named(edited)}."
-        )
+        notes.append(f"{IN_NESTED}: {_named(edited)}.")
     if unwatched:
         notes.append(f"Git was told to overlook changes to: {_named(unwatched)}.")
     if ignored := await _ignored(top, own_files):

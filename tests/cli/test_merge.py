@@ -111,3 +111,27 @@ def test_a_scratch_folder_goes_with_the_last_run_of_its_chain(cli, run, monkeypa
     assert list(home.caches.iterdir()) == []
     assert cli("clean", "--older-than", 0, "--json").json["removed"] == [second["run_id"]]
     assert list(home.scratch.iterdir()) == []
+
+
+def test_what_the_command_rejected_is_not_offered_and_it_can_be_run_again(cli, writers):
+    run_id, _ = writers(good="touch good", bad="touch bad")
+    command = ("merge", run_id, "--into", "out", "--base", "main", "--gate")
+    assert cli(*command, "test ! -e bad").code == 3
+    status = cli("status", run_id).out
+    assert "failed the gate of the merge" in status and "to merge:" not in status
+    assert cli(*command, "test -e bad").code == 0
+    assert "Merged: good, bad" in cli("status", run_id).out
+
+
+def test_skipped_work_that_other_work_brought_along_is_named(cli, run, writers):
+    script = """await worktree('bad'); await shell('touch bad', {worktree: 'bad'})
+        await worktree('top', {base: 'bad'}); await shell('touch top', {worktree: 'top'})
+        await worktree('bad', {reject: 'No.'})"""
+    run(script, "--access", "write")
+    assert "are on out all the same" in cli("merge", "latest", "--into", "out").out
+
+
+def test_clean_keeps_a_worktree_whose_work_is_only_in_its_reflog(cli, writers):
+    _, trees = writers(undone="touch a; git add a; git commit -qm a; git reset -q --hard HEAD^")
+    cli("clean", "--merged")
+    assert Path(trees["undone"]["path"]).exists()

@@ -247,3 +247,25 @@ async def test_a_dry_run_makes_no_worktree_and_no_branch(workflows, repository):
     outcome = await workflows.run(WRITERS, args={"work": {"a": "touch a"}}, access="write", dry_run=True)
     assert (outcome.status, outcome.result["merged"]) == ("completed", ["a"])
     assert (git(repository, "branch"), git(repository, "status", "--porcelain")) == ("* main", "")
+
+
+async def test_merge_leaves_out_what_the_script_rejected_or_the_branch_lacks(workflows, repository):
+    script = """
+        for (const name in args) { await worktree(name); await shell(args[name], {worktree: name}) }
+        await worktree('bad', {reject: 'It is wrong.'})
+        return await merge(['bad', 'nested'], {into: 'out'})"""
+    args = {"bad": "touch bad", "nested": "git init -q lib; touch lib/new"}
+    result = (await workflows.run(script, args=args, access="full", from_user=True, model="mock")).result
+    assert (result["merged"], [each["name"] for each in result["rejected"]]) == ([], ["bad", "nested"])
+    assert git(repository, "diff", "main", "out") == ""
+
+
+@pytest.mark.parametrize(("text", "warned"), [("b", True), ("ab", False)])
+async def test_a_resolver_that_drops_the_earlier_side_is_warned_of(
+    workflows, model, repository, text, warned
+):
+    resolution = Answer(calls=[Call("shell", {"command": f"echo {text} > f"})])
+    model.respond = lambda request: "Done." if request.after_tool else resolution
+    args = {"work": {name: f"echo {name} > f" for name in "ab"}, "merge": {"resolve": True}}
+    done = await workflows.run(WRITERS, args=args, access="write")
+    assert (done.result["merged"], "kept only the side of b in f" in done.report) == (["a", "b"], warned)
