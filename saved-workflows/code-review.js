@@ -277,18 +277,31 @@ async function changeBetween(scope, paths, from, to) {
   const untracked = to ? [] : await listed('--others', '--exclude-standard', '--', ...paths)
   const history = await tryGit('log', '-30', '--no-merges', '--format=%h %B', `${from}..${to ?? 'HEAD'}`, '--', ...paths)
   const pieces = [...sections.flatMap(piecesOf), ...await wholeFiles(untracked, 'a new file')]
-  return { scope, to, pieces, messages: history.stdout.trim().slice(0, 8000) }
+  for (const { file } of sections.filter(section => /^\+Subproject commit \w+-dirty$/m.test(section)).flatMap(piecesOf)) {
+    notCovered.push(`The uncommitted work inside the submodule ${file}. Run the review there.`)
+  }
+  const unchanged = []
+  for (const path of to || pieces.length ? paths.filter(path => !/^:(!|\^|\(.*exclude)/.test(path)) : []) {
+    const isChanged = pieces.some(({ file }) => `${file}/`.startsWith(`${path.replace(/\/$/, '')}/`))
+      || await gitOutput('diff', '--name-only', from, ...(to ? [to] : []), '--', path)
+      || (!to && (await listed('--others', '--exclude-standard', '--', path)).length)
+    if (isChanged) continue
+    if (await gitOutput('diff', '--name-only', await emptyTree(), to ?? from, '--', path)) unchanged.push(path)
+    else notCovered.push(`${path}: git knows no such file.`)
+  }
+  return { scope, to, pieces, unchanged, messages: history.stdout.trim().slice(0, 8000) }
 }
 
 async function workingChange(paths) {
   const head = await commit('HEAD')
   const base = head && await baseBranch()
-  // A repository's only branch is its main one, whatever its name.
+  // A repository's only branch is its main one, whatever its name. A clone may have fetched only that one.
   if (head && !base) {
     const current = await revision('--symbolic-full-name', 'HEAD')
     const branches = await refsNamed(['refs/heads', 'refs/remotes'])
-    if (current === 'HEAD' || branches.some(ref => !ref.endsWith(current.replace('refs/heads', '')))) {
-      notCovered.push('The commits of this branch: there is no main branch to compare with. Pass args.base.')
+    if (current === 'HEAD' || branches.some(ref => ref !== current) || await gitOutput('remote')) {
+      const fix = await isShallow() ? DEEPEN : 'Pass args.base, or fetch that branch.'
+      notCovered.push(`The commits of this branch: there is no main branch to compare with. ${fix}`)
     }
   }
   const change = base
@@ -297,6 +310,8 @@ async function workingChange(paths) {
   if (change.pieces.length || !paths.length) return change
   const files = await listed('--', ...paths)
   if (!files.length) throw new Error(`git knows no branch, commit or file named ${paths.join(', ')}.`)
+  const { stderr } = await tryGit('ls-files', '--error-unmatch', '--', ...paths)
+  for (const path of paths.filter(path => path[0] !== ':' && stderr.includes(`'${path}'`))) notCovered.push(`${path}: git knows no such file.`)
   return { scope: paths.join(', '), whole: true, pieces: await wholeFiles(files, 'unchanged, but to be reviewed') }
 }
 
@@ -742,9 +757,10 @@ const verdicts = level.verifiers ? ` (${confirmed.length} confirmed), and ${refu
 const outcome = !parts.length ? `There is nothing to review in ${change.scope}.`
   : !reviews.some(({ answer }) => answer) ? `Every reviewer failed, so nothing can be said about ${change.scope}.`
   : `Reviewed ${counted(reviewed.length, 'file')} in ${change.scope}: ${findings.length || refuted.length ? counted(findings.length, 'finding') + verdicts : 'no findings'}.`
+const passedOver = change.unchanged?.length ? ` Not reviewed, as they have no changes: ${change.unchanged.join(', ')}.` : ''
 const fixed = fixing.branch ? ` Fixed ${fixing.fixes.filter(fix => fix.fixed).length} on the branch ${fixing.branch}.` : ''
 const result = {
-  summary: (notCovered.length ? 'Incomplete. ' : '') + outcome + fixed,
+  summary: (notCovered.length ? 'Incomplete. ' : '') + outcome + passedOver + fixed,
   complete: !notCovered.length,
   notCovered,
   findings,

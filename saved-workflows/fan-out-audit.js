@@ -79,8 +79,11 @@ const counted = (count, noun) => `${count} ${noun}${count === 1 ? '' : 's'}`
 const notCovered = []
 
 async function listedByGit() {
-  const listing = await git(['ls-files', '-z', '--cached', '--others', '--exclude-standard', '--', ...paths])
-  if (listing.code !== 0) return []
+  const listing = await git(['ls-files', '-z', '--cached', '--others', '--exclude-standard', '--error-unmatch', '--', ...paths])
+  if (listing.code > 1 || !listing.stdout) return []
+  for (const path of paths.filter(path => path[0] !== ':' && listing.stderr.includes(`'${path}'`))) {
+    notCovered.push(`${path}: there is no such file, or git ignores it.`)
+  }
   if (/^\[… [\d,]+ bytes cut\b/m.test(listing.stdout)) notCovered.push('The list of files was cut short. Narrow paths.')
   const deleted = new Set((await git(['ls-files', '-z', '--deleted', '--', ...paths])).stdout.split('\0'))
   return listing.stdout.split('\0').filter(file => file && !file.includes('\n') && !UNREADABLE.test(file) && !deleted.has(file))

@@ -56,7 +56,7 @@ async function changeSince(start) {
   const compare = async (...options) => start.commit && end.commit && git(['diff', ...options, start.commit, end.commit, '--'])
   const [names, diff] = [await compare('--name-only', '-z'), await compare()]
   if (diff?.code !== 0) return { diff: null, changedFiles: null, branch: end.branch }
-  return { diff: diff.stdout, changedFiles: names.stdout.split('\0').filter(Boolean), branch: end.branch }
+  return { diff: diff.stdout, changedFiles: names.stdout.split('\0').filter(Boolean), branch: end.branch, note: end.note }
 }
 
 function finish(result) {
@@ -125,7 +125,7 @@ while (account === null && history.length < rounds && !(after && isOnlyConfined(
   const outcome = !after ? 'the check passed' : after.code ? `the check exited with ${after.code}` : 'the agent did not finish'
   history.push({ round, outcome, output: after && outputOf(after).slice(-2000) })
 }
-const { diff, changedFiles, branch } = await changeSince(start)
+const { diff, changedFiles, branch, note } = await changeSince(start)
 const work = { rounds: history.length, history, changedFiles, ...(args.worktree ? { branch } : {}) }
 
 if (account === null) {
@@ -138,6 +138,17 @@ if (account === null) {
     status: 'not-fixed',
     ...work,
     output: outputOf(after),
+  })
+}
+
+if (branch && before.code !== 0 && changedFiles?.length === 0 && note) {
+  return finish({
+    summary: `Not fixed: the check passes in the worktree, but ${branch} holds no change. ${note}`,
+    complete: false,
+    notCovered: ['The task: its fix is in files that a branch cannot hold. Run it without worktree.'],
+    status: 'not-fixed',
+    ...work,
+    output: outputOf(before),
   })
 }
 
@@ -178,6 +189,7 @@ a weakened or skipped test, a hard-coded answer, a swallowed error or a changed 
 const [status, verdict] = !review ? ['unreviewed', 'but the review failed: read the change yourself.']
   : review.sound ? ['fixed', 'and the review found the change sound.']
   : ['disputed', `but the review objects: ${review.reason}`]
+if (branch && status === 'disputed') await worktree('fix', { reject: `The review objects: ${review.reason.slice(0, 500)}` })
 return finish({
   summary: `The check passed in round ${history.length}${branch ? ` on the branch ${branch}` : ''}, ${verdict}`,
   complete: status === 'fixed',

@@ -55,6 +55,7 @@ const WHY = {
   check: 'its change fails the check',
   review: 'its change did not pass review',
   agent: 'its agent did not finish',
+  unsaved: 'its change is in a submodule or an ignored file, which the branch cannot hold',
   conflict: 'its change conflicts with another',
   gate: 'its change fails the check together with the others',
   error: 'it could not be worked on',
@@ -67,8 +68,11 @@ const reasonFor = ({ cause, output }) => `Left out, as ${WHY[cause]}.${cause ===
 
 async function findItems() {
   if (given) return [...new Set(given)]
-  const listing = await git(['ls-files', '-z', '--', ...paths])
-  if (listing.code !== 0) throw new Error(`The files could not be listed. ${endOf(listing.stderr)}`)
+  if (base) await worktree('base', { base, setup })
+  const listing = await git(['ls-files', '-z', '--error-unmatch', '--', ...paths], base ? { worktree: 'base' } : {})
+  const unknown = paths.filter(path => path[0] !== ':' && listing.stderr.includes(`'${path}'`))
+  if (unknown.length) throw new Error(`Git tracks no file in ${unknown.join(', ')}.`)
+  if (listing.code > 1) throw new Error(`The files could not be listed. ${endOf(listing.stderr)}`)
   if (/^\[… [\d,]+ bytes cut\b/m.test(listing.stdout)) throw new Error('There are too many files to list. Narrow paths.')
   const files = [...new Set(listing.stdout.split('\0').filter(Boolean))]
   if (!files.length) throw new Error(`Git tracks no file in ${paths.join(', ')}.`)
@@ -99,11 +103,15 @@ function review({ item, name }, tree) {
 Its item: ${item}
 This command passes with its work: ${check}
 
-${change} Decide whether the task is really done for this item, with nothing unrelated changed, and without a
+${change}${tree.note ? ` ${tree.note} That will be lost, so work that the task needs must not be there.` : ''} Decide whether the task is really done for this item, with nothing unrelated changed, and without a
 weakened or skipped test, a hard-coded answer or a swallowed error. Other items are not its job. Change nothing.`,
     { ...MODEL, label: `review:${name}`, phase: 'Review', worktree: name, access: 'read', schema: REVIEW },
   )
 }
+
+// Other ignored files are mostly what the check built.
+const isOffBranch = (item, { note = '', changedFiles }) =>
+  note.includes('nested repositories') || (!changedFiles.length && note.includes(item))
 
 // Gives { account, changed } for work that may be merged, or { cause, output }.
 async function change(work, start) {
@@ -121,6 +129,7 @@ async function change(work, start) {
     objection = null
     if (account === null) continue
     const tree = await worktree(name)
+    if (isOffBranch(item, tree)) return { cause: 'unsaved', output: tree.note }
     const verdict = await review(work, tree)
     if (!verdict) return { cause: 'review', output: 'The reviewer failed, so the change is unreviewed.' }
     if (verdict.sound) return { account, changed: tree.changedFiles }

@@ -101,12 +101,17 @@ async def lines_near(batch):
     if by_git:
         literal = [f":(literal){file}" for file in by_git]
         searches.append((by_git, await git(["grep", "--untracked", "-nzaF", *patterns, "--", *literal])))
+    found = {}
+    # This needs no shell, which some systems cannot offer. It fails unless there is such a file.
+    for file in others if listing and listing["code"] == 0 else []:
+        if f":(literal){file}" in inside and (await git(["rev-parse", f"./{file}"]))["code"]:
+            found[file] = {}
+    others = [file for file in others if file not in found]
     # Git does not look into ignored files and submodules, or outside a repository.
     if others:
         command = shlex.join(["grep", "-nHaF", "--null", *patterns, "--", *others])
         [done] = await parallel([lambda: shell(command, label="grep")])
         searches.append((others, done))
-    found = {}
     for searched_files, done in searches:
         if not done or re.search(r"(?m)^\[… [\d,]+ bytes cut", done["stdout"]):
             continue

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.saved_workflows.scripted import FAILS, answer, by_prompt, commit, grouping, review, verdict
-from tests.support.repository import git, write_files
+from tests.support.repository import git, make_repository, write_files
 
 pytestmark = pytest.mark.anyio
 
@@ -249,3 +249,33 @@ async def test_a_shallow_clone_is_not_taken_for_a_first_commit(run, project, tmp
     git(project, "clone", "--quiet", "--depth=1", project.as_uri(), "shallow")
     done = await run("code-review", "HEAD", by_prompt({}), cwd="shallow")
     assert done.status == "failed" and "git fetch --unshallow" in done.error
+
+
+@pytest.mark.parametrize("option", ["--depth=1", "--single-branch"])
+async def test_a_clone_of_one_branch_does_not_pass_for_reviewed(run, workflows, project, tmp_path, option):
+    git(project, "switch", "--quiet", "--create", "work")
+    commit(project, {"a.py": "bug\n"})
+    git(project, "switch", "--quiet", "main")
+    git(tmp_path, "clone", "--quiet", option, "--branch=work", project.as_uri(), "clone")
+    workflows.project = (tmp_path / "clone").resolve()
+    result = (await run("code-review", None, by_prompt({}))).result
+    assert not result["complete"] and "no main branch to compare with" in result["notCovered"][0]
+
+
+async def test_each_path_is_reviewed_or_named(run, edited):
+    args = {"effort": "low", "paths": ["*a.py", "src", "typo.py"]}
+    result = (await run("code-review", args, lambda _: answer(review()))).result
+    assert (result["reviewed"], result["notCovered"]) == (["a.py"], ["typo.py: git knows no such file."])
+    assert result["summary"].endswith("no changes: src.")
+    args["paths"] = ["src", "typo.py"]
+    result = (await run("code-review", args, lambda _: answer(review()))).result
+    assert (result["reviewed"], result["notCovered"]) == (["src/b.py"], ["typo.py: git knows no such file."])
+
+
+async def test_work_inside_a_submodule_does_not_pass_for_reviewed(run, project):
+    make_repository(project / "lib", {"l.py": "1\n"})
+    git(project, "add", "lib")
+    git(project, "commit", "--quiet", "--message=Add lib")
+    write_files(project, {"lib/l.py": "bug\n"})
+    result = (await run("code-review", {"effort": "low"}, lambda _: answer(review()))).result
+    assert not result["complete"] and "submodule lib" in result["notCovered"][0]

@@ -96,3 +96,9 @@ async def test_source_is_chosen_before_tests_docs_and_examples(run, project):
     (project / "src/b.py").unlink()
     done = await run("fan-out-audit", {"maxFiles": 3}, by_prompt({"Audit": CLEAN}))
     assert done.result["audited"] == ["src/com/example/Main.java", "a.py", "pyproject.toml"]
+
+
+async def test_a_misspelt_path_is_named(run):
+    done = await run("fan-out-audit", {"paths": ["src", "scr"]}, by_prompt({"Audit": CLEAN}))
+    assert (done.result["audited"], done.result["complete"]) == (["src/b.py"], False)
+    assert done.result["notCovered"][0].startswith("scr: ")

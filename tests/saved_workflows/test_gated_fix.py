@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.saved_workflows.scripted import FAILS, answer, by_prompt
+from tests.saved_workflows.scripted import FAILS, answer, by_prompt, commit
 from tests.support.model_server import Answer, Call
 from tests.support.repository import git, write_files
 
@@ -94,3 +94,12 @@ async def test_it_stops_as_soon_as_only_confinement_fails_the_check(run, project
     done = await run("gated-fix", {"check": both}, fixer([42], FAILS), access="write")
     assert (done.result["status"], done.result["rounds"]) == ("not-fixed", 1)
     assert "To allow it:" in done.result["notCovered"][0]
+
+
+async def test_a_disputed_fix_is_not_offered_and_one_off_the_branch_is_none(run, project):
+    args, objection = {"check": CHECK, "worktree": True}, {"reason": "Hard-coded.", "sound": False}
+    done = await run("gated-fix", args, fixer([42], objection), access="write")
+    assert done.result["status"] == "disputed" and "to merge:" not in done.report
+    commit(project, {".gitignore": "answer.txt\n"})
+    done = await run("gated-fix", args, fixer([42], FAILS), access="write")
+    assert done.result["status"] == "not-fixed" and "answer.txt" in done.result["summary"]

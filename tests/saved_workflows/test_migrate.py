@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from mcp_workflows.config.home import Home
-from tests.saved_workflows.scripted import FAILS, answer
+from tests.saved_workflows.scripted import FAILS, answer, commit
 from tests.support.model_server import Answer, Call, ModelServer
 from tests.support.projects import node_project, python_project
 from tests.support.repository import git, write_files
@@ -205,3 +205,21 @@ async def test_what_cannot_work_fails_before_anything_is_spent(run, project, arg
     assert (done.status, done.prompts) == ("failed", [])
     assert error in done.error
     assert git(project, "branch", "--format=%(refname:short)") == "main"
+
+
+async def test_a_change_to_an_ignored_file_is_left_out(run, project):
+    commit(project, {".gitignore": "gen.py\n"})
+    args = {"task": "Change it.", "check": "true", "items": ["gen.py"]}
+    result = (await run("migrate", args, team({"gen.py": [{"gen.py": "new\n"}]}), access="write")).result
+    assert (result["complete"], result["unchanged"], result["leftOut"][0]["cause"]) == (False, [], "unsaved")
+
+
+async def test_paths_are_looked_up_in_the_base_and_each_must_be_there(run, project):
+    git(project, "switch", "--quiet", "--create", "other")
+    commit(project, {"src/c.py": ""})
+    git(project, "switch", "--quiet", "main")
+    args = {"task": "Change it.", "check": "true", "paths": ["src"], "base": "other"}
+    idle = team(dict.fromkeys(["src/b.py", "src/c.py"], ("Done.",)))
+    assert (await run("migrate", args, idle, access="write")).result["unchanged"] == ["src/b.py", "src/c.py"]
+    misspelt = await run("migrate", args | {"paths": ["src", "scr"]}, idle, access="write")
+    assert "no file in scr." in misspelt.error and not misspelt.requests

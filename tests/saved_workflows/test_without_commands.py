@@ -16,6 +16,7 @@ ROW = {"file": "a.py", "line": 1, "quote": "return n / 0", "note": ""}
 ANSWERS = {
     "2\t+    return n / 0": review(),
     "Audit the file": {"couldRead": True, "findings": []},
+    "instance of: invented": {"rows": [ROW, ROW | {"file": "invented.py"}], "searchedAll": True},
     "find every instance": {"rows": [ROW], "searchedAll": True},
 }
 
@@ -24,6 +25,7 @@ ANSWERS = {
 @pytest.mark.parametrize(
     ("name", "args", "key", "expected"),
     [
+        ("structured-findings", {"paths": ["."], "find": "invented"}, "rows", [ROW | {"line": 2}]),
         ("code-review", {"effort": "low"}, "reviewed", ["a.py"]),
         ("fan-out-audit", {}, "audited", ["a.py", "src/b.py"]),
         ("structured-findings", {"paths": ["."]}, "rows", [ROW | {"line": 2}]),
@@ -39,4 +41,4 @@ def test_it_completes_without_landlock(project, name, args, key, expected):
         )
     assert done.returncode == 0, done
     result = json.loads(done.stdout)["result"]
-    assert (result["complete"], result[key]) == (True, expected)
+    assert (result["complete"], result[key]) == ("find" not in args, expected)
