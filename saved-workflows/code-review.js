@@ -266,6 +266,9 @@ async function wholeFiles(files, why) {
 
 // ---- Finding the change
 
+// One that matches nothing need not be misspelt.
+const isPattern = path => /^:|[*?[]/.test(path)
+
 // Without `to`, up to the working tree, with its untracked files.
 async function changeBetween(scope, paths, from, to) {
   const plain = ['--relative', '--src-prefix=a/', '--dst-prefix=b/', '--find-renames']
@@ -286,7 +289,7 @@ async function changeBetween(scope, paths, from, to) {
       || await gitOutput('diff', '--name-only', from, ...(to ? [to] : []), '--', path)
       || (!to && (await listed('--others', '--exclude-standard', '--', path)).length)
     if (isChanged) continue
-    if (await gitOutput('diff', '--name-only', await emptyTree(), to ?? from, '--', path)) unchanged.push(path)
+    if (isPattern(path) || await gitOutput('diff', '--name-only', await emptyTree(), to ?? from, '--', path)) unchanged.push(path)
     else notCovered.push(`${path}: git knows no such file.`)
   }
   return { scope, to, pieces, unchanged, messages: history.stdout.trim().slice(0, 8000) }
@@ -311,7 +314,7 @@ async function workingChange(paths) {
   const files = await listed('--', ...paths)
   if (!files.length) throw new Error(`git knows no branch, commit or file named ${paths.join(', ')}.`)
   const { stderr } = await tryGit('ls-files', '--error-unmatch', '--', ...paths)
-  for (const path of paths.filter(path => path[0] !== ':' && stderr.includes(`'${path}'`))) notCovered.push(`${path}: git knows no such file.`)
+  for (const path of paths.filter(path => !isPattern(path) && stderr.includes(`'${path}'`))) notCovered.push(`${path}: git knows no such file.`)
   return { scope: paths.join(', '), whole: true, pieces: await wholeFiles(files, 'unchanged, but to be reviewed') }
 }
 

@@ -81,7 +81,7 @@ const notCovered = []
 async function listedByGit() {
   const listing = await git(['ls-files', '-z', '--cached', '--others', '--exclude-standard', '--error-unmatch', '--', ...paths])
   if (listing.code > 1 || !listing.stdout) return []
-  for (const path of paths.filter(path => path[0] !== ':' && listing.stderr.includes(`'${path}'`))) {
+  for (const path of paths.filter(path => !/^:|[*?[]/.test(path) && listing.stderr.includes(`'${path}'`))) {
     notCovered.push(`${path}: there is no such file, or git ignores it.`)
   }
   if (/^\[… [\d,]+ bytes cut\b/m.test(listing.stdout)) notCovered.push('The list of files was cut short. Narrow paths.')

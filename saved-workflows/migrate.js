@@ -70,7 +70,7 @@ async function findItems() {
   if (given) return [...new Set(given)]
   if (base) await worktree('base', { base, setup })
   const listing = await git(['ls-files', '-z', '--error-unmatch', '--', ...paths], base ? { worktree: 'base' } : {})
-  const unknown = paths.filter(path => path[0] !== ':' && listing.stderr.includes(`'${path}'`))
+  const unknown = paths.filter(path => !/^:|[*?[]/.test(path) && listing.stderr.includes(`'${path}'`))
   if (unknown.length) throw new Error(`Git tracks no file in ${unknown.join(', ')}.`)
   if (listing.code > 1) throw new Error(`The files could not be listed. ${endOf(listing.stderr)}`)
   if (/^\[… [\d,]+ bytes cut\b/m.test(listing.stdout)) throw new Error('There are too many files to list. Narrow paths.')
@@ -109,9 +109,9 @@ weakened or skipped test, a hard-coded answer or a swallowed error. Other items 
   )
 }
 
-// Other ignored files are mostly what the check built.
-const isOffBranch = (item, { note = '', changedFiles }) =>
-  note.includes('nested repositories') || (!changedFiles.length && note.includes(item))
+// The note names ignored files and submodules. Those that are not the item are mostly what the check built.
+const isOffBranch = (item, { note = '' }) =>
+  note.split(/: |, |\.(?: |$)| and [\d,]+ more/).some(name => name && `${item}/`.startsWith(`${name}/`))
 
 // Gives { account, changed } for work that may be merged, or { cause, output }.
 async function change(work, start) {

@@ -104,8 +104,9 @@ async def lines_near(batch):
     found = {}
     # This needs no shell, which some systems cannot offer. It fails unless there is such a file.
     for file in others if listing and listing["code"] == 0 else []:
-        if f":(literal){file}" in inside and (await git(["rev-parse", f"./{file}"]))["code"]:
-            found[file] = {}
+        if f":(literal){file}" in inside:
+            [looked] = await parallel([lambda file=file: git(["rev-parse", f"./{file}"])])
+            found |= {file: {}} if looked and looked["code"] else {}
     others = [file for file in others if file not in found]
     # Git does not look into ignored files and submodules, or outside a repository.
     if others:

@@ -197,7 +197,7 @@ class _Definition:
             self._notes.append("it gets both Edit and Write, which come together")
         if rules := [name + rule for name, rule in denied if rule and _kinds([(name, rule)])]:
             self._notes.append(f"it loses the whole tool for {one_line(', '.join(rules), 200)}")
-        known = sorted(set[str]().union(*_TOOL_NAMES.values()))
+        known = sorted(name for names in _TOOL_NAMES.values() for name in names if len(name) > 3)
         for name, rule in denied:
             # Other assistants' tools, such as Task, need no taking away.
             if (
@@ -205,7 +205,7 @@ class _Definition:
                 and (meant := near_miss(plain(name), known))
                 and len(name) <= len(meant) + 1
             ):
-                self._notes.append(f"{one_line(name, 40)} takes no tool away: is {meant} meant?")
+                self._notes.append(f"{one_line(name, 40)} takes no tool away, and may mean {meant}")
         unknown = [
             name
             for name, rule in allowed or ()

@@ -28,6 +28,7 @@ from mcp_workflows.workspace.paths import real, within
 INCLUDE_FILE = ".worktreeinclude"
 DEPENDENCY_FOLDERS = ("node_modules", "target", "vendor", "vendor/bundle", ".yarn/cache", ".yarn/unplugged")
 
+_FOLDERS_OF_ENVIRONMENTS = (".direnv", ".tox", ".nox", "envs", ".envs", "venvs", ".venvs")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 # An install writes these beside the source, and the project does not load without them.
 _INSTALL_PRODUCTS = ("*.egg-info", "_version.py", ".pnp.cjs", ".pnp.loader.mjs", ".yarn/install-state.gz")
@@ -151,8 +152,8 @@ def _dependency_folders(repository: Path, untracked: list[str]) -> tuple[set[str
     programs = [real(entry) for entry in os.get_exec_path() if Path(entry).is_absolute()]
     programs += [real(repository / name / "bin/python") for name in sure]
     holders = {folder for path in programs for folder in (path, *path.parents)}
-    # As direnv and tox keep them.
-    holders |= {mark.parents[1] for name in folders for mark in (repository / name).glob("*/pyvenv.cfg")}
+    named = (repository / name for name in folders if _matches(name, _FOLDERS_OF_ENVIRONMENTS))
+    holders |= {folder for folder in named if any(folder.glob("*/pyvenv.cfg"))}
     likely = {name for name in folders if _matches(name, DEPENDENCY_FOLDERS) or repository / name in holders}
     return sure, likely - sure
 

@@ -83,7 +83,10 @@ _SETTINGS = (
     # Without the first, a file that was only touched is listed as changed.
     *("diff.autoRefreshIndex=true", "core.longpaths=true"),
 )
-_NO_PATTERN = re.compile(r"--.*|-[^e]*|\d+")
+# Words of grep, each followed by NUL, among which there is no pattern.
+_NO_PATTERN = re.compile(
+    r"(?:(?:-\w*[ABCm]|--[a-z-]*(?:context|count|depth))\0\d+\0|--[^\0]*\0|-[^e\0-]*\0)*+"
+)
 _TAKE_TEXT = ("--grep", "--author", "--committer", "--format", "-S", "-G")
 _FROM_TOP = re.compile(r":[!^]*/|:\([^)]*\btop\b")
 _CREDENTIALS = re.compile(r"://[^/\s]*@")
@@ -178,7 +181,7 @@ def _with_plain_paths(arguments: Sequence[str]) -> list[str]:
     if (
         arguments[0] == "grep"
         and start < len(arguments)
-        and all(map(_NO_PATTERN.fullmatch, arguments[1:start]))
+        and _NO_PATTERN.fullmatch("\0".join([*arguments[1:start], ""]))
     ):
         # Then the first word after the dashes is the pattern.
         return _with_plain_paths(
@@ -211,7 +214,7 @@ def _check_untracked(scope: Scope, top: Path, words: list[str]) -> None:
     """Above the workspace, only what git tracks may be read."""
     if "--untracked" not in words or scope.access is Access.FULL or within(top, scope.roots):
         return
-    for word in words:
+    for word in (word for word in words if not word.startswith("-")):
         path = Path(os.path.normpath(scope.directory / re.sub(r"^:(\([^)]*\)|:?)", "", word)))
         if _FROM_TOP.match(word) or (path.is_relative_to(top) and not within(path, scope.roots)):
             raise Refusal(f"With --untracked, {word} must lie in the workspace.")

@@ -12,7 +12,7 @@ from mcp_workflows.workspace.checkouts import support_folder
 from mcp_workflows.workspace.git import GitError, git, inherited_environment
 from mcp_workflows.workspace.new_branches import BRANCH_PREFIX
 from mcp_workflows.workspace.programs import find_program
-from mcp_workflows.workspace.saving import branch_tip
+from mcp_workflows.workspace.saving import IN_REFLOG, branch_tip
 
 _PATIENCE_SECONDS = 10
 
@@ -40,7 +40,7 @@ async def has_landed(worktree: Worktree, leaving: Collection[str], agents: Colle
     """
     repository = Path(worktree.repository)
     tip = await branch_tip(repository, worktree.branch) or worktree.commit or worktree.base
-    if tip == worktree.base and worktree.note and not worktree.merged:
+    if tip == worktree.base and (worktree.rejected or IN_REFLOG in worktree.note):
         # It was kept for what is in its folder alone.
         return False
     try:

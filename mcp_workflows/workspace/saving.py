@@ -28,6 +28,7 @@ CACHE_FOLDERS = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 # How the note starts when the branch may lack some of the work.
 UNSAVED = "The work could not be checked or committed"
 IN_NESTED = "Work in nested repositories is only in the folder, not on the branch"
+IN_REFLOG = "The branch is unchanged, but `git reflog` in the folder shows other commits."
 OUR_IDENTITY = [word for key, value in FALLBACK_IDENTITY.items() for word in ("-c", f"{key}={value}")]
 
 _WITHOUT_CACHES = [f":(exclude,glob)**/{name}/**" for name in CACHE_FOLDERS]
@@ -62,7 +63,7 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
     if head == worktree.base and not notes:
         visited = await git(top, "rev-list", "--walk-reflogs", "HEAD", "--")
         if set(visited.split()) - {head}:
-            notes.append("The branch is unchanged, but `git reflog` in the folder shows other commits.")
+            notes.append(IN_REFLOG)
     return replace(
         worktree,
         kept=head != worktree.base or bool(notes),

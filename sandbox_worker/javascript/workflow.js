@@ -133,7 +133,9 @@
   function comparedKeys(schema, by) {
     const properties = schema.properties ?? {}
     const keys = Object.keys(properties)
-    if (by === null) return keys.filter(key => hasFixedValues(properties[key], schema))
+    // All voters agree on a constant, so it tells nothing.
+    const decides = rule => hasFixedValues(rule, schema) && !('const' in rule) && rule.enum?.length !== 1
+    if (by === null) return keys.filter(key => decides(properties[key]))
     if (keys.includes(by)) return [by]
     throw new TypeError(`by must name a property of the schema of vote(): ${keys.join(', ')}`)
   }

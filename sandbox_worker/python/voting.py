@@ -71,7 +71,9 @@ def _compared_keys(schema: Any, by: Any) -> list[str]:
     """Voters never word a reason alike, so only the properties with a fixed set of values are compared."""
     properties = (schema.get("properties") if isinstance(schema, dict) else None) or {}
     if by is None:
-        return [key for key, rule in properties.items() if _has_fixed_values(rule, schema)]
+        # All voters agree on a constant, so it tells nothing.
+        fixed = {key: rule for key, rule in properties.items() if _has_fixed_values(rule, schema)}
+        return [key for key, rule in fixed.items() if "const" not in rule and len(rule.get("enum", ())) != 1]
     if not isinstance(by, str) or by not in properties:
         raise TypeError(f"by must name a property of the schema of vote(): {', '.join(properties)}")
     return [by]

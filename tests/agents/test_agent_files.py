@@ -56,7 +56,7 @@ def test_isolation_turns_skills_and_servers_are_read_and_leave_the_instructions_
         ("hooks:\n  Stop: []\nmemory: user", "ignored: hooks, memory"),
         ("tools: Read, Bash(git diff:*)", "whole tool in place of Bash(git diff:*)"),
         ("disallowedTools: Bash(rm:*)", "loses the whole tool for Bash(rm:*)"),
-        ("disallowedTools: Wrte, Task", "Wrte takes no tool away: is write meant?."),
+        ("disallowedTools: Wrte, Task, LSP", "Wrte takes no tool away, and may mean write."),
         ("tools: Read, Edit", "both Edit and Write"),
         ("tools: Read, Task(a, b), TodoWrite", "do not exist here: Task, TodoWrite"),
         ("permissionMode: bypassPermissions", "bypassPermissions is ignored"),

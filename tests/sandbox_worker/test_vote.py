@@ -73,6 +73,7 @@ async def script():
             for rule in FIXED
         ),
         ({"schema": _real_is({"anyOf": [{"type": "string"}, {"type": "null"}]})}, WORDED, WORDED[0], 2),
+        ({"schema": {"properties": {"unit": {"const": "m"}}}, "voters": 2}, [{"n": 1}, {"n": 2}], None, 1),
         ({"schema": GRADED, "by": "grade"}, [{"grade": 1}, {"real": True, "grade": 1}], {"grade": 1}, 2),
     ],
 )

@@ -267,7 +267,7 @@ async def test_each_path_is_reviewed_or_named(run, edited):
     result = (await run("code-review", args, lambda _: answer(review()))).result
     assert (result["reviewed"], result["notCovered"]) == (["a.py"], ["typo.py: git knows no such file."])
     assert result["summary"].endswith("no changes: src.")
-    args["paths"] = ["src", "typo.py"]
+    args["paths"] = ["src", "*.tsx", "typo.py"]
     result = (await run("code-review", args, lambda _: answer(review()))).result
     assert (result["reviewed"], result["notCovered"]) == (["src/b.py"], ["typo.py: git knows no such file."])
 

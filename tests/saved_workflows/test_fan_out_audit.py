@@ -99,6 +99,6 @@ async def test_source_is_chosen_before_tests_docs_and_examples(run, project):
 
 
 async def test_a_misspelt_path_is_named(run):
-    done = await run("fan-out-audit", {"paths": ["src", "scr"]}, by_prompt({"Audit": CLEAN}))
+    done = await run("fan-out-audit", {"paths": ["src", "*.tsx", "scr"]}, by_prompt({"Audit": CLEAN}))
     assert (done.result["audited"], done.result["complete"]) == (["src/b.py"], False)
     assert done.result["notCovered"][0].startswith("scr: ")

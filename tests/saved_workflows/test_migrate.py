@@ -214,11 +214,18 @@ async def test_a_change_to_an_ignored_file_is_left_out(run, project):
     assert (result["complete"], result["unchanged"], result["leftOut"][0]["cause"]) == (False, [], "unsaved")
 
 
+async def test_what_the_check_builds_inside_an_item_is_not_its_change(run, project):
+    commit(project, {".gitignore": "*.out\n"})
+    args = {"task": "Change it.", "check": "touch src/a.out", "items": ["src"]}
+    result = (await run("migrate", args, team({"src": ["Done."]}), access="write")).result
+    assert (result["complete"], result["unchanged"]) == (True, ["src"])
+
+
 async def test_paths_are_looked_up_in_the_base_and_each_must_be_there(run, project):
     git(project, "switch", "--quiet", "--create", "other")
     commit(project, {"src/c.py": ""})
     git(project, "switch", "--quiet", "main")
-    args = {"task": "Change it.", "check": "true", "paths": ["src"], "base": "other"}
+    args = {"task": "Change it.", "check": "true", "paths": ["src", "*.tsx"], "base": "other"}
     idle = team(dict.fromkeys(["src/b.py", "src/c.py"], ("Done.",)))
     assert (await run("migrate", args, idle, access="write")).result["unchanged"] == ["src/b.py", "src/c.py"]
     misspelt = await run("migrate", args | {"paths": ["src", "scr"]}, idle, access="write")

@@ -114,6 +114,9 @@ async def test_grep_has_one_form_and_takes_a_pattern_after_the_dashes(scope):
     git(scope.directory, "config", "grep.column", "true")
     write_files(scope.directory, {"é a.py": "rm --force\n"})
     assert await output(scope, "grep", "-n", "--", "--force", "é a.py") == "é a.py:1:rm --force\n"
+    write_files(scope.directory, {"é a.py": "-p 8080\n"})
+    for words in (["8080", "--", "*.py"], ["-A", "1", "--", "-p"]):
+        assert await output(scope, "grep", *words) == "é a.py:-p 8080\n"
 
 
 @pytest.mark.needs("symlinks")
@@ -128,7 +131,7 @@ async def test_a_search_text_or_a_link_is_not_taken_for_an_outside_path(scope, t
 async def test_untracked_files_above_the_workspace_stay_closed(scope, path):
     write_files(scope.directory, {"secret": "KEY\n", "sub/own": "KEY\n"})
     below = Scope(scope.directory / "sub", (scope.directory / "sub",))
-    assert await output(below, "grep", "--untracked", "KEY") == "own:KEY\n"
+    assert await output(below, "grep", "--untracked", "-eKEY", "-ea/../../b") == "own:KEY\n"
     with pytest.raises(Refusal, match="must lie in the workspace"):
         await query_git(["grep", "--untracked", "KEY", "--", path], below)
 

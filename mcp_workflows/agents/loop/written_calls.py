@@ -12,8 +12,15 @@ _TAG = r"(?:tool[_-]?(?:call|use)|function[_-]?call|tools)"
 _OPENING = re.compile(
     rf"(?:(?:<\|?{_TAG}\|?>|<\|python_tag\|>|\[TOOL_(?:CALLS?|REQUEST)\])\s*(?:```\w*\s*)?|```{_TAG}\s*)(?=[{{\[])"
 )
-_FIRST_KEY = "(?:name|tool|type|function|arguments|parameters|id|tool_calls)"
-_UNTAGGED = re.compile(rf'^(?:```(?:json)?\s*)?(?=\[?\s*\{{\s*"{_FIRST_KEY}")', re.MULTILINE)
+_JSON_FROM = r'(?:```(?:json)?\s*)?(?=\[?\s*\{\s*"(?:%s)")'
+# After other text, JSON that starts in the second way is more likely quoted from a log.
+_UNTAGGED = re.compile(
+    "^"
+    + _JSON_FROM % "name|tool|type|function"
+    + r"|\A\s*"
+    + _JSON_FROM % "arguments|parameters|id|tool_calls",
+    re.MULTILINE,
+)
 _CLOSING = re.compile(rf"\s*(?:```\s*)?(?:</{_TAG}>|\[(?:END_TOOL_REQUEST|/TOOL_CALL)\])?")
 MADE_UP_RESULT = re.compile("<tool_res(?:ult|ponse)")
 _NAME = re.compile(r"""["'](?:name|tool)["']\s*:\s*["'](\w+)""")
@@ -22,8 +29,9 @@ _DECODER = json.JSONDecoder(strict=False)
 
 # These notations put the name outside the JSON, or have none: Qwen Coder's and Llama's, GLM's, Mistral's.
 _FUNCTION = re.compile(
-    r"(?:<tool_call>\s*)?<function=([\w.-]+)>(.*?)(?:</function>(?:\s*</tool_call>)?|</tool_call>)", re.DOTALL
+    r"(?:<tool_call>\s*)?<function=([\w.-]+)>(.*?)</function>(?:\s*</tool_call>)?", re.DOTALL
 )
+_UNCLOSED_FUNCTION = re.compile(r"<tool_call>\s*<function=([\w.-]+)>(.*)</tool_call>", re.DOTALL)
 _PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
 _KEYED = re.compile(r"<tool_call>\s*([\w.-]+)\s*(<arg_key>.*?|)</tool_call>", re.DOTALL)
 _KEY_AND_VALUE = re.compile(r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
@@ -52,7 +60,7 @@ class WrittenCalls(NamedTuple):
 
 def find_calls(text: str, tools: Collection[str]) -> WrittenCalls | None:
     tagged = _OPENING.search(text) is not None
-    if not tagged and (rewritten := _in_usual_notation(text)) != text:
+    if not tagged and (rewritten := _in_usual_notation(text, tools)) != text:
         text, tagged = rewritten, True
     opening = _OPENING if tagged else _UNTAGGED
     calls: list[ToolCallPart] = []
@@ -78,9 +86,11 @@ def _unreadable(text: str, tools: Collection[str]) -> WrittenCalls | None:
     return WrittenCalls("", [ToolCallPart(name, text)], "", True)
 
 
-def _in_usual_notation(text: str) -> str:
+def _in_usual_notation(text: str, tools: Collection[str]) -> str:
     def usual(match: re.Match[str]) -> str:
         name, inside = match[1], match[2].strip()
+        if not inside and name not in tools and match.re is _KEYED:
+            return match[0]
         arguments = (
             inside
             if inside.startswith("{")
@@ -88,7 +98,7 @@ def _in_usual_notation(text: str) -> str:
         )
         return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
 
-    for notation in (_FUNCTION, _KEYED, _NAME_FIRST):
+    for notation in (_FUNCTION, _UNCLOSED_FUNCTION, _KEYED, _NAME_FIRST):
         if (rewritten := notation.sub(usual, text)) != text:
             return rewritten
     return text

@@ -244,6 +244,9 @@ async def test_a_thought_is_no_part_of_the_answer_but_talk_of_tags_is(rig_for, s
         '{"tag": "the </think> one"}',
         "Bug 1: an injection.\nBug 2: parse() never strips the </think> tag.",
         "It never strips </think>.",
+        "It calls text.split('\\n</think>')[1], which raises.",
+        'The log ends with:\n```json\n{"id": "1", "function": ' + NOTES + "}\n```",
+        "It should print <tool_call>...</tool_call>",
         "It splits at \"x</think>\" or at '</think>'.",
         "[sorted(key=len)]",
         f"Models write `<tool_call>{NOTES}</tool_call>` to read.",
@@ -258,6 +261,7 @@ async def test_a_thought_is_no_part_of_the_answer_but_talk_of_tags_is(rig_for, s
         "[THINK]NO[/THINK]YES",
     ]
     quoted = [(f"maybe NO</think>{answer}", answer) for answer in ("`YES`", '"YES"', "```\nYES\n```")]
+    quoted += [("<think>ok</think>See </think> Here.", "See </think> Here."), ("Hm. </think> yes", "yes")]
     for text, answer in [*zip(kept, kept, strict=True), *((text, "YES") for text in cut), *quoted]:
         server.respond = in_turn(Answer(text, chunks=7))
         assert await rig.run() == answer
