@@ -619,8 +619,8 @@ async function prepareFixes() {
   const top = request.check ? [] : await listed('--cached', '--others', '--exclude-standard', '--', ':(glob)*')
   const check = request.check ?? USUAL_CHECKS.find(([marker]) => top.some(file => marker.test(file)))?.[1]
   if (!check) throw new Error('fix needs a command that tests this project. Pass it as args.check.')
-  const base = change.to ?? 'working-tree'
-  await worktree('review-base', { base })
+  // A commit, as the user may go on working meanwhile.
+  const { base } = await worktree('review-base', { base: change.to ?? 'working-tree' })
   const done = await shell(check, { worktree: 'review-base', label: 'check before fixing' })
   const output = `${done.stdout}\n${done.stderr}`.trim().slice(-3000)
   if (done.code === 127 || (done.code && /no tests ran|no test specified|Missing script|No rule to make/.test(output))) {
@@ -653,6 +653,7 @@ When you finish, this command is run, and it must exit with 0: ${check}${failure
   const answer = await agent(task, { ...options, ...thinking, worktree: name })
     ?? await agent(`The work is not done. ${task}`, { ...options, resume: name })
   const changed = usage().limits.dryRun || (await worktree(name)).commit !== before.commit
+  if (!answer || (changed && !ids.some(id => answer[id].fixed))) await worktree(name, { reject: 'It fixes no finding.' })
   return group.map((finding, index) => {
     if (!answer) return { finding, name, fixed: false, note: 'The fixer failed, or its work did not pass the check.' }
     const { fixed, note } = answer[ids[index]]

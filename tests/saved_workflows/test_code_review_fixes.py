@@ -94,3 +94,22 @@ async def test_one_fixer_takes_all_where_it_takes_all_to_pass(run, project):
 async def test_no_agent_is_paid_where_no_fix_could_follow(run, args, access, said):
     done = await run("code-review", {"fix": True, **args}, by_prompt({}), access=access)
     assert done.status == "failed" and said in done.error
+
+
+async def test_the_fixes_are_made_on_the_reviewed_code_though_the_user_has_moved_on(run, project):
+    respond = model({"one.py": "mended\n", "two.py": "mended\n"})
+
+    def switching(request):
+        if "Group the" in request.last_prompt:
+            git(project, "switch", "--quiet", "main")
+        return respond(request)
+
+    done = await run("code-review", {"fix": True, "check": CHECK}, switching, access="write")
+    assert git(project, "diff", "--name-only", "work", done.result["branch"]).split() == ["one.py", "two.py"]
+
+
+async def test_a_fix_that_was_given_up_is_not_paid_for_again(run):
+    respond = model({"one.py": "mended\n", "two.py": "broken\n"})
+    first = await run("code-review", {"fix": True, "check": CHECK}, respond, access="write")
+    again = await run("code-review", {"fix": True, "check": CHECK}, respond, access="write", resume=first.id)
+    assert (again.requests, again.result) == ([], first.result)
