@@ -21,7 +21,7 @@ from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.worktrees import NO_CALL, SharedWorktree
 from mcp_workflows.workspace.local_place import LocalPlace
 from mcp_workflows.workspace.merging import Conflict, Resolution
-from mcp_workflows.workspace.saving import changed_files
+from mcp_workflows.workspace.saving import branch_tip, changed_files
 
 _RESOLVER_PROMPT = """\
 Resolve a merge conflict. The work called "{name}" is being merged into a branch that holds other work.
@@ -30,7 +30,8 @@ Resolve a merge conflict. The work called "{name}" is being merged into a branch
 
 Your folder holds the merge with git's conflict markers in the files. HEAD^1 is the branch and HEAD^2 is the \
 incoming work: see `git log` and `git diff` of each for what it was meant to do. Edit the files so that both \
-purposes are kept and no marker is left. Change nothing else, and do not weaken a test.{gate}
+purposes are kept and no marker is left. A binary or deleted file has no markers, so decide on it too. \
+Change nothing else, and do not weaken a test.{gate}
 Answer with one or two sentences on how you resolved it."""
 
 
@@ -74,6 +75,13 @@ class Merging:
         """`target` is open. Its folder is removed afterwards, so that the user can switch to its branch."""
         call, options = self._call, self._options
         candidates = [_candidate(name, tree, target) for name, tree in call.candidates]
+        for work in candidates:
+            tip = work.commit and not work.host and await branch_tip(Path(work.repository), work.branch)
+            if tip and tip != work.commit and work.branch != target.branch:
+                self._link.warn(
+                    f"The branch {work.branch} of {one_line(work.name, 80)} has moved. "
+                    "Only the run's own work is merged, not the later commits."
+                )
         merge = await self._place.merge(
             target,
             candidates,
@@ -127,11 +135,14 @@ class Merging:
             return Resolution(None, outcome.message)
         self._resolvers.append(tree)
         commit, repository = tree.current.commit or tree.current.base, Path(tree.current.repository)
-        if set(conflict.files).isdisjoint(await changed_files(repository, f"{conflict.commit}^2", commit)):
-            self._link.warn(
-                f"The resolver kept only the side of {one_line(conflict.name, 80)} in "
-                f"{one_line(', '.join(conflict.files), 200)}, so what earlier work changed there is gone."
-            )
+        # A binary or a deleted file has no markers to show that it was passed over.
+        for parent, loser in ((2, "earlier work"), (1, one_line(conflict.name, 80))):
+            differing = await changed_files(repository, f"{conflict.commit}^{parent}", commit)
+            if one_sided := [name for name in conflict.files if name not in differing]:
+                self._link.warn(
+                    f"The resolver of {one_line(conflict.name, 80)} kept only one side of "
+                    f"{one_line(', '.join(one_sided), 200)}, so what {loser} changed there is gone."
+                )
         return Resolution(commit)
 
 

@@ -51,6 +51,7 @@ from mcp_workflows.engine.slots import Slots
 from mcp_workflows.engine.worktrees import SharedWorktree, Verdict, Worktrees, worktree_value
 from mcp_workflows.store.texts import ConversationWriter
 from mcp_workflows.workspace.changes import work_fingerprint
+from mcp_workflows.workspace.saving import UNSAVED
 
 logger = logging.getLogger(__name__)
 
@@ -261,6 +262,10 @@ class RunningCall:
                 lost = f"The worktree of {self._title()!r} was removed with its edits, so it starts afresh."
                 self.warn(lost)
                 self._forget(lost)
+                # What earlier runs committed comes back with the folder.
+                self._rerun = replace(
+                    self._rerun, finds_edits=bool(tree.current and tree.current.changed_files)
+                )
             if tree.setup and tree.current is None:
                 await self._effects.before("command", self._shared.plan.settings.access)
             await tree.enter(call.id, call.place, call.scope, self, is_writer=is_writer)
@@ -295,7 +300,8 @@ class RunningCall:
         earlier, worktree = self._earlier, tree.current
         if not (earlier and worktree and self.call.place.gates_alone and tree.area in earlier.changed):
             return False
-        return worktree.kept and worktree.unfinished and not Path(worktree.path).exists()
+        was_saved = earlier.outcome and worktree.commit and not worktree.note.startswith(UNSAVED)
+        return worktree.kept and worktree.unfinished and not (was_saved or Path(worktree.path).exists())
 
     async def _work_in(self, worktree: Worktree | None) -> Any:
         call, options = self.call, self.call.options

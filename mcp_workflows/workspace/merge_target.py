@@ -7,8 +7,8 @@ from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.git import git
 from mcp_workflows.workspace.saving import branch_tip, failing_as
 
-# The two parents and the subject of a commit that the merge queue made.
-_OUR_MERGE = re.compile(r"\w+ \w+ Merge (?!branch '|remote-tracking branch ').*(: .*|…)")
+# The hash, the two parents and the subject of a commit that the merge queue made.
+_OUR_MERGE = re.compile(r"\w+ \w+ \w+ Merge (?!branch '|remote-tracking branch ').*(: .*|…)")
 
 
 async def rewind(target: Worktree) -> tuple[str | None, bool]:
@@ -23,9 +23,21 @@ async def rewind(target: Worktree) -> tuple[str | None, bool]:
         if tip is None or tip == start:
             return None, False
         added = await git(
-            top, "log", "--first-parent", "--no-show-signature", "--format=%P %s", f"{start}..{tip}"
+            top, "log", "--first-parent", "--no-show-signature", "--format=%H %P %s", f"{start}..{tip}"
         )
         if not (added and all(map(_OUR_MERGE.fullmatch, added.split("\n")))):
+            return tip, False
+        # One that a person amended keeps its subject.
+        moves = await git(
+            top,
+            "log",
+            "--walk-reflogs",
+            "--no-show-signature",
+            "--format=%H %gs",
+            f"refs/heads/{target.branch}",
+            "--",
+        )
+        if any(commit in added for commit in re.findall(r"^(\w+) (?:commit|rebase)", moves, re.MULTILINE)):
             return tip, False
         await git(top, "reset", "--hard", "--quiet", start)
         return tip, True

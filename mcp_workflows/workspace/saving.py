@@ -5,6 +5,7 @@ branch ever moves but the worktree's own and those that were created in it.
 """
 
 import contextlib
+import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -52,6 +53,7 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
     # Git would run inside a nested repository, under a config that the agent wrote.
     sparse = ["--sparse"] if (checkout.git_folder / "info/sparse-checkout").exists() else []
     await git(top, "add", "--all", *sparse, "--", *own_files, *_without(repositories))
+    await _unstage_untouched(top)
     head, notes = await _commit(worktree, top, message)
     changed = await changed_files(top, worktree.base, head)
     if edited:
@@ -143,6 +145,26 @@ def clear_stale_locks(checkout: Checkout, branch: str) -> None:
         Path(f"{locked}.lock").unlink(missing_ok=True)
     if not (checkout.common_folder / "reftable").exists():
         (checkout.common_folder / "refs" / "heads" / f"{branch}.lock").unlink(missing_ok=True)
+
+
+async def _unstage_untouched(top: Path) -> None:
+    """`git add` rewrites the line ends of a file that was committed before its rule in .gitattributes."""
+    records = await git_records(
+        top, "diff-index", "--cached", "--no-renames", "--diff-filter=M", "HEAD", "--"
+    )
+    for details, name in zip(records[::2], records[1::2], strict=True):
+        old_mode, new_mode, old_blob, _, _ = details.removeprefix(":").split()
+        is_same_file = old_mode == new_mode and old_mode.startswith("100")
+        if is_same_file and await to_thread.run_sync(_has_bytes_of, top / name, old_blob):
+            await git(top, "update-index", "--cacheinfo", old_mode, old_blob, name)
+
+
+def _has_bytes_of(file: Path, blob: str) -> bool:
+    if not file.is_file():
+        return False
+    digest = hashlib.new("sha1" if len(blob) == 40 else "sha256", b"blob %d\0" % file.stat().st_size)
+    with file.open("rb") as data:
+        return hashlib.file_digest(data, lambda: digest).hexdigest() == blob
 
 
 async def _commit(worktree: Worktree, top: Path, message: str) -> tuple[str, list[str]]:

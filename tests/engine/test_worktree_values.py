@@ -268,4 +268,54 @@ async def test_a_resolver_that_drops_the_earlier_side_is_warned_of(
     model.respond = lambda request: "Done." if request.after_tool else resolution
     args = {"work": {name: f"echo {name} > f" for name in "ab"}, "merge": {"resolve": True}}
     done = await workflows.run(WRITERS, args=args, access="write")
-    assert (done.result["merged"], "kept only the side of b in f" in done.report) == (["a", "b"], warned)
+    assert (done.result["merged"], "one side of f, so what earlier work" in done.report) == (
+        ["a", "b"],
+        warned,
+    )
+
+
+async def test_a_binary_file_that_the_resolver_passed_over_is_warned_of(workflows, model, repository):
+    resolution = Answer(calls=[Call("shell", {"command": "echo ab > f"})])
+    model.respond = lambda request: "Done." if request.after_tool else resolution
+    work = {name: f"echo {name} > f; printf '{name}\\0' > logo" for name in "ab"}
+    done = await workflows.run(WRITERS, args={"work": work, "merge": {"resolve": True}}, access="write")
+    assert ["one side of logo, so what b changed" in each for each in done.json["warnings"]] == [True]
+
+
+async def test_a_file_whose_line_ends_git_would_change_is_nobodys_work(workflows, repository):
+    (repository / "run.bat").write_bytes(b"a\r\n")
+    git(repository, "add", "run.bat")
+    write_files(repository, {".gitattributes": "*.bat text eol=crlf\n"})
+    git(repository, "add", ".gitattributes")
+    git(repository, "commit", "--quiet", "--message=Set line ends")
+    args = {"work": {name: f"touch {name} run.bat" for name in "ab"}}
+    assert (await workflows.run(WRITERS, args=args, access="write", model="mock")).result["merged"] == [
+        "a",
+        "b",
+    ]
+    assert git(repository, "diff", "--name-only", "main", "out").split() == ["a", "b"]
+
+
+async def test_a_resume_keeps_an_amended_merge_and_names_a_commit_that_it_leaves_out(workflows, repository):
+    first = await workflows.run(WRITERS, args={"work": {"a": "touch a"}}, access="write", model="mock")
+    git(first.json["worktrees"][0]["path"], "commit", "--quiet", "--allow-empty", "--message=Mine")
+    git(repository, "switch", "--quiet", "out")
+    write_files(repository, {"mine": ""})
+    git(repository, "add", "mine")
+    git(repository, "commit", "--quiet", "--amend", "--no-edit")
+    git(repository, "switch", "--quiet", "main")
+    second = await workflows.run(args={"work": {"a": "touch a", "b": "touch b"}}, resume=first.id)
+    assert git(repository, "diff", "--name-only", "main", "out").split() == ["a", "b", "mine"]
+    assert any("not the later commits" in warning for warning in second.json["warnings"])
+
+
+async def test_an_agent_goes_on_from_its_committed_work_though_the_folder_was_removed(
+    workflows, model, repository
+):
+    edit = Answer(calls=[Call("shell", {"command": "echo more >> f"})])
+    model.respond = lambda request: "Done." if request.tool_results else edit
+    first = await workflows.run("await agent('a', {isolation: 'worktree', maxTurns: 1})", access="write")
+    [tree] = first.json["worktrees"]
+    git(repository, "worktree", "remove", tree["path"])
+    assert ((await workflows.run(resume=first.id)).status, len(model.requests)) == ("completed", 2)
+    assert git(repository, "show", f"{tree['branch']}:f") == "start\nmore"
