@@ -19,7 +19,7 @@ _certificates = cache(httpx2.create_ssl_context)
 
 # Waking up for a chunk costs several times as much as reading it, so a long answer is read in batches.
 # The pause between them is this share of the answer's time so far, which is all that it can be delayed by.
-_PAUSE_SHARE = 0.02
+_PAUSE_SHARE = 0.05
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.2
 # A chunk that took longer to come was not in the buffer.
 _WAITED = 0.002
