@@ -4,7 +4,7 @@ import hashlib
 import json
 import shlex
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -99,7 +99,7 @@ class Admission:
         self._recorder = recorder
         self._worktrees = worktrees
         self._in_keys = cache(plan.in_keys)
-        self._scope = cache(self._new_scope)
+        self._scope = cache(partial(_new_scope, plan))
         self._recorded = {record.key for record in plan.history.records} if plan.history else set()
         # By the text of an agent's options, without its label.
         self._usual_terms: dict[str, _Terms] = {}
@@ -244,11 +244,6 @@ class Admission:
         self._by_reference[reference(agent.origin)] = agent
         if agent.label is not None:
             self._by_label[agent.label] = self._by_script_and_label[script, agent.label] = agent
-
-    def _new_scope(self, path: str | None, access: Access, option: str) -> Scope:
-        plan = self._plan
-        directory = plan.places.allowed(plan.directory, path, option) if path else plan.directory
-        return plan.places.scope(directory, access, web=plan.settings.web)
 
     def _options(self, function: Function, given: Any) -> CallOptions:
         options, warnings = read_options(OPTIONS[function], function, given)
@@ -510,3 +505,8 @@ def _key_ends(
 
 def _key(function: Function, subject: str, end: str) -> str:
     return hashlib.sha256(f'["{function}",{_canonical(subject)},{end}'.encode()).hexdigest()[:32]
+
+
+def _new_scope(plan: Plan, path: str | None, access: Access, option: str) -> Scope:
+    directory = plan.places.allowed(plan.directory, path, option) if path else plan.directory
+    return plan.places.scope(directory, access, web=plan.settings.web)

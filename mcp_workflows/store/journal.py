@@ -123,3 +123,5 @@ class Journal:
     def close(self) -> None:
         """May be called in a thread, as it waits for the disk."""
         self._db.close()
+        # As a cycle, a large run would stay in memory until a collection that holds up the next.
+        self.on_commit = lambda: None
