@@ -172,7 +172,7 @@ async def _target(run: StoredRun, first: Worktree, into: str, base: str | None) 
     if own and base is None:
         return own
     if mark.exists() and base in (None, mark.read_text(encoding="utf-8")):
-        return replace(await plan_worktree(repository, parent, name, base=first.base), branch=into)
+        return replace(await plan_worktree(repository, parent, name, base=base or first.base), branch=into)
     target = await plan_worktree(repository, parent, name, base=base or first.base, branch=into)
     mark.write_text(base or "", encoding="utf-8")
     return target

@@ -135,3 +135,13 @@ def test_clean_keeps_a_worktree_whose_work_is_only_in_its_reflog(cli, writers):
     _, trees = writers(undone="touch a; git add a; git commit -qm a; git reset -q --hard HEAD^")
     cli("clean", "--merged")
     assert Path(trees["undone"]["path"]).exists()
+
+
+def test_a_deleted_branch_is_made_again_from_the_base_that_is_named(cli, writers, project):
+    run_id, _ = writers(good="touch good")
+    git(project, "commit", "--quiet", "--allow-empty", "--message=Later")
+    command = ("merge", run_id, "--into", "out", "--base", "main")
+    cli(*command)
+    git(project, "branch", "--delete", "--force", "out")
+    assert cli(*command).code == 0
+    assert git(project, "merge-base", "main", "out") == git(project, "rev-parse", "main")
