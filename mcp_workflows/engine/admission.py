@@ -1,6 +1,5 @@
 """Turns a script's request into a call, or refuses it, before anything is spent."""
 
-import hashlib
 import json
 import shlex
 from dataclasses import replace
@@ -33,6 +32,7 @@ from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.engine.call import AgentHandle, AgentSetup, Call
 from mcp_workflows.engine.inputs import with_inputs
+from mcp_workflows.engine.keys import call_key, key_ends
 from mcp_workflows.engine.merging import ResolverRequest
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
@@ -43,31 +43,12 @@ from mcp_workflows.workspace.git_queries import check_git_arguments
 from mcp_workflows.workspace.places import check_folder
 
 _SUBJECTS = {"agent": "prompt", "shell": "command", "ask": "question", "worktree": "name"}
-# These do not change an answer, or are in the key through what they stand for.
-_NOT_IN_KEY = frozenset(
-    (
-        "label",
-        "phase",
-        "stall_ms",
-        "timeout_ms",
-        "max_turns",
-        "acceptance",
-        "resume",
-        "operator",
-        "fork",
-        "inputs",
-        "working_dir",
-        "cwd",
-        "worktree",
-    )
-)
 _NOT_FOR_RESOLVERS = frozenset({"resume", "operator", "fork", "worktree", "isolation", "working_dir"})
 # What these mean depends on the calls before.
 _ABOUT_THE_RUN = frozenset({"resume", "operator", "fork", "inputs"})
 _FOLDERS = frozenset({"working_dir", "cwd"})
 _REMEMBERED_TERMS = 64
 _DEFAULT_TYPE = "general-purpose"
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 def reference(record: int) -> str:
@@ -150,7 +131,7 @@ class Admission:
                 self._usual_terms[others] = terms
         options, scope, place, worktree, agent, candidates, key_end, work_key_end, may_write = terms
         subject = resolving.conflict.tree if resolving else prompt
-        key = _key(function, subject, key_end)
+        key = call_key(function, subject, key_end)
         # The launch checked the run's own folder. A recorded call's may have been removed by a later call.
         if not (_FOLDERS.isdisjoint(options.model_fields_set) or worktree or key in self._recorded):
             check_folder(scope.directory, "workingDir" if agent else "cwd")
@@ -168,7 +149,7 @@ class Admission:
             place=place,
             worktree=worktree,
             key=key,
-            work_key=_key(function, subject, work_key_end) if work_key_end else key,
+            work_key=call_key(function, subject, work_key_end) if work_key_end else key,
             may_write=may_write,
             placeholder=settings.dry_run or bool(agent and agent.backend.capabilities.placeholder),
             size=size,
@@ -213,8 +194,8 @@ class Admission:
             agent and agent.gate and agent.gate.access is not Access.READ
         )
         may_write = function not in ("ask", "git") and not is_reader
-        key_ends = _key_ends(self._in_keys(scope.directory), options, agent, more)
-        return _Terms(options, scope, place, worktree, agent, candidates, *key_ends, may_write)
+        ends = key_ends(self._in_keys(scope.directory), options, agent, more)
+        return _Terms(options, scope, place, worktree, agent, candidates, *ends, may_write)
 
     def asked(self, call: Call, earlier: Record | None, *, replayed: bool) -> AgentHandle | None:
         """Notes the call's worktree and conversation. `earlier` is what it replays or carries on."""
@@ -485,26 +466,6 @@ def _checked_size(function: Function, prompt: str, options: int, waiting_bytes: 
             "Pass paths in place of contents, or give `parallel` a `concurrency`."
         )
     return size
-
-
-def _key_ends(
-    directory: str, options: CallOptions, agent: AgentSetup | None, more: list[Any]
-) -> tuple[str, str | None]:
-    """They hold what was asked for, so a new default model keeps the keys."""
-    asked = {name: getattr(options, name) for name in options.model_fields_set - _NOT_IN_KEY}
-    continues = agent and agent.parent and agent.parent.origin
-    instructions = agent.type.instructions if agent and agent.type else ""
-    parts = [directory, asked, continues, instructions, *more]
-    end = _canonical(parts)[1:]
-    if not (agent and agent.gate):
-        return end, None
-    del asked["gate"]
-    asked.pop("gate_access", None)
-    return end, _canonical(parts)[1:]
-
-
-def _key(function: Function, subject: str, end: str) -> str:
-    return hashlib.sha256(f'["{function}",{_canonical(subject)},{end}'.encode()).hexdigest()[:32]
 
 
 def _new_scope(plan: Plan, path: str | None, access: Access, option: str) -> Scope:

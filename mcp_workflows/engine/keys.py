@@ -1,0 +1,49 @@
+"""The key by which a resume finds a call's record. Journals store it, so it must never change."""
+
+import hashlib
+import json
+from typing import Any
+
+from mcp_workflows.domain.events import Function
+from mcp_workflows.domain.options import CallOptions
+from mcp_workflows.engine.call import AgentSetup
+
+# These do not change an answer, or are in the key through what they stand for.
+_NOT_IN_KEY = frozenset(
+    (
+        "label",
+        "phase",
+        "stall_ms",
+        "timeout_ms",
+        "max_turns",
+        "acceptance",
+        "resume",
+        "operator",
+        "fork",
+        "inputs",
+        "working_dir",
+        "cwd",
+        "worktree",
+    )
+)
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
+def key_ends(
+    directory: str, options: CallOptions, agent: AgentSetup | None, more: list[Any]
+) -> tuple[str, str | None]:
+    """They hold what was asked for, so a new default model keeps the keys."""
+    asked = {name: getattr(options, name) for name in options.model_fields_set - _NOT_IN_KEY}
+    continues = agent and agent.parent and agent.parent.origin
+    instructions = agent.type.instructions if agent and agent.type else ""
+    parts = [directory, asked, continues, instructions, *more]
+    end = _canonical(parts)[1:]
+    if not (agent and agent.gate):
+        return end, None
+    del asked["gate"]
+    asked.pop("gate_access", None)
+    return end, _canonical(parts)[1:]
+
+
+def call_key(function: Function, subject: str, end: str) -> str:
+    return hashlib.sha256(f'["{function}",{_canonical(subject)},{end}'.encode()).hexdigest()[:32]
