@@ -269,6 +269,20 @@ async function wholeFiles(files, why) {
 // One that matches nothing need not be misspelt.
 const isPattern = path => /^:|[*?[]/.test(path)
 
+// The paths that gave no piece. One that does not exist counts as not covered.
+async function unchangedAmong(paths, pieces, from, to) {
+  const unchanged = []
+  for (const path of paths.filter(path => !/^:(!|\^|\(.*exclude)/.test(path))) {
+    const isChanged = pieces.some(({ file }) => `${file}/`.startsWith(`${path.replace(/\/$/, '')}/`))
+      || await gitOutput('diff', '--name-only', from, ...(to ? [to] : []), '--', path)
+      || (!to && (await listed('--others', '--exclude-standard', '--', path)).length)
+    if (isChanged) continue
+    if (isPattern(path) || await gitOutput('diff', '--name-only', await emptyTree(), to ?? from, '--', path)) unchanged.push(path)
+    else notCovered.push(`${path}: git knows no such file.`)
+  }
+  return unchanged
+}
+
 // Without `to`, up to the working tree, with its untracked files.
 async function changeBetween(scope, paths, from, to) {
   const plain = ['--relative', '--src-prefix=a/', '--dst-prefix=b/', '--find-renames']
@@ -283,15 +297,7 @@ async function changeBetween(scope, paths, from, to) {
   for (const { file } of sections.filter(section => /^\+Subproject commit \w+-dirty$/m.test(section)).flatMap(piecesOf)) {
     notCovered.push(`The uncommitted work inside the submodule ${file}. Run the review there.`)
   }
-  const unchanged = []
-  for (const path of to || pieces.length ? paths.filter(path => !/^:(!|\^|\(.*exclude)/.test(path)) : []) {
-    const isChanged = pieces.some(({ file }) => `${file}/`.startsWith(`${path.replace(/\/$/, '')}/`))
-      || await gitOutput('diff', '--name-only', from, ...(to ? [to] : []), '--', path)
-      || (!to && (await listed('--others', '--exclude-standard', '--', path)).length)
-    if (isChanged) continue
-    if (isPattern(path) || await gitOutput('diff', '--name-only', await emptyTree(), to ?? from, '--', path)) unchanged.push(path)
-    else notCovered.push(`${path}: git knows no such file.`)
-  }
+  const unchanged = to || pieces.length ? await unchangedAmong(paths, pieces, from, to) : []
   return { scope, to, pieces, unchanged, messages: history.stdout.trim().slice(0, 8000) }
 }
 

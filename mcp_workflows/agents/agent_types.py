@@ -135,7 +135,8 @@ class _Definition:
         file, plugin = self._file, self._source.plugin
         if not file.is_closed:
             raise Refusal("its front matter never ends. Close it with a line of ---.")
-        allowed, denied = self._tool_lists()
+        named, keeps_all, denied = self._tool_lists()
+        allowed = None if keeps_all else named
         kinds = (_ALL_KINDS if allowed is None else _kinds(allowed)) - _kinds(denied)
         self._note_tools(allowed, denied)
         mcp_tools = None if allowed is None else _mcp_names(allowed)
@@ -159,7 +160,7 @@ class _Definition:
             mcp_servers=mcp_servers,
             mcp_tools=mcp_tools,
             mcp_denied=_mcp_names(denied),
-            mcp_added=_mcp_names(self._listed_tools()) if allowed is None else (),
+            mcp_added=_mcp_names(named) if keeps_all else (),
         )
         if not self._notes:
             return found
@@ -167,25 +168,19 @@ class _Definition:
             found, warning=f"agentType {found.name} ({self._source.path}): {'; '.join(self._notes)}."
         )
 
-    def _tool_lists(self) -> tuple[list[tuple[str, str]] | None, list[tuple[str, str]]]:
-        """The tools to keep, or None for all, and those to take away. Each is a name and its rule."""
-        allowed = self._tools_field()
+    def _tool_lists(self) -> tuple[list[tuple[str, str]], bool, list[tuple[str, str]]]:
+        """The tools that it names, whether it keeps all others too, and those to take away."""
+        field = self._file.value("tools" if self._file.has("tools") else "allowedTools")
         denied = _entries(self._file.value("disallowedTools"))
-        if isinstance(allowed, dict):  # switches, such as `write: false`
-            return None, denied + _entries(
-                [name for name, on in allowed.items() if str(on).lower() != "true"]
-            )
-        entries = _entries(allowed)
-        keeps_all = allowed in ("", "null", "~") or any(plain(name) in _EVERY_TOOL for name, _ in entries)
-        return None if keeps_all else entries, denied
-
-    def _tools_field(self) -> Any:
-        return self._file.value("tools" if self._file.has("tools") else "allowedTools")
-
-    def _listed_tools(self) -> list[tuple[str, str]]:
-        if isinstance(field := self._tools_field(), dict):
-            field = [name for name, on in field.items() if str(on).lower() == "true"]
-        return _entries(field)
+        if isinstance(field, dict):  # switches, such as `write: false`
+            on = [name for name, switch in field.items() if str(switch).lower() == "true"]
+            return _entries(on), True, denied + _entries([name for name in field if name not in on])
+        named = _entries(field)
+        return (
+            named,
+            field in ("", "null", "~") or any(plain(name) in _EVERY_TOOL for name, _ in named),
+            denied,
+        )
 
     def _note_tools(self, allowed: list[tuple[str, str]] | None, denied: list[tuple[str, str]]) -> None:
         kept = [entry for entry in allowed or () if _kinds([entry]) - _kinds(denied)]

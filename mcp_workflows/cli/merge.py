@@ -68,7 +68,7 @@ def merge(
         raise typer.Exit(_NOT_FINISHED)
     causes = {rejection.name: rejection.cause for rejection in done.rejected}
     for work in candidates:
-        note_rejection(work, causes.get(work.name or work.branch))
+        note_rejection(work, causes.get(work.title))
     skipped = asyncio.run(_as_it_turned_out(held, done))
     if json:
         print(as_json({**vars(done), "skipped": [{"name": name, "reason": why} for name, why in skipped]}))
@@ -99,9 +99,7 @@ def _sort_out(run: StoredRun, into: str, *, gated: bool) -> tuple[list[Worktree]
         else:
             candidates.append(work)
     if not candidates:
-        reasons = "".join(
-            f"\n  {one_line(work.name or work.branch, 80)}: {why}" for work, why in skipped[:20]
-        )
+        reasons = "".join(f"\n  {one_line(work.title, 80)}: {why}" for work, why in skipped[:20])
         raise Refusal(f"{state.run_id} has no work in a worktree that can be merged.{reasons}")
     return candidates, skipped
 
@@ -112,7 +110,7 @@ async def _as_it_turned_out(skipped: list[tuple[Worktree, str]], done: Merge) ->
         has_commits = not work.gone and work.commit not in ("", work.base)
         if has_commits and await is_ancestor(Path(work.repository), work.commit, done.commit):
             reason += f". Its commits are on {done.branch} all the same, as other work was built on them"
-        named.append((work.name or work.branch, reason))
+        named.append((work.title, reason))
     return named
 
 

@@ -64,6 +64,10 @@ class Worktree:
         return replace(self, gate="failed" if is_rejected else None, unfinished=not is_finished)
 
     @property
+    def title(self) -> str:
+        return self.name or self.branch
+
+    @property
     def held_back(self) -> str | None:
         """Why its work should not be merged as it is."""
         if self.gate == "failed":

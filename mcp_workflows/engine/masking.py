@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from mcp_workflows.store.texts import JSON_STRING
@@ -16,7 +17,11 @@ class Mask:
 
     def __init__(self, text: Callable[[str], str], schema: dict[str, Any] | None) -> None:
         self.text = text
-        self._in_schema = set(map(json.loads, JSON_STRING.findall(json.dumps(schema))))
+        self._schema = schema
+
+    @cached_property
+    def _in_schema(self) -> set[str]:
+        return set(map(json.loads, JSON_STRING.findall(json.dumps(self._schema))))
 
     def value(self, value: Any) -> Any:
         return json.loads(JSON_STRING.sub(self._string, json.dumps(value)))
@@ -30,5 +35,5 @@ class Mask:
 
     def _string(self, found: re.Match[str]) -> str:
         text = json.loads(found[0])
-        masked = text if text in self._in_schema else self.text(text)
-        return found[0] if masked == text else json.dumps(masked)
+        masked = self.text(text)
+        return found[0] if masked == text or text in self._in_schema else json.dumps(masked)

@@ -32,7 +32,7 @@ def worktree_lines(state: RunState, most: int) -> Iterator[str]:
     if merged := [worktree for worktree in done if worktree.merged]:
         yield f"Merged: {_names(merged, most * 4)}"
         for worktree in [each for each in merged if each.note and not each.gone][:most]:
-            yield f"  {one_line(worktree.name or worktree.branch, 80)}: {one_line(worktree.note, 400)}"
+            yield f"  {one_line(worktree.title, 80)}: {one_line(worktree.note, 400)}"
         if not live and not all(worktree.gone for worktree in merged):
             yield "  to remove their worktrees and branches: mcp-workflows clean --merged"
     if gone := [worktree for worktree in done if not worktree.merged]:
@@ -43,7 +43,7 @@ def worktree_lines(state: RunState, most: int) -> Iterator[str]:
 
 
 def _names(worktrees: list[Worktree], most: int) -> str:
-    return _listed([worktree.name or worktree.branch for worktree in worktrees], most)
+    return _listed([worktree.title for worktree in worktrees], most)
 
 
 def _listed(names: Sequence[str], most: int) -> str:

@@ -188,7 +188,7 @@ def _saved_list(saved: Sequence[Saved], room: int) -> str:
     """Every name if possible, with as much as fits of when to use it. The project's own come first."""
     metas = [(one_line(each.name, 64), each.script.meta, each.origin) for each in saved if each.script]
 
-    def listing(count: int, width: int, quiet: str = "") -> str:
+    def listing(count: int, width: int, quiet: str) -> str:
         lines = ["", "", "Saved workflows (workflow_status gives their args):"]
         for name, meta, origin in metas[:count]:
             use = one_line(meta.when_to_use or meta.description, width) if width and origin != quiet else ""

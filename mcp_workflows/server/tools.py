@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from mcp_workflows.app import App
 from mcp_workflows.app.detaching import launch_detached
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices, Launch
+from mcp_workflows.domain.run_state import Question
 from mcp_workflows.domain.steering import Steering, listeners
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.text import counted, one_line, printable
@@ -217,14 +219,7 @@ class Tools:
     async def _stop(self, context: Context, params: types.CallToolRequestParams) -> Reply:
         given = StopParameters.read("workflow_stop", params.arguments or {})
         run = self._app.find(given.run_id)
-        # Models that fill in every parameter send "", "null" and 0 for those that they do not mean.
-        questions = run.state().questions
-        answers = given.action == "continue" and questions and (given.agent or not given.answer)
-        if given.answer and given.action in (None, "continue") and not (answers or given.message):
-            answers = given.agent in questions or any(
-                given.answer in each.choices for each in questions.values()
-            )
-        answer = given.answer if answers or given.answer not in UNSET else None
+        answer = _meant_answer(given, run.state().questions)
         action = given.action or ("message" if given.message else "continue" if answer else "stop")
         steering, sent = Steering(action, given.agent or None, answer, given.message), ""
         if action == "message":
@@ -246,6 +241,16 @@ class _Pager:
         if key != self._key:
             self._text, self._key = view_text(run, view, agent), None if live else key
         return self._text
+
+
+def _meant_answer(given: StopParameters, questions: Mapping[int, Question]) -> str | None:
+    """Models that fill in every parameter send "", "null" and 0 for those that they do not mean."""
+    answer = given.answer
+    if answer not in UNSET or (given.action == "continue" and questions and (given.agent or not answer)):
+        return answer
+    may_answer = answer and given.action in (None, "continue") and not given.message
+    fits = given.agent in questions or any(answer in each.choices for each in questions.values())
+    return answer if may_answer and fits else None
 
 
 def _launch_of(given: WorkflowParameters, project: Path) -> Launch:

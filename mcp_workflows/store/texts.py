@@ -34,6 +34,16 @@ def _name(text: str) -> str:
     return blake2b(_utf8(text), digest_size=16).hexdigest()
 
 
+def _around_long_value(json_text: str) -> tuple[str, str, str] | None:
+    """The text before an answer or a tool's arguments, that value, and the rest. None unless it is long."""
+    if key := _BEFORE_VALUE.search(json_text):
+        with suppress(ValueError, RecursionError):
+            start, end = key.end(), _DECODER.raw_decode(json_text, key.end())[1]
+            if end - start > _LONG_VALUE_CHARS:
+                return json_text[:start], json_text[start:end], json_text[end:]
+    return None
+
+
 class TextWriter:
     """Collects in `pending` the texts that no journal of the chain has yet."""
 
@@ -46,19 +56,12 @@ class TextWriter:
             return self._marked(json_text)
         if len(json_text) < 2 * _LONG_CHARS:
             return json_text
-        short = JSON_STRING.sub(self._if_long, json_text)
+        short = self._without_long_strings(json_text)
         # A structured answer is made of short strings, and comes in a checkpoint and up to two events.
-        if len(short) > _LONG_VALUE_CHARS and (key := _BEFORE_VALUE.search(json_text)):
-            with suppress(ValueError, RecursionError):
-                _, end = _DECODER.raw_decode(json_text, key.end())
-                if end - key.end() > _LONG_VALUE_CHARS:
-                    before, value, after = json_text[: key.end()], json_text[key.end() : end], json_text[end:]
-                    return (
-                        JSON_STRING.sub(self._if_long, before)
-                        + self._marked(value)
-                        + JSON_STRING.sub(self._if_long, after)
-                    )
-        return short
+        if len(short) <= _LONG_VALUE_CHARS or not (parts := _around_long_value(json_text)):
+            return short
+        before, value, after = parts
+        return self._without_long_strings(before) + self._marked(value) + self._without_long_strings(after)
 
     def line(self, after: str, line: str) -> str:
         """The name of the chain that has `line` after the chain `after`."""
@@ -66,6 +69,9 @@ class TextWriter:
         if name not in self.known:
             self._add(name, f"{after}\n{self.shortened(line)}")
         return name
+
+    def _without_long_strings(self, json_text: str) -> str:
+        return JSON_STRING.sub(self._if_long, json_text)
 
     def _if_long(self, string: re.Match[str]) -> str:
         return string[0] if string.end() - string.start() < _LONG_CHARS else self._marked(string[0])

@@ -115,9 +115,8 @@ def check_git_arguments(arguments: Sequence[str]) -> None:
         raise GitRefusal(command, f"Only these commands are: {', '.join(_QUERIES)}. Give one word an item.")
     if command == "remote" and rest not in ([], ["-v"]):
         raise GitRefusal(f"remote {rest[-1]}", 'To see the addresses, use ["remote", "-v"].')
-    names = command in ("branch", "tag") and [word for word in rest[:1] if not word.startswith("-")]
-    if names:
-        raise GitRefusal(f"{command} {names[0]}", "It only lists. To list by a pattern, put --list first.")
+    if command in ("branch", "tag") and rest and not rest[0].startswith("-"):
+        raise GitRefusal(f"{command} {rest[0]}", "It only lists. To list by a pattern, put --list first.")
     short_option = re.compile(f"-({_QUERIES[command].short_options})", re.DOTALL)
     for word in rest:
         if word.startswith("-") and not (_LONG_OPTION.fullmatch(word) or short_option.fullmatch(word)):

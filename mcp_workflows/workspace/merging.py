@@ -116,7 +116,7 @@ class _MergeQueue:
 
     async def _admit(self, candidate: Worktree) -> _Work:
         repository = self._repository
-        name = candidate.name or candidate.branch
+        name = candidate.title
         if candidate.repository != self._target.repository:
             raise CallFailure(Cause.WORKTREE, f"{name} belongs to {candidate.repository}, not {repository}.")
         work = _Work(

@@ -99,8 +99,8 @@ def _below(glob: str, *folders: Path) -> str:
     """A glob that starts with the full path of one of the folders, without it."""
     if ".." in glob.removeprefix("!").split("/"):
         raise Refusal("A glob picks files below path, so it cannot hold '..'. Give the folder as path.")
-    starts = "|".join(re.escape(folder.as_posix().rstrip("/")) for folder in folders)
-    return re.sub(f"^(!?)(?:{starts})(?=/)", r"\1", glob)
+    starts = "|".join(re.escape(_prefix(folder)) for folder in folders)
+    return re.sub(f"^(!?)(?:{starts})", r"\1/", glob)
 
 
 def _prefix(folder: Path) -> str:
