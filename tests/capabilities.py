@@ -46,13 +46,13 @@ def _makes_symlinks():
 
 
 def _confines_commands():
-    from mcp_workflows.workspace.commands import commands_confined
+    from mcp_workflows.workspace.access.layers import commands_confined
 
     return commands_confined()
 
 
 def _has_namespaces():
-    from mcp_workflows.workspace.command_layers import namespaces_available
+    from mcp_workflows.workspace.access.layers import namespaces_available
 
     return namespaces_available()
 

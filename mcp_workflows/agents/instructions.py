@@ -22,8 +22,8 @@ from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.backend import Link, ToolKind
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import KIB
-from mcp_workflows.workspace.paths import is_private, real, within
-from mcp_workflows.workspace.project_folders import project_folders
+from mcp_workflows.workspace.access.paths import is_private, real, within
+from mcp_workflows.workspace.access.project_folders import project_folders
 
 if TYPE_CHECKING:
     from mcp_workflows.agents.tools.toolbox import Toolbox

@@ -15,8 +15,8 @@ from mcp_workflows.agents.tools.files import decoded, open_regular
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import KIB
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.workspace.paths import real
-from mcp_workflows.workspace.project_folders import project_folders
+from mcp_workflows.workspace.access.paths import real
+from mcp_workflows.workspace.access.project_folders import project_folders
 
 MAX_BYTES = 256 * KIB
 

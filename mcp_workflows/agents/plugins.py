@@ -10,8 +10,8 @@ from typing import Any
 
 from mcp_workflows.agents.markdown_files import read_text
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.workspace.paths import real
-from mcp_workflows.workspace.project_folders import project_folders
+from mcp_workflows.workspace.access.paths import real
+from mcp_workflows.workspace.access.project_folders import project_folders
 
 _MANIFEST = ".claude-plugin/plugin.json"
 

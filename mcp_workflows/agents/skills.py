@@ -9,8 +9,8 @@ from mcp_workflows.agents.markdown_files import MarkdownFile, places, read_text
 from mcp_workflows.agents.plugins import Plugin, plugins
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.workspace.paths import real
-from mcp_workflows.workspace.project_folders import holds_home
+from mcp_workflows.workspace.access.paths import real
+from mcp_workflows.workspace.access.project_folders import holds_home
 
 _FOLDERS = (".agents/skills", ".claude/skills")
 _FILE = "SKILL.md"

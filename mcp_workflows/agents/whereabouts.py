@@ -14,9 +14,9 @@ from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import AgentTask
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line, well_formed
-from mcp_workflows.workspace.project_folders import project_folders
-from mcp_workflows.workspace.shells import shell_name
-from mcp_workflows.workspace.worktrees import describe_worktree
+from mcp_workflows.workspace.access.project_folders import project_folders
+from mcp_workflows.workspace.commands.shells import shell_name
+from mcp_workflows.workspace.worktrees.scopes import describe_worktree
 
 _ACCESS = {
     Access.READ: "read only",

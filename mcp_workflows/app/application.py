@@ -21,7 +21,7 @@ from mcp_workflows.sandbox.pool import SandboxPool
 from mcp_workflows.scripts.checks import Finding, check_script
 from mcp_workflows.scripts.saved import Library, library_for
 from mcp_workflows.store.runs import RunStore, StoredRun
-from mcp_workflows.workspace.open_files import raise_open_files_limit
+from mcp_workflows.workspace.commands.open_files import raise_open_files_limit
 
 if TYPE_CHECKING:
     from mcp_workflows.engine.run import Run

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import anyio
 
-from mcp_workflows.agents.coding import INSIDE_AGENT
 from mcp_workflows.agents.providers import SAMPLING
 from mcp_workflows.agents.remote.backend import check_remote_model, reach_workers
 from mcp_workflows.agents.routing import can_search, check_spec, default_model, expanded
@@ -28,9 +27,10 @@ from mcp_workflows.scripts.reading import load_script, read_script
 from mcp_workflows.scripts.saved import Library, library_for
 from mcp_workflows.store.history import History, read_history
 from mcp_workflows.store.runs import StoredRun, new_run_id
-from mcp_workflows.workspace.commands import commands_confined
-from mcp_workflows.workspace.grants import checked_grants
+from mcp_workflows.workspace.access.grants import checked_grants
+from mcp_workflows.workspace.access.layers import commands_confined
 from mcp_workflows.workspace.places import Places, located
+from mcp_workflows.workspace.programs import INSIDE_AGENT
 
 
 async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, sampling: bool) -> Plan:

@@ -20,8 +20,8 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices
 from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.domain.text import counted, one_line
-from mcp_workflows.workspace.caches import caches_of
-from mcp_workflows.workspace.open_files import raise_open_files_limit
+from mcp_workflows.workspace.commands.caches import caches_of
+from mcp_workflows.workspace.commands.open_files import raise_open_files_limit
 from mcp_workflows.workspace.places import Places
 
 logger = logging.getLogger(__name__)

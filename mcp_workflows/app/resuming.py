@@ -13,7 +13,7 @@ from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.store.history import History
 from mcp_workflows.store.runs import RunStore, StoredRun
-from mcp_workflows.workspace.changes import edited_since
+from mcp_workflows.workspace.git.changes import edited_since
 from mcp_workflows.workspace.places import Places
 
 

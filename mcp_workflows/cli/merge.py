@@ -28,13 +28,14 @@ from mcp_workflows.domain.worktree import Merge, Worktree
 from mcp_workflows.reports.views import as_json
 from mcp_workflows.reports.worktrees import kept_worktrees
 from mcp_workflows.store.runs import StoredRun
-from mcp_workflows.workspace.commands import run_command
-from mcp_workflows.workspace.landed import note_rejection
-from mcp_workflows.workspace.merging import merge_work
+from mcp_workflows.workspace.commands.running import run_command
+from mcp_workflows.workspace.commands.sessions import call_session
+from mcp_workflows.workspace.git.refs import is_ancestor
+from mcp_workflows.workspace.merging.landed import note_rejection
+from mcp_workflows.workspace.merging.queue import merge_work
 from mcp_workflows.workspace.places import Places
-from mcp_workflows.workspace.saving import is_ancestor
-from mcp_workflows.workspace.sessions import call_session
-from mcp_workflows.workspace.worktrees import enter_worktree, open_worktree, plan_worktree, remove_worktree
+from mcp_workflows.workspace.worktrees.making import open_worktree, plan_worktree, remove_worktree
+from mcp_workflows.workspace.worktrees.scopes import enter_worktree
 
 _NOT_FINISHED, _INCOMPLETE = 1, 3
 _OUTPUT_BYTES = 16 * 1024

@@ -39,7 +39,7 @@ from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.worktrees import SharedWorktree, Worktrees
 from mcp_workflows.sandbox.messages import Requested
 from mcp_workflows.store.history import Record
-from mcp_workflows.workspace.git_queries import check_git_arguments
+from mcp_workflows.workspace.commands.git_queries import check_git_arguments
 from mcp_workflows.workspace.places import check_folder
 
 _SUBJECTS = {"agent": "prompt", "shell": "command", "ask": "question", "worktree": "name"}

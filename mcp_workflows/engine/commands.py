@@ -10,7 +10,7 @@ from mcp_workflows.domain.options import ShellOptions
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.worktree import WORKING_TREE
 from mcp_workflows.engine.call import Call
-from mcp_workflows.workspace.git_queries import query_git
+from mcp_workflows.workspace.commands.git_queries import query_git
 from mcp_workflows.workspace.local_place import DryPlace, LocalPlace
 
 

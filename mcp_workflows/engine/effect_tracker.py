@@ -9,7 +9,7 @@ from mcp_workflows.domain.events import CallAffected, CallStarted
 from mcp_workflows.engine.call import Call
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.worktrees import SharedWorktree, Worktrees
-from mcp_workflows.workspace.changes import NO_FILES, fingerprint
+from mcp_workflows.workspace.git.changes import NO_FILES, fingerprint
 
 
 class EffectTracker:

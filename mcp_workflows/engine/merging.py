@@ -19,9 +19,9 @@ from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.call import Call
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.worktrees import NO_CALL, SharedWorktree
+from mcp_workflows.workspace.git.refs import branch_tip, changed_files
 from mcp_workflows.workspace.local_place import LocalPlace
-from mcp_workflows.workspace.merging import Conflict, Resolution
-from mcp_workflows.workspace.saving import branch_tip, changed_files
+from mcp_workflows.workspace.merging.queue import Conflict, Resolution
 
 _RESOLVER_PROMPT = """\
 Resolve a merge conflict. The work called "{name}" is being merged into a branch that holds other work.

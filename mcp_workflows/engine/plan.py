@@ -15,7 +15,7 @@ from mcp_workflows.scripts.arguments import check_args, decode_args
 from mcp_workflows.scripts.reading import load_script
 from mcp_workflows.scripts.saved import Library
 from mcp_workflows.store.history import History
-from mcp_workflows.workspace.commands import CommandResult
+from mcp_workflows.workspace.commands.running import CommandResult
 from mcp_workflows.workspace.places import Places
 
 

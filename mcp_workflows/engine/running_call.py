@@ -50,8 +50,8 @@ from mcp_workflows.engine.replay import Rerun
 from mcp_workflows.engine.slots import Slots
 from mcp_workflows.engine.worktrees import SharedWorktree, Verdict, Worktrees, worktree_value
 from mcp_workflows.store.texts import ConversationWriter
-from mcp_workflows.workspace.changes import work_fingerprint
-from mcp_workflows.workspace.saving import UNSAVED
+from mcp_workflows.workspace.git.changes import work_fingerprint
+from mcp_workflows.workspace.worktrees.saving import UNSAVED
 
 logger = logging.getLogger(__name__)
 

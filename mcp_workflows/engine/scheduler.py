@@ -22,7 +22,7 @@ from mcp_workflows.engine.replay import Rerun
 from mcp_workflows.engine.running_call import RunningCall, Shared
 from mcp_workflows.engine.slots import Slots
 from mcp_workflows.engine.worktrees import Worktrees
-from mcp_workflows.workspace.grants import masker
+from mcp_workflows.workspace.access.grants import masker
 
 logger = logging.getLogger(__name__)
 

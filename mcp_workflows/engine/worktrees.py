@@ -16,7 +16,7 @@ from mcp_workflows.domain.text import counted, one_line
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
-from mcp_workflows.workspace.uncommitted import uncommitted_files
+from mcp_workflows.workspace.git.uncommitted import uncommitted_files
 
 # What came of an agent or a merge: its gate's verdict, or else whether it finished.
 Verdict = Literal["passed", "failed", "finished", "unfinished"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.text import one_line, printable
 from mcp_workflows.domain.worktree import Worktree
-from mcp_workflows.workspace.landed import as_they_stand
+from mcp_workflows.workspace.merging.landed import as_they_stand
 
 
 def kept_worktrees(state: RunState) -> list[Worktree]:

@@ -19,8 +19,8 @@ from mcp_workflows.scripts.errors import explain_fault
 from mcp_workflows.scripts.javascript_tree import JavaScriptTree
 from mcp_workflows.scripts.language import parse
 from mcp_workflows.scripts.reading import BUILT_IN, load_script, read_script
-from mcp_workflows.workspace.paths import real
-from mcp_workflows.workspace.project_folders import holds_home, project_folders
+from mcp_workflows.workspace.access.paths import real
+from mcp_workflows.workspace.access.project_folders import holds_home, project_folders
 
 _SAVE_FOLDER = ".agents/workflows"
 _NAME = re.compile(r"\w[\w.-]{0,63}")

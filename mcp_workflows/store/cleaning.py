@@ -16,17 +16,12 @@ from mcp_workflows.domain.errors import CallFailure
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.store.folder import RunFolder
 from mcp_workflows.store.runs import RunStore
-from mcp_workflows.workspace.caches import cache_folders, caches_of, remove_folder
-from mcp_workflows.workspace.git import GitError
-from mcp_workflows.workspace.landed import has_landed
-from mcp_workflows.workspace.new_branches import BRANCH_PREFIX
-from mcp_workflows.workspace.saving import branch_tip
-from mcp_workflows.workspace.worktrees import (
-    checked_out_at,
-    has_uncommitted_work,
-    remove_leftovers,
-    remove_worktree,
-)
+from mcp_workflows.workspace.commands.caches import cache_folders, caches_of, remove_folder
+from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
+from mcp_workflows.workspace.git.refs import branch_tip, checked_out_at
+from mcp_workflows.workspace.git.running import GitError
+from mcp_workflows.workspace.merging.landed import has_landed
+from mcp_workflows.workspace.worktrees.making import has_uncommitted_work, remove_leftovers, remove_worktree
 
 Summary = dict[str, Any]
 

@@ -14,13 +14,12 @@ from mcp_workflows.domain.backend import AgentTask, Entry, Gate, Link, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import head_and_tail, one_line
 from mcp_workflows.domain.worktree import Merge, Worktree
-from mcp_workflows.workspace.commands import CommandResult, run_command
-from mcp_workflows.workspace.merge_target import rewind
-from mcp_workflows.workspace.merging import MergeGate, Resolver, merge_work
-from mcp_workflows.workspace.sessions import call_session
-from mcp_workflows.workspace.worktrees import (
-    BRANCH_PREFIX,
-    enter_worktree,
+from mcp_workflows.workspace.commands.running import CommandResult, run_command
+from mcp_workflows.workspace.commands.sessions import call_session
+from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
+from mcp_workflows.workspace.merging.queue import MergeGate, Resolver, merge_work
+from mcp_workflows.workspace.merging.target import rewind
+from mcp_workflows.workspace.worktrees.making import (
     has_setup,
     note_setup,
     open_worktree,
@@ -28,6 +27,7 @@ from mcp_workflows.workspace.worktrees import (
     remove_worktree,
     settle_worktree,
 )
+from mcp_workflows.workspace.worktrees.scopes import enter_worktree
 
 _GATE_OUTPUT_BYTES = 16 * 1024
 _DRY_SECONDS = 10

@@ -8,8 +8,8 @@ from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Access, Grants, Scope
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.workspace.caches import caches_of
-from mcp_workflows.workspace.project_folders import holds_home
+from mcp_workflows.workspace.access.project_folders import holds_home
+from mcp_workflows.workspace.commands.caches import caches_of
 
 
 def located(base: Path, path: str, what: str) -> Path:

@@ -9,6 +9,10 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+import sandbox_worker
+
+# Set for every program started here, so that a server below it can refuse to launch.
+INSIDE_AGENT = "MCP_WORKFLOWS_INSIDE_AGENT"
 # What Windows can start without a file association, in its own order.
 _WINDOWS_SUFFIXES = (".com", ".exe", ".bat", ".cmd")
 
@@ -51,3 +55,17 @@ def _spellings(file: str) -> list[str]:
     if sys.platform != "win32" or file.lower().endswith(_WINDOWS_SUFFIXES):
         return [file]
     return [file + suffix for suffix in _WINDOWS_SUFFIXES]
+
+
+def bare_python(code: str) -> list[str]:
+    """A quick interpreter that sees the standard library and `sandbox_worker`, and nothing of the project."""
+    packages = str(Path(sandbox_worker.__file__).parent.parent)
+    return [
+        sys.executable,
+        "-I",
+        "-S",
+        "-X",
+        "utf8",
+        "-c",
+        f"import sys; sys.path.append({packages!a}); {code}",
+    ]

@@ -9,8 +9,8 @@ from statistics import median
 import anyio
 
 from mcp_workflows.domain.access import Access, Scope
-from mcp_workflows.workspace.commands import run_command
-from mcp_workflows.workspace.sessions import call_session
+from mcp_workflows.workspace.commands.running import run_command
+from mcp_workflows.workspace.commands.sessions import call_session
 from tests.benchmarks.figures import Figure, duration
 from tests.support.repository import make_repository
 

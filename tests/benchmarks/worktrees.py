@@ -10,8 +10,9 @@ from unittest import mock
 
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.tasks import all_of
-from mcp_workflows.workspace.commands import run_command
-from mcp_workflows.workspace.worktrees import enter_worktree, open_worktree, plan_worktree
+from mcp_workflows.workspace.commands.running import run_command
+from mcp_workflows.workspace.worktrees.making import open_worktree, plan_worktree
+from mcp_workflows.workspace.worktrees.scopes import enter_worktree
 from tests.benchmarks.figures import Figure, duration, quick, small
 from tests.support.repository import make_repository, write_files
 

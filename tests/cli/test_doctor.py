@@ -13,7 +13,7 @@ from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
 from mcp_workflows.domain.access import Access
 from mcp_workflows.server.handshake import HandshakeFailure, shake_hands
-from mcp_workflows.workspace.commands import run_command
+from mcp_workflows.workspace.commands.running import run_command
 from tests.support.model_server import KEY, Answer, ModelServer
 from tests.support.repository import write_files
 

@@ -12,8 +12,8 @@ import pytest
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Access, Grants
-from mcp_workflows.workspace import proxy
-from mcp_workflows.workspace.command_layers import NAMESPACES_VARIABLE, namespaces_available
+from mcp_workflows.workspace.access.layers import NAMESPACES_VARIABLE, namespaces_available
+from mcp_workflows.workspace.commands import proxy
 from mcp_workflows.workspace.places import Places
 
 # Looked up before the environment is scrubbed.

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from mcp_workflows.domain.tasks import all_of
-from mcp_workflows.workspace.commands import run_command
+from mcp_workflows.workspace.commands.running import run_command
 from tests.support.repository import git, make_repository, write_files
 
 pytestmark = [pytest.mark.anyio, pytest.mark.toolchains, pytest.mark.timeout(600)]

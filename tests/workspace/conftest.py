@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from mcp_workflows.domain.access import Access, Scope
-from mcp_workflows.workspace.command_layers import NAMESPACES_VARIABLE, namespaces_available
+from mcp_workflows.workspace.access.layers import NAMESPACES_VARIABLE, namespaces_available
 from tests.support.repository import make_repository
 
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from mcp_workflows.workspace.changes import edited_since
+from mcp_workflows.workspace.git.changes import edited_since
 from tests.support.repository import git, write_files
 
 pytestmark = pytest.mark.anyio

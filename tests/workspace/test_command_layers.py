@@ -16,8 +16,8 @@ TRIAL = """
 import anyio, json, pathlib, sys
 from mcp_workflows.domain.access import Access, Grants, Scope
 from mcp_workflows.domain.errors import CallFailure
-from mcp_workflows.workspace.command_layers import command_layers
-from mcp_workflows.workspace.commands import run_command
+from mcp_workflows.workspace.access.layers import command_layers
+from mcp_workflows.workspace.commands.running import run_command
 
 here, port = pathlib.Path.cwd(), sys.argv[1]
 talk = f"echo hello > /dev/tcp/127.0.0.1/{port} && echo connected"

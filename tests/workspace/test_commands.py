@@ -12,9 +12,9 @@ import pytest
 
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.workspace import commands
-from mcp_workflows.workspace.commands import CommandResult, run_command
-from mcp_workflows.workspace.output import MAX_OUTPUT_BYTES
+from mcp_workflows.workspace.commands import running as commands
+from mcp_workflows.workspace.commands.output import MAX_OUTPUT_BYTES
+from mcp_workflows.workspace.commands.running import CommandResult, run_command
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("linux", "confinement")]
 
@@ -99,7 +99,7 @@ async def test_killing_the_server_ends_everything(scope):
     server = f"""
 import asyncio, pathlib
 from mcp_workflows.domain.access import Access, Scope
-from mcp_workflows.workspace.commands import run_command
+from mcp_workflows.workspace.commands.running import run_command
 here = pathlib.Path({str(scope.directory)!r})
 asyncio.run(run_command({FAMILY + "; wait"!r}, Scope(here, (here,), Access({scope.access.value!r}))))
 """
@@ -146,7 +146,7 @@ async def test_a_scopes_own_path_goes_before_the_usual_one(scope):
 def test_a_low_limit_on_open_files_is_raised():
     code = """
 import resource
-from mcp_workflows.workspace.open_files import raise_open_files_limit
+from mcp_workflows.workspace.commands.open_files import raise_open_files_limit
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1000))
 raise_open_files_limit()
 print(resource.getrlimit(resource.RLIMIT_NOFILE))

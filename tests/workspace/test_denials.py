@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_workflows.domain.access import Denial, Scope
-from mcp_workflows.workspace.command_grants import CommandGrants
-from mcp_workflows.workspace.denials import denials_in
+from mcp_workflows.workspace.commands.denials import denials_in
+from mcp_workflows.workspace.commands.grants import CommandGrants
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ import pytest
 
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.workspace import git_queries
-from mcp_workflows.workspace.git_queries import check_git_arguments, query_git
+from mcp_workflows.workspace.commands import git_queries
+from mcp_workflows.workspace.commands.git_queries import check_git_arguments, query_git
 from tests.support.repository import git, make_repository, write_files
 
 pytestmark = pytest.mark.anyio

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from mcp_workflows.config.home import Home
 from mcp_workflows.domain.access import Access, Denial, Grants
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.workspace.commands import run_command
-from mcp_workflows.workspace.grants import checked_grants, masker
-from mcp_workflows.workspace.hosts import AllowedHosts, normal_host
-from mcp_workflows.workspace.output import Output
-from mcp_workflows.workspace.paths import OutOfReach, readable, writable
+from mcp_workflows.workspace.access.grants import checked_grants, masker
+from mcp_workflows.workspace.access.hosts import AllowedHosts, normal_host
+from mcp_workflows.workspace.access.paths import OutOfReach, readable, writable
+from mcp_workflows.workspace.commands.output import Output
+from mcp_workflows.workspace.commands.running import run_command
 
 pytestmark = pytest.mark.anyio
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from mcp_workflows.domain.access import Access, Grants
-from mcp_workflows.workspace import command_grants
-from mcp_workflows.workspace.command_grants import OwnFolders, grants_of, untracked_around
-from mcp_workflows.workspace.command_layers import LinuxLayers
-from mcp_workflows.workspace.command_limits import limits_of
-from mcp_workflows.workspace.protected import LOADED_PATTERN
+from mcp_workflows.workspace.access.layers import LinuxLayers
+from mcp_workflows.workspace.access.protected import LOADED_PATTERN
+from mcp_workflows.workspace.commands import grants as command_grants
+from mcp_workflows.workspace.commands.grants import OwnFolders, grants_of, untracked_around
+from mcp_workflows.workspace.commands.limits import limits_of
 from sandbox_worker.confinement.command.macos import profile
 from tests.support.repository import write_files
 

@@ -7,8 +7,8 @@ import pytest
 
 from mcp_workflows.domain.errors import CallFailure
 from mcp_workflows.domain.worktree import Worktree
-from mcp_workflows.workspace.merging import Resolution, merge_work
-from mcp_workflows.workspace.worktrees import (
+from mcp_workflows.workspace.merging.queue import Resolution, merge_work
+from mcp_workflows.workspace.worktrees.making import (
     check_out,
     open_worktree,
     plan_worktree,

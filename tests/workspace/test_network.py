@@ -11,9 +11,9 @@ import pytest
 
 from mcp_workflows.domain.access import Access, Denial, Grants
 from mcp_workflows.domain.tasks import all_of
-from mcp_workflows.workspace import proxy
-from mcp_workflows.workspace.commands import run_command, start_in_background
-from mcp_workflows.workspace.sessions import call_session, reached_host
+from mcp_workflows.workspace.commands import proxy
+from mcp_workflows.workspace.commands.running import run_command, start_in_background
+from mcp_workflows.workspace.commands.sessions import call_session, reached_host
 from sandbox_worker.confinement import landlock
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("linux", "confinement")]

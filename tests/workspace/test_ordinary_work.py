@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from mcp_workflows.domain.access import Access, Scope
-from mcp_workflows.workspace.commands import run_command
+from mcp_workflows.workspace.commands.running import run_command
 from tests.support.repository import git, write_files
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("confinement")]

@@ -5,7 +5,7 @@ import pytest
 
 from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.workspace.paths import OutOfReach, check_windows_path, readable, writable
+from mcp_workflows.workspace.access.paths import OutOfReach, check_windows_path, readable, writable
 
 
 @pytest.fixture

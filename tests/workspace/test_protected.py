@@ -7,8 +7,8 @@ import pytest
 
 from mcp_workflows.domain.access import Grants
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.workspace.commands import run_command
-from mcp_workflows.workspace.paths import OutOfReach, writable
+from mcp_workflows.workspace.access.paths import OutOfReach, writable
+from mcp_workflows.workspace.commands.running import run_command
 from tests.support.repository import git, make_repository, write_files
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("linux", "confinement")]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from mcp_workflows.domain.access import Access, Denial
-from mcp_workflows.workspace.commands import run_command
+from mcp_workflows.workspace.commands.running import run_command
 from sandbox_worker.confinement import landlock
 from tests.support.repository import make_repository, write_files
 

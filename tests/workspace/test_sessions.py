@@ -15,11 +15,11 @@ from mcp_workflows.config.home import Home
 from mcp_workflows.domain.access import Access, Denial, Mounts, Overlay
 from mcp_workflows.domain.errors import CallFailure, Refusal
 from mcp_workflows.domain.tasks import all_of
-from mcp_workflows.workspace.caches import cache_folders, caches_of, remove_folder
-from mcp_workflows.workspace.call_folders import make_call_folder, remove_abandoned
-from mcp_workflows.workspace.commands import run_command
-from mcp_workflows.workspace.paths import OutOfReach, readable, writable
-from mcp_workflows.workspace.sessions import call_session
+from mcp_workflows.workspace.access.paths import OutOfReach, readable, writable
+from mcp_workflows.workspace.commands.caches import cache_folders, caches_of, remove_folder
+from mcp_workflows.workspace.commands.call_folders import make_call_folder, remove_abandoned
+from mcp_workflows.workspace.commands.running import run_command
+from mcp_workflows.workspace.commands.sessions import call_session
 from tests.support.repository import git, write_files
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("linux", "confinement")]

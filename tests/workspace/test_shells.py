@@ -8,9 +8,9 @@ import pytest
 
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.workspace.commands import run_command
-from mcp_workflows.workspace.paths import readable, writable
-from mcp_workflows.workspace.shells import shell_command, shell_name
+from mcp_workflows.workspace.access.paths import readable, writable
+from mcp_workflows.workspace.commands.running import run_command
+from mcp_workflows.workspace.commands.shells import shell_command, shell_name
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("windows")]
 

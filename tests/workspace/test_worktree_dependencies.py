@@ -8,16 +8,15 @@ from pathlib import Path
 import pytest
 
 from mcp_workflows.domain.access import Access, Scope
-from mcp_workflows.workspace.commands import run_command
-from mcp_workflows.workspace.worktrees import (
-    describe_worktree,
-    enter_worktree,
+from mcp_workflows.workspace.commands.running import run_command
+from mcp_workflows.workspace.worktrees.making import (
     has_setup,
     note_setup,
     open_worktree,
     plan_worktree,
     settle_worktree,
 )
+from mcp_workflows.workspace.worktrees.scopes import describe_worktree, enter_worktree
 from tests.support.projects import make_environment, node_project, python_project
 from tests.support.repository import git, make_repository, write_files
 

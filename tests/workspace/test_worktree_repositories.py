@@ -8,9 +8,10 @@ import pytest
 
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.errors import CallFailure
-from mcp_workflows.workspace.commands import run_command
-from mcp_workflows.workspace.uncommitted import uncommitted_files
-from mcp_workflows.workspace.worktrees import enter_worktree, open_worktree, plan_worktree, settle_worktree
+from mcp_workflows.workspace.commands.running import run_command
+from mcp_workflows.workspace.git.uncommitted import uncommitted_files
+from mcp_workflows.workspace.worktrees.making import open_worktree, plan_worktree, settle_worktree
+from mcp_workflows.workspace.worktrees.scopes import enter_worktree
 from tests.support.repository import git, make_repository, write_files
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "symlinks", "confinement")]

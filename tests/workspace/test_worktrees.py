@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.workspace.commands import run_command
-from mcp_workflows.workspace.paths import OutOfReach, readable, writable
-from mcp_workflows.workspace.worktrees import open_worktree, plan_worktree, settle_worktree, worktree_scope
+from mcp_workflows.workspace.access.paths import OutOfReach, readable, writable
+from mcp_workflows.workspace.commands.running import run_command
+from mcp_workflows.workspace.worktrees.making import open_worktree, plan_worktree, settle_worktree
+from mcp_workflows.workspace.worktrees.scopes import worktree_scope
 from tests.support.repository import git, make_repository, write_files
 
 pytestmark = pytest.mark.anyio
@@ -201,7 +202,7 @@ async def test_a_deleted_folder_is_made_again_from_its_branch(worktree, top):
 async def test_sixteen_are_made_and_settled_at_once_by_two_processes(tmp_path, project):
     code = """
 import asyncio, pathlib, sys
-from mcp_workflows.workspace.worktrees import *
+from mcp_workflows.workspace.worktrees.making import *
 
 async def one(number):
     planned = await plan_worktree(*map(pathlib.Path, sys.argv[1:3]), f"{sys.argv[3]}{number}")

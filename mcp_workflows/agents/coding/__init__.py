@@ -11,8 +11,6 @@ from mcp_workflows.workspace.programs import find_program
 if TYPE_CHECKING:
     from mcp_workflows.agents.tools.mcp_servers import McpServers
 
-# Set for every program started here, so that a server below it can refuse to launch.
-INSIDE_AGENT = "MCP_WORKFLOWS_INSIDE_AGENT"
 
 # The command of each agent that is known by name, and its npm package.
 _Programs = dict[str, tuple[tuple[str, ...], str]]

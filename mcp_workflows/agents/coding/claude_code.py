@@ -23,7 +23,7 @@ from mcp_workflows.domain.backend import Entry, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.usage import NO_USAGE, Usage
-from mcp_workflows.workspace.paths import real
+from mcp_workflows.workspace.access.paths import real
 
 _KINDS: dict[str, ToolKind] = {
     "Read": "read",

@@ -9,7 +9,7 @@ from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.backend import AgentTask, ToolEffect, ToolKind
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.workspace.paths import (
+from mcp_workflows.workspace.access.paths import (
     NEEDS_FULL,
     NEEDS_WRITE,
     OutOfReach,

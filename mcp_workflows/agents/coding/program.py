@@ -12,10 +12,9 @@ from typing import Any, Self
 import anyio
 from anyio.abc import ByteReceiveStream, Process
 
-from mcp_workflows.agents.coding import INSIDE_AGENT
 from mcp_workflows.domain.tasks import all_of, task_group, to_the_end
 from mcp_workflows.domain.text import printable
-from mcp_workflows.workspace.programs import with_safe_search
+from mcp_workflows.workspace.programs import INSIDE_AGENT, with_safe_search
 
 Message = dict[str, Any]
 

@@ -22,7 +22,7 @@ from pydantic_ai.settings import ModelSettings
 
 from mcp_workflows.agents.loop.local import is_local
 from mcp_workflows.agents.loop.model import Request
-from mcp_workflows.agents.loop.plain_schemas import plain_schema
+from mcp_workflows.agents.plain_schemas import plain_schema
 from mcp_workflows.agents.prices import is_makers_model
 from mcp_workflows.agents.providers import Endpoint
 from mcp_workflows.domain.backend import Effort

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic_ai.tools import ToolDefinition
 
-from mcp_workflows.agents.loop.plain_schemas import unquoted
+from mcp_workflows.agents.plain_schemas import unquoted
 from mcp_workflows.domain.schemas import violations
 from mcp_workflows.domain.text import well_formed
 

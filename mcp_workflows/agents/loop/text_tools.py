@@ -22,11 +22,11 @@ from pydantic_ai.messages import (
 
 from mcp_workflows.agents.loop.final_text import STARTS_ANSWER, unfinished_text
 from mcp_workflows.agents.loop.model import Model, Request
-from mcp_workflows.agents.loop.plain_schemas import unquoted
 from mcp_workflows.agents.loop.responses import mended
 from mcp_workflows.agents.loop.structured_output import ANSWER_TOOL
 from mcp_workflows.agents.loop.written_calls import MADE_UP_RESULT, find_calls
 from mcp_workflows.agents.loop.written_thoughts import without_thoughts
+from mcp_workflows.agents.plain_schemas import unquoted
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.errors import CallFailure
 

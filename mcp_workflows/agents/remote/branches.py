@@ -12,8 +12,8 @@ import anyio
 
 from mcp_workflows.agents.remote.snapshots import Snapshot, changed_files, overlaid, uncommitted
 from mcp_workflows.domain.worktree import Worktree
-from mcp_workflows.workspace.git import GitError, git
-from mcp_workflows.workspace.saving import OUR_IDENTITY, branch_tip
+from mcp_workflows.workspace.git.refs import OUR_IDENTITY, branch_tip
+from mcp_workflows.workspace.git.running import GitError, git
 
 _PEOPLE = ("AUTHOR_NAME", "AUTHOR_EMAIL", "AUTHOR_DATE", "COMMITTER_NAME", "COMMITTER_EMAIL")
 _PEOPLE_AND_MESSAGE = "--format=%an%x00%ae%x00%aI%x00%cn%x00%ce%x00%B"

@@ -16,9 +16,12 @@ from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.worktree import Worktree
-from mcp_workflows.workspace.git import GitError, git
-from mcp_workflows.workspace.saving import UNSAVED, branch_tip
-from mcp_workflows.workspace.worktrees import BRANCH_PREFIX, open_worktree, settle_worktree, worktree_scope
+from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
+from mcp_workflows.workspace.git.refs import branch_tip
+from mcp_workflows.workspace.git.running import GitError, git
+from mcp_workflows.workspace.worktrees.making import open_worktree, settle_worktree
+from mcp_workflows.workspace.worktrees.saving import UNSAVED
+from mcp_workflows.workspace.worktrees.scopes import worktree_scope
 
 _REMEMBERED_FETCHES = 10_000
 

@@ -40,7 +40,7 @@ from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.limits import MAX_CONCURRENCY
 from mcp_workflows.domain.tasks import all_of, first_of, task_group, to_the_end
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.workspace.git import GitError
+from mcp_workflows.workspace.git.running import GitError
 
 logger = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.limits import KIB
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.workspace.git import GitError, git
-from mcp_workflows.workspace.saving import OUR_IDENTITY
+from mcp_workflows.workspace.git.refs import OUR_IDENTITY
+from mcp_workflows.workspace.git.running import GitError, git
 
 # Temporal warns of a payload from 512 KiB, and refuses one of 2 MiB.
 INLINE_BYTES = 400 * KIB

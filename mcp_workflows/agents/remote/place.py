@@ -8,8 +8,9 @@ from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.backend import AgentTask, Link, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.worktree import Worktree
-from mcp_workflows.workspace.saving import branch_tip, failing_as
-from mcp_workflows.workspace.worktrees import plan_worktree
+from mcp_workflows.workspace.git.refs import branch_tip
+from mcp_workflows.workspace.git.running import failing_as
+from mcp_workflows.workspace.worktrees.making import plan_worktree
 
 
 class RemotePlace:

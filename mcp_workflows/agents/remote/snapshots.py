@@ -13,12 +13,12 @@ from pathlib import Path
 import anyio
 
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.workspace import saving
-from mcp_workflows.workspace.git import GitError, git
-from mcp_workflows.workspace.paths import real
-from mcp_workflows.workspace.project_folders import holds_home
-from mcp_workflows.workspace.saving import OUR_IDENTITY
-from mcp_workflows.workspace.uncommitted import commit_working_tree
+from mcp_workflows.workspace.access.paths import real
+from mcp_workflows.workspace.access.project_folders import holds_home
+from mcp_workflows.workspace.git import refs
+from mcp_workflows.workspace.git.refs import OUR_IDENTITY
+from mcp_workflows.workspace.git.running import GitError, git
+from mcp_workflows.workspace.git.uncommitted import commit_working_tree
 
 # A split index would write its shared part into the user's repository.
 _ONE_FILE = ("-c", "core.splitIndex=false")
@@ -84,7 +84,7 @@ async def uncommitted(top: Path, parent: str, tree: str) -> str:
 async def changed_files(top: Path, before: str, after: str) -> set[str]:
     if before == after:
         return set()
-    return set(await saving.changed_files(top, before, after))
+    return set(await refs.changed_files(top, before, after))
 
 
 async def overlaid(top: Path, commit: str, source: str, files: Collection[str]) -> str:

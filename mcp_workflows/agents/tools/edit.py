@@ -32,7 +32,7 @@ from mcp_workflows.domain.backend import ToolEffect
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import MIB
 from mcp_workflows.domain.text import counted, well_formed
-from mcp_workflows.workspace.paths import scratch_folders, within, writable
+from mcp_workflows.workspace.access.paths import scratch_folders, within, writable
 
 _FILE_BYTES = 32 * MIB
 _HINT_LINES = 12

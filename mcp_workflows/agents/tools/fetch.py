@@ -16,7 +16,7 @@ from mcp_workflows.agents.tools.tool import PAGE_CHARS, QUICK_THREADS, SLOW_THRE
 from mcp_workflows.domain.access import Denial
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import MIB
-from mcp_workflows.workspace.paths import NEEDS_FULL
+from mcp_workflows.workspace.access.paths import NEEDS_FULL
 
 if TYPE_CHECKING:
     import ssl

@@ -16,7 +16,7 @@ from pathlib import Path
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.files import move_over
-from mcp_workflows.workspace.paths import is_private, readable, real
+from mcp_workflows.workspace.access.paths import is_private, readable, real
 
 # As git does, take a NUL among the first bytes for the sign of a binary file.
 SNIFF_BYTES = 8000

@@ -6,9 +6,9 @@ from mcp_workflows.agents.tools.shell import outcome
 from mcp_workflows.agents.tools.tool import OTHER_TYPE, Context, Parameter, Tool
 from mcp_workflows.domain.access import Denial
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.workspace.commands import commands_confined
-from mcp_workflows.workspace.git_queries import GIT_COMMANDS, GitRefusal, query_git, repository_top
-from mcp_workflows.workspace.paths import NEEDS_FULL
+from mcp_workflows.workspace.access.layers import commands_confined
+from mcp_workflows.workspace.access.paths import NEEDS_FULL
+from mcp_workflows.workspace.commands.git_queries import GIT_COMMANDS, GitRefusal, query_git, repository_top
 
 
 async def _git(context: Context, args: list[str]) -> str:

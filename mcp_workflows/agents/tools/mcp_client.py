@@ -24,8 +24,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from mcp_workflows.agents import coding
-from mcp_workflows.agents.loop.plain_schemas import plain_schema
+from mcp_workflows.agents.plain_schemas import plain_schema
 from mcp_workflows.agents.tools.files import decoded, is_binary, replace_file
 from mcp_workflows.agents.tools.images import Gallery
 from mcp_workflows.agents.tools.tool import PAGE_CHARS, SLOW_THREADS, Context, Tool, ToolAnswer
@@ -35,12 +34,12 @@ from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.mcp import plain_name, tool_prefix
 from mcp_workflows.domain.tasks import first_of
 from mcp_workflows.domain.text import head_and_tail, one_line, printable, well_formed
-from mcp_workflows.workspace.programs import find_program, with_safe_search
+from mcp_workflows.workspace.programs import INSIDE_AGENT, find_program, with_safe_search
 
 # `npx` and `uvx` may first have to download the server.
 START_SECONDS = 60.0
 
-_SUPERVISOR = Path(coding.__file__).with_name("supervisor.py")
+_SUPERVISOR = Path(__file__).parent.with_name("coding") / "supervisor.py"
 # Beyond the SDK's own few, such as HOME. A server gets no key that its entry does not name.
 _INHERITED = (
     *("LANG", "LC_ALL", "TZ", "TMPDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"),
@@ -171,7 +170,7 @@ class McpConnection:
         return StdioServerParameters(
             command=sys.executable,
             args=["-I", str(_SUPERVISOR), folder, program, *map(filled_in, entry.args)],
-            env=with_safe_search(variables) | {coding.INSIDE_AGENT: "1"},
+            env=with_safe_search(variables) | {INSIDE_AGENT: "1"},
             cwd=self._directory,
         )
 

@@ -26,7 +26,7 @@ from mcp_workflows.agents.tools.tool import (
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import MIB
 from mcp_workflows.domain.text import counted
-from mcp_workflows.workspace.paths import readable
+from mcp_workflows.workspace.access.paths import readable
 
 LINE_CUT = " [Line cut: read on with offset="
 _PAGE_LINES = 2000

@@ -9,10 +9,10 @@ from mcp_workflows.agents.tools.tool import PAGE_CHARS, Context, Parameter, Tool
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import head_and_tail, printable
-from mcp_workflows.workspace.commands import CommandResult, run_command, start_in_background
-from mcp_workflows.workspace.paths import remedy
-from mcp_workflows.workspace.sessions import session_of
-from mcp_workflows.workspace.shells import shell_name
+from mcp_workflows.workspace.access.paths import remedy
+from mcp_workflows.workspace.commands.running import CommandResult, run_command, start_in_background
+from mcp_workflows.workspace.commands.sessions import session_of
+from mcp_workflows.workspace.commands.shells import shell_name
 
 # A server that cannot start says so within this time, and the agent need not ask.
 _FIRST_OUTPUT_SECONDS = 1

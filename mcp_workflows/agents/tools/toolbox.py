@@ -22,9 +22,9 @@ from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.backend import Link, Observation, ToolEffect, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.text import one_line, well_formed
-from mcp_workflows.workspace.commands import commands_confined
-from mcp_workflows.workspace.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach
-from mcp_workflows.workspace.sessions import call_session
+from mcp_workflows.workspace.access.layers import commands_confined
+from mcp_workflows.workspace.access.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach
+from mcp_workflows.workspace.commands.sessions import call_session
 
 # The tools that a scope may leave out, each with its kind and the setting that gives it.
 _WITHHELD: dict[str, tuple[ToolKind, str]] = {

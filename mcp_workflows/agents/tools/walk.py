@@ -16,7 +16,7 @@ from mcp_workflows.agents.tools.tool import Context
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.files import is_link
 from mcp_workflows.domain.limits import MIB
-from mcp_workflows.workspace.paths import private_paths, readable
+from mcp_workflows.workspace.access.paths import private_paths, readable
 
 # A file as the agent sees it, and what to open: for a symlink, its target.
 Found = tuple[str, str]

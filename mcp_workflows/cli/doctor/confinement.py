@@ -15,8 +15,8 @@ from mcp_workflows.domain.script import Language
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.sandbox.messages import Answer, Requested, Returned, ScriptLimits
 from mcp_workflows.sandbox.sandbox import UNCONFINED, Sandbox, SandboxFailure, is_confined
-from mcp_workflows.workspace.command_layers import command_layers
-from mcp_workflows.workspace.commands import run_command
+from mcp_workflows.workspace.access.layers import command_layers
+from mcp_workflows.workspace.commands.running import run_command
 
 # The layers that keep a script from files, the network or other programs, and how to get them.
 _ISOLATION = {

@@ -14,7 +14,7 @@ from mcp_workflows.domain.text import counted
 from mcp_workflows.sandbox.sandbox import SandboxFailure
 from mcp_workflows.scripts.errors import explain
 from mcp_workflows.scripts.saved import Saved
-from mcp_workflows.workspace.git import GitError, git
+from mcp_workflows.workspace.git.running import GitError, git
 
 
 def check_git() -> Diagnosis:

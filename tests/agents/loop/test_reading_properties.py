@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from mcp_workflows.agents.loop.plain_schemas import plain_schema, unquoted
 from mcp_workflows.agents.loop.streams import stream_of
 from mcp_workflows.agents.loop.written_calls import find_calls
+from mcp_workflows.agents.plain_schemas import plain_schema, unquoted
 from tests.support.model_server import Answer, Call, Request, anthropic, chat, google, responses
 
 WIRES = {"anthropic": anthropic, "openai": responses, "openai-chat": chat, "google": google}

@@ -14,7 +14,7 @@ from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.backend import AgentTask, Reply, Route
 from mcp_workflows.domain.errors import CallFailure, Refusal
 from mcp_workflows.reports.worktrees import merge_line
-from mcp_workflows.workspace.worktrees import plan_worktree
+from mcp_workflows.workspace.worktrees.making import plan_worktree
 from tests.support.repository import git, make_repository, write_files
 
 pytestmark = pytest.mark.anyio

@@ -3,7 +3,7 @@ import pytest
 from mcp_workflows.agents.tools import git as git_tool
 from mcp_workflows.agents.tools import toolbox
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.workspace.commands import commands_confined
+from mcp_workflows.workspace.access.layers import commands_confined
 from tests.support.repository import git, make_repository
 
 pytestmark = pytest.mark.anyio

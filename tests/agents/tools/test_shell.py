@@ -11,7 +11,7 @@ import pytest
 from mcp_workflows.domain.access import Access, Grants, Scope
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import task_group
-from mcp_workflows.workspace.sessions import call_session
+from mcp_workflows.workspace.commands.sessions import call_session
 from tests.agents.tools.agent import Agent
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("linux", "confinement")]

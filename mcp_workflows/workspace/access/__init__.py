@@ -1,0 +1,1 @@
+"""Which paths, hosts and variables a call may use."""

@@ -1,0 +1,1 @@
+"""Confined commands: their sessions, limits, environment, caches and proxy."""

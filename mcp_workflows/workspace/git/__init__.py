@@ -1,0 +1,1 @@
+"""Our own use of git: running it, refs and snapshots."""

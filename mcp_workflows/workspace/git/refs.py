@@ -1,0 +1,66 @@
+"""Questions about branches and commits, and making commits of our own."""
+
+from pathlib import Path
+
+from mcp_workflows.domain.text import one_line, printable
+from mcp_workflows.workspace.access.paths import real
+from mcp_workflows.workspace.git.running import GitError, git, git_records
+
+FALLBACK_IDENTITY = {"user.name": "mcp-workflows", "user.email": "mcp-workflows@localhost"}
+OUR_IDENTITY = [word for key, value in FALLBACK_IDENTITY.items() for word in ("-c", f"{key}={value}")]
+_MAX_MESSAGE_LENGTH = 10_000
+_MAX_SUBJECT_LENGTH = 72
+_MAX_LISTED = 50
+_VERBS = {"A": "Add", "D": "Delete"}
+
+
+async def branch_tip(directory: Path, branch: str) -> str | None:
+    # Unlike `rev-parse`, this tells an absent branch from an error.
+    listed = await git(directory, "for-each-ref", "--format=%(refname) %(objectname)", f"refs/heads/{branch}")
+    return dict(line.split() for line in listed.splitlines()).get(f"refs/heads/{branch}")
+
+
+async def is_ancestor(directory: Path, commit: str, descendant: str) -> bool:
+    return not await git(directory, "rev-list", "-1", commit, f"^{descendant}", "--")
+
+
+async def changed_files(directory: Path, before: str, after: str) -> list[str]:
+    return await git_records(directory, "diff-tree", "-r", "--name-only", "--no-renames", before, after)
+
+
+async def commit_message(directory: Path, message: str, before: str, after: str) -> str:
+    """`message` and the files that changed. A mere label gets them in its subject too."""
+    records = await git_records(directory, "diff-tree", "-r", "--name-status", "--no-renames", before, after)
+    statuses, names = records[::2], [one_line(printable(name), 200) for name in records[1::2]]
+    verbs = [_VERBS.get(status, "Change") for status in statuses]
+    subject, _, body = printable(message[:_MAX_MESSAGE_LENGTH]).strip().partition("\n")
+    if names and " " not in subject:
+        start = f"{subject}: " if subject else ""
+        start += verbs[0] if len(set(verbs)) == 1 else "Change"
+        subject = f"{start} {', '.join(names)}"
+        if len(subject) > _MAX_SUBJECT_LENGTH and len(names) > 1:
+            subject = f"{start} {names[0]} and {len(names) - 1:,} more"
+    lines = [f"{verb} {name}" for verb, name in zip(verbs, names, strict=True)]
+    if len(lines) > _MAX_LISTED:
+        lines[_MAX_LISTED:] = [f"and {len(lines) - _MAX_LISTED:,} more"]
+    return "\n\n".join(filter(None, (subject, body.strip(), "\n".join(lines))))
+
+
+async def missing_identity(top: Path) -> list[str]:
+    try:
+        await git(top, "var", "GIT_AUTHOR_IDENT")
+        await git(top, "var", "GIT_COMMITTER_IDENT")
+    except GitError:
+        return OUR_IDENTITY
+    return []
+
+
+async def checked_out_at(repository: Path, branch: str) -> list[Path]:
+    """The checkouts that are on `branch`."""
+    listed = await git(repository, "worktree", "list", "--porcelain")
+    entries = (entry.split("\n") for entry in listed.split("\n\n"))
+    return [
+        real(lines[0].removeprefix("worktree "))
+        for lines in entries
+        if f"branch refs/heads/{branch}" in lines
+    ]

@@ -1,0 +1,99 @@
+"""Our own calls to git. They run no hook and no file monitor, and never wait for a person."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from subprocess import DEVNULL
+
+import anyio
+from anyio.abc import ByteReceiveStream, Process
+
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.tasks import all_of, to_the_end
+from mcp_workflows.workspace.programs import find_program, with_safe_search
+
+NO_GIT = "it is in no folder of PATH. Install git, or add its folder to PATH."
+_GRACE_SECONDS = 5
+_SWITCHED_OFF = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+# A worktree lies deeper than its project, and Git for Windows stops at 260 characters unless told not to.
+_LONG_PATHS = ("-c", "core.longpaths=true")
+# Set when we are started from a hook, and they would point every call at that repository.
+_LOCATION_VARIABLES = frozenset(
+    {"GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"}
+)
+
+
+class GitError(Exception):
+    """Git failed or could not be started. The message is git's own."""
+
+
+async def git(directory: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
+    """Git's output, without its final newline. `env` is added to our own environment.
+
+    If the caller is cancelled, git is ended and has removed its lock files before this returns.
+    """
+    if (program := find_program("git")) is None:
+        raise GitError(f"git could not be started: {NO_GIT}")
+    quiet = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    try:
+        # Cancelled halfway, asyncio would kill git outright and leave its locks behind.
+        with anyio.CancelScope(shield=True):
+            process = await anyio.open_process(
+                [program, "-C", str(directory), *_SWITCHED_OFF, *_LONG_PATHS, *arguments],
+                env=with_safe_search({**inherited_environment(), **quiet, **(env or {})}),
+                stdin=DEVNULL,
+                # A Ctrl-C meant for the run must not cut short the commit that saves its work.
+                start_new_session=True,
+            )
+    except (OSError, ValueError) as error:
+        raise GitError(f"git could not be started: {error}") from error
+    try:
+        output, errors = await all_of(partial(_read, process.stdout), partial(_read, process.stderr))
+        await process.wait()
+    except BaseException:
+        await to_the_end(_end(process))
+        raise
+    if process.returncode:
+        said = errors.decode(errors="replace").strip()
+        raise GitError(said or f"git {arguments[0]} ended with code {process.returncode}")
+    return os.fsdecode(output).removesuffix("\n")
+
+
+async def git_records(directory: Path, subcommand: str, *arguments: str) -> list[str]:
+    """The records of a subcommand that takes `-z`, so that any file name comes through whole."""
+    return (await git(directory, subcommand, "-z", *arguments)).split("\0")[:-1]
+
+
+async def _read(stream: ByteReceiveStream | None) -> bytes:
+    assert stream is not None
+    return b"".join([chunk async for chunk in stream])
+
+
+async def _end(process: Process) -> None:
+    # On SIGTERM git removes its lock files.
+    with contextlib.suppress(ProcessLookupError):
+        process.terminate()
+    # Out of time, this kills it.
+    with anyio.move_on_after(_GRACE_SECONDS):
+        await process.aclose()
+
+
+def inherited_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES}
+
+
+@contextlib.contextmanager
+def failing_as(explanation: str) -> Iterator[None]:
+    try:
+        yield
+    except (GitError, OSError) as error:
+        raise CallFailure(Cause.WORKTREE, f"{explanation} ({error})") from error
+
+
+def as_pattern(name: str) -> str:
+    """A pattern for git that matches only this name."""
+    return re.sub(r"[*?\[ ]", r"[\g<0>]", name.replace("\\", "\\\\"))

@@ -1,0 +1,1 @@
+"""Making worktrees, giving them dependencies, and saving their work."""

@@ -1,0 +1,217 @@
+"""Gives a worktree what git does not: installed packages, and the files that `.worktreeinclude` names.
+
+Small things are copied at once. A large folder is a layer: it starts empty, and confined commands see the
+main checkout's through it, by an overlay mount whose writes are kept apart. Where nothing can be
+mounted, the layer is filled with a copy.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from fnmatch import fnmatch
+from pathlib import Path, PurePosixPath
+
+from anyio import to_thread
+
+from mcp_workflows.domain.access import Overlay
+from mcp_workflows.domain.files import is_link
+from mcp_workflows.workspace.access.paths import real, within
+from mcp_workflows.workspace.commands.caches import remove_folder
+from mcp_workflows.workspace.git.checkouts import support_folder
+from mcp_workflows.workspace.git.running import GitError, git, git_records
+from mcp_workflows.workspace.worktrees.copying import Copier
+
+INCLUDE_FILE = ".worktreeinclude"
+DEPENDENCY_FOLDERS = ("node_modules", "target", "vendor", "vendor/bundle", ".yarn/cache", ".yarn/unplugged")
+
+_FOLDERS_OF_ENVIRONMENTS = (".direnv", ".tox", ".nox", "envs", ".envs", "venvs", ".venvs")
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+# An install writes these beside the source, and the project does not load without them.
+_INSTALL_PRODUCTS = ("*.egg-info", "_version.py", ".pnp.cjs", ".pnp.loader.mjs", ".yarn/install-state.gz")
+_IGNORING_RULE = re.compile(r"[^\t]+?:\d+:[^!]")
+_MAX_COPIED_FILES = 1000
+_MAX_COPIED_BYTES = 2 << 20
+
+
+@dataclass
+class Provided:
+    """What a worktree got from the main checkout, by paths from its top. None of it is ever committed."""
+
+    layers: list[str] = field(default_factory=list)
+    copies: list[str] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.layers, *self.copies]
+
+
+def provided_to(top: Path) -> Provided:
+    try:
+        return Provided(**json.loads((support_folder(top) / "provided.json").read_bytes()))
+    except FileNotFoundError:
+        return Provided()
+
+
+async def provide(repository: Path, top: Path, closed: Iterable[Path]) -> None:
+    """Does nothing the second time. Nothing in or around the `closed` paths is taken."""
+    record = support_folder(top) / "provided.json"
+    if record.exists() or not (repository / ".git").exists():
+        return
+    # Git does not look into a folder that is wholly untracked, so this is quick however much is installed.
+    untracked = await git_records(repository, "ls-files", "--others", "--directory")
+    included = []
+    if (repository / INCLUDE_FILE).is_file():
+        options = ("--others", "--ignored", "--directory", f"--exclude-from={INCLUDE_FILE}")
+        included = await git_records(repository, "ls-files", *options)
+    # A new folder that the worktree lacks is the user's uncommitted work, and so is all that is in it.
+    names = [name.removesuffix("/") for name in untracked if (top / name).parent.is_dir()]
+    sure, likely = await to_thread.run_sync(_dependency_folders, repository, names)
+    products = {name for name in names if _matches(name, _INSTALL_PRODUCTS)}
+    # Unless git ignores it, a folder called `target` may be new source code.
+    ignored = await _ignored(repository, [*likely, *products])
+    others = {*(products & ignored), *(name.removesuffix("/") for name in included)}
+    layers = sure | (likely & ignored)
+    provided = await to_thread.run_sync(_choose, repository, top, layers, others, [*closed, top])
+    # Recorded first, or after a kill the copies would pass for an agent's work.
+    draft = record.with_suffix(".new")
+    draft.write_bytes(json.dumps(asdict(provided)).encode())
+    draft.replace(record)
+    await to_thread.run_sync(_lay_out, repository, top, provided)
+
+
+def overlays_of(repository: Path, top: Path) -> list[Overlay]:
+    overlays = []
+    for number, name in enumerate(provided_to(top).layers):
+        source, place = real(repository / name), top / name
+        # A command may have moved the place away, or put a link there.
+        if _may_follow(repository / name) and source.is_dir() and real(place) == place:
+            with contextlib.suppress(FileNotFoundError, FileExistsError, NotADirectoryError):
+                place.mkdir()
+            if place.is_dir():
+                overlays.append(Overlay(source, place, support_folder(top) / "changes" / str(number)))
+    return overlays
+
+
+def is_filled(top: Path) -> bool:
+    return (support_folder(top) / "filled").exists()
+
+
+def fill_layers(repository: Path, top: Path) -> None:
+    """Copies into each layer what its overlay shows. It can be cut short and done again."""
+    if is_filled(top):
+        return
+    started = support_folder(top) / "filling"
+    overlays = overlays_of(repository, top)
+    if started.exists():
+        # A kill may have left half of a file.
+        for overlay in overlays:
+            remove_folder(overlay.place)
+    started.touch()
+    for overlay in overlays:
+        Copier(repository, top, overlay.main, overlay.place).copy(overlay.changes / "upper")
+    outdate_builds(repository, top)
+    (support_folder(top) / "filled").touch()
+
+
+def outdate_builds(repository: Path, top: Path) -> None:
+    """Cargo and Maven go by times, so they would take a later build in the main checkout for this one's."""
+    layers = provided_to(top).layers
+    builds = [repository / name for name in layers if PurePosixPath(name).name == "target"]
+    if not builds:
+        return
+    dated = support_folder(top) / "dated"
+    outputs = (path for build in builds for depth in ("*", "*/*", "*/*/deps") for path in build.glob(depth))
+    if dated.exists() and all(_modified(path) < _modified(dated) for path in outputs):
+        return
+    dated.touch()
+    skipped = {top / name for name in layers}
+    for folder, subfolders, files in os.walk(top):
+        subfolders[:] = [name for name in subfolders if Path(folder, name) not in skipped]
+        for file in (Path(folder, name) for name in files):
+            if not file.is_symlink():
+                os.utime(file)
+
+
+def _modified(path: Path) -> int:
+    try:
+        return path.lstat().st_mtime_ns
+    except FileNotFoundError:
+        return 0
+
+
+def _dependency_folders(repository: Path, untracked: list[str]) -> tuple[set[str], set[str]]:
+    """Those that are sure to hold dependencies, and those that are likely to."""
+    folders = [name for name in untracked if (repository / name).is_dir() and _may_follow(repository / name)]
+    sure = {
+        name for name in folders if _is_environment(repository / name) or _matches(name, ["node_modules"])
+    }
+    programs = [real(entry) for entry in os.get_exec_path() if Path(entry).is_absolute()]
+    programs += [real(repository / name / "bin/python") for name in sure]
+    holders = {folder for path in programs for folder in (path, *path.parents)}
+    named = (repository / name for name in folders if _matches(name, _FOLDERS_OF_ENVIRONMENTS))
+    holders |= {folder for folder in named if any(folder.glob("*/pyvenv.cfg"))}
+    likely = {name for name in folders if _matches(name, DEPENDENCY_FOLDERS) or repository / name in holders}
+    return sure, likely - sure
+
+
+async def _ignored(repository: Path, names: list[str]) -> set[str]:
+    if not names:
+        return set()
+    try:
+        options = ("--verbose", "--non-matching", "--no-index")
+        verdicts = await git(repository, "check-ignore", *options, *(f"./{name}" for name in names))
+    except GitError:  # None is.
+        return set()
+    return {
+        name for name, line in zip(names, verdicts.split("\n"), strict=True) if _IGNORING_RULE.match(line)
+    }
+
+
+def _choose(repository: Path, top: Path, layers: set[str], others: set[str], closed: list[Path]) -> Provided:
+    def is_wanted(name: str) -> bool:
+        source, target = repository / name, top / name
+        is_closed = within(real(source), closed) or any(path.is_relative_to(source) for path in closed)
+        return not is_closed and not os.path.lexists(target) and real(target) == target
+
+    wanted = layers | others
+    provided = Provided()
+    for name in sorted(filter(is_wanted, wanted)):
+        if wanted.isdisjoint(map(str, PurePosixPath(name).parents)):
+            (provided.layers if name in layers or _is_bulky(repository / name) else provided.copies).append(
+                name
+            )
+    return provided
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatch(f"/{name}", f"*/{pattern}") for pattern in patterns)
+
+
+def _is_environment(folder: Path) -> bool:
+    return any(os.path.lexists(folder / mark) for mark in _ENVIRONMENT_MARKS)
+
+
+def _may_follow(source: Path) -> bool:
+    """An agent can plant a link in the main checkout, so one counts only if it leads to packages."""
+    behind = real(source)
+    return behind == source or _is_environment(behind) or behind.name == source.name == "node_modules"
+
+
+def _is_bulky(source: Path) -> bool:
+    if is_link(source) or not source.is_dir():
+        return False
+    paths = list(itertools.islice(source.rglob("*"), _MAX_COPIED_FILES))
+    return len(paths) == _MAX_COPIED_FILES or sum(path.lstat().st_size for path in paths) > _MAX_COPIED_BYTES
+
+
+def _lay_out(repository: Path, top: Path, provided: Provided) -> None:
+    for name in provided.layers:
+        (top / name).mkdir(parents=True, exist_ok=True)
+    for name in provided.copies:
+        source, target = repository / name, top / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        Copier(repository, top, source, target).copy()

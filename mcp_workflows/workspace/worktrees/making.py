@@ -1,0 +1,361 @@
+"""One git worktree and branch for an agent. It is removed only when proved to hold no work.
+
+A step that was started is finished even if it is cancelled, and one that a kill cut short is made good
+by the next `open_worktree`.
+"""
+
+import contextlib
+import shutil
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.tasks import to_the_end
+from mcp_workflows.domain.worktree import WORKING_TREE, Worktree
+from mcp_workflows.workspace.access.paths import real
+from mcp_workflows.workspace.commands.caches import remove_folder
+from mcp_workflows.workspace.git.checkouts import Checkout, checkout_at, pointer_in, support_folder
+from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX, close_view, view_of
+from mcp_workflows.workspace.git.refs import OUR_IDENTITY, branch_tip, changed_files, checked_out_at
+from mcp_workflows.workspace.git.running import GitError, as_pattern, failing_as, git, git_records
+from mcp_workflows.workspace.git.uncommitted import carried_by, commit_working_tree, own_paths
+from mcp_workflows.workspace.worktrees.dependencies import DEPENDENCY_FOLDERS, provide, provided_to
+from mcp_workflows.workspace.worktrees.saving import (
+    UNSAVED,
+    clear_stale_locks,
+    is_unsaved,
+    save_work,
+    setup_mark,
+)
+from mcp_workflows.workspace.worktrees.submodules import check_out_submodules
+
+_BEING_MADE = "being made by mcp-workflows"
+_LOCK_POLL_SECONDS = 0.01
+
+
+async def plan_worktree(
+    directory: Path, parent: Path, name: str, *, base: str | None = None, branch: str | None = None
+) -> Worktree:
+    """Where the worktree will be and what it is cut from. Creates no folder and no branch.
+
+    `base` is a git ref, a commit or "working-tree". A `branch` that is given must be new.
+    """
+    with failing_as(f"A worktree needs a git repository, and none was found at {directory}"):
+        top = real(await git(directory, "rev-parse", "--show-toplevel"))
+    own_branch = BRANCH_PREFIX + name if branch is None else branch
+    with failing_as(f"{own_branch!r} cannot be the name of a branch"):
+        await git(top, "check-ref-format", f"refs/heads/{own_branch}")
+        if own_branch.startswith("-") or own_branch in ("HEAD", "@"):
+            raise GitError("git would take it for something else")
+    if branch is not None:
+        await _check_new(top, branch)
+    planned = Worktree(str(top), str(real(parent) / name), own_branch)
+    commit = await _base_commit(top, real(directory), real(parent), base)
+    with failing_as(f"The base {commit} could not be read"):
+        return replace(planned, base=commit, carried=tuple(await carried_by(top, commit)) if base else ())
+
+
+async def _base_commit(top: Path, directory: Path, parent: Path, base: str | None) -> str:
+    if base is not None and base != WORKING_TREE:
+        with failing_as(f'The base {base!r} is no worktree, git ref or commit, nor "{WORKING_TREE}"'):
+            found = await git(top, "rev-parse", "--verify", "--end-of-options", base)
+            if found.startswith("^"):
+                raise GitError("it excludes a commit")
+            return await git(top, "rev-parse", "--verify", f"{found}^{{commit}}")
+    with failing_as(f"A worktree starts from HEAD, so make a first commit in {top}"):
+        head = await git(top, "rev-parse", "--verify", "HEAD^{commit}")
+    if base is None:
+        return head
+    with failing_as(f"The uncommitted work in {top} could not be read"):
+        return (await commit_working_tree(top, directory, [*own_paths(), parent]))[1]
+
+
+async def _check_new(top: Path, branch: str) -> None:
+    with failing_as(f"The branches of {top} could not be listed"):
+        names = await git(top, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")
+    for name in names.split():
+        if name == branch:
+            raise CallFailure(
+                Cause.WORKTREE, f"The branch {branch} exists, and this run did not make it. Name a new one."
+            )
+        if name.startswith(f"{branch}/") or branch.startswith(f"{name}/"):
+            raise CallFailure(
+                Cause.WORKTREE, f"Git cannot have a branch {branch} beside {name}. Name another."
+            )
+
+
+async def open_worktree(worktree: Worktree) -> Worktree:
+    """Create it, reopen it as it is, or make it again from its branch, its last commit or its base."""
+    with failing_as(f"The worktree {worktree.path} could not be opened"):
+        await to_the_end(_open(worktree))
+    return replace(worktree, kept=True, note="")
+
+
+def has_setup(worktree: Worktree) -> bool:
+    """Has its `setup` command run since the folder was made or `check_out` last swept it?"""
+    return setup_mark(Path(worktree.path)).exists()
+
+
+def note_setup(worktree: Worktree) -> None:
+    with failing_as(f"The set-up of {worktree.path} could not be noted"):
+        setup_mark(Path(worktree.path)).touch()
+
+
+async def settle_worktree(worktree: Worktree, message: str, *, keep: bool = False) -> Worktree:
+    """Commit what is left to its branch and list the changed files, or remove it if it is unchanged.
+
+    With `keep`, an unchanged one stays in place with its set-up, for later calls.
+    Trouble goes into the note and keeps the worktree. Settling again gives the same record.
+    """
+    return await to_the_end(_settle(worktree, message, keep))
+
+
+async def remove_worktree(worktree: Worktree, *, branch: bool = False) -> None:
+    """Removes its folder, whatever that holds. With `branch` that goes too, unless it is checked out."""
+    with failing_as(f"The worktree {worktree.path} could not be removed"):
+        common = await _common_folder(worktree)
+        tip = await branch_tip(Path(worktree.repository), worktree.branch) if branch else None
+        await to_the_end(_remove(worktree, common, tip))
+
+
+def remove_leftovers(parent: Path) -> None:
+    """Removes what we kept beside worktrees that the user has removed, and then the folder if it is empty."""
+    for support in parent.glob(support_folder(parent / "*").name):
+        if not (parent / support.stem.removeprefix(".")).exists():
+            remove_folder(support)
+    with contextlib.suppress(OSError):
+        parent.rmdir()
+
+
+async def has_uncommitted_work(worktree: Worktree) -> bool:
+    """Would anything but ignored files be lost with its folder? For one that no run is using."""
+    top = Path(worktree.path)
+    if not top.exists() or _trial_mark(top).exists():
+        return False
+    with failing_as(f"The worktree {top} could not be checked"):
+        return await is_unsaved(await _take_back(worktree))
+
+
+async def check_out(worktree: Worktree, commit: str) -> None:
+    """Shows just `commit` there, for a trial. Until `return_to_branch`, nothing in the folder is work."""
+    checkout = await _take_back(worktree)
+    top = checkout.top
+    _trial_mark(top).touch()
+    await git(top, "update-ref", "--no-deref", "HEAD", commit)
+    await git(top, "reset", "--quiet", "--hard", "--no-recurse-submodules")
+    # What was built from another commit could pass for this one's.
+    setup_mark(top).unlink(missing_ok=True)
+    spared = [*(f"/{as_pattern(name)}" for name in provided_to(top).names), *DEPENDENCY_FOLDERS, ".venv"]
+    await git(top, "clean", "--quiet", "--force", "-dx", *(f"--exclude={pattern}" for pattern in spared))
+    await check_out_submodules(Path(worktree.repository), checkout)
+
+
+async def return_to_branch(worktree: Worktree) -> None:
+    top, own = Path(worktree.path), f"refs/heads/{worktree.branch}"
+    if _trial_mark(top).exists():
+        await check_out(worktree, own)
+        await git(top, "symbolic-ref", "HEAD", own)
+        # The trials are no work, so they must not keep the worktree.
+        await git(top, "reflog", "expire", "--expire=all", "HEAD")
+        _trial_mark(top).unlink()
+
+
+async def _open(worktree: Worktree) -> None:
+    top, repository = Path(worktree.path), Path(worktree.repository)
+    common = await _common_folder(worktree)
+    async with _exclusively(common):
+        git_folder = await to_thread.run_sync(_registration, common, top)
+        is_whole = git_folder and top.exists() and not _is_half_made(git_folder)
+        if not git_folder or not is_whole:
+            git_folder = await _register(worktree, common, git_folder)
+    checkout = Checkout(top, git_folder, common)
+    support_folder(top).mkdir(exist_ok=True)
+    if is_whole:
+        await _take_back(worktree)
+        await return_to_branch(worktree)
+        # An earlier version made it with none.
+        await provide(repository, top, own_paths())
+        return
+    # The slow part needs no lock.
+    await _pin_to_folder(checkout)
+    await git(top, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
+    await check_out_submodules(repository, checkout)
+    await provide(repository, top, own_paths())
+    # As `git worktree unlock` does.
+    (git_folder / "locked").unlink()
+
+
+async def _register(worktree: Worktree, common: Path, half_made: Path | None) -> Path:
+    top, repository = Path(worktree.path), Path(worktree.repository)
+    await _delete(top, half_made)
+    if await branch_tip(repository, worktree.branch):
+        start = [worktree.path, worktree.branch]
+    else:
+        # Calls that are replayed count on its work, even if the branch was deleted after a merge.
+        start = ["--no-track", "-b", worktree.branch, worktree.path, worktree.commit or worktree.base]
+    await git(repository, "worktree", "add", "--no-checkout", "--lock", "--reason", _BEING_MADE, *start)
+    checkout = checkout_at(top)
+    if checkout is None or checkout.common_folder != common:
+        raise GitError("git did not link it to the repository")
+    return checkout.git_folder
+
+
+async def _pin_to_folder(checkout: Checkout) -> None:
+    """With `extensions.worktreeConfig`, a new worktree inherits what the config says of the main one.
+
+    In a submodule, that would make git take the git folder for the checkout.
+    """
+    top, own_config = checkout.top, checkout.git_folder / "config.worktree"
+    if not await _is_its_top(top):
+        for setting in (("core.bare", "false"), ("core.worktree", str(top))):
+            if not await _is_its_top(top):
+                await git(top.parent, "config", "--file", str(own_config), *setting)
+        if not await _is_its_top(top):
+            raise GitError("the repository's config makes git work in another folder")
+    if own_config.exists():
+        shutil.copyfile(own_config, support_folder(top) / own_config.name)
+    # git-crypt looks for its keys in each checkout's own git folder.
+    if (keys := checkout.common_folder / "git-crypt").is_dir():
+        shutil.copytree(keys, checkout.git_folder / keys.name)
+
+
+async def _is_its_top(top: Path) -> bool:
+    try:
+        return real(await git(top, "rev-parse", "--show-toplevel")) == top
+    except GitError:
+        return False
+
+
+def _is_half_made(git_folder: Path) -> bool:
+    """It is locked from the start until it is ready: no agent has been in it yet."""
+    lock = git_folder / "locked"
+    if not lock.is_file():
+        return False
+    if not (git_folder / "index").exists():
+        return True
+    return lock.read_bytes().strip() == _BEING_MADE.encode()
+
+
+def _trial_mark(top: Path) -> Path:
+    return support_folder(top) / "trial"
+
+
+async def _settle(worktree: Worktree, message: str, keep: bool) -> Worktree:
+    top, repository = Path(worktree.path), Path(worktree.repository)
+    try:
+        common = await _common_folder(worktree)
+        git_folder = await to_thread.run_sync(_registration, common, top)
+        if git_folder and top.exists() and not _is_half_made(git_folder):
+            await return_to_branch(worktree)
+            settled = await save_work(worktree, await _take_back(worktree), message)
+            if keep:
+                return replace(settled, kept=True)
+        elif top.exists() and not git_folder:
+            raise GitError(f"it is not a worktree of {repository}")
+        elif (tip := await branch_tip(repository, worktree.branch)) and tip != worktree.base:
+            changed = tuple(await changed_files(repository, worktree.base, tip))
+            note = "Its folder is gone, but its branch holds commits."
+            return replace(worktree, kept=True, commit=tip, changed_files=changed, note=note)
+        else:
+            settled = replace(worktree, kept=False, commit=worktree.base, changed_files=(), note="")
+        if not settled.kept:
+            # Git refuses if the branch has moved from its base in the meantime.
+            await _remove(worktree, common, worktree.base)
+    except (GitError, OSError) as error:
+        return replace(worktree, kept=True, note=f"{UNSAVED}, and is left in {top} as it is: {error}")
+    return settled
+
+
+async def _remove(worktree: Worktree, common: Path, branch_at: str | None) -> None:
+    top, repository, branch = Path(worktree.path), Path(worktree.repository), worktree.branch
+    async with _exclusively(common):
+        await _delete(top, await to_thread.run_sync(_registration, common, top))
+        if (
+            branch_at
+            and await branch_tip(repository, branch)
+            and not await checked_out_at(repository, branch)
+        ):
+            await git(repository, "update-ref", "--no-deref", "-d", f"refs/heads/{branch}", branch_at)
+
+
+async def _delete(top: Path, git_folder: Path | None) -> None:
+    """A folder that git does not know as a worktree is left alone."""
+    # Moved aside first: a half-deleted worktree would reopen as an agent's deletions.
+    discarded = top.with_name(f".{top.name}.removed")
+    await to_thread.run_sync(remove_folder, discarded)
+    if git_folder:
+        with contextlib.suppress(FileNotFoundError):
+            top.rename(discarded)
+    for folder in filter(None, (git_folder, discarded, support_folder(top))):
+        await to_thread.run_sync(remove_folder, folder)
+
+
+async def _take_back(worktree: Worktree) -> Checkout:
+    """Makes it safe and ready for our own git calls, after commands have run in it.
+
+    Those calls are not confined, so they must not follow a config or a link that a command chose.
+    """
+    top, common = Path(worktree.path), await _common_folder(worktree)
+    checkout = checkout_at(top)
+    if (
+        checkout is None
+        or checkout.common_folder != common
+        or pointer_in(checkout.git_folder / "commondir") not in (common, view_of(top))
+    ):
+        raise GitError("its link to the repository was changed")
+    branch_log = real(common / "logs/refs/heads") / worktree.branch
+    for log in (checkout.git_folder / "logs/HEAD", branch_log):
+        if real(log) != log:
+            raise GitError(f"{log} leads elsewhere")
+    own_config = checkout.git_folder / "config.worktree"
+    if await _risky_settings(own_config) - await _risky_settings(support_folder(top) / own_config.name):
+        raise GitError(f"{own_config} could make git run a program or work elsewhere")
+    clear_stale_locks(checkout, worktree.branch)
+    if view_of(top).exists():
+        await close_view(checkout, worktree.branch, OUR_IDENTITY)
+    if not await _is_its_top(top):
+        raise GitError("the repository's config makes git work in another folder")
+    return checkout
+
+
+async def _risky_settings(config: Path) -> set[str]:
+    if not config.exists():
+        return set()
+    settings = await git_records(Path(config.anchor), "config", "--file", str(config), "--list")
+    return {
+        setting
+        for setting in settings
+        if setting.startswith(("filter.", "merge.", "include", "core.worktree"))
+    }
+
+
+async def _common_folder(worktree: Worktree) -> Path:
+    repository = Path(worktree.repository)
+    return real(repository / await git(repository, "rev-parse", "--git-common-dir"))
+
+
+def _registration(common: Path, top: Path) -> Path | None:
+    """The worktree's git folder, as the repository knows it."""
+    links = (common / "worktrees").glob("*/gitdir")
+    return next((link.parent for link in links if pointer_in(link) == top / ".git"), None)
+
+
+@contextlib.asynccontextmanager
+async def _exclusively(common: Path) -> AsyncIterator[None]:
+    """Among all processes. Git fails when it comes upon another worktree that is half registered."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(common / "mcp-workflows.lock", blocking=False)
+    while True:
+        with contextlib.suppress(Timeout):
+            lock.acquire()
+            break
+        await anyio.sleep(_LOCK_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        lock.release()

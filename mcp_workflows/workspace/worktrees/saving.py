@@ -1,0 +1,190 @@
+"""Puts what an agent left in a worktree on its branch, and tells whether it holds any work at all.
+
+The commit is made with git's plumbing, so no hook, signing key or missing identity can stop it, and no
+branch ever moves but the worktree's own and those that were created in it.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from anyio import to_thread
+
+from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.workspace.git.changes import CACHE_FOLDERS
+from mcp_workflows.workspace.git.checkouts import Checkout, support_folder
+from mcp_workflows.workspace.git.new_branches import created_branches, note_unconfined_branches
+from mcp_workflows.workspace.git.refs import branch_tip, changed_files, commit_message, missing_identity
+from mcp_workflows.workspace.git.running import GitError, as_pattern, git, git_records
+from mcp_workflows.workspace.worktrees.dependencies import provided_to
+from mcp_workflows.workspace.worktrees.submodules import SUBMODULE_MODE, is_untouched
+
+# How the note starts when the branch may lack some of the work.
+UNSAVED = "The work could not be checked or committed"
+IN_NESTED = "Work in nested repositories is only in the folder, not on the branch"
+IN_REFLOG = "The branch is unchanged, but `git reflog` in the folder shows other commits."
+
+_WITHOUT_CACHES = [f":(exclude,glob)**/{name}/**" for name in CACHE_FOLDERS]
+_UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+_MAX_NAMED = 5
+
+
+async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Worktree:
+    """The record after saving. `kept` is false only if nothing would be lost with the worktree."""
+    top = checkout.top
+    clear_stale_locks(checkout, worktree.branch)
+    if any((checkout.git_folder / name).exists() for name in _UNFINISHED):
+        raise GitError("a merge or rebase is unfinished")
+    note_unconfined_branches(checkout)
+    own_files = _own_files(top)
+    repositories, edited, unwatched = await _beyond_commits(top, own_files)
+    # Git would run inside a nested repository, under a config that the agent wrote.
+    sparse = ["--sparse"] if (checkout.git_folder / "info/sparse-checkout").exists() else []
+    await git(top, "add", "--all", *sparse, "--", *own_files, *_without(repositories))
+    await _unstage_untouched(top)
+    head, notes = await _commit(worktree, top, message)
+    changed = await changed_files(top, worktree.base, head)
+    if edited:
+        notes.append(f"{IN_NESTED}: {_named(edited)}.")
+    if unwatched:
+        notes.append(f"Git was told to overlook changes to: {_named(unwatched)}.")
+    if ignored := await _ignored(top, own_files):
+        notes.append(f"Ignored files are only in the folder, not on the branch: {_named(ignored)}.")
+    if head == worktree.base and not notes:
+        visited = await git(top, "rev-list", "--walk-reflogs", "HEAD", "--")
+        if set(visited.split()) - {head}:
+            notes.append(IN_REFLOG)
+    return replace(
+        worktree,
+        kept=head != worktree.base or bool(notes),
+        commit=head,
+        changed_files=tuple(changed),
+        note=" ".join(notes),
+        branches=tuple(dict.fromkeys((*worktree.branches, *created_branches(top)))),
+    )
+
+
+async def is_unsaved(checkout: Checkout) -> bool:
+    """Does the checkout hold work that is on no branch, ignored files aside?"""
+    top, own_files = checkout.top, _own_files(checkout.top)
+    _, edited, unwatched = await _beyond_commits(top, own_files)
+    options = ("--porcelain", "--untracked-files=all", "--ignore-submodules=all")
+    return bool(
+        edited
+        or unwatched
+        or await git(top, "status", *options, "--", *own_files)
+        or await git(top, "rev-list", "-1", "HEAD", "--not", "--branches", "--")
+    )
+
+
+def setup_mark(top: Path) -> Path:
+    """Made when the worktree's `setup` command has run."""
+    return support_folder(top) / "setup"
+
+
+def clear_stale_locks(checkout: Checkout, branch: str) -> None:
+    """Calls use a worktree in turn, so between them a lock was left by a git that was killed."""
+    for locked in (checkout.git_folder / "index", checkout.git_folder / "HEAD"):
+        Path(f"{locked}.lock").unlink(missing_ok=True)
+    if not (checkout.common_folder / "reftable").exists():
+        (checkout.common_folder / "refs" / "heads" / f"{branch}.lock").unlink(missing_ok=True)
+
+
+async def _unstage_untouched(top: Path) -> None:
+    """`git add` rewrites the line ends of a file that was committed before its rule in .gitattributes."""
+    records = await git_records(
+        top, "diff-index", "--cached", "--no-renames", "--diff-filter=M", "HEAD", "--"
+    )
+    for details, name in zip(records[::2], records[1::2], strict=True):
+        old_mode, new_mode, old_blob, _, _ = details.removeprefix(":").split()
+        is_same_file = old_mode == new_mode and old_mode.startswith("100")
+        if is_same_file and await to_thread.run_sync(_has_bytes_of, top / name, old_blob):
+            await git(top, "update-index", "--cacheinfo", old_mode, old_blob, name)
+
+
+def _has_bytes_of(file: Path, blob: str) -> bool:
+    if not file.is_file():
+        return False
+    digest = hashlib.new("sha1" if len(blob) == 40 else "sha256", b"blob %d\0" % file.stat().st_size)
+    with file.open("rb") as data:
+        return hashlib.file_digest(data, lambda: digest).hexdigest() == blob
+
+
+async def _commit(worktree: Worktree, top: Path, message: str) -> tuple[str, list[str]]:
+    """Commit the index on top of HEAD, wherever that is, and bring the worktree's branch there."""
+    own = f"refs/heads/{worktree.branch}"
+    tree = await git(top, "write-tree")
+    head, head_tree, place = (
+        await git(top, "rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD")
+    ).split()
+    tip = head if place == own else await branch_tip(top, worktree.branch)
+    identity = await missing_identity(top) if tree != head_tree or place != own else []
+    where = "a detached HEAD" if place == "HEAD" else place.removeprefix("refs/heads/")
+    on_created_branch = where in created_branches(top)
+    if tree != head_tree:
+        text, parent = await commit_message(top, message, head, tree), head
+        head = await git(top, *identity, "commit-tree", "--no-gpg-sign", "-p", parent, "-m", text, tree)
+        if on_created_branch:
+            await git(top, *identity, "update-ref", "--no-deref", place, head, parent)
+    notes = []
+    if place != own and head != tip:
+        if not on_created_branch:
+            notes.append(f"The agent switched to {where}, and the branch now continues from there.")
+        if tip not in (None, worktree.base) and await git(top, "rev-list", "-1", f"{head}..{tip}"):
+            earlier = f"{worktree.branch}-{str(tip)[:8]}"
+            await git(top, *identity, "update-ref", "--no-deref", f"refs/heads/{earlier}", str(tip))
+            notes.append(f"Its earlier commits are on {earlier}.")
+    if head != tip:
+        # A command could have made the branch an alias of one of the user's.
+        await git(top, *identity, "update-ref", "--no-deref", own, head, tip or "")
+    if place != own and not on_created_branch:
+        await git(top, *identity, "symbolic-ref", "HEAD", own)
+    return head, notes
+
+
+def _own_files(top: Path) -> list[str]:
+    return [".", *_WITHOUT_CACHES, *_without(provided_to(top).names)]
+
+
+def _without(names: Sequence[str]) -> list[str]:
+    # `git add` fails on a pathspec that plainly starts with an ignored name, even one that excludes it.
+    patterns = [re.sub(r"^[\w.-]", r"[\g<0>]", as_pattern(name)) for name in names]
+    return [f":(exclude,glob){pattern}{below}" for pattern in patterns for below in ("", "/**")]
+
+
+async def _beyond_commits(top: Path, own_files: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """Where `git add` sees no changes: nested repositories, those with work, and overlooked files."""
+    untracked = await git_records(top, "ls-files", "--others", "--exclude-standard", "--", *own_files)
+    repositories = [name.removesuffix("/") for name in untracked if name.endswith("/")]
+    edited, unwatched = list(repositories), []
+    for record in await git_records(top, "ls-files", "--stage", "-v"):
+        details, _, name = record.partition("\t")
+        tag, mode, commit, _ = details.split(" ")
+        if mode == SUBMODULE_MODE and (top / name).is_dir() and any((top / name).iterdir()):
+            repositories.append(name)
+            if not await is_untouched(top, name, commit):
+                edited.append(name)
+        elif tag.islower() or (tag == "S" and os.path.lexists(top / name)):
+            unwatched.append(name)
+    return repositories, edited, unwatched
+
+
+async def _ignored(top: Path, own_files: list[str]) -> list[str]:
+    """Those that an agent left. What `setup` made can be made again."""
+    names = await git_records(
+        top, "ls-files", "--others", "--ignored", "--exclude-standard", "--", *own_files
+    )
+    if not names or not setup_mark(top).exists():
+        return names
+    ready = setup_mark(top).stat().st_mtime_ns
+    return await to_thread.run_sync(
+        lambda: [name for name in names if (top / name).lstat().st_ctime_ns >= ready]
+    )
+
+
+def _named(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more
