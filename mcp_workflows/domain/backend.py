@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from mcp_workflows.domain.access import Access, Denial, Scope
+from mcp_workflows.domain.access import Denial, Scope
+from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.mcp import McpChoice
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.worktree import Worktree
@@ -29,12 +30,6 @@ class Route:
 
     model: str
     effort: Effort | None = None
-
-
-@dataclass(frozen=True)
-class Gate:
-    command: str
-    access: Access
 
 
 @dataclass(frozen=True)
@@ -136,6 +131,9 @@ class Link(Protocol):
 
     def warn(self, text: str) -> None:
         """Add a warning to the run. The same text is shown once."""
+
+    def doubt(self, text: str) -> None:
+        """Say why this call's answer may be wrong or partial. The run then ends with errors."""
 
     def alive(self) -> None:
         """The model sent something. Cheap enough to call for every chunk."""

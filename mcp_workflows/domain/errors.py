@@ -31,6 +31,9 @@ class Cause(StrEnum):
     TURNS = "turn_limit"
     BUDGET = "budget"
     GATE = "gate"
+    # Trouble on the machine kept a gate from a verdict. It says nothing about the work.
+    UNJUDGED = "unjudged"
+    INCOMPLETE = "incomplete"  # of no call: the result may be wrong or partial
     COMMAND = "command"
     WORKTREE = "worktree"
     MERGE = "rejected_work"  # of no call: work that a merge or the script turned down

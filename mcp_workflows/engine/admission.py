@@ -12,8 +12,9 @@ from pydantic.alias_generators import to_camel
 from mcp_workflows.domain import limits
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.agent_type import AgentType
-from mcp_workflows.domain.backend import NO_SERVERS, Gate, Route
+from mcp_workflows.domain.backend import NO_SERVERS, Route
 from mcp_workflows.domain.backends import Backends
+from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import CallFinished, Function
 from mcp_workflows.domain.options import (
@@ -260,7 +261,7 @@ class Admission:
             raise Refusal(f"{route.model} cannot honour fork. Pass the earlier result with inputs.")
         if (parent or options.operator is not None) and not backend.capabilities.continues:
             raise Refusal(f"{route.model} cannot honour resume or operator. Use inputs instead.")
-        gate = Gate(options.gate, options.gate_access or granted) if options.gate else None
+        gate = Gate((options.gate,), options.gate_access or granted) if options.gate else None
         if gate and not options.gate_access and access is Access.WRITE and granted is Access.FULL:
             self._recorder.warn(
                 "A gate runs with the run's full access, though its agent has only write, so it can "

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.agent_type import AgentType
-from mcp_workflows.domain.backend import Backend, Gate, Route
+from mcp_workflows.domain.backend import Backend, Route
+from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.events import Function
 from mcp_workflows.domain.mcp import McpChoice
 from mcp_workflows.domain.options import AgentOptions, CallOptions

@@ -7,7 +7,8 @@ from typing import Any
 
 import anyio
 
-from mcp_workflows.domain.backend import Gate, Link
+from mcp_workflows.domain.backend import Link
+from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.errors import CUT_OFF_CAUSES, CallFailure, Cause
 from mcp_workflows.domain.events import CallFinished
 from mcp_workflows.domain.gate_output import brief_failure
@@ -112,7 +113,7 @@ class Merging:
             # Each checkout wipes what was built, or a build of the base would pass for the combination.
             await self._place.set_up(target, scope, self._link)
             async with self._place.enter(scope, target) as inside:
-                await self._place.check_work(Gate(self._options.gate, scope.access), inside, self._link)
+                await self._place.check_work(Gate((self._options.gate,), scope.access), inside, self._link)
         except CallFailure as failure:
             if failure.cause not in (Cause.GATE, Cause.SETUP):
                 raise

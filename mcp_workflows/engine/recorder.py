@@ -3,7 +3,8 @@
 import logging
 import time
 
-from mcp_workflows.domain.events import Event, Noticed, Warned
+from mcp_workflows.domain.errors import Cause
+from mcp_workflows.domain.events import ErrorCounted, Event, Noticed, Problem, Warned
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.store.journal import Journal
 from mcp_workflows.store.reading import JournalReader
@@ -36,6 +37,7 @@ class Recorder:
         self.reader = JournalReader(journal.path)
         self.state = state
         self._is_detailed = False
+        self._doubts: set[str] = set()
 
     def start_log(self) -> None:
         self._is_detailed = logger.isEnabledFor(logging.DEBUG)
@@ -57,6 +59,12 @@ class Recorder:
         if text not in self.state.warnings and len(self.state.warnings) < _MAX_WARNINGS:
             logger.info("Warned: %s", text)
             self.record(Warned(text))
+
+    def doubt(self, text: str, line: int | None = None) -> None:
+        """The result may be wrong or partial. Unlike a warning, this reaches the status and the exit code."""
+        if (text := text[:_WARNING_CHARS]) not in self._doubts:
+            self._doubts.add(text)
+            self.record(ErrorCounted(Problem(text, line, Cause.INCOMPLETE)))
 
     def notice(self, text: str) -> None:
         if text != self.state.notice:

@@ -14,8 +14,9 @@ from typing import Any
 import anyio
 
 from mcp_workflows.domain.access import Access, Denial, Scope
-from mcp_workflows.domain.backend import AgentTask, Backend, Entry, Gate, Observation, Reply, ToolEffect
+from mcp_workflows.domain.backend import AgentTask, Backend, Entry, Observation, Reply, ToolEffect
 from mcp_workflows.domain.backends import Backends
+from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.events import (
     CallAnswered,
@@ -659,6 +660,9 @@ class RunningCall:
 
     def warn(self, text: str) -> None:
         self._recorder.warn(text)
+
+    def doubt(self, text: str) -> None:
+        self._recorder.doubt(text, self.call.line)
 
     def moved(self, host: str) -> None:
         self._recorder.record(CallMoved(self.call.id, host))

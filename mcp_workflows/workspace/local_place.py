@@ -10,7 +10,8 @@ from pathlib import Path
 from anyio.abc import TaskGroup
 
 from mcp_workflows.domain.access import Access, Grants, Scope
-from mcp_workflows.domain.backend import AgentTask, Entry, Gate, Link, Reply
+from mcp_workflows.domain.backend import AgentTask, Entry, Link, Reply
+from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import head_and_tail, one_line
 from mcp_workflows.domain.worktree import Merge, Worktree

@@ -78,6 +78,7 @@ class RecordingLink:
         self.effects = []
         self.silences = []
         self.warnings = []
+        self.doubts = []
 
     @property
     def usage(self):
@@ -108,6 +109,9 @@ class RecordingLink:
 
     def warn(self, text):
         self.warnings.append(text)
+
+    def doubt(self, text):
+        self.doubts.append(text)
 
     def alive(self):
         self.signs_of_life += 1

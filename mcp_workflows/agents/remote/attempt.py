@@ -62,6 +62,8 @@ class RemoteAttempt:
                 link.denied(happening.denial)
             elif happening.warning:
                 link.warn(happening.warning)
+            elif happening.doubt:
+                link.doubt(happening.doubt)
             elif saved := happening.checkpoint:
                 self._lines[saved.kept :] = saved.lines
                 self.conversation = "\n".join([saved.head, *self._lines])

@@ -13,7 +13,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from mcp_workflows.domain.access import Access, Denial
-from mcp_workflows.domain.backend import Entry, Gate, Observation, Reply, Route, ToolKind
+from mcp_workflows.domain.backend import Entry, Observation, Reply, Route, ToolKind
+from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.usage import NO_USAGE, Usage
@@ -101,6 +102,7 @@ class Happening:
     denial: Denial | None = None
     checkpoint: Checkpoint | None = None
     warning: str | None = None
+    doubt: str | None = None
 
 
 @dataclass(frozen=True)

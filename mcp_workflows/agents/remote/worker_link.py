@@ -145,6 +145,9 @@ class WorkerLink:
     def warn(self, text: str) -> None:
         self._add(Happening(warning=text))
 
+    def doubt(self, text: str) -> None:
+        self._add(Happening(doubt=text))
+
     def alive(self) -> None:
         self._signs_of_life += 1
         self.watchdog.alive()
