@@ -153,7 +153,6 @@ async def test_each_view_pages_without_losing_or_repeating_anything(assistant):
     call = await assistant.pages(run_id=run.id, agent=1)
     assert f"[prompt]\n{'😀' * 5000}end" in "".join(call)
     assert min(map(len, (result, log, calls, call))) > 1
-    assert "".join(await assistant.pages(view="guide")) == await assistant.read("workflow://guide")
     assert "past the end" in await assistant.refused(
         "workflow_status", run_id=run.id, view="log", offset=10**6
     )
@@ -308,6 +307,11 @@ async def test_save_as_makes_a_prompt_and_an_edited_file_runs_in_its_new_form(as
     assert "double (project): Doubles Args: n, depth?" in "".join(await assistant.pages())
     with pytest.raises(MCPError, match="double"):
         await assistant.client.get_prompt("dubble")
+
+
+@on_one_protocol
+async def test_the_guide_fits_one_reply(assistant):
+    assert await assistant.pages(view="guide") == [await assistant.read("workflow://guide")]
 
 
 @on_one_protocol
