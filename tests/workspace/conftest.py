@@ -5,6 +5,7 @@ import pytest
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.workspace.access.layers import NAMESPACES_VARIABLE, namespaces_available
 from tests.support.repository import make_repository
+from tests.support.trials import Bench
 
 
 @pytest.fixture
@@ -44,3 +45,16 @@ def namespaces(request, monkeypatch, scrubbed_environment):
 @pytest.fixture
 def no_namespaces(monkeypatch, scrubbed_environment):
     monkeypatch.setenv(NAMESPACES_VARIABLE, "0")
+
+
+@pytest.fixture(params=[pytest.param("mounts", marks=pytest.mark.needs("namespaces")), "copies", "full"])
+def way(request, monkeypatch):
+    """Runs a test in each way that a worktree can get its dependencies."""
+    if request.param == "copies":
+        monkeypatch.setenv(NAMESPACES_VARIABLE, "0")
+    return request.param
+
+
+@pytest.fixture
+def bench(tmp_path, way):
+    return Bench(tmp_path / "ours", way)

@@ -29,13 +29,6 @@ PRICES = {
 SHOW_PRICE = "-c 'import shop.prices; print(shop.prices.PRICE)'"
 
 
-@pytest.fixture(params=[pytest.param("mounts", marks=pytest.mark.needs("namespaces")), "copies", "full"])
-def way(request, monkeypatch):
-    if request.param == "copies":
-        monkeypatch.setenv("MCP_WORKFLOWS_NAMESPACES", "0")
-    return request.param
-
-
 async def enter(project, way, *read_paths):
     # The space is as in the data folder of macOS.
     worktree = await open_worktree(await plan_worktree(project, project.parent / "our data", "run/fix"))

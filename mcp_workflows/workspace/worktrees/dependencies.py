@@ -56,31 +56,85 @@ def provided_to(top: Path) -> Provided:
         return Provided()
 
 
+@dataclass(frozen=True)
+class Offer:
+    """What the main checkout has to lend, by paths from its top."""
+
+    # Installed packages and build folders.
+    folders: frozenset[str] = frozenset()
+    # What an install generated.
+    products: frozenset[str] = frozenset()
+    # What `.worktreeinclude` names.
+    included: frozenset[str] = frozenset()
+    # The other untracked files, and the folders that are wholly untracked.
+    withheld: frozenset[str] = frozenset()
+
+
 async def provide(repository: Path, top: Path, closed: Iterable[Path]) -> None:
     """Does nothing the second time. Nothing in or around the `closed` paths is taken."""
-    record = support_folder(top) / "provided.json"
-    if record.exists() or not (repository / ".git").exists():
-        return
+    if not (support_folder(top) / "provided.json").exists() and (repository / ".git").exists():
+        offer = await offer_of(repository)
+        await to_thread.run_sync(lambda: lay_out(repository, top, choose(repository, top, offer, closed)))
+
+
+async def offer_of(repository: Path) -> Offer:
+    if not (repository / ".git").exists():
+        return Offer()
     # Git does not look into a folder that is wholly untracked, so this is quick however much is installed.
     untracked = await git_records(repository, "ls-files", "--others", "--directory")
     included = []
     if (repository / INCLUDE_FILE).is_file():
         options = ("--others", "--ignored", "--directory", f"--exclude-from={INCLUDE_FILE}")
         included = await git_records(repository, "ls-files", *options)
-    # A new folder that the worktree lacks is the user's uncommitted work, and so is all that is in it.
-    names = [name.removesuffix("/") for name in untracked if (top / name).parent.is_dir()]
+    names = [name.removesuffix("/") for name in untracked]
     sure, likely = await to_thread.run_sync(_dependency_folders, repository, names)
     products = {name for name in names if _matches(name, _INSTALL_PRODUCTS)}
     # Unless git ignores it, a folder called `target` may be new source code.
     ignored = await _ignored(repository, [*likely, *products])
-    others = {*(products & ignored), *(name.removesuffix("/") for name in included)}
-    layers = sure | (likely & ignored)
-    provided = await to_thread.run_sync(_choose, repository, top, layers, others, [*closed, top])
+    lent = (sure | (likely & ignored), products & ignored, {name.removesuffix("/") for name in included})
+    return Offer(*map(frozenset, lent), withheld=frozenset(names).difference(*lent))
+
+
+def choose(repository: Path, top: Path, offer: Offer, closed: Iterable[Path]) -> Provided:
+    """What of the offer fits the checkout at `top`."""
+    closed = [*closed, top]
+
+    def is_wanted(name: str) -> bool:
+        source, target = repository / name, top / name
+        is_closed = within(real(source), closed) or any(path.is_relative_to(source) for path in closed)
+        return not is_closed and not os.path.lexists(target) and real(target) == target
+
+    # A new folder that the worktree lacks is the user's uncommitted work, and so is all that is in it.
+    found = {name for name in offer.folders | offer.products if (top / name).parent.is_dir()}
+    wanted = found | offer.included
+    provided = Provided()
+    for name in sorted(filter(is_wanted, wanted)):
+        if wanted.isdisjoint(map(str, PurePosixPath(name).parents)):
+            is_layer = name in offer.folders or _is_bulky(repository / name)
+            (provided.layers if is_layer else provided.copies).append(name)
+    return provided
+
+
+def lay_out(repository: Path, top: Path, provided: Provided) -> None:
     # Recorded first, or after a kill the copies would pass for an agent's work.
-    draft = record.with_suffix(".new")
+    draft = support_folder(top) / "provided.new"
     draft.write_bytes(json.dumps(asdict(provided)).encode())
-    draft.replace(record)
-    await to_thread.run_sync(_lay_out, repository, top, provided)
+    draft.replace(draft.with_suffix(".json"))
+    for name in provided.layers:
+        (top / name).mkdir(parents=True, exist_ok=True)
+    for name in provided.copies:
+        source, target = repository / name, top / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # The user may have removed it since the offer was made.
+        with contextlib.suppress(FileNotFoundError):
+            Copier(repository, top, source, target).copy()
+
+
+def forget_layers(top: Path) -> None:
+    """Drops what was written to the layers, and that they were filled."""
+    remove_folder(support_folder(top) / "changes")
+    for mark in ("filled", "filling", "dated"):
+        (support_folder(top) / mark).unlink(missing_ok=True)
 
 
 def overlays_of(repository: Path, top: Path) -> list[Overlay]:
@@ -120,7 +174,9 @@ def fill_layers(repository: Path, top: Path) -> None:
 def outdate_builds(repository: Path, top: Path) -> None:
     """Cargo and Maven go by times, so they would take a later build in the main checkout for this one's."""
     layers = provided_to(top).layers
-    builds = [repository / name for name in layers if PurePosixPath(name).name == "target"]
+    # A trial checkout borrows only some folders inside one.
+    places = (place for name in layers for place in (PurePosixPath(name), *PurePosixPath(name).parents))
+    builds = {repository / place for place in places if place.name == "target"}
     if not builds:
         return
     dated = support_folder(top) / "dated"
@@ -171,22 +227,6 @@ async def _ignored(repository: Path, names: list[str]) -> set[str]:
     }
 
 
-def _choose(repository: Path, top: Path, layers: set[str], others: set[str], closed: list[Path]) -> Provided:
-    def is_wanted(name: str) -> bool:
-        source, target = repository / name, top / name
-        is_closed = within(real(source), closed) or any(path.is_relative_to(source) for path in closed)
-        return not is_closed and not os.path.lexists(target) and real(target) == target
-
-    wanted = layers | others
-    provided = Provided()
-    for name in sorted(filter(is_wanted, wanted)):
-        if wanted.isdisjoint(map(str, PurePosixPath(name).parents)):
-            (provided.layers if name in layers or _is_bulky(repository / name) else provided.copies).append(
-                name
-            )
-    return provided
-
-
 def _matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch(f"/{name}", f"*/{pattern}") for pattern in patterns)
 
@@ -206,12 +246,3 @@ def _is_bulky(source: Path) -> bool:
         return False
     paths = list(itertools.islice(source.rglob("*"), _MAX_COPIED_FILES))
     return len(paths) == _MAX_COPIED_FILES or sum(path.lstat().st_size for path in paths) > _MAX_COPIED_BYTES
-
-
-def _lay_out(repository: Path, top: Path, provided: Provided) -> None:
-    for name in provided.layers:
-        (top / name).mkdir(parents=True, exist_ok=True)
-    for name in provided.copies:
-        source, target = repository / name, top / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        Copier(repository, top, source, target).copy()

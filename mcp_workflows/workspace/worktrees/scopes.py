@@ -44,20 +44,27 @@ async def enter_worktree(worktree: Worktree, scope: Scope, *, own_shell: bool = 
     `own_shell` is for a coding agent, whose commands we do not start.
     """
     checkout, repository = _checkout_of(worktree), Path(worktree.repository)
-    top = checkout.top
-    confined = scope.access is not Access.FULL and not own_shell
-    with failing_as(f"The worktree {top} could not be made ready"):
-        if confined and scope.access is Access.WRITE and sys.platform != "win32":
+    with failing_as(f"The worktree {checkout.top} could not be made ready"):
+        if scope.access is Access.WRITE and not own_shell and sys.platform != "win32":
             await open_view(checkout)
         inside = worktree_scope(worktree, scope)
-        if repository == checkout.common_folder:
-            # A remote worker's bare clone has no files to borrow or to mistake for the worktree's.
-            return inside
-        mounts = await _mounts(checkout, repository, scope, inside) if confined else None
-        await to_thread.run_sync(outdate_builds if mounts else _fill, repository, top)
-        variables = redirecting_variables(
-            _users_checkouts(checkout, repository), top, repository if mounts else top
-        )
+        return await with_dependencies(checkout, repository, scope, inside, own_shell=own_shell)
+
+
+async def with_dependencies(
+    checkout: Checkout, repository: Path, outside: Scope, inside: Scope, *, own_shell: bool = False
+) -> Scope:
+    """`inside`, whose commands then find what the checkout has borrowed from `repository`."""
+    top = checkout.top
+    if repository == checkout.common_folder:
+        # A remote worker's bare clone has no files to borrow or to mistake for the worktree's.
+        return inside
+    confined = outside.access is not Access.FULL and not own_shell
+    mounts = await _mounts(checkout, repository, outside, inside) if confined else None
+    await to_thread.run_sync(outdate_builds if mounts else _fill, repository, top)
+    variables = redirecting_variables(
+        _users_checkouts(checkout, repository), top, repository if mounts else top
+    )
     inside = replace(inside, variables=tuple({**dict(inside.variables), **variables}.items()))
     if mounts:
         return replace(inside, mounts=mounts)
@@ -68,7 +75,13 @@ async def enter_worktree(worktree: Worktree, scope: Scope, *, own_shell: bool = 
 
 def worktree_scope(worktree: Worktree, scope: Scope) -> Scope:
     """The same place inside an open worktree. The main checkout can still be read, but not written."""
-    checkout, repository = _checkout_of(worktree), Path(worktree.repository)
+    checkout = _checkout_of(worktree)
+    written = (*_written_by_commits(checkout, worktree.branch), *written_in_view(checkout.top))
+    return replace(scope_in(checkout, Path(worktree.repository), scope), command_write_paths=written)
+
+
+def scope_in(checkout: Checkout, repository: Path, scope: Scope) -> Scope:
+    """The same place in another checkout of `repository`."""
     top = checkout.top
     origin = top if scope.directory.is_relative_to(top) else repository
     directory = real(top / scope.directory.relative_to(origin)) if within(scope.directory, [origin]) else top
@@ -85,7 +98,6 @@ def worktree_scope(worktree: Worktree, scope: Scope) -> Scope:
         directory=directory,
         roots=tuple(dict.fromkeys([top, *(root for root in scope.roots if root not in main)])),
         read_paths=tuple(dict.fromkeys((*scope.read_paths, *main, support_folder(top)))),
-        command_write_paths=(*_written_by_commits(checkout, worktree.branch), *written_in_view(top)),
     )
 
 

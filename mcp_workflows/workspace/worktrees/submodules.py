@@ -44,6 +44,20 @@ async def check_out_submodules(repository: Path, checkout: Checkout, inside: str
         await check_out_submodules(repository, checkout, name)
 
 
+async def clean_submodules(top: Path, inside: str = "") -> None:
+    """Removes what commands have added to them. Git cleans no submodule, not even an empty one."""
+    for name, _ in await _submodules(top, inside):
+        place = top / name
+        if real(place) != place or not place.is_dir():
+            continue
+        if (_git_folder(top, name) / "index").exists():
+            await _git(top, name, "clean", "--quiet", "--force", "--force", "-dx")
+            await clean_submodules(top, name)
+        else:
+            await to_thread.run_sync(shutil.rmtree, place)
+            place.mkdir()
+
+
 async def is_untouched(top: Path, name: str, commit: str) -> bool:
     """Is it one that we checked out, still at `commit` and with no edits?"""
     if not (_git_folder(top, name) / "index").exists():
