@@ -11,7 +11,9 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mcp_workflows.agents.providers import Endpoint, locate
+from mcp_workflows.agents.models.api import Endpoint
+from mcp_workflows.agents.models.names import MAKERS_NAME, OPEN_MODEL, makers_name
+from mcp_workflows.agents.providers import locate
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.usage import Usage
@@ -20,11 +22,6 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 _MAKERS = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
-_CLOUDS = {"bedrock": "aws", "vertex": "google", "azure": "azure"}
-# The maker's own name for a model, inside a name such as us.anthropic.claude-opus-5-5-v1:0.
-_MAKERS_NAME = re.compile(r"(?<![a-z])(claude|gpt(?!-oss)|gemini)-[a-z0-9.-]+")
-# Open models are often named after the one that they were taught by.
-_OPEN_MODEL = re.compile(r"distill|gguf|(?<![a-z\d])(\d+b\b|qwen|llama|gemma|mistral|glm|deepseek)")
 _RELEASE = re.compile(r"-(\d{8}|\d{4}-\d\d-\d\d|latest|preview|exp|v\d+)\b.*")
 _FLEX_SHARE = 0.5
 
@@ -117,21 +114,8 @@ def priced(spec: str, usage: Usage, config: Config, *, web_searches: int = 0) ->
 
 
 def listing_of(endpoint: Endpoint) -> Listing | None:
-    if endpoint.api == "ollama":
-        return None
-    # An unknown address is taken for a proxy of the API's maker, unless it is just any compatible server.
-    is_proxy = endpoint.api != "openai-chat" or endpoint.name == "openai-chat"
-    seller = _CLOUDS.get(endpoint.cloud or "") or (endpoint.api.removesuffix("-chat") if is_proxy else None)
-    return _listing(endpoint.model, None if endpoint.cloud else endpoint.base_url, seller)
-
-
-def is_makers_model(model: str) -> bool:
-    """Whether the name is that of a Claude, GPT or Gemini model, which only their makers run."""
-    return _makers_name(model.lower()) is not None
-
-
-def _makers_name(model: str) -> re.Match[str] | None:
-    return None if _OPEN_MODEL.search(model) else _MAKERS_NAME.search(model)
+    url, seller = endpoint.api.seller(endpoint)
+    return _listing(endpoint.model, url, seller) if url or seller else None
 
 
 def _rate(price: Any, sent: int) -> float | None:
@@ -154,10 +138,10 @@ def _listing(model: str, url: str | None, seller: str | None) -> Listing | None:
         found = (each.find_model(name, all_providers=get_snapshot().providers) for each in sellers)
         return next(filter(None, found), None)
 
-    name = _makers_name(model.lower())
+    name = makers_name(model)
     # The list knows a maker's model by any name that holds its own.
     if (info := find(model)) and (
-        name or _OPEN_MODEL.search(info.id.lower()) or not _MAKERS_NAME.search(model.lower())
+        name or OPEN_MODEL.search(info.id.lower()) or not MAKERS_NAME.search(model.lower())
     ):
         return Listing(info)
     if not (sellers and name and (older := _newest_of_family(name[0], _MAKERS[name[1]]))):

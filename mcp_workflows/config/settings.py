@@ -11,8 +11,10 @@ from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import Effort, Tier
 from mcp_workflows.domain.limits import MAX_AGENT_CALLS, MAX_CONCURRENCY
 
-Api = Literal["anthropic", "openai", "openai-chat", "google", "ollama", "openrouter"]
-Cloud = Literal["bedrock", "vertex", "azure"]
+# Each has a file of that name in agents/models.
+ApiName = Literal[
+    "anthropic", "openai", "openai-chat", "google", "ollama", "openrouter", "bedrock", "vertex", "azure"
+]
 Off = Literal["off"]
 Number = TypeVar("Number", int, float)
 
@@ -80,7 +82,7 @@ class Provider(Section):
     """`[providers.NAME]`, used as `NAME:model`, or with `command` as `acp:NAME`."""
 
     # Defaults to NAME if that is an API's own name, else to openai-chat.
-    api: Literal[Api, Cloud] | None = None
+    api: ApiName | None = None
     base_url: str | None = None
     api_key_env: str | None = None
     api_key: str | None = Field(None, repr=False)

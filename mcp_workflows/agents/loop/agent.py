@@ -20,7 +20,14 @@ from mcp_workflows.agents.instructions import LaterInstructions
 from mcp_workflows.agents.loop import bad_turns, compaction, images
 from mcp_workflows.agents.loop.conversation import Conversation, Notice, notice
 from mcp_workflows.agents.loop.final_text import final_text, unfinished_text
-from mcp_workflows.agents.loop.model import (
+from mcp_workflows.agents.loop.structured_output import (
+    answer_in_call,
+    answer_in_text,
+    answer_tool,
+    how_to_answer,
+)
+from mcp_workflows.agents.models.api import ANSWER_TOOL
+from mcp_workflows.agents.requests.model import (
     Model,
     Rejected,
     Request,
@@ -28,14 +35,7 @@ from mcp_workflows.agents.loop.model import (
     message_text,
     preamble_text,
 )
-from mcp_workflows.agents.loop.responses import UNREADABLE, check_finish, record
-from mcp_workflows.agents.loop.structured_output import (
-    ANSWER_TOOL,
-    answer_in_call,
-    answer_in_text,
-    answer_tool,
-    how_to_answer,
-)
+from mcp_workflows.agents.requests.responses import UNREADABLE, check_finish, record
 from mcp_workflows.agents.tools.tool import Tool, ToolAnswer
 from mcp_workflows.agents.whereabouts import whereabouts
 from mcp_workflows.domain.backend import AgentTask, Entry, Link, Reply

@@ -16,13 +16,12 @@ from mcp_workflows.domain.tasks import to_the_end
 
 if TYPE_CHECKING:
     from mcp_workflows.agents.loop.agent import Agent
-    from mcp_workflows.agents.loop.api import ApiModel
-    from mcp_workflows.agents.loop.model import Model
+    from mcp_workflows.agents.requests.api_model import ApiModel
+    from mcp_workflows.agents.requests.model import Model
     from mcp_workflows.agents.tools.mcp_servers import McpServers
 
 # Two threads that import the same packages can each see the other's half-made modules.
 _IMPORTING = threading.Lock()
-_TAKE_CACHE_MARKERS = ("anthropic", "openai", "openrouter")
 
 
 class LoopBackend:
@@ -120,15 +119,15 @@ class LoopBackend:
         return model if self._sampling.supports_tools else TextTools(model)
 
     def _load_api(self) -> "Model":
-        from mcp_workflows.agents.loop.api import ApiModel
         from mcp_workflows.agents.loop.text_tools import TextTools
+        from mcp_workflows.agents.requests.api_model import ApiModel
 
         try:
             endpoint = locate(self._spec, self._config)
             check_key(endpoint)
         except Refusal as refusal:
             raise CallFailure(Cause.AUTH, str(refusal)) from None
-        if endpoint.api in _TAKE_CACHE_MARKERS:
+        if endpoint.api.takes_cache_markers:
             self._starts = SharedStarts()
         self._api = ApiModel(endpoint, self._config)
-        return TextTools(self._api, native_first=True)
+        return TextTools(self._api, native_first=True, tangles=endpoint.api.tangles(endpoint))

@@ -19,7 +19,7 @@ from pydantic_ai.messages import (
 )
 
 from mcp_workflows.agents.loop.conversation import notice_kind
-from mcp_workflows.agents.loop.model import (
+from mcp_workflows.agents.requests.model import (
     BYTES_PER_TOKEN,
     Model,
     Request,
@@ -27,7 +27,7 @@ from mcp_workflows.agents.loop.model import (
     preamble_text,
     prompt_text,
 )
-from mcp_workflows.agents.loop.responses import check_finish
+from mcp_workflows.agents.requests.responses import check_finish
 from mcp_workflows.domain.backend import Entry, Link
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import head_and_tail

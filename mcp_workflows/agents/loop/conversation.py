@@ -18,7 +18,7 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from mcp_workflows.agents.loop.model import estimate_tokens, message_text
+from mcp_workflows.agents.requests.model import estimate_tokens, message_text
 from mcp_workflows.domain.errors import CallFailure, Cause
 
 # What the agent is told besides its prompts. A `message` outlasts compaction. A `nudge` is about one

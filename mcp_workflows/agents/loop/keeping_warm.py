@@ -6,8 +6,8 @@ from dataclasses import replace
 import anyio
 from pydantic_ai.messages import ModelRequest, UserPromptPart
 
-from mcp_workflows.agents.loop.api import ApiModel
-from mcp_workflows.agents.loop.model import Request, expected_input
+from mcp_workflows.agents.requests.api_model import ApiModel
+from mcp_workflows.agents.requests.model import Request, expected_input
 from mcp_workflows.domain.backend import Entry, Link
 from mcp_workflows.domain.usage import Usage
 

@@ -17,7 +17,9 @@ from pydantic_ai.messages import (
 )
 
 from mcp_workflows.agents.loop.images import images_in
-from mcp_workflows.agents.loop.model import (
+from mcp_workflows.agents.prices import priced
+from mcp_workflows.agents.providers import SAMPLING
+from mcp_workflows.agents.requests.model import (
     ASSUMED_CONTEXT_WINDOW,
     Request,
     estimate_tokens,
@@ -25,9 +27,7 @@ from mcp_workflows.agents.loop.model import (
     prompt_text,
     request_tokens,
 )
-from mcp_workflows.agents.loop.responses import mended
-from mcp_workflows.agents.prices import priced
-from mcp_workflows.agents.providers import SAMPLING
+from mcp_workflows.agents.requests.responses import mended
 from mcp_workflows.config.settings import Config, Provider
 from mcp_workflows.domain.backend import Effort, Link, SamplingChannel
 from mcp_workflows.domain.text import one_line

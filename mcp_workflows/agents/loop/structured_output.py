@@ -12,11 +12,10 @@ from typing import Any
 
 from pydantic_ai.tools import ToolDefinition
 
+from mcp_workflows.agents.models.api import ANSWER_TOOL
 from mcp_workflows.agents.plain_schemas import unquoted
 from mcp_workflows.domain.schemas import violations
 from mcp_workflows.domain.text import well_formed
-
-ANSWER_TOOL = "final_result"
 
 _WRAPPER = "value"
 # Providers want a plain object at the root of a tool's parameters.

@@ -21,12 +21,12 @@ from pydantic_ai.messages import (
 )
 
 from mcp_workflows.agents.loop.final_text import STARTS_ANSWER, unfinished_text
-from mcp_workflows.agents.loop.model import Model, Request
-from mcp_workflows.agents.loop.responses import mended
-from mcp_workflows.agents.loop.structured_output import ANSWER_TOOL
 from mcp_workflows.agents.loop.written_calls import MADE_UP_RESULT, find_calls
 from mcp_workflows.agents.loop.written_thoughts import without_thoughts
+from mcp_workflows.agents.models.api import ANSWER_TOOL
 from mcp_workflows.agents.plain_schemas import unquoted
+from mcp_workflows.agents.requests.model import Model, Request
+from mcp_workflows.agents.requests.responses import mended
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.errors import CallFailure
 
@@ -41,11 +41,15 @@ _OTHER_NAMES_OF_PATH = ("file", "file_path", "filepath", "filePath", "filename",
 
 
 class TextTools:
-    """With `native_first`, it steps in only once the server has said that it has no tool calling."""
+    """With `native_first`, it steps in only once the server has said that it has no tool calling.
 
-    def __init__(self, model: Model, *, native_first: bool = False) -> None:
+    A model that `tangles` may leave thoughts and calls in its text even so.
+    """
+
+    def __init__(self, model: Model, *, native_first: bool = False, tangles: bool = False) -> None:
         self._model = model
         self._native = native_first
+        self._tangles = tangles
 
     @property
     def context_window(self) -> int:
@@ -62,12 +66,12 @@ class TextTools:
     async def respond(self, request: Request, link: Link) -> ModelResponse:
         if self._native:
             try:
-                return await self._model.respond(request, link)
+                return await self._ask(request, link)
             except CallFailure as failure:
                 if not _NO_TOOLS.search(failure.message):
                     raise
                 self._native = False
-        response = await self._model.respond(_in_text(request), link)
+        response = await self._ask(_in_text(request), link)
         if not request.tools:
             return response
         text = response.text or ""
@@ -79,6 +83,10 @@ class TextTools:
     async def close(self) -> None:
         await self._model.close()
 
+    async def _ask(self, request: Request, link: Link) -> ModelResponse:
+        response = await self._model.respond(request, link)
+        return _untangled(response, request) if self._tangles else response
+
 
 def read_calls(text: str, tools: Collection[str]) -> list[ModelResponsePart]:
     """The text before the first call, then the calls. What follows them was made up without the results."""
@@ -88,7 +96,7 @@ def read_calls(text: str, tools: Collection[str]) -> list[ModelResponsePart]:
     return [TextPart(said), *found.calls] if (said := found.before.strip()) else [*found.calls]
 
 
-def untangled(response: ModelResponse, request: Request) -> ModelResponse:
+def _untangled(response: ModelResponse, request: Request) -> ModelResponse:
     """With the thoughts and tool calls that a server's parser left in the text taken out of it."""
     # A thought or a call may have begun in a turn that was cut short.
     begun = unfinished_text(request.messages) if response.text else ""

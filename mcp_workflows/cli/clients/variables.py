@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from mcp_workflows.agents.coding import is_coding_agent
-from mcp_workflows.agents.providers import Endpoint, locate
+from mcp_workflows.agents.models.api import Endpoint
+from mcp_workflows.agents.providers import locate
 from mcp_workflows.agents.routing import expanded
 from mcp_workflows.config.references import referenced_variables
 from mcp_workflows.config.settings import Config

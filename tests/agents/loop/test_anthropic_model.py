@@ -3,7 +3,7 @@
 import pytest
 from pydantic_ai.models.anthropic import AnthropicModel
 
-from mcp_workflows.agents.loop.anthropic_model import LeanAnthropicModel
+from mcp_workflows.agents.models.anthropic import lean_model
 from tests.support.model_server import Answer, ModelServer
 
 
@@ -14,7 +14,7 @@ async def test_the_tools_are_sent_as_pydantic_ai_would_send_them(workflows, monk
         workflows.use(server, "anthropic")
         await workflows.run(script, access="write", web=True)
         stock = AnthropicModel.customize_request_parameters
-        monkeypatch.setattr(LeanAnthropicModel, "customize_request_parameters", stock)
+        monkeypatch.setattr(lean_model(), "customize_request_parameters", stock)
         await workflows.run(script, access="write", web=True)
     lean, whole = server.requests
     assert {"edit", "fetch", "final_result"} <= set(lean.tools)

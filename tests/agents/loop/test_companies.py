@@ -9,6 +9,7 @@ import threading
 
 import pytest
 
+from mcp_workflows.agents.models import api_named
 from mcp_workflows.agents.providers import check_model, locate
 from mcp_workflows.cli.clients.variables import needed_variables
 from mcp_workflows.config.settings import Config
@@ -159,7 +160,7 @@ def test_a_cloud_finds_its_address_in_variables_that_install_forwards(set_variab
 
 def test_a_provider_of_ones_own_that_bears_a_clouds_name_stays_what_it_was():
     endpoint = locate("azure:m", Config(providers={"azure": {"base_url": "https://a.example/v1"}}))
-    assert (endpoint.api, endpoint.cloud, endpoint.base_url) == ("openai-chat", None, "https://a.example/v1")
+    assert (endpoint.api, endpoint.base_url) == (api_named("openai-chat"), "https://a.example/v1")
 
 
 async def test_anthropics_token_is_sent_as_a_bearer(rig_for, server, monkeypatch):

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from mcp_workflows.agents.loop import warmup
+from mcp_workflows.agents.requests import warmup
 from mcp_workflows.domain.errors import CallFailure
 from tests.agents.contract import RecordingLink
 from tests.support.model_server import Answer, Call, in_turn

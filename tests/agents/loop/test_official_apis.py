@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcp_workflows.agents.providers import Endpoint
+from mcp_workflows.agents.models.api import Endpoint
 from tests.support.model_server import Answer, Call, ModelServer, in_turn
 
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from mcp_workflows.agents.loop.streams import stream_of
 from mcp_workflows.agents.loop.written_calls import find_calls
+from mcp_workflows.agents.models import api_named
 from mcp_workflows.agents.plain_schemas import plain_schema, unquoted
 from tests.support.model_server import Answer, Call, Request, anthropic, chat, google, responses
 
@@ -14,7 +14,7 @@ WIRES = {"anthropic": anthropic, "openai": responses, "openai-chat": chat, "goog
 
 
 def read(api, pieces):
-    stream = stream_of(api)
+    stream = api_named(api).stream()
     return b"".join(map(stream.feed, pieces)) + stream.finish()
 
 

@@ -3,7 +3,7 @@
 import pytest
 from pydantic_ai.messages import ModelResponse, NativeToolCallPart
 
-from mcp_workflows.agents.loop.responses import record
+from mcp_workflows.agents.requests.responses import record
 from mcp_workflows.agents.tools.toolbox import still_holds
 from mcp_workflows.domain.access import Scope
 from tests.agents.contract import RecordingLink

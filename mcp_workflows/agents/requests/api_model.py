@@ -8,15 +8,16 @@ from dataclasses import replace
 import anyio
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.messages import ModelResponse
-from pydantic_ai.models import StreamedResponse
+from pydantic_ai.models import Model, StreamedResponse
 
-from mcp_workflows.agents.loop.bedrock_stream import BedrockStream
-from mcp_workflows.agents.loop.connect import connect
-from mcp_workflows.agents.loop.dialect import Dialect, Wording
-from mcp_workflows.agents.loop.failures import Garbled, broken_stream, failure_from, failure_to_connect
-from mcp_workflows.agents.loop.http import Exchange, ModelClient, current_exchange
-from mcp_workflows.agents.loop.local import SMALL_WINDOW, Queue, Survey, is_local, survey
-from mcp_workflows.agents.loop.model import (
+from mcp_workflows.agents.models.api import Endpoint
+from mcp_workflows.agents.models.ollama import OllamaStream
+from mcp_workflows.agents.prices import Tariff, listing_of
+from mcp_workflows.agents.requests.dialect import Dialect, Wording
+from mcp_workflows.agents.requests.failures import Garbled, broken_stream, failure_from, failure_to_connect
+from mcp_workflows.agents.requests.http import Exchange, ModelClient, current_exchange
+from mcp_workflows.agents.requests.local import SMALL_WINDOW, Queue, Survey, survey
+from mcp_workflows.agents.requests.model import (
     ASSUMED_CONTEXT_WINDOW,
     BYTES_PER_TOKEN,
     CACHE_SECONDS,
@@ -26,13 +27,8 @@ from mcp_workflows.agents.loop.model import (
     expected_input,
     message_text,
 )
-from mcp_workflows.agents.loop.ollama import OllamaStream
-from mcp_workflows.agents.loop.responses import WINDOW_FULL, mended
-from mcp_workflows.agents.loop.streams import stream_of
-from mcp_workflows.agents.loop.text_tools import untangled
-from mcp_workflows.agents.loop.warmup import Warmup
-from mcp_workflows.agents.prices import Tariff, is_makers_model, listing_of
-from mcp_workflows.agents.providers import Endpoint
+from mcp_workflows.agents.requests.responses import WINDOW_FULL, mended
+from mcp_workflows.agents.requests.warmup import Warmup
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.backend import Entry, Link
 from mcp_workflows.domain.errors import CallFailure, Cause
@@ -54,9 +50,10 @@ class ApiModel:
         self._config = config
         self.tariff = Tariff(endpoint.spec, config)
         listing = listing_of(endpoint)
+        self._stand_in = listing.stand_in if listing else None
         try:
             self._http = ModelClient()
-            self._model = connect(endpoint, self._http, listing.stand_in if listing else None)
+            self._model = self._connect()
         except Exception as error:
             raise failure_to_connect(error, endpoint) from None
         self._dialect = Dialect(endpoint, self._model.profile, config.stall_seconds)
@@ -64,17 +61,10 @@ class ApiModel:
         retention = self._model.resolve_cache_retention({"cache": True})
         self.cache_seconds = retention.total_seconds() if retention else CACHE_SECONDS
         self._warmup = Warmup()
-        self._queue = Queue.at(endpoint.base_url) if is_local(endpoint) else None
+        self._queue = Queue.at(endpoint.base_url) if endpoint.api.is_local(endpoint) else None
         self._survey: Survey | None = None if self._queue else Survey()
         self._surveying = anyio.Lock()
         self.sees_images = True
-        # The makers' own servers take thoughts and tool calls out of the text without fail.
-        is_open_model = not is_makers_model(endpoint.model)
-        self._tangles = (
-            is_open_model and endpoint.api == "openrouter"
-            if endpoint.is_official
-            else is_open_model or endpoint.api in ("openai-chat", "ollama")
-        )
 
     @property
     def context_window(self) -> int:
@@ -122,10 +112,18 @@ class ApiModel:
         is_full = response.usage.total_tokens >= self.context_window * 0.98
         if self._queue and response.finish_reason == "length" and is_full:
             response = replace(response, provider_details={"finish_reason": WINDOW_FULL})
-        return untangled(response, request) if self._tangles else response
+        return response
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    def _connect(self) -> Model:
+        api, name = self._endpoint.api, self._endpoint.model
+        make = api.connect(self._endpoint, self._http).model
+        if self._stand_in is None:
+            return make(name)
+        older = make(api.name_of_sibling(name, self._stand_in))
+        return make(name, profile=lambda _: older.profile)
 
     async def _respond(self, request: Request, wording: Wording, link: Link) -> ModelResponse:
         expected = expected_input(request)
@@ -160,8 +158,7 @@ class ApiModel:
     def _exchange(self, on_chunk: Callable[[], None]) -> Exchange:
         if self._survey and self._survey.ollama:
             return Exchange(OllamaStream(), on_chunk, self._survey.ollama.translate)
-        stream = BedrockStream() if self._endpoint.cloud == "bedrock" else stream_of(self._endpoint.api)
-        return Exchange(stream, on_chunk)
+        return Exchange(self._endpoint.api.stream(), on_chunk)
 
     async def _stream(
         self, wording: Wording, exchange: Exchange, expected: Usage, link: Link

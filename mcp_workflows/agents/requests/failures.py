@@ -1,6 +1,6 @@
 """A provider's error as a typed cause, with a message that names the fix and never holds the key.
 
-pydantic-ai sorts most errors by their codes. The phrases here are for what it leaves unsorted.
+pydantic-ai sorts most errors by their codes. The phrases here and in each API's file are for the rest.
 """
 
 import math
@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 from pydantic_ai import exceptions as errors
 
-from mcp_workflows.agents.loop.model import Rejected
-from mcp_workflows.agents.providers import Endpoint
+from mcp_workflows.agents.models import API_NAMES, api_named
+from mcp_workflows.agents.models.api import Endpoint
+from mcp_workflows.agents.requests.model import Rejected
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import one_line
 
@@ -30,35 +31,22 @@ _BAD_FORMAT = "invalid JSON schema in format"
 _BY_PHRASE = [
     # Local servers, xAI, proxies, and OpenAI's 429 for one request above the limit per minute.
     (
-        re.compile(
-            r"exceed\w* (the )?(available |model's )?context|context (size|length) (has been )?exceeded"
-            r"|greater than the context length|maximum prompt length|(prompt|input) is too long"
-            r"|request too large|longer than the (context|max\w* model) length|context length of only",
-            re.IGNORECASE,
-        ),
+        r"(?i)exceed\w* (the )?(available |model's )?context|context (size|length) (has been )?exceeded"
+        r"|greater than the context length|maximum prompt length|(prompt|input) is too long"
+        r"|request too large|longer than the (context|max\w* model) length|context length of only",
         Cause.CONTEXT,
     ),
     # Ollama answers this with a 500, though asking again cannot help.
-    (re.compile(_BAD_FORMAT), Cause.PROVIDER),
+    (_BAD_FORMAT, Cause.PROVIDER),
     # A stream that ends inside an event, or a proxy's page in its place.
-    (re.compile("Failed to decode response as JSON"), Cause.CONNECTION),
-    # OpenRouter's 402 while other requests hold the credit, and Bedrock's errors in mid-stream.
-    (re.compile("openrouter_in_flight_budget|throttlingException"), Cause.THROTTLED),
-    (re.compile("serviceUnavailableException"), Cause.OVERLOADED),
-    (re.compile("(internalServer|modelStreamError|modelTimeout)Exception"), Cause.CONNECTION),
-    # OpenRouter's 403 for a key that has reached its own limit.
-    (re.compile("Key limit exceeded"), Cause.QUOTA),
-    # OpenAI, Azure and OpenRouter, when they block the prompt.
-    (re.compile(r"'(\w+_policy\w*|content_filter|flagged_input)'|violating our usage polic"), Cause.REFUSED),
+    ("Failed to decode response as JSON", Cause.CONNECTION),
+    # A gateway passes on the words of whichever API is behind it.
+    *(phrase for name in API_NAMES for phrase in api_named(name).error_phrases),
 ]
 # Groq, Ollama, llama.cpp and LM Studio, when they cannot parse the call that their model wrote.
 _GARBLED = re.compile(
     "tool_use_failed|output_parse_failed|error parsing tool call|Failed to parse (input|tool call)"
 )
-_SIGN_IN = {
-    "bedrock": " Check your AWS credentials (aws sso login, AWS_PROFILE), or set AWS_BEARER_TOKEN_BEDROCK.",
-    "vertex": " Run gcloud auth application-default login, or set GOOGLE_APPLICATION_CREDENTIALS.",
-}
 _SAYS = {
     Cause.THROTTLED: "is throttling requests",
     Cause.OVERLOADED: "is overloaded or failing",
@@ -79,7 +67,9 @@ class Garbled(CallFailure):
 
 
 def failure_from(error: Exception, endpoint: Endpoint) -> CallFailure:
-    cause = _cause(error)
+    if isinstance(error, CallFailure):
+        return error
+    cause = Cause.AUTH if endpoint.api.lacks_credentials(error) else _cause(error)
     status = error.status_code if isinstance(error, errors.ModelHTTPError) else None
     detail = _detail(error)
     for secret in (endpoint.key, *endpoint.headers.values()):
@@ -113,13 +103,11 @@ def broken_stream(endpoint: Endpoint) -> CallFailure:
 
 
 def _cause(error: Exception) -> Cause:
-    if _is_about_credentials(error):
-        return Cause.AUTH
     if isinstance(error, errors.ModelHTTPError) and error.status_code == 413:
         return Cause.CONTEXT
     if isinstance(error, errors.ModelAPIError):
         for phrase, cause in _BY_PHRASE:
-            if phrase.search(f"{error.message} {error.body}"):
+            if re.search(phrase, f"{error.message} {error.body}"):
                 return cause
     if isinstance(error, errors.ModelHTTPError) and error.status_code in (502, 503, 504, 529):
         return Cause.OVERLOADED
@@ -128,14 +116,6 @@ def _cause(error: Exception) -> Cause:
     if isinstance(error, errors.ModelServerError) and getattr(error, "status_code", 500) == 500:
         return Cause.OVERLOADED if "overloaded" in error.message.lower() else Cause.CONNECTION
     return next((cause for kind, cause in _BY_KIND if isinstance(error, kind)), Cause.PROVIDER)
-
-
-def _is_about_credentials(error: BaseException) -> bool:
-    """Whether a cloud's own library found none, or could not renew them."""
-    if type(error).__module__ == "google.auth.exceptions":
-        return type(error).__name__ != "TransportError"
-    said = str(error).lower()
-    return type(error).__module__ == "botocore.exceptions" or "could not resolve aws credentials" in said
 
 
 def _detail(error: Exception) -> str:
@@ -162,8 +142,8 @@ def _fix(cause: Cause, error: Exception, endpoint: Endpoint) -> str:
         return (
             f" Did you mean {meant}?" if meant else f" Check the model's name and the base URL at {address}."
         )
-    if cause is Cause.AUTH and not endpoint.key and endpoint.cloud in _SIGN_IN:
-        return _SIGN_IN[endpoint.cloud]
+    if cause is Cause.AUTH and not endpoint.key and endpoint.api.how_to_sign_in:
+        return f" {endpoint.api.how_to_sign_in}"
     return {
         Cause.AUTH: f" {'Check' if endpoint.key else 'Set'} {endpoint.key_source}.",
         Cause.QUOTA: " Add credit or wait for the quota to renew, then resume the run.",

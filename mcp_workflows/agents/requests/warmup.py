@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import anyio
 from pydantic_ai.messages import UserPromptPart
 
-from mcp_workflows.agents.loop.model import Request, estimate_tokens, message_text, preamble_text
+from mcp_workflows.agents.requests.model import Request, estimate_tokens, message_text, preamble_text
 from mcp_workflows.domain.backend import Link
 
 # Below this, providers cache little or nothing, and waiting would cost more than it saves.

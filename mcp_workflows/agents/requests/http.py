@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 import httpx2
 
-from mcp_workflows.agents.loop.streams import Stream
+from mcp_workflows.agents.models.streams import Stream
 
 # The engine's watchdog times reads. Google's SDK takes None for ten minutes, so a day stands in for it.
 TIMEOUT = httpx2.Timeout(24 * 3600, connect=20)

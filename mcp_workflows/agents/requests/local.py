@@ -10,10 +10,9 @@ from urllib.parse import urlsplit
 import anyio
 import httpx2
 
-from mcp_workflows.agents.loop.ollama import Ollama, find_ollama
-from mcp_workflows.agents.loop.streams import MISSHAPEN
-from mcp_workflows.agents.prices import is_makers_model
-from mcp_workflows.agents.providers import Endpoint
+from mcp_workflows.agents.models.api import Endpoint
+from mcp_workflows.agents.models.ollama import OllamaServer, find_ollama
+from mcp_workflows.agents.models.streams import MISSHAPEN
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.errors import CallFailure, Cause
 
@@ -23,13 +22,6 @@ _ASKING_SECONDS = 30
 _LOADING_SECONDS = 600
 # Signs of life are passed down the queue at most this often.
 _RELAY_SECONDS = 0.05
-
-
-def is_local(endpoint: Endpoint) -> bool:
-    """A nearby address that serves Claude, GPT or Gemini is only a gateway."""
-    if endpoint.api == "ollama":
-        return urlsplit(endpoint.base_url).hostname != "ollama.com"
-    return not endpoint.cloud and endpoint.is_nearby and not is_makers_model(endpoint.model)
 
 
 class Queue:
@@ -74,7 +66,7 @@ class Survey:
     # What the user must do for a larger one.
     to_raise: str = ""
     sees_images: bool = True
-    ollama: Ollama | None = None
+    ollama: OllamaServer | None = None
 
 
 async def survey(endpoint: Endpoint, http: httpx2.AsyncClient) -> Survey | None:
@@ -92,7 +84,7 @@ async def survey(endpoint: Endpoint, http: httpx2.AsyncClient) -> Survey | None:
 
     try:
         with suppress(*MISSHAPEN), anyio.fail_after(_LOADING_SECONDS):
-            if endpoint.api in ("ollama", "openai-chat"):
+            if endpoint.api.is_imitated:
                 shown = await ask("/api/show", {"model": model})
                 wanted = endpoint.settings.context_window
                 # A model that Ollama only passes on to its cloud has its full window.
@@ -118,7 +110,7 @@ async def survey(endpoint: Endpoint, http: httpx2.AsyncClient) -> Survey | None:
         return None
     except (httpx2.HTTPError, TimeoutError) as error:
         # To go on without its window would let Ollama drop the task.
-        if endpoint.api == "ollama":
+        if endpoint.api.needs_survey:
             said = f"{type(error).__name__} at {urlsplit(root).hostname}"
             message = f"Ollama did not describe or load {model} ({said}). Check that it is up and not stuck."
             raise CallFailure(Cause.CONNECTION, message) from None

@@ -8,24 +8,76 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
-import httpx2
+from mcp_workflows.agents.models.api import (
+    Api,
+    Connection,
+    Endpoint,
+)
+from mcp_workflows.agents.models.openai_chat import ChatStream, chat_client
+from mcp_workflows.agents.models.streams import Event, Stream
+from mcp_workflows.config.settings import Provider
 
-from mcp_workflows.agents.loop.streams import ChatStream, Event
+if TYPE_CHECKING:
+    import httpx2
 
 # What the window is raised to. Each token of it takes memory, and the user can ask for more.
 RAISED_WINDOW = 32_768
 
 
+class Ollama(Api):
+    url = "http://localhost:11434/v1"
+    url_variable = "OLLAMA_BASE_URL"
+    example_model = "qwen3"
+    key_variables = ("OLLAMA_API_KEY",)
+    is_imitated = needs_survey = True
+
+    def sdk_url(self, url: str) -> str:
+        # Ollama's own tools take the bare host.
+        return url if urlsplit(url).path else f"{url}/v1"
+
+    def needs_key(self, url: str, entry: Provider) -> bool:
+        return False
+
+    def is_official(self, url: str) -> bool:
+        return False
+
+    def is_local(self, endpoint: Endpoint) -> bool:
+        return urlsplit(endpoint.base_url).hostname != "ollama.com"
+
+    def can_search(self, model: str) -> bool:
+        return False
+
+    def seller(self, endpoint: Endpoint) -> tuple[str | None, str | None]:
+        return None, None
+
+    def connect(self, endpoint: Endpoint, http: "httpx2.AsyncClient") -> Connection:
+        from pydantic_ai.models.ollama import OllamaModel
+        from pydantic_ai.providers.ollama import OllamaProvider
+
+        client, profile = chat_client(endpoint, http)
+        return Connection(
+            partial(OllamaModel, provider=OllamaProvider(openai_client=client), profile=profile)
+        )
+
+    def stream(self) -> Stream:
+        """For Ollama's cloud, and behind a proxy that passes only /v1."""
+        return ChatStream()
+
+
 @dataclass(frozen=True)
-class Ollama:
+class OllamaServer:
     """A model on an Ollama server, and the window that every request asks for."""
 
     root: str
     window: int
 
-    def translate(self, request: httpx2.Request) -> httpx2.Request:
+    def translate(self, request: "httpx2.Request") -> "httpx2.Request":
+        import httpx2
+
         chat = json.loads(request.content)
         names = {
             call["id"]: call["function"]["name"]
@@ -53,15 +105,20 @@ class Ollama:
 
 
 async def find_ollama(
-    http: httpx2.AsyncClient, root: str, headers: dict[str, str], model: str, wanted: int | None, shown: Event
-) -> Ollama:
+    http: "httpx2.AsyncClient",
+    root: str,
+    headers: dict[str, str],
+    model: str,
+    wanted: int | None,
+    shown: Event,
+) -> OllamaServer:
     """Settles the window. `wanted` is the user's, and `shown` is the answer to /api/show."""
     info = shown["model_info"]
     most = info.get(f"{info.get('general.architecture')}.context_length") or RAISED_WINDOW
     if own := re.search(r"^num_ctx\s+(\d+)", shown.get("parameters") or "", re.MULTILINE):
         wanted = wanted or int(own[1])
     if wanted:
-        return Ollama(root, min(wanted, most))
+        return OllamaServer(root, min(wanted, most))
 
     async def loaded_window() -> int | None:
         running = (await http.get(f"{root}/api/ps", headers=headers)).json()["models"]
@@ -78,7 +135,7 @@ async def find_ollama(
         window = await loaded_window() or 0
     raised = min(RAISED_WINDOW, most)
     # It fails to load if there is not the memory for it.
-    return Ollama(root, raised if window < raised and await load(num_ctx=raised) else window or raised)
+    return OllamaServer(root, raised if window < raised and await load(num_ctx=raised) else window or raised)
 
 
 def _message(message: Event, names: dict[str, str]) -> Event:
@@ -122,3 +179,6 @@ class OllamaStream(ChatStream):
             counts = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
             chunk["usage"] = counts
         return super()._mended(chunk)
+
+
+API = Ollama()

@@ -20,11 +20,10 @@ from pydantic_ai.native_tools import WebSearchTool
 from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.settings import ModelSettings
 
-from mcp_workflows.agents.loop.local import is_local
-from mcp_workflows.agents.loop.model import Request
+from mcp_workflows.agents.models.api import Endpoint
+from mcp_workflows.agents.models.names import is_makers_model
 from mcp_workflows.agents.plain_schemas import plain_schema
-from mcp_workflows.agents.prices import is_makers_model
-from mcp_workflows.agents.providers import Endpoint
+from mcp_workflows.agents.requests.model import Request
 from mcp_workflows.domain.backend import Effort
 from mcp_workflows.domain.limits import FIRST_EVENT_SECONDS, STALL_SECONDS
 
@@ -36,13 +35,11 @@ _BLAMES_EFFORT = re.compile("think|reasoning|effort", re.IGNORECASE)
 # These blame the conversation, not a setting.
 _BLAMES_HISTORY = re.compile(r"signature|messages\.\d|input\[\d|item|passed back", re.IGNORECASE)
 _BLAMES_ORDER = "role 'user' after role 'tool'"
-# Settings that a request can do without, and the words of a server that does not take them.
-_BLAMES_SETTING = {
-    "thinking_summary": re.compile(r"summar|include_?thoughts|thinking\S*\.display", re.IGNORECASE),
-    "anthropic_eager_input_streaming": re.compile("eager_input_streaming"),
-    "openai_prompt_cache_key": re.compile("prompt_cache_key"),
-    "service_tier": re.compile(r"service[_ ]?tier|\bflex\b", re.IGNORECASE),
-}
+# Settings that a request can do without on any API, and the words of a server that does not take them.
+_OPTIONAL_SETTINGS = (
+    ("thinking_summary", r"summar|include_?thoughts|thinking\S*\.display"),
+    ("service_tier", r"service[_ ]?tier|\bflex\b"),
+)
 
 # Seconds of silence that are usual while a model reasons, a local server reads a prompt, or flex queues.
 LONG_SILENCE = 600.0
@@ -71,14 +68,11 @@ class Dialect:
         self._endpoint = endpoint
         self._profile = profile
         self._stall_seconds = stall_seconds
-        self._local = is_local(endpoint)
+        self._local = endpoint.api.is_local(endpoint)
         self._searches = endpoint.can_search and WebSearchTool in profile.get("supported_native_tools", ())
-        # OpenAI's newer models refuse tools over Chat Completions unless their reasoning is off.
-        self._must_not_think = endpoint.api == "openai-chat" and bool(
-            profile.get("openai_chat_function_tools_require_reasoning_off")
-        )
+        self._must_not_think = endpoint.api.must_not_think(profile)
         self._knows_effort = bool(profile.get("supports_thinking") or profile.get("thinking_always_enabled"))
-        self._imitates_openai = endpoint.api in ("openai-chat", "ollama") and not endpoint.is_official
+        self._imitates_openai = endpoint.api.is_imitated and not endpoint.is_official
         self._refused: set[str] = set()
         self._replies_after_tools = False
 
@@ -108,8 +102,8 @@ class Dialect:
     def step_back(self, sent: Wording, said: str) -> bool:
         """Whether the next wording differs from `sent` in what the server's words blame."""
         said = said.replace(self._endpoint.spec, "").replace(self._endpoint.model, "")
-        for setting, blames in _BLAMES_SETTING.items():
-            if setting in sent.settings and blames.search(said):
+        for setting, blames in (*self._endpoint.api.optional_settings, *_OPTIONAL_SETTINGS):
+            if setting in sent.settings and re.search(blames, said, re.IGNORECASE):
                 self._refused.add(setting)
                 return True
         if _BLAMES_ORDER in said and not sent.replies_after_tools:
@@ -129,8 +123,7 @@ class Dialect:
             first = between = self._stall_seconds
         elif self._local:
             first = between = LONG_SILENCE
-        elif self._endpoint.api == "anthropic" and not self._endpoint.cloud:
-            # It answers at once, and pings while the model thinks.
+        elif self._endpoint.api.pings:
             first, between = FIRST_EVENT_SECONDS, STALL_SECONDS
         elif self._knows_effort or not is_makers_model(self._endpoint.model):
             # Summaries of thoughts are rare where they exist, and a proxy may hold back the first event.
@@ -159,19 +152,12 @@ class Dialect:
             extra["reasoning_effort"] = "none" if effort == "off" else effort
         if endpoint.settings.max_output_tokens:
             settings["max_tokens"] = endpoint.settings.max_output_tokens
-        if flex and endpoint.api not in ("anthropic", "ollama"):
+        if flex and endpoint.api.has_flex:
             settings["service_tier"] = "flex"
-        # Signs of life: thoughts in summary, and a tool call's arguments as they are written.
-        if self._knows_effort and endpoint.api in ("anthropic", "openai", "google"):
+        # Thoughts in summary are a sign of life.
+        if self._knows_effort and endpoint.api.summarizes_thoughts:
             settings["thinking_summary"] = True
-        if endpoint.api == "anthropic":
-            settings["anthropic_eager_input_streaming"] = True
-        if endpoint.api == "openai":
-            settings["openai_store"] = bool(endpoint.settings.store)
-        if endpoint.api in ("openai", "openai-chat") and (
-            endpoint.is_official or is_makers_model(endpoint.model)
-        ):
-            settings["openai_prompt_cache_key"] = _cache_key(request)
+        settings |= endpoint.api.settings(endpoint, _cache_key(request))
         # Servers of small models enforce a schema with a grammar, which such models need.
         if request.json_only is not None and self._imitates_openai:
             schema = plain_schema(request.json_only) if self._local else request.json_only
@@ -186,7 +172,6 @@ class Dialect:
 
 
 def _cache_key(request: Request) -> str:
-    """Sends agents with the same tools and system prompt to the machine that has those in its cache."""
     start = "\n".join([*(tool.name for tool in request.tools), request.system])
     return sha256(start.encode()).hexdigest()[:32]
 
