@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.access import Access, Ceilings
 from mcp_workflows.domain.backend import Effort, Tier
 from mcp_workflows.domain.limits import MAX_AGENT_CALLS, MAX_CONCURRENCY
 
@@ -173,9 +173,16 @@ class Config(Section):
     script_memory_mb: Count = 256
     script_compute_seconds: Seconds = 10
     command_timeout_seconds: Seconds = 600
+    command_memory_mb: Count | None = None
+    command_processes: Count = Ceilings.processes
+    command_scratch_mb: Count | None = None
     sampling_timeout_seconds: Seconds = 300
     throttle_timeout_seconds: Seconds = 600
     stall_seconds: Seconds | None = None
+
+    @property
+    def ceilings(self) -> Ceilings:
+        return Ceilings(self.command_memory_mb, self.command_processes, self.command_scratch_mb)
 
     @property
     def unpriced_token_cap(self) -> int | None:

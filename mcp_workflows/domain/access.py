@@ -29,6 +29,17 @@ class Grants:
 
 
 @dataclass(frozen=True)
+class Ceilings:
+    """What a command's processes may use together, at every access."""
+
+    # None for three quarters of the machine's.
+    memory_mb: int | None = None
+    processes: int = 2000
+    # The files that it writes. None for half of the space that is free when it starts.
+    scratch_mb: int | None = None
+
+
+@dataclass(frozen=True)
 class Overlay:
     """A folder of the main checkout that commands see in a worktree. Their writes never reach it."""
 
@@ -79,6 +90,7 @@ class Scope:
     # Outside the roots, yet commands must write there: a worktree's share of the git folder.
     command_write_paths: tuple[Path, ...] = ()
     command_timeout: float = 600
+    ceilings: Ceilings = Ceilings()
     grants: Grants = Grants()
     # The run's own folder for files that outlast a call. Resumes share it.
     scratch: Path | None = None

@@ -95,6 +95,7 @@ class Places:
             read_paths=(*self.config.read_paths, *(other for other in self.roots if other != root)),
             private=self.home.private,
             command_timeout=self.config.command_timeout_seconds,
+            ceilings=self.config.ceilings,
             grants=self.grants,
             scratch=self.scratch,
             caches=caches_of(self.home, root),

@@ -6,6 +6,7 @@ However it ends, by itself, by timeout, by cancellation or with this process, no
 import contextlib
 import logging
 import os
+import tempfile
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,7 +36,8 @@ from mcp_workflows.workspace.commands.sessions import CallSession, call_session,
 from mcp_workflows.workspace.commands.shells import shell_command
 from mcp_workflows.workspace.commands.supervised import not_started, run_supervised
 from mcp_workflows.workspace.git import packed_refs
-from sandbox_worker.confinement.command.order import CommandOrder
+from sandbox_worker.confinement.command import OVER_LIMIT_CODE, OVER_LIMIT_MARK
+from sandbox_worker.confinement.command.order import CommandCeilings, CommandOrder
 
 # As timeout(1) gives it.
 TIMEOUT_CODE = 124
@@ -58,6 +60,8 @@ class CommandResult:
     reached_host: bool = False
     # The files that hold a long stream whole, until the call ends.
     saved: tuple[Path, ...] = ()
+    # Why it was stopped, with the setting, as in "used more than 200 MB of memory (the limit is ...)".
+    limit: str | None = None
 
 
 async def run_command(
@@ -173,6 +177,12 @@ class _RunningCommand:
             stdin=None if stdin is None else well_formed(stdin).encode(),
             background=False,
             limits=None,
+            ceilings=CommandCeilings(
+                memory_mb=scope.ceilings.memory_mb,
+                processes=scope.ceilings.processes,
+                scratch_mb=scope.ceilings.scratch_mb,
+                folders=[],
+            ),
             namespaces=None,
             folder=None,
         )
@@ -292,6 +302,7 @@ class _RunningCommand:
         async with self._session.entry(scope, layers.namespaces) as entry:
             order["namespaces"] = entry.order
             order["folder"] = str(self._session.folder) if self._session.folder else None
+            order["ceilings"]["folders"] = _written_folders(scope, order["environment"])
 
             async def started() -> None:
                 await entry.started()
@@ -309,6 +320,7 @@ class _RunningCommand:
             timed_out,
             reached_host=self._reached_host,
             saved=tuple(dict.fromkeys(filter(None, (out.saved, errors.saved)))),
+            limit=_limit_named_in(errors.text()) if code == OVER_LIMIT_CODE else None,
         )
 
     async def _reach(self) -> None:
@@ -337,6 +349,17 @@ class _RunningCommand:
         return replace(
             result, denials=await anyio.to_thread.run_sync(read_denials) if output else (*refused,)
         )
+
+
+def _written_folders(scope: Scope, environment: Mapping[str, str]) -> list[str]:
+    temporary = environment.get("TMPDIR") or tempfile.gettempdir()
+    own = (scope.session and scope.session.folder, scope.scratch, scope.caches)
+    return [temporary, *map(str, (*scope.roots, *scope.granted.write_paths, *filter(None, own)))]
+
+
+def _limit_named_in(errors: str) -> str | None:
+    _, mark, rest = errors.rpartition(OVER_LIMIT_MARK)
+    return rest.partition("]")[0] if mark else None
 
 
 def _usable_layers(scope: Scope) -> LinuxLayers:

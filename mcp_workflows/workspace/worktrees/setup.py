@@ -42,6 +42,8 @@ def failure_of(what: str, result: CommandResult) -> CallFailure:
 
 def machines_trouble(result: CommandResult) -> str | None:
     """Why a command failed, if that says nothing about the files that it ran on."""
+    if result.limit:
+        return result.limit
     if result.timed_out:
         return "timed out (the limit is command_timeout_seconds in config.toml)"
     if result.denials:

@@ -12,6 +12,9 @@ LENGTH_BYTES = 8
 # Together they tell the host that the command never ran.
 NOT_STARTED_CODE = 125
 NOT_STARTED_MARK = "mcp-workflows could not start the command: "
+# Together they tell the host that the command passed a limit. The mark starts the last line of its errors.
+OVER_LIMIT_CODE = 137
+OVER_LIMIT_MARK = "[mcp-workflows stopped the command: it "
 
 
 def main() -> None:

@@ -29,6 +29,16 @@ class CommandLimits(TypedDict):
     listener: bool
 
 
+class CommandCeilings(TypedDict):
+    """What a command's processes may use together, at any access. None stands for a share of the machine."""
+
+    memory_mb: int | None
+    processes: int
+    scratch_mb: int | None
+    # Where the files that it writes count.
+    folders: list[str]
+
+
 class WorktreeMounts(TypedDict):
     worktree: str
     project: str
@@ -63,6 +73,7 @@ class CommandOrder(TypedDict):
     # Wait for what the command leaves running, too.
     background: bool
     limits: CommandLimits | None
+    ceilings: CommandCeilings
     namespaces: Namespaces | None
     # The call's folder, which the supervisor removes if the host dies.
     folder: str | None

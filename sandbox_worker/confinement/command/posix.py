@@ -8,7 +8,8 @@ import select
 import sys
 import time
 
-from sandbox_worker.confinement.command import feed
+from sandbox_worker.confinement.command import OVER_LIMIT_CODE, feed
+from sandbox_worker.confinement.command.watching import Watcher
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
@@ -36,11 +37,13 @@ def supervise(order: CommandOrder) -> int:
     if os.sep not in order["command"][0]:
         # The search of PATH needs it, and nothing can be imported once the command's mounts are made.
         import warnings  # noqa: F401
+    watcher = Watcher(order["ceilings"])
     held = system.prepare(order)
     os.chdir(order["directory"])
     reading, writing = (os.open(os.devnull, os.O_RDONLY), None) if order["stdin"] is None else os.pipe()
     child = os.fork()
     if child == 0:
+        watcher.give_way()
         _become(order, reading)
     os.close(reading)
     # The child does the same; whichever is first, the group exists before it can be signalled.
@@ -51,12 +54,17 @@ def supervise(order: CommandOrder) -> int:
     try:
         if writing is not None:
             _thread.start_new_thread(feed, (writing, order["stdin"] or b""))
-        code = _wait(child, signals, held, order["background"])
+        code = _wait(child, signals, held, watcher, order["background"])
     finally:
-        _end_group(child, held)
+        _end_group(child, held, 0 if watcher.complaint else _GRACE_SECONDS)
         system.end_strays()
     if order["folder"] and select.select([_HOST], [], [], 0)[0] and not os.read(_HOST, 1):
         _remove(order["folder"])
+    if code is not None:
+        watcher.look_at_files([])
+    if watcher.complaint:
+        os.write(2, watcher.complaint.encode())
+        return OVER_LIMIT_CODE
     return 128 + signal.SIGTERM if code is None else code
 
 
@@ -82,12 +90,12 @@ def _become(order: CommandOrder, stdin: int) -> None:
         raise OSError(f"{program[0]}: {error.strerror}") from None
 
 
-def _wait(child: int, signals: int, held: HeldCalls | None, for_all: bool) -> int | None:
+def _wait(child: int, signals: int, held: HeldCalls | None, watcher: Watcher, for_all: bool) -> int | None:
     """The command's exit code as a shell gives it, or None if it is to be stopped."""
     watched = [_HOST, signals, *([held.fileno()] if held else [])]
     code = None
-    while True:
-        ready, _, _ = select.select(watched, [], [])
+    while not watcher.must_stop():
+        ready, _, _ = select.select(watched, [], [], watcher.seconds_to_wait())
         if _HOST in ready:
             return None
         if signals in ready:
@@ -99,6 +107,7 @@ def _wait(child: int, signals: int, held: HeldCalls | None, for_all: bool) -> in
                 return code if code >= 0 else 128 - code
         if held and held.fileno() in ready:
             held.answer()
+    return None
 
 
 def _reap() -> tuple[dict[int, int], bool]:
@@ -112,8 +121,8 @@ def _reap() -> tuple[dict[int, int], bool]:
     return codes, True
 
 
-def _end_group(group: int, held: HeldCalls | None) -> None:
-    deadline = time.monotonic() + _GRACE_SECONDS
+def _end_group(group: int, held: HeldCalls | None, grace_seconds: float) -> None:
+    deadline = time.monotonic() + grace_seconds
     try:
         os.killpg(group, signal.SIGTERM)
         while time.monotonic() < deadline:

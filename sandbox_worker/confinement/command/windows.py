@@ -32,7 +32,11 @@ def supervise(order: CommandOrder) -> int:
         raise ValueError(f"{order['directory']} is not a folder")
     reading, writing = os.pipe()
     child = subprocess.Popen(
-        order["command"], cwd=order["directory"], env=order["environment"], stdin=reading
+        order["command"],
+        cwd=order["directory"],
+        env=order["environment"],
+        stdin=reading,
+        creationflags=subprocess.BELOW_NORMAL_PRIORITY_CLASS,
     )
     os.close(reading)
     threading.Thread(target=feed, args=(writing, order["stdin"] or b""), daemon=True).start()
