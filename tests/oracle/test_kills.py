@@ -8,6 +8,7 @@ from tests.oracle.sketches import merge, writer
 
 pytestmark = pytest.mark.needs("linux", "confinement")
 
+COMMAND = "sandbox_worker.confinement.command"
 SIX = """const names = [...'abcdef']
 await parallel(names.map(name => () => worktree(name)))
 await parallel(names.map(name => () => shell(`echo ${name} > work/${name}`, {worktree: name})))
@@ -18,9 +19,11 @@ def moments(ending, word):
     return [number for number, program in enumerate(ending.programs, 1) if word in program]
 
 
-@pytest.mark.parametrize("which", [0, *(pytest.param(each, marks=pytest.mark.oracle) for each in (2, 5))])
+@pytest.mark.parametrize("which", [9, *(pytest.param(each, marks=pytest.mark.oracle) for each in (0, 5, 13))])
 def test_work_that_ends_as_the_process_exits_is_on_the_branch_after_a_resume(new_site, which):
-    at = moments(new_site().run(SIX), "'add', '--all'")[-6:][which]
+    whole = new_site().run(SIX)
+    last_shell = moments(whole, COMMAND)[5]
+    at = next(at for at in moments(whole, "'add', '--all'") if at > last_shell) - which
     site = new_site()
     stopped = site.run(SIX, stop={"how": "exit", "at": at})
     assert stopped.json["status"] == "interrupted"
@@ -29,7 +32,7 @@ def test_work_that_ends_as_the_process_exits_is_on_the_branch_after_a_resume(new
 
 
 def test_a_kill_in_the_gate_of_a_second_merge_leaves_the_branch_as_it_was(site):
-    script, killing = writer("a") + writer("b"), {"how": "kill", "word": "sandbox_worker.confinement.command"}
+    script, killing = writer("a") + writer("b"), {"how": "kill", "word": COMMAND}
     first = site.run(script + merge("a"))
     killed = site.run(
         script + merge("a", "b", options=f"gate: '{GATE}; true'"), resume=first.id, stop=killing

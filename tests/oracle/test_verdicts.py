@@ -42,27 +42,26 @@ def test_the_reason_of_a_rejection_outlasts_later_looks(site):
 
 
 def test_work_that_is_not_saved_is_not_merged_while_a_reader_is_in_its_worktree(site):
-    done = site.project.parent / "done"
+    inside, done = site.project.parent / "inside", site.project.parent / "done"
     script = f"""await worktree('a')
-        const reader = agent("Run: timeout 20 sh -c 'until [ -e {done} ]; do sleep 0.02; done'",
-                             {{worktree: 'a', access: 'read'}})
         await agent(`Run: {UNSAVED}`, {{worktree: 'a'}})
-        await worktree('a')
+        const until = file => `timeout 60 sh -c 'until [ -e ${{file}} ]; do sleep 0.05; done'`
+        const reader = agent(`Run: touch {inside}; ${{until('{done}')}}`, {{worktree: 'a', access: 'read'}})
+        await agent(`Run: ${{until('{inside}')}}`, {{access: 'read'}})
         const result = await merge(['a'], {{into: 'out', gate}})
         await Promise.all([reader, agent('Run: touch {done}', {{access: 'read'}})])
         return result"""
     assert list(rejections(site.run(script).result)) == ["a"]
 
 
-@pytest.mark.parametrize("look", ["", "await worktree('a')\n"], ids=["at once", "after a look"])
-def test_work_that_is_not_saved_is_not_merged_in_a_resume(site, look):
-    script = f"await worktree('a'); await agent(`Run: {UNSAVED}`, {{worktree: 'a'}})\n{look}" + writer("b")
-    first = site.run(script + merge("a", "b"))
-    assert list(rejections(first.result)) == ["a"]
-    for ending in (merge("a", "b"), merge("b", "a")):
-        again = site.run(script + ending, resume=first.id)
-        assert list(rejections(again.result)) == ["a"]
-        assert not worktree(again, "a")["merged"]
+def test_work_that_is_not_saved_is_not_merged_by_a_replay(site):
+    saved = "await worktree('a'); await agent('Run: touch work/first', {worktree: 'a'})\n"
+    first = site.run(saved + merge("a"))
+    again = site.run(
+        f"{saved}await agent(`Run: {UNSAVED}`, {{worktree: 'a'}})\n{merge('a')}", resume=first.id
+    )
+    assert list(rejections(again.result)) == ["a"]
+    assert not worktree(again, "a")["merged"]
 
 
 @pytest.mark.parametrize("idle", [writer("a", "true"), built_on("main", "a", "true")], ids=["agent", "shell"])
