@@ -14,13 +14,12 @@ from mcp_workflows.inspector.styles import (
     LINE,
     RED,
     badge,
-    call_state,
     clock,
     faint,
     short_count,
     spread,
 )
-from mcp_workflows.reports.wording import MISSES, call_name, cost, models, spend, whereabouts
+from mcp_workflows.reports.wording import MISSES, call_name, cost, look, models, spend, whereabouts
 
 _BAR = {
     CallStatus.SUCCEEDED: GREEN,
@@ -72,7 +71,7 @@ def _bar(phase: Phase, width: int) -> Text:
 
 def call_banner(call: CallState, width: int) -> Text:
     """Three lines."""
-    title = Text.assemble(badge(call_state(call)), "  ", (call_name(call, 120), "bold"))
+    title = Text.assemble(badge(look(call)), "  ", (call_name(call, 120), "bold"))
     figures = []
     if call.started_at:
         figures.append(clock(call.seconds))

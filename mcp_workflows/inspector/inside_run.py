@@ -87,7 +87,8 @@ class InsideRun(LiveScreen[Reading]):
         number = call.number if (call := self.call()) else None
         title = f"Message to call {number}" if number else "Message to every running agent"
         if text := await self.consult(TextDialog(title, "An agent reads it before its next turn.", "")):
-            await self.steer(self.followed, Steering("message", number, message=text), "Sent.")
+            done = "Sent. It waits for the next turn."
+            await self.steer(self.followed, Steering("message", number, message=text), done)
 
 
 def _can_restart(call: CallState) -> bool:

@@ -14,10 +14,10 @@ from mcp_workflows.inspector.banners import call_banner, run_banner
 from mcp_workflows.inspector.following import FollowedRun, Phase, RunView
 from mcp_workflows.inspector.inside_run import InsideRun
 from mcp_workflows.inspector.screen import Banner
-from mcp_workflows.inspector.styles import VIOLET, call_state, clock, faint, mark, short_count
+from mcp_workflows.inspector.styles import VIOLET, clock, faint, mark, short_count
 from mcp_workflows.inspector.table import Column, Table
 from mcp_workflows.inspector.text_screens import CallScreen, OverviewScreen
-from mcp_workflows.reports.wording import phase_name
+from mcp_workflows.reports.wording import look, phase_name
 
 # A phase is marked by the first of these that any of its calls has.
 _TELLING = (
@@ -46,7 +46,7 @@ def _progress(phase: Phase) -> Text:
 
 
 def _call_title(call: CallState) -> Text:
-    return Text.assemble(mark(call_state(call)), faint(f" {call.number:>2} "), one_line(call.title, 120))
+    return Text.assemble(mark(look(call)), faint(f" {call.number:>2} "), one_line(call.title, 120))
 
 
 def _model(call: CallState) -> Text:
@@ -68,7 +68,7 @@ _PHASE_COLUMNS: list[Column[Phase]] = [
     Column("", _progress, 7, right=True),
 ]
 _CALL_COLUMNS: list[Column[CallState]] = [
-    Column("Call", _call_title, 20, grow=3),
+    Column("Call", _call_title, 20, grow=3, keeps_path=True),
     Column("Asked", lambda call: faint(one_line(call.model_asked or "", 20)), 8, needs=74),
     Column("Model", _model, 10, grow=1, needs=50),
     Column("Tokens", _tokens, 8, right=True),
@@ -133,7 +133,7 @@ class RunScreen(InsideRun[RunView]):
         if (call := self.call()) is None:
             self._show_calls()
             self.set_focus(self._calls if self._calls.rows else self._phases)
-        elif call_state(call) == "asking":
+        elif look(call) == "asking":
             self.action_answer()
         else:
             self.open(CallScreen(self.followed, call, whole=False))

@@ -3,9 +3,6 @@
 from rich.text import Text
 from textual.theme import Theme
 
-from mcp_workflows.domain.run_state import CallState
-from mcp_workflows.domain.status import CallStatus
-
 TEXT, FAINT, LINE = "#dde2ea", "#8b95a7", "#39424f"
 GREEN, RED, AMBER, BLUE, VIOLET = "#5fc48d", "#ff7b84", "#e5b95c", "#74aefc", "#b99af7"
 CURSOR, IDLE_CURSOR = "#27405f", "#222833"
@@ -28,6 +25,7 @@ _STATES = {
     "running": ("●", BLUE),
     "paused": ("‖", AMBER),
     "succeeded": ("✓", GREEN),
+    "done": ("✓", FAINT),
     "recovered": ("↷", GREEN),
     "completed": ("✓", GREEN),
     "completed_with_errors": ("!", AMBER),
@@ -49,12 +47,6 @@ def mark(state: str, words: str = "") -> Text:
 
 def badge(state: str) -> Text:
     return mark(state, state.replace("_", " "))
-
-
-def call_state(call: CallState) -> str:
-    if call.replayed and call.status is CallStatus.SUCCEEDED:
-        return "replayed"
-    return "asking" if call.function == "ask" and call.status.open else call.status
 
 
 def faint(text: str) -> Text:

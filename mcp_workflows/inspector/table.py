@@ -28,6 +28,8 @@ class Column(Generic[Row]):
     right: bool = False
     # It is left out of a table narrower than this.
     needs: int = 0
+    # Paths differ at their ends, so a cell that ends in one loses its middle.
+    keeps_path: bool = False
 
 
 class Table(ScrollView, Generic[Row], can_focus=True):
@@ -121,5 +123,8 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         for column in columns:
             extra = spare * column.grow // shares if column.grow else 0
             spare, shares = spare - extra, shares - column.grow
-            line.append(fitted(cell(column), column.width + extra, right=column.right)).append(" ")
+            text, room = cell(column), column.width + extra
+            if column.keeps_path and len(text) > room and "/" in text.plain.rpartition(" ")[2]:
+                text = Text.assemble(text[: room // 3], "…", text[len(text) - (room - room // 3 - 1) :])
+            line.append(fitted(text, room, right=column.right)).append(" ")
         return line

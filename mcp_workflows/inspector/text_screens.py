@@ -12,8 +12,9 @@ from mcp_workflows.inspector.following import FollowedRun, RunView
 from mcp_workflows.inspector.inside_run import InsideRun
 from mcp_workflows.inspector.pager import Block, Line, Pager, Typesetter
 from mcp_workflows.inspector.styles import AMBER, BLUE, FAINT, GREEN, RED, TEXT, VIOLET
+from mcp_workflows.reports.ending import ending
 from mcp_workflows.reports.sections import sections, totals
-from mcp_workflows.reports.transcript import Passage, passages
+from mcp_workflows.reports.transcript import Passage, call_passages, passages
 from mcp_workflows.reports.views import result_text
 from mcp_workflows.reports.wording import launch_note
 
@@ -27,6 +28,7 @@ _PASSAGES = {
     "assistant": (VIOLET, TEXT, 6),
     "tool_call": (AMBER, TEXT, 2),
     "tool_result": (FAINT, FAINT, 2),
+    "unread": (AMBER, TEXT, 4),
     "note": (AMBER, FAINT, 3),
     "answer": (GREEN, TEXT, None),
     "failure": (RED, TEXT, None),
@@ -67,7 +69,7 @@ class CallScreen(TextScreen):
 
     def blocks(self) -> list[Block]:
         detail = self.followed.reader.detail(self._call.record)
-        blocks = list(map(self._block, passages(detail)))
+        blocks = list(map(self._block, call_passages(self.followed.reader, self._call)))
         while self._whole and detail.asked.continues:
             detail = self.followed.reader.detail(detail.asked.continues)
             earlier = map(self._block, passages(detail))
@@ -103,6 +105,10 @@ class OverviewScreen(TextScreen):
         with run.reading:
             state = run.state()
             blocks = [Block("Run", f"{totals(state)}\n{launch_note(run)}")]
+            if how := ending(state):
+                blocks.append(
+                    Block("To go on", f"{how.happened} {how.kept}\n{how.advice} {how.command}", AMBER)
+                )
             blocks += [Block(section.title, "\n".join(section.lines)) for section in sections(state, _MOST)]
         if log := run.reader.log():
             blocks.append(Block("Log", "\n".join(log)))

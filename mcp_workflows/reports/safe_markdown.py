@@ -5,6 +5,7 @@ It keeps its headings, lists, tables, code and web links. It can load nothing an
 
 import re
 from functools import cache, lru_cache
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 from mcp_workflows.domain.text import printable
@@ -51,7 +52,22 @@ def markdown_html(text: str) -> str:
             token.attrs["class"] = str(alignment).replace("text-align:", "align-")
         for link in (child for child in token.children or () if child.type == "link_open"):
             link.attrs["rel"] = "noopener noreferrer"
+    _label_cells(tokens)
     return str(parser.renderer.render(tokens, parser.options, {}))
+
+
+def _label_cells(tokens: list["Token"]) -> None:
+    """A narrow page stacks the cells of a wide table, and then shows each with its column's heading."""
+    headings: list[str] = []
+    for index, token in enumerate(tokens):
+        if token.type == "table_open":
+            headings = []
+        elif token.type == "th_open":
+            headings.append("".join(child.content for child in tokens[index + 1].children or ()))
+        elif token.type == "tbody_open":
+            labels = cycle(headings)
+        elif token.type == "td_open" and len(headings) > 2:
+            token.attrs["data-label"] = next(labels)
 
 
 @cache

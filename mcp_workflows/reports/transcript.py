@@ -4,7 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from mcp_workflows.store.reading import CallDetail
+from mcp_workflows.domain.events import MessagesWaiting
+from mcp_workflows.domain.run_state import CallState
+from mcp_workflows.store.reading import CallDetail, JournalReader
 
 _ASKED = {
     "agent": "Prompt",
@@ -19,11 +21,36 @@ _SAID = {"user": "User", "assistant": "Agent", "tool_call": "Tool", "tool_result
 
 @dataclass(frozen=True)
 class Passage:
-    # `prompt`, `answer`, `failure`, or the role of a transcript's entry.
+    # `prompt`, `answer`, `failure`, `unread`, or the role of a transcript's entry.
     kind: str
     # Neither is safe for a terminal or a page yet.
     heading: str
     text: str
+
+
+def call_passages(reader: JournalReader, call: CallState) -> list[Passage]:
+    """A person's message is journaled when it is sent, so one that the agent has not read is marked."""
+    found = passages(reader.detail(call.record))
+    for index, heading in unread_messages(reader, call, [(part.kind, part.text) for part in found]).items():
+        found[index] = Passage("unread", heading, found[index].text)
+    return found
+
+
+def unread_messages(reader: JournalReader, call: CallState, said: list[tuple[str, str]]) -> dict[int, str]:
+    """The places in `said`, a list of roles and texts, of the unread messages, each with its heading."""
+    if not any(role == "user" for role, _ in said):
+        return {}
+    waiting = reader.last(MessagesWaiting, call.record)
+    unread = list(waiting.messages) if waiting else []
+    heading = (
+        "Not read yet: it waits for the next turn" if call.status.open else "Never read: the agent ended"
+    )
+    places = {}
+    for index in reversed(range(len(said))):
+        if unread and said[index] == ("user", unread[-1]):
+            places[index] = heading
+            unread.pop()
+    return places
 
 
 def passages(detail: CallDetail) -> list[Passage]:

@@ -10,6 +10,7 @@ from mcp_workflows.domain.steering import numbered_call
 from mcp_workflows.domain.text import counted, head_and_tail, one_line, printable
 from mcp_workflows.domain.usage import Usage
 from mcp_workflows.reports.safe_markdown import fenced, safe_markdown
+from mcp_workflows.reports.transcript import unread_messages
 from mcp_workflows.reports.wording import (
     call_name,
     cost,
@@ -124,8 +125,12 @@ def call_text(run: StoredRun, call: CallState) -> str:
             f"[answer]\n{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         )
     parts.append(f"[prompt]\n{detail.asked.prompt}")
-    for entry in detail.transcript:
-        parts.append(f"[{' '.join(filter(None, (entry.role, entry.tool)))}]\n{entry.text}")
+    unread = unread_messages(run.reader, call, [(entry.role, entry.text) for entry in detail.transcript])
+    for index, entry in enumerate(detail.transcript):
+        heading = " ".join(
+            filter(None, (entry.role, entry.tool, f"({unread[index]})" if index in unread else ""))
+        )
+        parts.append(f"[{heading}]\n{entry.text}")
     return printable("\n\n".join(parts))
 
 

@@ -26,33 +26,67 @@ MISSES = {
     Miss.CHANGED: "what it read has changed",
     Miss.NEW_GATE: "only its changed gate ran",
 }
+_ALSO_COUNTED = (
+    CallStatus.RECOVERED,
+    CallStatus.RUNNING,
+    CallStatus.QUEUED,
+    CallStatus.SKIPPED,
+    CallStatus.STOPPED,
+    CallStatus.UNCERTAIN,
+)
 
 
 def headline(state: RunState) -> str:
-    """The status and the id, then whatever went wrong, counted by cause."""
-    statuses = Counter(call.status for call in state.calls)
-    failures = count_failures(state)
-    script_errors, rejected = failures.pop("script_error", 0), failures.pop(Cause.MERGE.value, 0)
-    parts = []
-    if failures:
-        causes = ", ".join(f"{count:,} {cause}" for cause, count in failures.most_common())
-        parts.append(f"{failures.total():,} of {counted(len(state.calls), 'call')} failed ({causes})")
+    """The status and the id, then the agents' work and whatever went wrong, counted by cause."""
+    agents = agent_calls(state.calls)
+    statuses = Counter(call.status for call in agents)
+    if failures := Counter(call.cause for call in agents if call.cause):
+        parts = [f"{failures.total():,} of {counted(len(agents), 'call')} failed ({_causes(failures)})"]
+    elif agents:
+        parts = [f"{statuses[CallStatus.SUCCEEDED]:,} of {counted(len(agents), 'call')} succeeded"]
     else:
-        parts.append(f"{statuses[CallStatus.SUCCEEDED]:,} of {counted(len(state.calls), 'call')} succeeded")
-    if rejected:
+        parts = ["no agent calls"]
+    others = [call for call in state.calls if call.function != "agent"]
+    if failures := Counter(call.cause for call in others if call.cause):
+        parts.append(f"{counted(failures.total(), 'other call')} failed ({_causes(failures)})")
+    if skipped := sum(call.status is CallStatus.SKIPPED for call in others):
+        parts.append(f"{counted(skipped, 'other call')} skipped")
+    errors = count_failures(state)
+    if rejected := errors[Cause.MERGE.value]:
         parts.append(f"{counted(rejected, 'worktree')} rejected")
-    if script_errors:
+    if script_errors := errors["script_error"]:
         parts.append(counted(script_errors, "script error"))
-    others = (
-        CallStatus.RECOVERED,
-        CallStatus.RUNNING,
-        CallStatus.QUEUED,
-        CallStatus.SKIPPED,
-        CallStatus.STOPPED,
-        CallStatus.UNCERTAIN,
-    )
-    parts += [f"{statuses[status]:,} {status}" for status in others if statuses[status]]
+    parts += [f"{statuses[status]:,} {status}" for status in _ALSO_COUNTED if statuses[status]]
+    if state.questions:
+        parts.append(f"question #{min(state.questions)} open")
     return f"{state.status} {state.run_id} ({one_line(state.started.name, 60)}): {', '.join(parts)}"
+
+
+def _causes(failures: Counter[Cause]) -> str:
+    return ", ".join(f"{count:,} {cause}" for cause, count in failures.most_common())
+
+
+def agent_calls(calls: Iterable[CallState]) -> list[CallState]:
+    """The calls that count as work. Making a worktree or reading a file list is bookkeeping."""
+    return [call for call in calls if call.function == "agent"]
+
+
+def progress(state: RunState) -> list[tuple[str, str, str]]:
+    """The figures that say how far the work is: a name, a number, and what that is out of."""
+    agents = agent_calls(state.calls)
+    succeeded = sum(call.status is CallStatus.SUCCEEDED for call in agents)
+    return [("Succeeded", f"{succeeded:,}", f"of {counted(len(agents), 'call')}")]
+
+
+def look(call: CallState) -> str:
+    """The word and the colour that a call is shown with. Only an agent's good answer is `succeeded`."""
+    if call.function == "ask" and call.status.open:
+        return "asking"
+    if call.status is not CallStatus.SUCCEEDED:
+        return call.status.value
+    if call.replayed:
+        return "replayed"
+    return "succeeded" if call.function == "agent" else "done"
 
 
 def placeholder_note(state: RunState) -> str:
@@ -120,7 +154,16 @@ def models(call: CallState) -> str:
 
 
 def call_name(call: CallState, width: int = 60) -> str:
-    return f"#{call.number} {one_line(call.title, width)}"
+    return f"#{call.number} {short_name(call.title, width)}"
+
+
+def short_name(text: str, width: int) -> str:
+    """Paths differ at their ends, so a long one loses its middle."""
+    line = one_line(text, 1000)
+    if len(line) <= width or "/" not in line.rpartition(" ")[2]:
+        return one_line(line, width)
+    head = width // 4
+    return f"{line[:head]}…{line[len(line) - (width - head - 1) :]}"
 
 
 def phase_name(title: str) -> str:

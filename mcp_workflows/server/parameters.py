@@ -85,6 +85,17 @@ class LiveQuery(BaseModel):
     since: float = 0
     # The arguments of the launch, while the view has not been told the run's id.
     launch: dict[str, Any] | None = None
+    # The name that the view gave itself, the seconds since it loaded, and whether its launch was cancelled.
+    view: str = ""
+    age: float = 0
+    cancelled: bool = False
+    # The first line of the log to send.
+    log: Annotated[int, Field(ge=0)] | None = None
+    # How many changes to list, and the words that each must hold.
+    changes: Annotated[int, Field(ge=0)] = 30
+    search: str = ""
+    # The changes that are open, each with the version of its diff that the view has.
+    opened: dict[str, str] = {}
 
 
 class StatusParameters(Parameters):

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +28,6 @@ from mcp_workflows.server.followed_runs import FollowedRuns
 from mcp_workflows.server.long_poll import LongPoll, Wait
 from mcp_workflows.server.parameters import (
     UNSET,
-    LiveQuery,
     StatusParameters,
     StopParameters,
     WorkflowParameters,
@@ -51,13 +49,6 @@ Reply = str | types.CallToolResult | types.InputRequiredResult | dict[str, Any]
 _LISTED_RUNS = 10
 
 
-@dataclass(eq=False)
-class _Launching:
-    given: WorkflowParameters
-    # None while it starts.
-    run: StoredRun | None = None
-
-
 class Tools:
     """Carries out the three tools. A launch either gives a run that has an owner, or leaves nothing."""
 
@@ -69,7 +60,7 @@ class Tools:
         self._announcer = announcer
         self._followed = followed
         self._tasks = tasks
-        self._launches: list[_Launching] = []
+        self._launches = live_view.Launches()
         self._pager = _Pager()
 
     async def describe(
@@ -115,9 +106,13 @@ class Tools:
             if takes_tasks(context) and given.wait is not False:
                 return self._tasks.create(context, run, launched=True)
             if not given.waits:
-                return self._followed.summary(context, run)
+                return self._launch_reply(context, run)
             wait = Wait.of(run, self._followed.max_wait(context) - (time.monotonic() - asked_at))
-        return await self._followed.attend(context, params, run, wait) or self._followed.summary(context, run)
+        return await self._followed.attend(context, params, run, wait) or self._launch_reply(context, run)
+
+    def _launch_reply(self, context: Context, run: StoredRun) -> str:
+        self._launches.mark_taken(run)
+        return self._followed.summary(context, run)
 
     async def _launch(self, context: Context, given: WorkflowParameters, project: Project) -> StoredRun:
         if not project.known and not given.cwd:
@@ -126,7 +121,7 @@ class Tools:
                 f"It must be among the workspaces in {self._app.home.config_file}."
             )
         self._check_room()
-        self._launches.append(launching := _Launching(given))
+        launching = self._launches.add(given)
         try:
             launching.run = await self._start(context, given, project)
         except Refusal as refusal:
@@ -138,8 +133,7 @@ class Tools:
 
     def _check_room(self) -> None:
         """Detached runs count too, or a tool call could get round the user's limit."""
-        self._launches = [each for each in self._launches if each.run is None or each.run.is_live()]
-        if (live := len(self._launches)) >= self._app.config().max_live_runs:
+        if (live := self._launches.count()) >= self._app.config().max_live_runs:
             raise Refusal(
                 f"This server has {counted(live, 'live run')}, which is its limit. "
                 "Wait for one, stop one, or have the user raise max_live_runs in the config."
@@ -175,7 +169,7 @@ class Tools:
     async def _status(self, context: Context, params: types.CallToolRequestParams) -> Reply:
         given = StatusParameters.read("workflow_status", params.arguments or {})
         if given.live:
-            return self._live(given, given.live)
+            return live_view.reply(self._app, self._launches, given, given.live)
         if given.view == "guide":
             last = 'Next: workflow(script="…")'
             return replies.page("The workflow guide.", surface.guide(), given.offset, last, view="guide")
@@ -195,15 +189,6 @@ class Tools:
         state, text = run.state(), self._pager.text(run, view, given.agent)
         head, last = f"{state.status} {state.run_id}, {view}:", self._followed.next_step(context, run)
         return replies.page(head, text, given.offset, last, run_id=state.run_id, view=view, agent=given.agent)
-
-    def _live(self, given: StatusParameters, query: LiveQuery) -> types.CallToolResult:
-        """Leaves the run's questions, requests and news to the assistant's own calls."""
-        if given.run_id:
-            return live_view.reply(self._app.find(given.run_id), query.since, given.agent)
-        # A host gives the view no result while the launch waits or is a task.
-        asked = WorkflowParameters.read("workflow", query.launch or {})
-        runs = [each.run for each in self._launches if each.given == asked]
-        return live_view.reply(runs[-1] if runs and runs[-1] and runs[-1].is_live() else None)
 
     async def _overview(self, context: Context, offset: int) -> str:
         project = await self._roots.project(context)

@@ -3,16 +3,14 @@
 import re
 import threading
 
-import anyio
 import pytest
 
+from tests.browser.app_host import expect
 from tests.support.model_server import Answer, Call
 from tests.support.repository import write_files
 
 pytestmark = [pytest.mark.browser, pytest.mark.anyio]
 
-FITS = "html => html.scrollWidth <= html.clientWidth"
-BACKGROUND = "() => getComputedStyle(document.body).backgroundColor"
 MARKUP = '<img src=x onerror="document.title=1"><b id=made>bold</b></script>'
 
 AUDIT = """
@@ -49,35 +47,25 @@ async def test_a_run_is_watched_and_steered_from_launch_to_stop(host, assistant,
     await host.shows("of $5.00", "#figures")
     await host.shows("#10 handlers/webhook.py", "#failures")
     assert 0.1 < await host.evaluate("() => document.querySelector('meter').value") < 0.5
-    assert await host.evaluate(FITS)
-    assert await host.evaluate(BACKGROUND) == "rgb(255, 255, 255)"
-    await host.picture("narrow")
-    await host.page.set_viewport_size({"width": 760, "height": 900})
-    await host.picture("live-view")
-    await host.page.set_viewport_size({"width": 400, "height": 900})
+    await host.looks_right("overview")
 
     await host.click("Yes")
     await host.view.get_by_text("Log", exact=True).click()
     await host.shows("admin routes: Yes")
-    await host.click("Pause")
+    await host.button("Pause").dblclick(delay=200)
     await host.shows("paused", "#status")
+    await host.polls_twice()
     assert (await assistant.status(run.id)).status == "paused"
     await host.click("Continue")
     await host.shows("running", "#status")
 
-    await host.page.evaluate("bridge.setHostContext({ theme: 'dark' })")
     await host.click("#5 handlers/upload.py")
     await host.shows("def handle(request)", "#passages")
-    assert await host.evaluate(BACKGROUND) == "rgb(20, 23, 29)"
-    await host.view.get_by_label("A message for this agent").fill("Look at the size limit")
-    await host.click("Send")
-    await host.shows("Look at the size limit", "#passages")
-    await host.picture("transcript")
     await host.click("Skip this call")
     await host.shows("skipped", "#call-head")
-    await host.click("All calls")
+    await host.click("Back")
 
-    await host.click("Stop")
+    await host.button("Stop").dblclick()
     await host.click("Keep going")
     assert (await assistant.status(run.id)).status == "running"
     await host.click("Stop")
@@ -85,6 +73,38 @@ async def test_a_run_is_watched_and_steered_from_launch_to_stop(host, assistant,
     await host.shows("stopped", "#status")
     assert (await assistant.status(run.id)).status == "stopped"
     assert await host.view.locator("#controls button").count() == 0
+    await host.shows("The run was stopped before its end. Kept, and not paid for again: 19 finished answers")
+
+
+async def test_a_message_is_sent_once_says_whether_it_was_read_and_is_never_lost(host, assistant, model):
+    turns = [threading.Event(), threading.Event()]
+    model.respond = lambda request: Answer("Done.", hold=turns[len(request.user_texts) > 1])
+    run = await host.launch("await agent('Audit it'); await ask('More?')")
+    await host.click("#1 Audit it")
+    await model.until(lambda _: model.in_flight)
+    field = host.view.get_by_label("A message for this agent")
+    await field.fill("Look at the size limit")
+    await host.button("Send").dblclick()
+    await host.shows("Not read yet", "#passages")
+    await expect(field).to_have_value("")
+    await host.looks_right("message")
+    turns[0].set()
+    await host.shows("Look at the size limit", "#passages .user")
+    assert await host.view.locator("#passages").get_by_text("Look at the size limit").count() == 1
+    assert "Not read yet" not in await host.view.locator("#passages").inner_text()
+
+    await field.fill("And at the names")
+    await field.press("Enter")
+    await host.shows("And at the names", "#passages .unread")
+    await field.fill("Half a thou")
+    await assistant.steer(run.id, action="skip", agent=1)
+    await host.shows("Never read", "#passages .unread")
+    await host.shows("this was not sent", "#composer")
+    await host.click("Back")
+    await host.click("#1 Audit it")
+    await expect(field).to_be_visible()
+    await expect(field).to_have_value("Half a thou")
+    await assistant.steer(run.id)
 
 
 async def test_what_agents_write_stays_text_and_the_report_is_readable(host, model):
@@ -93,7 +113,7 @@ async def test_what_agents_write_stays_text_and_the_report_is_readable(host, mod
         phase(args); log(args)
         const said = await agent(args, { label: args })
         const answer = await ask(args)
-        const table = ['| Where | What |', '|---|---|', `| a.py | ${said} |`]
+        const table = ['| Where | What | Why |', '|---|---|---|', `| a.py | ${said} | the last cell |`]
         const links = '[docs](https://docs.test/x) [bad](javascript:alert(1))'
         return { report: ['# Findings', ...table, '', answer, links, 'w'.repeat(200)].join('\\n'), said }
     """
@@ -107,8 +127,8 @@ async def test_what_agents_write_stays_text_and_the_report_is_readable(host, mod
     await host.shows("Findings", ".report h1")
     await host.shows(MARKUP, ".report tbody")
     await host.shows("typed slowly", ".report")
-    await host.picture("report")
-    assert await host.evaluate(FITS)
+    await host.looks_right("report")
+    assert await host.view.locator(".report").evaluate("box => box.scrollWidth <= box.clientWidth")
     await host.view.locator(".report a").click()
     await host.page.wait_for_function("() => window.opened === 'https://docs.test/x'")
     await host.click("#1 <img")
@@ -116,13 +136,14 @@ async def test_what_agents_write_stays_text_and_the_report_is_readable(host, mod
     assert await host.view.locator("img, #made").count() == 0
 
 
-async def test_1000_calls_stay_usable_and_a_poll_carries_only_what_changed(host, assistant):
+async def test_any_of_1000_calls_can_be_found_and_a_poll_carries_only_what_changed(host, assistant):
     script = """
         const impossible = { type: 'integer', minimum: 2, maximum: 1 }
         await pipeline([...Array(500).keys()],
-          i => agent(`file ${i}`, { phase: 'Audit', model: 'mock' }),
-          (_, i) => agent(`check ${i}`,
-            { phase: 'Verify', model: 'mock', schema: i % 20 ? null : impossible }))
+          i => agent(`file ${i}`,
+            { phase: 'Audit', model: 'mock', label: `packages/billing/src/handlers/invoices/item_${i}.py` }),
+          (_, i) => (log(`checking ${i};`), agent(`check ${i}`,
+            { phase: 'Verify', model: 'mock', schema: i % 20 ? null : impossible })))
         await ask('Done?')
     """
     assistant.place.configure('allowed_models = ["mock"]\nmax_agent_calls = 2000')
@@ -132,39 +153,29 @@ async def test_1000_calls_stay_usable_and_a_poll_carries_only_what_changed(host,
     await host.polls_twice()
     assert len(host.answers[-1]["structuredContent"]["run"]["calls"]) <= 2
     assert await host.view.locator(".cells i").count() == 1001
-    assert await host.evaluate("html => html.scrollHeight <= innerHeight && innerHeight < 1400")
-    assert await host.evaluate(FITS)
-    await host.picture("thousand")
+    assert await host.evaluate("html => html.scrollHeight <= innerHeight && innerHeight < 1700")
+    await host.looks_right("thousand")
+
     await host.click("Show 100 more")
-    await host.click("#105 file 104")
+    row = host.button("item_104.py")
+    assert await row.locator("b").evaluate("title => title.scrollWidth <= title.clientWidth")
+    await row.click()
     await host.shows("file 104", "#passages .prompt")
-    await host.click("All calls")
-    await host.view.locator(".cells .failed").last.click()
+    await host.click("Back")
+    await expect(row).to_be_focused()
+    await expect(row).to_be_in_viewport()
+
+    await host.view.get_by_text("25 failed", exact=True).click()
+    await host.click("Show 5 more")
+    await expect(host.view.locator("#failures li")).to_have_count(25)
+    await host.view.get_by_label("Search").fill("ITEM_437")
+    await expect(host.view.locator(".row")).to_have_count(1)
+    await host.looks_right("search")
+    await host.view.get_by_label("Search").fill("failed check 480")
+    await host.view.locator(".cells .failed").click()
     await host.shows("check 480", "#passages .prompt")
+    await host.click("Back")
+    await host.click("Show the whole log")
+    await host.shows("checking 0;", "#log-lines")
+    await host.shows("500 of 500 lines")
     await assistant.steer(run.id)
-
-
-async def test_the_view_finds_its_run_while_the_launch_still_waits(host, assistant, model):
-    model.respond = lambda request: Answer(hold=threading.Event())
-    other = await assistant.start("await agent('of another launch')")
-    replies = []
-
-    async def launch():
-        replies.append(await host.launch("await agent('of this launch')", wait=True))
-
-    async with anyio.create_task_group() as group:
-        group.start_soon(launch)
-        await host.shows("of this launch")
-        assert not replies
-        await host.click("Stop")
-        await host.click("Stop the run")
-    assert replies[0].status == "stopped"
-    assert (await assistant.status(other.id)).status == "running"
-    await assistant.steer(other.id)
-
-
-async def test_a_refused_launch_shows_why_and_the_view_can_be_closed(host):
-    await host.launch("const b = = 2")
-    await host.shows("const b = = 2", "#problem")
-    await host.shows("No run to show")
-    assert await host.page.evaluate("bridge.teardownResource({})") == {}

@@ -33,7 +33,7 @@ async def test_a_recovered_gate_and_rejected_work_are_no_failed_calls(workflows)
         await worktree('fix', {reject: 'It is wrong.'}); await git(['status'])"""
     done = await workflows.run(script, model="mock", access="write")
     text = status_text(done.state, 8000)
-    assert text.partition("\n")[0].endswith(": 3 of 4 calls succeeded, 1 worktree rejected, 1 recovered")
+    assert text.partition("\n")[0].endswith(": 1 of 2 calls succeeded, 1 worktree rejected, 1 recovered")
     assert "At first: The gate exited with code 1: KeyError: id" in text
     assert "Script errors" not in text
     assert "It is wrong." in html_report(done.run)

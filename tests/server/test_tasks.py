@@ -54,7 +54,7 @@ async def test_one_tool_call_gives_the_report_and_its_questions_go_to_the_user(a
 async def test_a_task_shows_progress_and_a_question_until_that_is_answered(assistant):
     task = await Task.of(assistant, script="phase('Plan'); " + TWO_QUESTIONS)
     asking = await task.until("input_required")
-    assert asking["statusMessage"].startswith(f"running {task.id} (workflow): 1 of 2 calls succeeded")
+    assert asking["statusMessage"].startswith(f"running {task.id} (workflow): 1 of 1 call succeeded")
     assert "in Plan" in asking["statusMessage"] and "\n" not in asking["statusMessage"]
     ((key, request),) = asking["inputRequests"].items()
     assert (request["method"], request["params"]["message"]) == ("elicitation/create", "First?")
@@ -63,7 +63,7 @@ async def test_a_task_shows_progress_and_a_question_until_that_is_answered(assis
     assert (await task.send("get"))["inputRequests"] == asking["inputRequests"]
 
     await task.send("update", inputResponses={key: accepted("one")})
-    (second,) = (await task.until("input_required", "2 of 3"))["inputRequests"]
+    (second,) = (await task.until("input_required", "question #3 open"))["inputRequests"]
     await task.send("update", inputResponses={key: accepted("late"), second: accepted("two")})
     assert (await task.reply()).result == [True, "one", "two"]
 
@@ -145,7 +145,7 @@ async def test_a_later_server_answers_for_the_tasks_of_one_that_has_gone(assista
             for task in (detached, attached, cancelled):
                 task.session = later.client.session
             await detached.send("update", inputResponses={key: accepted("one")})
-            (second,) = (await detached.until("input_required", "2 of 3"))["inputRequests"]
+            (second,) = (await detached.until("input_required", "question #3 open"))["inputRequests"]
             assert second != key
             await detached.send("update", inputResponses={second: accepted("two")})
             assert (await detached.reply()).result == [True, "one", "two"]

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.text import counted, head_and_tail, well_formed
-from mcp_workflows.reports.html.markup import Markup, tag
-from mcp_workflows.reports.html.timeline import look
-from mcp_workflows.reports.transcript import passages
+from mcp_workflows.reports.html.markup import Markup, badge, tag
+from mcp_workflows.reports.transcript import call_passages
 from mcp_workflows.reports.wording import (
     by_phase,
     call_name,
     duration,
     history,
+    look,
     models,
     phase_name,
     spend,
@@ -45,7 +45,7 @@ def call_folds(state: RunState, reader: JournalReader) -> Iterator[Markup]:
 def _call(run_id: str, call: CallState, reader: JournalReader, room: int) -> Markup:
     summary = tag(
         "summary",
-        tag("span", look(call), class_=f"status {look(call)}"),
+        badge(look(call)),
         tag("b", call_name(call, 120)),
         tag("small", models(call), f" · {duration(call.seconds)}" if call.started_at else ""),
     )
@@ -54,7 +54,7 @@ def _call(run_id: str, call: CallState, reader: JournalReader, room: int) -> Mar
     facts += [*whereabouts(call), *history(call)]
     # A link to something inside a fold unfolds it.
     body = [tag("p", "; ".join(facts), class_="aside", id=f"call-{call.number}")]
-    parts = passages(reader.detail(call.record))
+    parts = call_passages(reader, call)
     sizes = [len(well_formed(part.text).encode()) for part in parts]
     share = _share(sizes, room)
     for part in parts:

@@ -51,4 +51,8 @@ def _row(name: str, calls: list[CallState]) -> Markup:
         f"{mark}{usage.output:,}",
         cost(usage),
     )
-    return tag("tr", tag("th", name, scope="row"), (tag("td", cell) for cell in cells))
+    return tag(
+        "tr",
+        tag("th", name, scope="row"),
+        (tag("td", cell, data_label=label) for label, cell in zip(_COLUMNS, cells, strict=True)),
+    )

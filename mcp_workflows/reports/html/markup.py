@@ -26,6 +26,10 @@ def tag(name: str, *children: Child, **attributes: object) -> Markup:
     return Markup(f"{opening}{_joined(children)}</{name}>")
 
 
+def badge(look: str, text: str = "") -> Markup:
+    return tag("span", text or look.replace("_", " "), class_=f"status {look}")
+
+
 def _joined(child: Child) -> str:
     if isinstance(child, Markup):
         return child

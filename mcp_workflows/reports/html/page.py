@@ -8,16 +8,16 @@ from datetime import UTC, datetime
 from importlib.resources import files
 
 from mcp_workflows.domain.run_state import CallState, RunState
-from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import counted, head_and_tail, one_line
+from mcp_workflows.reports.ending import ending
 from mcp_workflows.reports.html.calls import call_folds
 from mcp_workflows.reports.html.costs import costs
-from mcp_workflows.reports.html.markup import Child, Markup, tag
+from mcp_workflows.reports.html.markup import Child, Markup, badge, tag
 from mcp_workflows.reports.html.timeline import timeline
 from mcp_workflows.reports.safe_markdown import markdown_html
 from mcp_workflows.reports.sections import sections, totals
 from mcp_workflows.reports.views import result_report, result_text
-from mcp_workflows.reports.wording import call_name, cost, duration, headline, placeholder_note
+from mcp_workflows.reports.wording import call_name, cost, duration, headline, placeholder_note, progress
 from mcp_workflows.store.runs import StoredRun
 
 _MOST = 1000
@@ -51,24 +51,29 @@ def html_report(run: StoredRun) -> str:
 
 
 def _header(state: RunState) -> Markup:
-    succeeded = sum(call.status is CallStatus.SUCCEEDED for call in state.calls)
-    figures = {
-        "Calls succeeded": f"{succeeded:,} of {len(state.calls):,}",
+    figures: dict[str, Child] = {
+        **{name: (value, " ", tag("small", whole)) for name, value, whole in progress(state)},
         "Elapsed": duration(state.elapsed),
         "New tokens": f"{'~' if state.usage.estimated else ''}{state.usage.total:,}",
         "Cost": cost(state.usage),
     }
     started = f"{datetime.fromtimestamp(state.started_at, UTC):%Y-%m-%d %H:%M} UTC"
     notes = [placeholder_note(state), "The run was still live when this was written." * state.status.live]
-    status = tag("span", state.status.replace("_", " "), class_=f"status {state.status}")
     return tag(
         "header",
-        tag("h1", one_line(state.started.name, 80), " ", status),
+        tag("h1", one_line(state.started.name, 80), " ", badge(state.status)),
         tag("p", headline(state)),
         tag("p", f"Started {started}. {totals(state)}", class_="aside"),
         (tag("p", note, class_="notice") for note in notes if note),
+        _ending(state),
         tag("dl", (tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items())),
     )
+
+
+def _ending(state: RunState) -> Iterator[Markup]:
+    if how := ending(state):
+        what = tag("p", tag("b", how.happened), " ", how.kept)
+        yield tag("div", what, tag("p", how.advice, " ", tag("code", how.command)), class_="ending")
 
 
 def _parts(run: StoredRun, state: RunState) -> Iterator[tuple[str, Child]]:
@@ -104,7 +109,7 @@ def _failures(state: RunState) -> Iterator[Markup]:
         if call.cause:
             causes[call.cause].append(call)
     for cause, calls in sorted(causes.items(), key=lambda item: -len(item[1])):
-        summary = tag("summary", tag("span", cause, class_="status failed"), counted(len(calls), "call"))
+        summary = tag("summary", badge("failed", cause), counted(len(calls), "call"))
         items = (
             tag(
                 "li", tag("a", call_name(call), href=f"#call-{call.number}"), " ", one_line(call.message, 300)

@@ -6,19 +6,14 @@ from collections.abc import Iterator
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import counted
-from mcp_workflows.reports.html.markup import Markup, tag
+from mcp_workflows.reports.html.markup import Markup, badge, tag
 from mcp_workflows.reports.views import call_line
-from mcp_workflows.reports.wording import by_phase, duration, phase_name
+from mcp_workflows.reports.wording import by_phase, duration, look, phase_name
 
 _LANE_PIXELS = 16
 _PHASE_PIXELS = 192
 _NARROWEST_PERCENT = 0.25
 _TICKS = (0, 25, 50, 75, 100)
-
-
-def look(call: CallState) -> str:
-    """The class that colours a call."""
-    return "replayed" if call.replayed and call.status is CallStatus.SUCCEEDED else call.status.value
 
 
 def timeline(state: RunState) -> Iterator[Markup]:
@@ -32,7 +27,7 @@ def timeline(state: RunState) -> Iterator[Markup]:
         return
     span = max(max(_end(call) for call in shown) - state.started_at, 0.1)
     looks = sorted({look(call) for call in shown})
-    yield tag("p", (tag("span", name, class_=f"status {name}") for name in looks), class_="legend")
+    yield tag("p", (badge(name) for name in looks), class_="legend")
     rows = [
         (
             tag("div", phase_name(title), tag("small", counted(len(calls), "call"))),

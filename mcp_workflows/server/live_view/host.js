@@ -47,8 +47,8 @@ class Host {
   }
 
   // Throws the tool's own words if it refuses.
-  async callTool(name, args) {
-    const result = await this.request('tools/call', { name, arguments: args })
+  async callTool(name, args, seconds) {
+    const result = await this.request('tools/call', { name, arguments: args }, seconds)
     if (result.isError) throw new Error(textOf(result))
     return result
   }

@@ -1,56 +1,47 @@
 """A run as the live view shows it. Every string but `report` is text, and the page keeps it so."""
 
-from collections import defaultdict
 from typing import Any
-
-import mcp_types as types
 
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.steering import numbered_call
 from mcp_workflows.domain.text import counted, head_and_tail, one_line, printable
-from mcp_workflows.reports.html.timeline import look
+from mcp_workflows.reports.ending import ending, out_of_contact
 from mcp_workflows.reports.safe_markdown import markdown_html
 from mcp_workflows.reports.sections import sections
-from mcp_workflows.reports.transcript import passages
+from mcp_workflows.reports.transcript import call_passages
 from mcp_workflows.reports.views import result_report, result_text
 from mcp_workflows.reports.wording import (
     cost,
     dollars,
     duration,
-    headline,
+    look,
     models,
     phase_name,
     placeholder_note,
+    progress,
     spend,
     whereabouts,
 )
 from mcp_workflows.server.news import time_left
+from mcp_workflows.server.parameters import LiveQuery
 from mcp_workflows.store.runs import StoredRun
 
 Json = dict[str, Any]
 
-_ENTRIES_OF_A_SECTION = 20
+_ENTRIES_WHILE_LIVE = 20
+_ENTRIES_AT_THE_END = 1000
 # The page has parts of its own for these.
 _NOT_AS_TEXT = ("Waiting", "Failures", "Phases")
-_FAILURES_OF_A_CAUSE = 20
+_LOG_LINES = 2000
+_LOG_LINE_BYTES = 10_000
 _RESULT_BYTES = 100_000
 _TRANSCRIPT_BYTES = 400_000
 _SHORTEST_PASSAGE_BYTES = 400
 
 
-def reply(run: StoredRun | None, since: float = 0, agent: int | None = None) -> types.CallToolResult:
-    """With the calls that changed from `since` on, and the transcript of call `agent`."""
-    if run is None:
-        waiting = types.TextContent(text="No such run is live.")
-        return types.CallToolResult(content=[waiting], structured_content={"run": None})
-    data = {"run": _run(run, since), "transcript": _transcript(run, agent) if agent else None}
-    return types.CallToolResult(
-        content=[types.TextContent(text=headline(run.state()))], structured_content=data
-    )
-
-
-def _run(run: StoredRun, since: float) -> Json:
+def overview(run: StoredRun, query: LiveQuery) -> Json:
+    """With the calls that have changed since the view last asked."""
     state = run.state()
     live = state.status.live
     report = result_report(run)
@@ -62,6 +53,10 @@ def _run(run: StoredRun, since: float) -> Json:
         "live": live,
         "cursor": state.updated_at,
         "notices": list(filter(None, [placeholder_note(state), one_line(state.notice, 300)])),
+        "ending": (how := ending(state)) and vars(how),
+        "cutOff": vars(out_of_contact(state)),
+        "progress": progress(state),
+        "changes": None,
         "elapsed": duration(state.elapsed),
         "left": time_left(state),
         "cost": cost(state.usage),
@@ -75,16 +70,16 @@ def _run(run: StoredRun, since: float) -> Json:
             }
             for question in state.questions.values()
         ],
-        "failures": _failures(state),
         "sections": [
             {"title": section.title, "text": "\n".join(section.lines)}
-            for section in sections(state, _ENTRIES_OF_A_SECTION)
+            for section in sections(state, _ENTRIES_WHILE_LIVE if live else _ENTRIES_AT_THE_END)
             if section.title not in _NOT_AS_TEXT
         ],
         "log": printable("\n".join(state.recent_log)),
         "logLines": state.log_lines,
+        "hasMoreLog": state.log_lines > len(state.recent_log),
         "phases": list(dict.fromkeys(map(phase_name, state.phases))),
-        "calls": [_call(call) for call in state.calls if not live or _has_changed(call, since)],
+        "calls": [_call(call) for call in state.calls if not live or _has_changed(call, query.since)],
         "report": report and markdown_html(report),
         "result": result and head_and_tail(result, _RESULT_BYTES),
     }
@@ -103,7 +98,11 @@ def _call(call: CallState) -> Json:
         "number": call.number,
         "title": one_line(call.title, 120),
         "phase": phase_name(call.phase),
-        "look": "asking" if call.function == "ask" and call.status.open else look(call),
+        "look": look(call),
+        "isAgent": call.function == "agent",
+        "isOpen": call.status.open,
+        "cause": call.cause,
+        "why": one_line(call.message, 200) if call.cause else "",
         "time": duration(call.seconds) if call.started_at else "",
         "facts": " · ".join([*facts, *whereabouts(call)]),
     }
@@ -125,28 +124,15 @@ def _budget(state: RunState) -> Json | None:
     return {"share": min(share, 1), "text": text}
 
 
-def _failures(state: RunState) -> list[Json]:
-    causes: dict[str, list[CallState]] = defaultdict(list)
-    for call in state.calls:
-        if call.cause:
-            causes[call.cause.value].append(call)
-    return [
-        {
-            "cause": cause,
-            "count": len(calls),
-            "calls": [
-                {"number": call.number, "title": one_line(call.title, 60), "why": one_line(call.message, 200)}
-                for call in calls[:_FAILURES_OF_A_CAUSE]
-            ],
-        }
-        for cause, calls in sorted(causes.items(), key=lambda item: -len(item[1]))
-    ]
+def log(run: StoredRun, start: int) -> list[str]:
+    lines = run.reader.log()[start : start + _LOG_LINES]
+    return [printable(head_and_tail(line, _LOG_LINE_BYTES)) for line in lines]
 
 
-def _transcript(run: StoredRun, number: int) -> Json:
+def transcript(run: StoredRun, number: int) -> Json:
     state = run.state()
     call = numbered_call(state, number)
-    parts = passages(run.reader.detail(call.record))
+    parts = call_passages(run.reader, call)
     share = max(_TRANSCRIPT_BYTES // len(parts), _SHORTEST_PASSAGE_BYTES)
     texts = [head_and_tail(part.text, share) for part in parts]
     is_cut = any(text != part.text for text, part in zip(texts, parts, strict=True))
@@ -154,7 +140,7 @@ def _transcript(run: StoredRun, number: int) -> Json:
     return {
         **_call(call),
         "about": f"{models(call)}; {'replayed at no cost' if call.replayed else spend(call.usage)}",
-        "isOpen": call.status.open,
+        "takesMessages": call.status.open and call.takes_messages,
         "isRunningAgent": call.status is CallStatus.RUNNING and call.function == "agent",
         "passages": [
             {"kind": part.kind, "heading": one_line(part.heading, 100), "text": printable(text)}
