@@ -19,7 +19,7 @@ def commit_beside(project, files, parent="main"):
     for name in (name for name, text in files.items() if text is None):
         (folder / name).unlink()
     git(folder, "add", "--all", "--force")
-    git(folder, "commit", "--quiet", "--message", "Change")
+    git(folder, "commit", "--quiet", "--no-verify", "--message", "Change")
     commit = git(folder, "rev-parse", "HEAD")
     git(project, "worktree", "remove", "--force", folder)
     return commit

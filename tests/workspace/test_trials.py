@@ -70,6 +70,13 @@ async def test_only_what_a_killed_run_left_is_swept(bench, project):
         assert (trial.scope.directory / "a.txt").exists()
 
 
+async def test_git_works_there_as_in_a_clone(bench, project):
+    git(project, "tag", "--annotate", "--message", "One", "v1")
+    stash = "echo b > a.txt; git -c user.name=a -c user.email=a@b stash -q; git tag v2; git config a.b c"
+    assert await bench.output(project, f"set -e; git describe; git diff main; {stash}") == "v1"
+    assert git(project, "for-each-ref", "--format=%(refname:short)").split() == ["main", "v1"]
+
+
 async def test_only_tracked_files_are_regenerated(bench, project):
     commits = []
     for command in ("touch a.txt junit.xml", *["echo b > a.txt; touch junit.xml; git add junit.xml"] * 2):

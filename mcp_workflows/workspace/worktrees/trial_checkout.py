@@ -1,14 +1,11 @@
-"""The tracked files of one trial checkout, and the git folder that its commands see.
+"""The tracked files of one trial checkout.
 
 The repository does not know of it, so it needs no lock and a kill leaves nothing there. Our own git calls use
 the user's git folder and an index that commands cannot write, so nothing that a command did can mislead them.
 """
 
-import contextlib
-import os
 import re
 import shutil
-import sys
 from pathlib import Path
 
 from anyio import to_thread
@@ -18,13 +15,12 @@ from mcp_workflows.workspace.commands.caches import remove_folder
 from mcp_workflows.workspace.git.checkouts import (
     Checkout,
     checkout_at,
-    git_folder_alias,
-    link_git_folder,
     support_folder,
 )
 from mcp_workflows.workspace.git.refs import OUR_IDENTITY
 from mcp_workflows.workspace.git.running import GitError, git
 from mcp_workflows.workspace.worktrees.submodules import check_out_submodules, clean_submodules
+from mcp_workflows.workspace.worktrees.trial_git_folder import TrialGitFolder
 
 # With the user's own values, git could overlook an edit or write to the user's git folder.
 _SETTINGS = (
@@ -48,8 +44,8 @@ class TrialCheckout:
 
     def __init__(self, users: Checkout, top: Path) -> None:
         self.users, self.top = users, top
-        # A git folder's hooks and config are protected where its parent has this name.
-        self.checkout = Checkout(top, support_folder(top) / "worktrees" / "trial", users.common_folder)
+        self._git_folder = TrialGitFolder(users, top)
+        self.checkout = self._git_folder.checkout
         self.commit = ""
         self._index = support_folder(top) / "index"
 
@@ -91,9 +87,7 @@ class TrialCheckout:
 
     async def point_head(self, commit: str) -> None:
         """Gives commands a new git folder. What the shown commit has changed since `commit` is staged."""
-        await to_thread.run_sync(self._make_git_folder, commit)
-        if (self.checkout.git_folder / "reftable").exists():
-            await git(self.top, *OUR_IDENTITY, "update-ref", "--no-deref", "HEAD", commit)
+        await self._git_folder.renew(commit, self._index)
 
     async def with_changes(self, subject: str) -> str | None:
         """A child of the shown commit with the tracked files as they are now, unless none has changed."""
@@ -125,39 +119,3 @@ class TrialCheckout:
     def _attributes(self) -> bytes:
         file = self.top / ".gitattributes"
         return file.read_bytes() if file.is_file() else b""
-
-    def _make_git_folder(self, head: str) -> None:
-        own, common, link = self.checkout.git_folder, self.checkout.common_folder, self.top / ".git"
-        for folder in (own, link):
-            remove_folder(folder)
-        link.unlink(missing_ok=True)
-        (own / "info").mkdir(parents=True)
-        if (common / "reftable").exists():
-            (own / "reftable").mkdir()
-            head = "ref: refs/heads/.invalid"
-        # Only Linux mounts a checkout over the project, which hides the git folder's usual path.
-        if sys.platform == "linux":
-            link_git_folder(self.checkout)
-            common = git_folder_alias(self.top)
-        lines = {own / "HEAD": head, own / "commondir": common, own / "gitdir": link, link: f"gitdir: {own}"}
-        for file, line in lines.items():
-            file.write_bytes(os.fsencode(f"{line}\n"))
-        shutil.copy2(self._index, own / "index")
-        for name in ("info/sparse-checkout", "config.worktree"):
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copyfile(self.users.git_folder / name, own / name)
-        self._pin_to_folder()
-
-    def _pin_to_folder(self) -> None:
-        """With `extensions.worktreeConfig`, it inherits what the config says of the main checkout."""
-        own = self.checkout.git_folder / "config.worktree"
-        configs = (own, self.checkout.common_folder / "config")
-        inherited = b"".join(file.read_bytes() for file in configs if file.exists()).lower()
-        if b"worktreeconfig" not in inherited:
-            return
-        with own.open("ab") as config:
-            config.write(b"\n[core]\n\tbare = false\n")
-            if b"\tworktree = " in inherited:
-                quoted = self.top.as_posix().replace("\\", "\\\\").replace('"', '\\"')
-                config.write(os.fsencode(f'\tworktree = "{quoted}"\n'))
-        shutil.copyfile(own, support_folder(self.top) / own.name)

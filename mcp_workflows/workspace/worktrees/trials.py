@@ -44,7 +44,7 @@ class Trial:
 
     async def regenerated(self) -> str | None:
         """A child commit with the tracked files that commands have changed, if they have changed any."""
-        with _unjudged("The files that the check changed could not be committed"):
+        with as_unjudged("The files that the check changed could not be committed"):
             return await self.files.with_changes("Update the files that the check regenerates")
 
 
@@ -73,7 +73,7 @@ class Trials:
 
         Raises `CallFailure`: with `SETUP` if the commit is at fault, and with `UNJUDGED` if the machine is.
         """
-        with _unjudged(f"The commit {revision.commit[:12]} could not be checked out for its check"):
+        with as_unjudged(f"The commit {revision.commit[:12]} could not be checked out for its check"):
             slot = await self._take(Path(revision.repository))
             try:
                 inside = await self._prepare(slot, revision, scope, link)
@@ -123,12 +123,8 @@ class Trials:
         await files.show(revision.commit)
         await to_thread.run_sync(dependencies.bring_back, offer, scope.access)
         inside = scope_in(checkout, repository, replace(scope, session=None))
-        stores = [checkout.common_folder / name for name in ("objects", "lfs")]
-        inside = replace(
-            inside,
-            read_paths=(*inside.read_paths, checkout.common_folder),
-            command_write_paths=(checkout.git_folder, *filter(Path.is_dir, stores)),
-        )
+        readable = (*inside.read_paths, checkout.common_folder)
+        inside = replace(inside, read_paths=readable, command_write_paths=(checkout.git_folder,))
         inside = await with_dependencies(checkout, repository, scope, inside)
         if not dependencies.is_sealed:
             await to_thread.run_sync(dependencies.seal)
@@ -159,7 +155,7 @@ def _lock(folder: Path) -> "BaseFileLock":
 
 
 @contextlib.contextmanager
-def _unjudged(what: str) -> Iterator[None]:
+def as_unjudged(what: str) -> Iterator[None]:
     try:
         yield
     except (GitError, OSError) as error:
