@@ -1,6 +1,7 @@
 """Promises of the manual that a one-line change could break with every other test still green."""
 
 import asyncio
+import threading
 
 import pytest
 
@@ -9,8 +10,8 @@ from mcp_workflows.sandbox.sandbox import Sandbox
 from mcp_workflows.store.journal import Journal
 from mcp_workflows.store.reading import JournalReader
 from tests.support.model_server import Answer, Call
-from tests.support.repository import write_files
-from tests.support.runs import until
+from tests.support.repository import make_repository, write_files
+from tests.support.runs import count, until
 
 pytestmark = pytest.mark.anyio
 
@@ -82,3 +83,49 @@ async def test_an_answer_is_committed_before_the_script_sees_it(workflows, world
     await until(run, lambda _: len(seen) == 6)
     monkeypatch.setattr(Journal, "commit", commit)
     assert ahead == [0] * 6
+
+
+@pytest.mark.needs("bash", "confinement")
+async def test_a_passed_gate_does_not_cover_later_edits(workflows):
+    make_repository(workflows.project, {"f": "start\n"})
+    script = """await worktree('w')
+        await shell('echo good > f', {worktree: 'w'})
+        await agent('a', {worktree: 'w', gate: 'grep good f'})
+        await shell(args, {worktree: 'w'})"""
+    for later, gate in [("cat f", "passed"), ("echo bad > f", None)]:
+        outcome = await workflows.run(script, args=later, access="write", model="mock")
+        assert outcome.json["worktrees"][0]["gate"] == gate
+
+
+@pytest.mark.needs("bash", "confinement")
+async def test_a_call_with_write_paths_outdates_later_calls_outside_its_worktree(workflows, tmp_path):
+    make_repository(workflows.project, {"f": ""})
+    (outside := tmp_path / "outside").mkdir()
+    workflows.configure(f'write_paths = ["{outside}"]')
+    script = f"""await worktree('a'); await worktree('b')
+        await shell(`echo ${{args}} > {outside}/note`, {{worktree: 'a'}})
+        return (await shell('cat {outside}/note', {{worktree: 'b'}})).stdout"""
+    first = await workflows.run(script, args="before", access="write", model="mock")
+    assert first.result == "before\n"
+    assert (await workflows.run(resume=first.id, args="after")).result == "after\n"
+
+
+async def test_a_request_in_flight_gets_its_time_once_the_budget_is_spent(workflows, model):
+    sent, release = threading.Event(), threading.Event()
+
+    def respond(request):
+        if request.last_prompt == "slow":
+            sent.set()
+            return Answer("done", hold=release)
+        return Answer("done", output_tokens=1000, hold=sent)
+
+    model.respond = respond
+    script = "const slow = agent('slow'); await agent('costly'); await agent('too late'); await slow"
+    run = await workflows.start(script, budget_tokens=1000)
+    await until(run, lambda state: count(state, "failed"))
+    # Longer than the moment that requests get when a key or a quota gives out.
+    await run.wait(3)
+    release.set()
+    outcome = await workflows.finish(run)
+    assert outcome.json["error"]["cause"] == "budget"
+    assert outcome.state.calls[0].status == "succeeded"
