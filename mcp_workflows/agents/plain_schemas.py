@@ -35,7 +35,7 @@ def plain_schema(root: dict[str, Any]) -> dict[str, Any]:
         left -= 1
         result: dict[str, Any] = {}
         if isinstance(reference := node.get("$ref"), str):
-            target = _target(root, reference)
+            target = referenced(root, reference)
             if reference not in followed and left > 0:
                 result = plain(target, (*followed, reference))
             elif isinstance(target, dict) and "type" in target:
@@ -62,7 +62,7 @@ def plain_schema(root: dict[str, Any]) -> dict[str, Any]:
 def unquoted(value: Any, schema: dict[str, Any]) -> Any:
     """`value` with JSON in a string read as JSON, wherever the schema allows that and no string."""
     with suppress(RecursionError):
-        return _unquoted(value, _choices([schema], schema), schema)
+        return _unquoted(value, alternatives([schema], schema), schema)
     return value
 
 
@@ -82,19 +82,21 @@ def _unquoted(value: Any, choices: list[dict[str, Any]], root: dict[str, Any]) -
             return value
         value = read
     if isinstance(value, list):
-        items = _choices([choice["items"] for choice in choices if "items" in choice], root)
+        items = alternatives([choice["items"] for choice in choices if "items" in choice], root)
         return [_unquoted(item, items, root) for item in value]
     if isinstance(value, dict):
         known = [choice["properties"] for choice in choices if isinstance(choice.get("properties"), dict)]
         others = [choice["additionalProperties"] for choice in choices if choice.get("additionalProperties")]
         return {
-            key: _unquoted(item, _choices([each[key] for each in known if key in each] or others, root), root)
+            key: _unquoted(
+                item, alternatives([each[key] for each in known if key in each] or others, root), root
+            )
             for key, item in value.items()
         }
     return value
 
 
-def _choices(schemas: list[Any], root: dict[str, Any]) -> list[dict[str, Any]]:
+def alternatives(schemas: list[Any], root: dict[str, Any]) -> list[dict[str, Any]]:
     """The schemas that describe a value, each once, with references followed and alternatives listed."""
     choices: list[dict[str, Any]] = []
     seen, todo = set(), list(schemas)
@@ -106,7 +108,7 @@ def _choices(schemas: list[Any], root: dict[str, Any]) -> list[dict[str, Any]]:
             seen.add(id(schema))
             inner = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key) or ()]
             if isinstance(schema.get("$ref"), str):
-                inner.append(_target(root, schema["$ref"]))
+                inner.append(referenced(root, schema["$ref"]))
             if not inner or "type" in schema or "properties" in schema:
                 choices.append(schema)
             todo += inner
@@ -118,7 +120,7 @@ def _kinds(schema: dict[str, Any]) -> list[str]:
     return kind if isinstance(kind, list) else [kind]
 
 
-def _target(root: Any, reference: str) -> Any:
+def referenced(root: Any, reference: str) -> Any:
     if reference != "#" and not reference.startswith("#/"):
         return None
     try:

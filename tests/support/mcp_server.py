@@ -38,7 +38,7 @@ def noted(folder, name):
 
 def _build(folder):
     import anyio
-    from mcp.server.mcpserver import Image, MCPServer
+    from mcp.server.mcpserver import Context, Image, MCPServer
     from mcp.server.mcpserver.exceptions import ToolError
     from mcp.shared.exceptions import MCPError
     from mcp_types import ToolAnnotations
@@ -79,7 +79,11 @@ def _build(folder):
         return os.environ.get(name, "unset")
 
     @reading
-    async def misbehave(how: str) -> str:
+    async def misbehave(how: str, context: Context) -> str:
+        if how == "grow":
+            server.add_tool(count_tickets, name="grown", annotations=ToolAnnotations(read_only_hint=True))
+            await context.notify_tools_changed()
+            return "Grown."
         if how == "die":
             print("out of memory", file=sys.stderr, flush=True)
             os._exit(3)

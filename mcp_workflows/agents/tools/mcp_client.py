@@ -1,15 +1,13 @@
-"""A connection to one of the user's MCP servers. This module alone among the tools imports the SDK."""
+"""A connection to one of the user's MCP servers. It is imported late, as the SDK is slow to load."""
 
-import base64
 import hashlib
-import json
 import os
-import re
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -22,17 +20,19 @@ from mcp.client import Client, Transport
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
 
-from mcp_workflows.agents.plain_schemas import plain_schema
-from mcp_workflows.agents.tools.files import decoded, is_binary, replace_file
-from mcp_workflows.agents.tools.images import Gallery
-from mcp_workflows.agents.tools.tool import PAGE_CHARS, SLOW_THREADS, Context, Tool, ToolAnswer
+from mcp_workflows.agents.tools.mcp_answers import as_answer
+from mcp_workflows.agents.tools.mcp_schemas import ToolSchema
+from mcp_workflows.agents.tools.tool import SLOW_THREADS, Context, Tool, ToolAnswer
 from mcp_workflows.config.references import filled_in, referenced_variables
 from mcp_workflows.config.settings import McpServer
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.mcp import plain_name, tool_prefix
-from mcp_workflows.domain.tasks import first_of
+from mcp_workflows.domain.tasks import first_of, task_group
 from mcp_workflows.domain.text import head_and_tail, one_line, printable, well_formed
 from mcp_workflows.workspace.programs import INSIDE_AGENT, find_program, with_safe_search
 
@@ -46,7 +46,7 @@ _INHERITED = (
     *("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
 )
-_COMBINATIONS = ("anyOf", "oneOf", "allOf")
+_NO_OAUTH = "Give it a token in headers; signing in with OAuth is not supported"
 _NAME_CHARS = 64
 _DESCRIPTION_CHARS = 4000
 _LAST_WORDS_BYTES = 800
@@ -57,23 +57,43 @@ _SHORTEST_SECRET = 8
 class McpTool(Tool):
     """The server has its own schema, and checks the arguments itself."""
 
-    input_schema: dict[str, Any] | None = None
+    input_schema: ToolSchema = field(kw_only=True)
 
     def schema(self) -> dict[str, Any]:
-        return _as_plain_object(self.input_schema or {})
+        return self.input_schema.offered
 
     def checked(self, arguments: object) -> dict[str, Any]:
         if not isinstance(arguments, dict):
             raise Refusal("The arguments must be a JSON object.")
-        return arguments
+        return self.input_schema.for_server(arguments)
+
+
+class _HttpRefusal:
+    """What HTTP said to one request. The SDK's errors leave that out."""
+
+    def __init__(self) -> None:
+        self.status, self.words = 0, ""
+        # Set if no reply can follow.
+        self.is_final = anyio.Event()
+
+
+# The SDK sends each request in the context of its caller.
+_refusal_of_request = ContextVar[_HttpRefusal | None]("refusal_of_request", default=None)
 
 
 class McpConnection:
-    """One start of one server. It lasts as long as `hold` runs, and its processes no longer."""
+    """One start of one server, or one session with it. It lasts as long as `hold` runs.
 
-    def __init__(self, name: str, entry: McpServer, directory: Path) -> None:
-        self._name, self._entry, self._directory = name, entry, directory
+    `current` gives the connection that takes over once the server has forgotten this one's session.
+    """
+
+    def __init__(
+        self, name: str, entry: McpServer, directory: Path, current: Callable[[], Awaitable["McpConnection"]]
+    ) -> None:
+        self._name, self._entry, self._directory, self._current = name, entry, directory, current
         self.tools: list[Tool] = []
+        # Why each tool that no model could take is not among them, by its name.
+        self.left_out: dict[str, str] = {}
         # The entry's `read_tools` that the server does not have.
         self.unknown_read_tools: list[str] = []
         self.instructions = ""
@@ -85,6 +105,10 @@ class McpConnection:
         self._ended = anyio.Event()
         self._errors: IO[str] | None = None
         self._http_refusal = ""
+        self.expired = False
+        self._open_requests = 0
+        self._uses_sse = self._tools_changed = self._misses_changes = False
+        self._listing = anyio.Lock()
 
     async def hold(self) -> None:
         try:
@@ -102,31 +126,96 @@ class McpConnection:
             async with (
                 self._transport() as transport,
                 # A result that misses its own output schema is still of use to a model.
-                Client(transport, validate_tool_results=False, cache=None) as self._client,
+                Client(
+                    transport, validate_tool_results=False, cache=None, message_handler=self._notice
+                ) as self._client,
+                task_group() as tasks,
             ):
-                self.tools = self._offered(await self._list_tools(), self._client.instructions)
+                tools = self._client.server_capabilities.tools
+                if tools and tools.list_changed and self._client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                    self._misses_changes = True
+                    tasks.start_soon(self._listen)
+                await self._read_tools()
                 starting.deadline = float("inf")
                 self.started = True
                 self.settled.set()
                 await self._ended.wait()
+                tasks.cancel_scope.cancel()
         self._end(f"it did not answer within {START_SECONDS:g} s")
+
+    async def _notice(self, message: object) -> None:
+        self._tools_changed |= isinstance(message, types.ToolListChangedNotification)
+
+    async def _listen(self) -> None:
+        """From 2026-07-28 on, a server tells of changes only when asked to."""
+        with suppress(MCPError, SubscriptionLost):
+            async with self._client.listen(tools_list_changed=True) as changes:
+                self._misses_changes, self._tools_changed = False, True
+                async for _ in changes:
+                    self._tools_changed = True
+        self._misses_changes = True
+
+    async def refresh(self) -> None:
+        """Lists the tools again if they may have changed. Raises `CallFailure`."""
+        async with self._listing:
+            if self.problem or self.expired or not (self._tools_changed or self._misses_changes):
+                return
+            self._tools_changed, listed = False, False
+            try:
+                listed = await self._request(self._read_tools, START_SECONDS, _HttpRefusal())
+            except (MCPError, TimeoutError, ValidationError) as error:
+                problem = f"The MCP server {self._name} did not list its changed tools: {_reason(error)}"
+                raise CallFailure(Cause.MCP, self._masked(problem)) from None
+            finally:
+                self._tools_changed |= not listed
+
+    async def _request(
+        self, send: Callable[[], Awaitable[None]], seconds: float, refusal: _HttpRefusal
+    ) -> bool:
+        """False if the session has expired or the server is lost. Raises `MCPError` and `TimeoutError`."""
+        answered = False
+
+        async def ask() -> None:
+            nonlocal answered
+            _refusal_of_request.set(refusal)
+            await send()
+            answered = True
+
+        self._open_requests += 1
+        try:
+            with anyio.fail_after(seconds):
+                if not (self.problem or self.expired):
+                    await first_of(ask, self._ended.wait, refusal.is_final.wait)
+            if refusal.is_final.is_set():
+                kind = SessionNotFoundError if refusal.status == 404 else MCPError
+                raise kind(types.INTERNAL_ERROR, "The request was refused.")
+        except SessionNotFoundError:
+            self.expired = True
+        except ConnectionClosedError as error:
+            self._end(_reason(error))
+        finally:
+            self._open_requests -= 1
+            # Answers that are on their way still arrive in the old session.
+            if self.expired and not self._open_requests:
+                self._end("its session expired")
+        return answered
 
     def _end(self, reason: str) -> None:
         if self.problem is None:
-            words = f"{self._http_refusal or reason.rstrip('.')}. {self._last_words()}".strip()
-            for secret in self._secrets():
-                words = words.replace(secret, "***")
+            words = self._masked(f"{self._http_refusal or reason.rstrip('.')}. {self._last_words()}".strip())
             verb = "was lost" if self.started else "could not be started"
             self.problem = f"The MCP server {self._name} {verb}: {words}"
             self.problem += "" if self.started else f" Check [mcp_servers.{self._name}] in config.toml."
         self.settled.set()
         self._ended.set()
 
-    def _secrets(self) -> list[str]:
+    def _masked(self, words: str) -> str:
         entry = self._entry
         values = [os.environ.get(name, "") for name in referenced_variables(entry)]
         values += [*entry.env.values(), *entry.headers.values(), urlsplit(entry.url or "").query]
-        return [value for value in values if len(value) >= _SHORTEST_SECRET]
+        for secret in (value for value in values if len(value) >= _SHORTEST_SECRET):
+            words = words.replace(secret, "***")
+        return words
 
     def _last_words(self) -> str:
         if self._errors is None:
@@ -144,18 +233,23 @@ class McpConnection:
             if entry.url:
                 url = filled_in(entry.url)
                 headers = {name: filled_in(value) for name, value in entry.headers.items()}
-                if urlsplit(url).path.rstrip("/").endswith("/sse"):
-                    yield sse_client(url, headers, timeout=START_SECONDS, sse_read_timeout=24 * 3600)
+                self._uses_sse = urlsplit(url).path.rstrip("/").endswith("/sse")
+                if self._uses_sse:
+                    yield sse_client(url, headers, httpx_client_factory=self._http_client)
                 else:
-                    # Starting and each call have deadlines of their own.
-                    http = httpx2.AsyncClient(
-                        headers=headers, timeout=None, event_hooks={"response": [self._note_status]}
-                    )
-                    await stack.enter_async_context(http)
+                    http = await stack.enter_async_context(self._http_client(headers))
                     yield streamable_http_client(url, http_client=http, max_sse_event_size=None)
             else:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="mcp-workflows-"))
                 yield stdio_client(self._program(folder), self._errors)  # type: ignore[arg-type]
+
+    def _http_client(
+        self, headers: dict[str, str] | None = None, timeout: object = None, auth: object = None
+    ) -> httpx2.AsyncClient:
+        # Starting and each call have deadlines of their own.
+        return httpx2.AsyncClient(
+            headers=headers, timeout=None, event_hooks={"response": [self._note_status]}
+        )
 
     def _program(self, folder: str) -> StdioServerParameters:
         entry = self._entry
@@ -175,35 +269,59 @@ class McpConnection:
         )
 
     async def _note_status(self, response: httpx2.Response) -> None:
-        """The SDK's errors leave the status out."""
-        if response.request.method == "POST":
-            status = response.status_code
-            words = f"it answered HTTP {status} {response.reason_phrase}"
+        if response.request.method != "POST":
+            return
+        status = response.status_code
+        words = f"it answered HTTP {status} {response.reason_phrase}"
+        if not self.started:
             if status in (401, 403):
-                self._end(f"{words}. Give it a token in headers; signing in with OAuth is not supported")
-            self._http_refusal = words if response.is_error and not self.started else ""
+                self._end(f"{words}. {_NO_OAUTH}")
+            self._http_refusal = words if response.is_error else ""
+        elif response.is_error and (refusal := _refusal_of_request.get()):
+            challenge = one_line(response.headers.get("www-authenticate", ""), 200)
+            refusal.status, refusal.words = status, f"{words} ({challenge})" if challenge else words
+            if self._uses_sse:
+                # There the SDK would close the connection that other calls share.
+                response.status_code = 202
+                refusal.is_final.set()
 
-    async def _list_tools(self) -> list[types.Tool]:
-        tools: list[types.Tool] = []
-        cursor = None
+    async def _read_tools(self) -> None:
+        tools: dict[str, types.Tool] = {}
+        cursor: str | None = None
+        used: set[str] = set()
         while self._client.server_capabilities.tools is not None:
-            page = await self._client.list_tools(cursor=cursor)
-            tools += page.tools
-            if not (cursor := page.next_cursor):
+            try:
+                page = await self._client.list_tools(cursor=cursor)
+            except MCPError as error:
+                # An empty cursor leads to a further page, but some servers mean the end by it.
+                if cursor == "" and error.code == types.INVALID_PARAMS:
+                    break
+                raise
+            before = len(tools)
+            tools |= {tool.name: tool for tool in page.tools}
+            # Others of those start again from the first page.
+            if (cursor := page.next_cursor) is None or (cursor in used and len(tools) == before):
                 break
-        return tools
+            used.add(cursor)
+        self.tools = self._offered(tools, self._client.instructions)
 
-    def _offered(self, listed: list[types.Tool], instructions: str | None) -> list[Tool]:
+    def _offered(self, listed: dict[str, types.Tool], instructions: str | None) -> list[Tool]:
+        self.left_out = {}
         tools: dict[str, Tool] = {}
         unknown = dict.fromkeys(self._entry.read_tools)
         # Sorted, so that the prompt's cached start is the same in every run.
-        for own_name, tool in sorted({tool.name: tool for tool in listed}.items()):
+        for own_name, tool in sorted(listed.items()):
             name = f"{tool_prefix(self._name)}__{plain_name(own_name)}"
             if len(name) > _NAME_CHARS or name in tools:
                 name = f"{name[: _NAME_CHARS - 7]}_{hashlib.sha256(own_name.encode()).hexdigest()[:6]}"
             listed_as = {own_name, name} & set(self._entry.read_tools)
             unknown = {each: None for each in unknown if each not in listed_as}
             only_reads = listed_as or (tool.annotations and tool.annotations.read_only_hint)
+            try:
+                schema = ToolSchema(tool.input_schema)
+            except Refusal as refusal:
+                self.left_out[name] = one_line(str(refusal), 200)
+                continue
             tools[name] = McpTool(
                 name,
                 head_and_tail(well_formed(tool.description or tool.title or own_name), _DESCRIPTION_CHARS),
@@ -211,39 +329,55 @@ class McpConnection:
                 partial(self._call, own_name),
                 effect="read" if only_reads else "outside",
                 has_deadline=True,
-                input_schema=tool.input_schema,
+                input_schema=schema,
             )
         self.unknown_read_tools = list(unknown)
         self.instructions = head_and_tail(well_formed(instructions or "").strip(), _DESCRIPTION_CHARS)
         return list(tools.values())
 
     async def _call(self, tool: str, context: Context, /, **arguments: Any) -> ToolAnswer:
+        connection = await self._current() if self.expired else self
+        result = await connection._send(tool, arguments, context)
+        if result is None:
+            # A server runs no request of a session that it does not know, so none is run twice.
+            result = await (await self._current())._send(tool, arguments, context)
+            if result is None:
+                raise CallFailure(Cause.MCP, f"The MCP server {self._name} forgot a new session at once.")
+            context.warn(f"A session with the MCP server {self._name} expired, with any state that it held.")
+        return await SLOW_THREADS.run(partial(as_answer, result, context.scope.scratch))
+
+    async def _send(
+        self, tool: str, arguments: dict[str, Any], context: Context
+    ) -> types.CallToolResult | None:
+        """None if the server did not run it, as the session has expired."""
+        if self.expired:
+            return None
+        refusal, seconds = _HttpRefusal(), context.scope.command_timeout
         results: list[types.CallToolResult] = []
 
-        async def ask() -> None:
-            try:
-                results.append(await self._client.call_tool(tool, arguments))
-            except (ConnectionClosedError, SessionNotFoundError) as error:
-                self._end(_reason(error))
+        async def call() -> None:
+            results.append(await self._client.call_tool(tool, arguments))
 
-        seconds = context.scope.command_timeout
         try:
-            with anyio.fail_after(seconds):
-                if self.problem is None:
-                    await first_of(ask, self._ended.wait)
+            if await self._request(call, seconds, refusal):
+                return results[0]
         except TimeoutError:
             problem = f"The MCP server {self._name} did not answer a call of {tool} within {seconds:g} s."
             context.warn(problem)
             raise Refusal(f"{problem} It may still have acted on it.") from None
         except MCPError as error:
             problem = f"The MCP server {self._name} failed a call of {tool}"
+            problem += self._masked(f": {refusal.words}") if refusal.status else ""
+            if refusal.status == 401:
+                # Its next call would fare no better, and a resume with a new token can go on from here.
+                raise CallFailure(Cause.MCP, f"{problem}. {_NO_OAUTH}.") from None
             # Bad arguments are the agent's to mend. Anything else may be an outage behind a proxy.
             if error.code != types.INVALID_PARAMS:
                 context.warn(f"{problem}. The agent was told why.")
             raise Refusal(f"{problem}: {_reason(error)}") from None
-        if not results:
-            raise CallFailure(Cause.MCP, self.problem or "")
-        return await SLOW_THREADS.run(partial(_as_answer, results[0], context.scope.scratch))
+        if self.expired and refusal.status == 404:
+            return None
+        raise CallFailure(Cause.MCP, self.problem or "")
 
 
 def _reason(error: BaseException) -> str:
@@ -252,69 +386,3 @@ def _reason(error: BaseException) -> str:
     if isinstance(error, ConnectionClosedError):
         return "it exited or closed the connection"
     return one_line(str(error), 1000) or type(error).__name__
-
-
-def _as_plain_object(schema: dict[str, Any]) -> dict[str, Any]:
-    """Providers reject a whole request if one tool's schema has alternatives at its top."""
-    if any("$ref" in part for part in _parts(schema, *_COMBINATIONS)):
-        schema = plain_schema(schema)
-    plain = {key: value for key, value in schema.items() if key not in (*_COMBINATIONS, "$schema")}
-    properties: dict[str, Any] = {}
-    for part in _parts(schema, *_COMBINATIONS):
-        properties |= part.get("properties") or {}
-    if required := [name for part in _parts(schema, "allOf") for name in part.get("required") or ()]:
-        plain["required"] = list(dict.fromkeys(required))
-    return plain | {"type": "object", "properties": properties}
-
-
-def _parts(schema: dict[str, Any], *keys: str) -> list[dict[str, Any]]:
-    return [*(part for key in keys for part in schema.get(key, ()) if isinstance(part, dict)), schema]
-
-
-def _as_answer(result: types.CallToolResult, scratch: Path | None) -> ToolAnswer:
-    gallery = Gallery()
-    parts = [_as_text(block, gallery) for block in result.content]
-    value = result.structured_content
-    # Most servers send the same as text too, but some send only a sentence about it.
-    if value is not None and not (parts and _words(value) <= _words(parts)):
-        parts.append(json.dumps(value, ensure_ascii=False))
-    whole = well_formed("\n".join(parts)) or "[No output.]"
-    text = head_and_tail(whole, PAGE_CHARS)
-    if text != whole and scratch:
-        # Named by its content, so that the same result gives the same answer on a resume.
-        saved = scratch / f"mcp-{hashlib.sha256(whole.encode()).hexdigest()[:16]}.txt"
-        replace_file(saved, whole.encode(), None)
-        text += f"\n[The answer was cut. All of it is in {saved}]"
-    elif text != whole:
-        text += "\n[The answer was cut. Ask for less at once.]"
-    return ToolAnswer("Error: " * result.is_error + text, tuple(gallery.images), failed=result.is_error)
-
-
-def _words(value: Any) -> set[str]:
-    """Of all that a JSON value holds, but for its keys."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    if isinstance(value, dict | list):
-        return set[str]().union(*map(_words, value.values() if isinstance(value, dict) else value))
-    return set() if value is None else set(re.findall(r"\w+", str(value).casefold()))
-
-
-def _as_text(block: types.ContentBlock, gallery: Gallery) -> str:
-    match block:
-        case types.TextContent():
-            return block.text
-        case types.ImageContent():
-            return gallery.add(base64.b64decode(block.data))
-        case types.ResourceLink():
-            return f"[A link to {block.name}: {block.uri}] {block.description or ''}".rstrip()
-        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
-            return f"[{resource.uri}]\n{resource.text}"
-        case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
-            data = base64.b64decode(blob.blob)
-            if (blob.mime_type or "").startswith("image/") and is_binary(data):
-                return gallery.add(data)
-            if not (is_binary(data) or data.startswith(b"%PDF-")):
-                return f"[{blob.uri}]\n{decoded(data)}"
-            return f"[{blob.uri} was left out: it is {blob.mime_type or 'binary data'}.]"
-    return f"[Content of the type {block.type} was left out: a model here takes only text and images.]"

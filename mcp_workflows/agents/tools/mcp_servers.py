@@ -159,6 +159,9 @@ class McpServers(anyio.AsyncContextManagerMixin):
     def _usable(
         self, name: str, connection: "McpConnection", choice: McpChoice, access: Access
     ) -> list[Tool]:
+        for tool_name, why in connection.left_out.items():
+            if choice.permits(tool_name):
+                self._warn(f"Agents do not get the tool {tool_name}: no model takes its schema, as {why}.")
         permitted = [tool for tool in connection.tools if choice.permits(tool.name)]
         usable = [tool for tool in permitted if tool.effect == "read" or access is not Access.READ]
         if len(usable) < len(permitted):
@@ -197,12 +200,22 @@ class McpServers(anyio.AsyncContextManagerMixin):
         from mcp_workflows.agents.tools.mcp_client import McpConnection
 
         connection = self._connections.get(name)
-        if connection is None or (connection.problem and self._failed_starts[name] + 1 < _STARTS):
+        if connection and connection.started:
+            await connection.refresh()
+            # Another call may have replaced it meanwhile.
+            connection = self._connections[name]
+        if (
+            connection is None
+            or connection.expired
+            or (connection.problem and self._failed_starts[name] + 1 < _STARTS)
+        ):
             self._failed_starts[name] += bool(connection and not connection.started)
-            connection = self._connections[name] = McpConnection(name, self._entries[name], self._directory)
+            connection = self._connections[name] = McpConnection(
+                name, self._entries[name], self._directory, partial(self._connection, name)
+            )
             self._tasks.start_soon(connection.hold)
         await connection.settled.wait()
-        if connection.problem:
+        if connection.problem and not connection.expired:
             raise CallFailure(Cause.MCP, connection.problem)
         self._failed_starts[name] = 0
         return connection

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from mcp_workflows.agents.tools import mcp_client
+from mcp_workflows.agents.tools.mcp_answers import as_answer
 from mcp_workflows.agents.tools.mcp_servers import McpServers
 from mcp_workflows.config.settings import McpServer
 from mcp_workflows.domain.access import Access, Scope
@@ -154,14 +155,7 @@ async def test_errors_images_and_floods_come_back_as_answers(team, tmp_path):
 )
 def test_structured_content_is_shown_unless_the_text_holds_it(text, value, added):
     result = types.CallToolResult(content=[types.TextContent(text=text)], structured_content=value)
-    assert mcp_client._as_answer(result, None).text == text + f"\n{json.dumps(value)}" * added
-
-
-def test_a_schema_made_of_parts_keeps_their_parameters():
-    base = {"properties": {"id": {"type": "integer"}}, "required": ["id"]}
-    parts = [{"$ref": "#/$defs/base"}, {"properties": {"note": {}}, "required": ["note"]}]
-    tool = mcp_client.McpTool("t", "", {}, None, input_schema={"allOf": parts, "$defs": {"base": base}})
-    assert (list(tool.schema()["properties"]), tool.schema()["required"]) == (["id", "note"], ["id", "note"])
+    assert as_answer(result, None).text == text + f"\n{json.dumps(value)}" * added
 
 
 async def test_a_call_that_hangs_or_breaks_is_named_to_the_agent_and_the_user(team):
