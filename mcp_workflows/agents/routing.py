@@ -3,8 +3,10 @@
 import os
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from typing import get_args
 
 from mcp_workflows.agents.coding import is_coding_agent, open_coding_agent
+from mcp_workflows.agents.coding.tiers import OWN_MODELS, for_tier
 from mcp_workflows.agents.providers import check_model, locate
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.backend import MOCK, Effort, Route, Tier
@@ -47,6 +49,10 @@ def can_search(spec: str, config: Config) -> bool:
         return False
 
 
+def _in_words(route: Route) -> str:
+    return f"{route.model} (effort {route.effort})" if route.effort else route.model
+
+
 class Router:
     """Gives each call its model and effort. It never gives a model that the user has not named or allowed."""
 
@@ -59,6 +65,9 @@ class Router:
         choices = [*config.tiers.values(), *config.aliases.values()]
         named = [default, config.model, *(choice.model for choice in choices), *config.allowed_models]
         self._allowed = list(dict.fromkeys(expanded(name, config).model for name in named if name))
+        self._allowed += [
+            for_tier(spec, tier) for spec in self._allowed if spec in OWN_MODELS for tier in get_args(Tier)
+        ]
         self._exact = [spec for spec in self._allowed if "*" not in spec]
 
     def route(
@@ -69,17 +78,33 @@ class Router:
         elif model and model not in _DEFAULT_NAMES:
             route = self._model(model)
         else:
-            route = self._default if self._pinned and not tier else self._tier(tier or "standard")
+            route = self._default if self._pinned and not tier else self._tier(tier)
             # Built-in workflows name the standard tier only to let its effort outrank theirs.
             if self._pinned and tier == "standard" and effort:
-                route = Route(self._default.model, self._default.effort or route.effort)
+                route = Route(for_tier(self._default.model, tier), self._default.effort or route.effort)
         # A script that names a tier leaves the choice to the user, so its effort is only a default.
         return Route(route.model, (route.effort or effort) if tier else (effort or route.effort))
 
-    def _tier(self, tier: Tier) -> Route:
-        choice = self._config.tiers.get(tier)
+    def choices(self) -> list[str]:
+        """What a script may name, a line for each kind."""
+        routes = {
+            "Tiers": {tier: self._tier(tier) for tier in get_args(Tier)},
+            "Aliases": {name: self._model(name) for name in self._config.aliases},
+        }
+        lines = [
+            f"{kind}: {', '.join(f'{name} = {_in_words(route)}' for name, route in named.items())}"
+            for kind, named in routes.items()
+            if named
+        ]
+        default = _in_words(self.route(None, None, None, None))
+        return [f"Default: {default}", *lines, f"Models: {', '.join(dict.fromkeys(self._allowed))}"]
+
+    def _tier(self, tier: Tier | None) -> Route:
+        """A call that names no tier gets the standard one, but leaves a coding agent on its own default."""
+        choice = self._config.tiers.get(tier or "standard")
         route = expanded(choice.model, self._config) if choice and choice.model else self._default
-        return Route(route.model, (choice and choice.effort) or route.effort)
+        model = for_tier(route.model, tier) if tier and not (choice and choice.model) else route.model
+        return Route(model, (choice and choice.effort) or route.effort)
 
     def _model(self, name: str) -> Route:
         if alias := self._config.aliases.get(name):

@@ -111,3 +111,27 @@ def test_only_some_models_can_search():
     can = ["mock", "codex", "cheap", "anthropic:large", "google:gemini-3.8-flash"]
     cannot = ["sampling", "ollama:qwen3", "openai-chat:gpt-5.2", "google:gemini-2.5-pro"]
     assert [spec for spec in can + cannot if can_search(spec, CONFIG)] == can
+
+
+@pytest.mark.parametrize(
+    ("default", "asked", "expected"),
+    [
+        ("claude-code", {}, "claude-code"),
+        ("claude-code", {"tier": "fast"}, "claude-code:haiku"),
+        ("claude-code", {"model": "haiku"}, "claude-code:haiku"),
+        ("claude-code", {"model": "claude-code:opus"}, "claude-code:opus"),
+        ("claude-code", {"tier": "standard", "effort": "low", "pinned": True}, "claude-code:sonnet"),
+        ("codex", {"tier": "deep"}, "codex:astra"),
+        ("acp:gemini", {"model": "haiku"}, "acp:gemini:flash-lite"),
+        ("claude-code:haiku", {"tier": "deep"}, "claude-code:haiku"),
+        ("acp:opencode", {"tier": "fast"}, "acp:opencode"),
+    ],
+)
+def test_a_coding_agents_tiers_are_its_own_models(default, asked, expected):
+    assert route(default, Config(), **asked).model == expected
+
+
+def test_a_configured_tier_outranks_a_coding_agents_own():
+    config = Config(tiers={"fast": "ollama:small", "deep": {"effort": "max"}})
+    assert route("codex", config, tier="fast") == Route("ollama:small")
+    assert route("codex", config, tier="deep") == Route("codex:astra", "max")

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ import psutil
 import pytest
 
 from mcp_workflows.agents.coding import open_coding_agent
+from mcp_workflows.agents.routing import Router
 from mcp_workflows.agents.tools.tool import Tool
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Access
@@ -20,7 +22,7 @@ from mcp_workflows.domain.errors import CallFailure, Cause
 from tests.agents.contract import BackendContract, RecordingLink, said
 from tests.agents.loop.test_surroundings import screenshot
 from tests.support.assistants import offline_assistant
-from tests.support.model_server import KEY, Answer, Call, in_turn
+from tests.support.model_server import KEY, Answer, Call, in_turn, responses
 from tests.support.repository import write_files
 
 pytestmark = pytest.mark.assistants
@@ -39,6 +41,11 @@ def edit_json(path, **keys):
     write_files(
         path.parent, {path.name: json.dumps((json.loads(path.read_text()) if path.exists() else {}) | keys)}
     )
+
+
+async def on_tier(program, tier, task, link):
+    route = Router(Config(), program, print, pinned=False).route(tier, None, None, None)
+    await open_coding_agent(route.model, Config()).run(replace(task, route=route), link)
 
 
 class CodingAgentContract(BackendContract):
@@ -261,6 +268,44 @@ class TestCodex(CodingAgentContract):
         assert task.prompt in said(server.requests[2])
         assert "Count the steps." not in said(server.requests[2])
 
+    async def test_its_answer_has_each_partial_answer_and_no_commentary(
+        self, backend, server, task, link, monkeypatch
+    ):
+        whole = responses.whole
+
+        def with_phases(request, answer):
+            body = whole(request, answer)
+            message, *calls = body["output"]
+            messages = [
+                {**message, "id": f"{message['id']}{phase}", "phase": phase}
+                | {"content": [{**message["content"][0], "text": text}]}
+                for phase, text in json.loads(answer.text).items()
+            ]
+            return {**body, "output": messages + calls}
+
+        monkeypatch.setattr(responses, "whole", with_phases)
+        first = {"partial_answer": "1. A leak.", "commentary": "Reading on."}
+        last = {"partial_answer": "2. A race.", "final_answer": "3. A typo."}
+        server.respond = in_turn(Answer(json.dumps(first), calls=[self.read("notes.txt")]), json.dumps(last))
+        assert (await backend.run(task, link)).text == "1. A leak.\n\n2. A race.\n\n3. A typo."
+        server.respond = lambda request: json.dumps({"final_answer": "No more."})
+        again = replace(task, prompt="More?", conversation=link.conversation)
+        assert (await backend.run(again, RecordingLink())).text == "No more."
+
+    async def test_a_tier_is_the_latest_of_its_family_at_openai_and_the_default_elsewhere(
+        self, backend, server, task, link
+    ):
+        await on_tier("codex", "fast", task, link)
+        assert server.requests[-1].model == "mock-model"
+        assert "no luna model" in link.warnings[0]
+        home = Path(os.environ["HOME"], ".codex")
+        settings = f'openai_base_url = "{server.url}/v1"\n[features]\nenable_request_compression = false'
+        write_files(home, {"config.toml": settings, "auth.json": json.dumps({"OPENAI_API_KEY": KEY})})
+        for tier, model in {"fast": "gpt-6-luna", "standard": "gpt-6.2-sol", "deep": "gpt-6.3-astra"}.items():
+            await on_tier("codex", tier, task, RecordingLink())
+            assert server.requests[-1].model == model
+        assert backend.payer().words == "the API key that it has stored"
+
     def read(self, path):
         return self.lent("read", path=str(path))
 
@@ -286,6 +331,13 @@ class TestGemini(CodingAgentContract):
         assert server.requests[0].model == self.model_on_the_wire(task.route)
         assert link.texts("note") == ["gemini offers no effort low, and used its own."]
 
+    @pytest.mark.parametrize(
+        ("tier", "family"), [("fast", "flash-lite"), ("standard", "flash"), ("deep", "pro")]
+    )
+    async def test_a_tier_is_a_model_of_its_family(self, backend, server, task, link, tier, family):
+        await on_tier("acp:gemini", tier, task, link)
+        assert re.fullmatch(rf"gemini-[\d.]+-{family}(-preview.*)?", server.requests[-1].model)
+
     def read(self, path):
         return Call("read_file", {"file_path": str(path)})
 
@@ -307,6 +359,33 @@ class TestGemini(CodingAgentContract):
 
 class TestClaudeCode(CodingAgentContract):
     program, spec, lent_prefix = "claude", "claude-code:claude-sonnet-4-6", "mcp__confined__"
+
+    @pytest.mark.parametrize(
+        ("tier", "family"), [("fast", "haiku"), ("standard", "sonnet"), ("deep", "opus")]
+    )
+    async def test_a_tier_is_a_model_of_its_family(self, backend, server, task, link, tier, family):
+        await on_tier("claude-code", tier, task, link)
+        assert server.requests[-1].model.startswith(f"claude-{family}-")
+
+    async def test_the_plan_pays_unless_there_is_none_or_the_user_names_a_key(
+        self, backend, server, task, link
+    ):
+        await backend.run(task, link)
+        assert "paid by the key in ANTHROPIC_API_KEY" in link.warnings[0]
+        plan = {
+            "accessToken": KEY,
+            "expiresAt": 4e12,
+            "scopes": ["user:inference"],
+            "subscriptionType": "max",
+        }
+        edit_json(Path(os.environ["HOME"], ".claude/.credentials.json"), claudeAiOauth=plan)
+        on_plan = open_coding_agent(self.spec, Config())
+        await on_plan.run(task, RecordingLink())
+        assert "x-api-key" not in server.requests[-1].headers
+        assert on_plan.payer().words == "your Claude max plan"
+        named = Config(providers={"claude-code": {"api_key_env": "ANTHROPIC_API_KEY"}})
+        await open_coding_agent(self.spec, named).run(task, RecordingLink())
+        assert server.requests[-1].headers["x-api-key"] == KEY
 
     def read(self, path):
         return Call("Read", {"file_path": str(path)})

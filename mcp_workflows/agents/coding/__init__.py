@@ -4,11 +4,11 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from mcp_workflows.config.settings import Config
-from mcp_workflows.domain.backend import Backend
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.workspace.programs import find_program
 
 if TYPE_CHECKING:
+    from mcp_workflows.agents.coding.backend import CodingAgent
     from mcp_workflows.agents.tools.mcp_servers import McpServers
 
 
@@ -28,12 +28,14 @@ def is_coding_agent(spec: str) -> bool:
     return spec.partition(":")[0] in (*_OWN_PROTOCOL, "acp")
 
 
-def open_coding_agent(spec: str, config: Config, servers: "McpServers | None" = None) -> Backend:
+def open_coding_agent(spec: str, config: Config, servers: "McpServers | None" = None) -> "CodingAgent":
     """The backend for `claude-code[:MODEL]`, `codex[:MODEL]` or `acp:NAME[:MODEL]`. It starts nothing."""
     kind, _, model = spec.partition(":")
     if kind == "claude-code":
+        from mcp_workflows.agents.coding.billing import named_claude_key
         from mcp_workflows.agents.coding.claude_code import ClaudeCode
 
+        named_claude_key(config)
         return ClaudeCode(kind, _command(kind, _OWN_PROTOCOL, config), model, config, servers)
     if kind == "codex":
         from mcp_workflows.agents.coding.codex import Codex

@@ -3,13 +3,14 @@
 import os
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from mcp_workflows.agents.coding import prompts
+from mcp_workflows.agents.coding.billing import Payer, Variables
 from mcp_workflows.agents.coding.failures import failure
 from mcp_workflows.agents.coding.history import SessionHistory, SessionLost
 from mcp_workflows.agents.coding.lent_tools import LentTools, lend
@@ -102,7 +103,7 @@ class Attempt:
         return text + prompts.how_to_answer(self.task.schema if with_schema else None)
 
     async def start(
-        self, arguments: Sequence[str], variables: Mapping[str, str], wrapper: Sequence[str] = ()
+        self, arguments: Sequence[str], variables: Variables, wrapper: Sequence[str] = ()
     ) -> Program:
         command, scope = (*wrapper, *self.agent.command, *arguments), self.task.scope
         # They name folders that an agent can write, and the program is not confined. So it gets them only
@@ -157,6 +158,10 @@ class CodingAgent(ABC):
         """The kinds of our tools that it gets beside its own."""
         return frozenset({"web"})
 
+    def payer(self) -> Payer:
+        """Blocks while the program is asked."""
+        return Payer("the key or account that it is set up with")
+
     @abstractmethod
     async def converse(self, attempt: Attempt) -> str:
         """Starts the program, gives it the attempt's prompt and returns its last message."""
@@ -185,7 +190,11 @@ class CodingAgent(ABC):
 
     async def _attempt(self, task: AgentTask, link: Link, history: SessionHistory) -> None:
         extra = await self._servers.tools_for(task.mcp, task.scope.access, link) if self._servers else []
-        meter = await Meter.open(link, task.route.model, self.config)
+        spec, program = task.route.model, task.route.model.removesuffix(f":{self.model}")
+        # A price for the program holds for each of its models that has none of its own.
+        if spec not in self.config.prices and program in self.config.prices:
+            spec = program
+        meter = await Meter.open(link, spec, self.config)
         async with AsyncExitStack() as cleanup:
             attempt = Attempt(self, task, link, history, meter, cleanup)
             await attempt.lend_tools(extra)

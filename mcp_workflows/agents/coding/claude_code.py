@@ -7,6 +7,7 @@ widen a call's access, and a limit stops it before the next request is paid for.
 import json
 import os
 import re
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,19 @@ import anyio
 
 from mcp_workflows.agents.coding import prompts
 from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
+from mcp_workflows.agents.coding.billing import (
+    Payer,
+    Variables,
+    claude_payer,
+    has_stray_claude_key,
+    named_claude_key,
+)
 from mcp_workflows.agents.coding.failures import failure
 from mcp_workflows.agents.coding.history import SessionLost
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
 from mcp_workflows.agents.coding.permissions import objection
 from mcp_workflows.agents.coding.program import Message, Program
-from mcp_workflows.domain.backend import Entry, ToolKind
+from mcp_workflows.domain.backend import Entry, Link, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.usage import NO_USAGE, Usage
@@ -53,9 +61,29 @@ _STOP_CAUSES = {"refusal": Cause.REFUSED, "max_tokens": Cause.TRUNCATED}
 class ClaudeCode(CodingAgent):
     waits_between_turns = True
 
+    _payer: Payer | None = None
+
+    @cached_property
+    def _asking(self) -> anyio.Lock:
+        return anyio.Lock()
+
+    def payer(self) -> Payer:
+        return claude_payer(self.command, self.config)
+
+    async def _paying(self, link: Link) -> Variables:
+        if not (has_stray_claude_key() or named_claude_key(self.config)):
+            return {}
+        async with self._asking:
+            payer = self._payer or await anyio.to_thread.run_sync(self.payer, abandon_on_cancel=True)
+            self._payer = payer
+        if payer.is_surprise:
+            link.warn(f"Claude Code is paid by {payer.words}. To use a plan, run: claude auth login")
+        return payer.variables
+
     async def converse(self, attempt: Attempt) -> str:
         task = attempt.task
-        program = await attempt.start(_arguments(attempt), _variables(attempt))
+        variables = {**_variables(attempt), **await self._paying(attempt.link)}
+        program = await attempt.start(_arguments(attempt), variables)
         native = prompts.is_plain(task.schema, closed=False)
         setup = {
             "subtype": "initialize",

@@ -13,11 +13,13 @@ import anyio
 
 from mcp_workflows.agents.coding import prompts
 from mcp_workflows.agents.coding.backend import Attempt, CodingAgent
+from mcp_workflows.agents.coding.billing import Payer, codex_payer
 from mcp_workflows.agents.coding.failures import failure
 from mcp_workflows.agents.coding.history import SessionLost
 from mcp_workflows.agents.coding.lent_tools import SERVER_NAME
 from mcp_workflows.agents.coding.permissions import objection
 from mcp_workflows.agents.coding.program import Message, Program
+from mcp_workflows.agents.coding.tiers import OWN_MODELS
 from mcp_workflows.domain.backend import Entry
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.usage import NO_USAGE, Usage
@@ -45,6 +47,9 @@ _CAUSES = {
 
 class Codex(CodingAgent):
     replaced_kinds = frozenset({"read", "search", "edit", "shell"})
+
+    def payer(self) -> Payer:
+        return codex_payer(self.command)
 
     async def converse(self, attempt: Attempt) -> str:
         program = await attempt.start(["app-server", "--disable", "plugins"], {})
@@ -87,7 +92,10 @@ class _Thread:
         self._task, self._link, self._progress = attempt.task, attempt.link, attempt.progress
         self._history, self._saved = attempt.history, attempt.history.session
         self._numbers = count(1)
-        self._thread = self._turn = self._model = self._answer = ""
+        self._thread = self._turn = self._model = ""
+        # Parts of the answer that it gave on the way, also before this task was cut off, and the end of it.
+        self._partial: list[str] = self._saved.get("partial", []) if self._task.prompt is None else []
+        self._final: list[str] = []
         self._total: int = self._saved.get("total", 0)
         self._changes: dict[str, list[Message]] = {}
         self._last_usage = NO_USAGE
@@ -117,15 +125,17 @@ class _Thread:
                 self._attempt.meter.add(replace(self._last_usage, estimated=True), self._model)
         if self._outcome["status"] != "completed":
             raise self._failure(self._outcome.get("error") or {"message": self._outcome["status"]})
+        answer = "\n\n".join(filter(None, self._partial + self._final))
+        self._partial = []
         self._checkpoint()
-        return self._answer
+        return answer
 
     async def _open(self) -> None:
         directory = str(self._task.scope.directory)
         config = (await self._call("config/read", cwd=directory))["config"]
         options: Message = {
             "cwd": directory,
-            "model": self._attempt.agent.model or None,
+            "model": await self._model_to_ask_for(config),
             # A thread that starts with more marks its folder as trusted in the user's config.
             "sandbox": "read-only",
             "approvalPolicy": "on-request",
@@ -148,6 +158,19 @@ class _Thread:
                     raise SessionLost(error.cause, error.message) from None
                 raise
         self._thread, self._model = opened["thread"]["id"], opened["model"]
+
+    async def _model_to_ask_for(self, config: Message) -> str | None:
+        """Codex has no name for a family's latest model, but lists its best first."""
+        wanted = self._attempt.agent.model
+        if wanted not in OWN_MODELS["codex"].values():
+            return wanted or None
+        # Its list has OpenAI's models, whatever the provider.
+        if config.get("model_provider") in (None, "openai"):
+            for model in (await self._call("model/list"))["data"]:
+                if model["model"].endswith(f"-{wanted}"):
+                    return str(model["model"])
+        self._link.warn(f"Codex has no {wanted} model here, and used its default. Set [tiers] to choose.")
+        return None
 
     def _instructions(self) -> str:
         text, lent = self._attempt.instructions, self._attempt.lent
@@ -286,17 +309,28 @@ class _Thread:
     def _finish(self, item: Message) -> None:
         if item["type"] == "userMessage":
             self._unread -= 1
+            self._final = []
             self._checkpoint()
         elif item["type"] == "agentMessage":
-            self._answer = item["text"]
+            self._take_message(item["text"], item.get("phase"))
             self._link.record(Entry("assistant", item["text"]))
         elif item["type"] in _TOOL_ITEMS:
-            self._answer = ""
+            self._final = []
             parts = (item.get("result") or {}).get("content", [])
             text = item.get("aggregatedOutput") or "\n".join(part.get("text", "") for part in parts)
             text = text or (item.get("error") or {}).get("message") or item.get("status", "")
             self._progress.tool_answered(item["id"], item.get("tool") or item["type"], text)
         self._progress.release(item["id"])
+
+    def _take_message(self, text: str, phase: str | None) -> None:
+        if phase == "partial_answer":
+            self._partial, self._final = [*self._partial, *self._final, text], []
+            self._checkpoint()
+        elif phase == "final_answer":
+            self._final.append(text)
+        elif phase != "commentary":
+            # A model that marks no phase answers in its last message.
+            self._final = [text]
 
     async def _count(self, turn: str, usage: Message) -> None:
         # The figures of a resumed thread, and of the request before, can be sent again.
@@ -319,7 +353,7 @@ class _Thread:
             await self._link.turn()
 
     def _checkpoint(self) -> None:
-        session = {"thread": self._thread, "turn": self._turn, "total": self._total}
+        session = {"thread": self._thread, "turn": self._turn, "total": self._total, "partial": self._partial}
         self._history.reached(session, told=self._unread <= 0)
 
     def _failure(self, error: Message) -> CallFailure:

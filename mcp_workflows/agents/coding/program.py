@@ -2,9 +2,8 @@
 
 import json
 import math
-import os
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +11,7 @@ from typing import Any, Self
 import anyio
 from anyio.abc import ByteReceiveStream, Process
 
+from mcp_workflows.agents.coding.billing import Variables, environment_with
 from mcp_workflows.domain.tasks import all_of, task_group, to_the_end
 from mcp_workflows.domain.text import printable
 from mcp_workflows.workspace.programs import INSIDE_AGENT, with_safe_search
@@ -67,10 +67,12 @@ class Program:
     @classmethod
     @asynccontextmanager
     async def started(
-        cls, command: Sequence[str], variables: Mapping[str, str], directory: Path, scratch: Path
+        cls, command: Sequence[str], variables: Variables, directory: Path, scratch: Path
     ) -> AsyncIterator[Self]:
         """`scratch` is removed when the program ends."""
-        environment = with_safe_search({**os.environ, **variables, "PWD": str(directory), INSIDE_AGENT: "1"})
+        environment = with_safe_search(
+            environment_with({**variables, "PWD": str(directory), INSIDE_AGENT: "1"})
+        )
         # A worktree's modules are for the program's commands, not for the supervisor.
         options = ("-P", "-E") if "PYTHONPATH" in variables else ("-P",)
         process = await anyio.open_process(

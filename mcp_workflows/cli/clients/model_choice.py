@@ -16,7 +16,7 @@ _SUGGESTIONS = {
     SAMPLING: "the model of the assistant itself",
     "claude-code": "your signed-in Claude Code",
     "codex": "your signed-in Codex",
-    "acp:gemini": "your signed-in Gemini CLI",
+    "acp:gemini": "your Gemini CLI, with an API key or an organization's account",
     "acp:opencode": "your signed-in opencode",
     "anthropic:claude-haiku-4-5": "paid with ANTHROPIC_API_KEY",
     "openai:gpt-6-luna": "paid with OPENAI_API_KEY",

@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from mcp_workflows.agents.coding import is_coding_agent, open_coding_agent
 from mcp_workflows.agents.providers import SAMPLING
-from mcp_workflows.agents.routing import check_spec, default_model
+from mcp_workflows.agents.routing import check_spec, default_model, expanded
 from mcp_workflows.cli.clients.catalog import CLIENTS
 from mcp_workflows.cli.clients.entry import ServerEntry
 from mcp_workflows.cli.clients.gaps import find_gaps
@@ -63,6 +64,11 @@ def _check_model(role: str, spec: str, config: Config) -> Diagnosis:
                 "model", f"{role}: {spec} cannot be used here, but only workers need it.", str(refusal)
             )
         return broken("model", f"{role}: {spec} cannot be used.", str(refusal))
+    if is_coding_agent(model := expanded(spec, config).model):
+        payer = open_coding_agent(model, config).payer()
+        if not payer.words:
+            return warning("model", f"{role}: {spec} is not signed in.", "Start it once, and sign in.")
+        return fine("model", f"{role}: {spec}, paid by {payer.words}")
     endpoint = endpoint_of(spec, config)
     key = f", with the key in {endpoint.key_source}" if endpoint and endpoint.key else ""
     return fine("model", f"{role}: {spec}{key}")
@@ -77,6 +83,9 @@ def check_entry(entry: ServerEntry) -> list[Diagnosis]:
             return [broken(client.name, str(refusal), "Correct the file, which this client's entry names.")]
         problems = list(_problems(entry, config))
         model = entry.default_model(config) or SAMPLING
+        if not problems and is_coding_agent(spec := expanded(model, config).model) and not config.temporal:
+            payer = open_coding_agent(spec, config).payer().words
+            model += f", paid by {payer}" if payer else ", which is not signed in"
     return problems or [fine(client.name, f"{client.settings_path()}, with agents on {model}")]
 
 

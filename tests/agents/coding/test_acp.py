@@ -182,3 +182,13 @@ async def test_an_agent_without_sessions_that_was_cut_off_is_told_so(stand_in):
     assert "Painted.\n\nTask:\nDescribe the lighthouse.\n\nYou were cut off" in told
     assert '- edit "Paint"' in told
     assert "may have left edits" in told
+
+
+async def test_two_messages_stay_apart_and_the_chunks_of_one_stay_together(stand_in):
+    chunks = [("m1", "1. A le"), ("m1", "ak."), ("m2", "2. A ra"), (None, "ce.")]
+    steps = [
+        update("agent_message_chunk", content={"type": "text", "text": text}, messageId=key)
+        for key, text in chunks
+    ]
+    assert await stand_in.run("acp:other", [*START, *steps, ends()]) == "1. A leak.\n\n2. A race."
+    assert stand_in.link.texts("assistant") == ["1. A leak.", "2. A race."]

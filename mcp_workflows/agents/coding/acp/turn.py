@@ -43,7 +43,8 @@ class Turn:
         self._calls: dict[str, Message] = {}
         self._recorded: set[str] = set()
         self._running: set[str] = set()
-        self._text: list[str] = []
+        # The chunks of each message since the last tool call, by the message's id.
+        self._messages: dict[str | None, list[str]] = {}
         # In tokens: the conversation so far, how much of it is charged, and what the model wrote since.
         self._charged: int = saved.get("context", 0)
         self._context = self._charged + len(prompt) / _CHARS_PER_TOKEN
@@ -67,10 +68,11 @@ class Turn:
             case {"sessionUpdate": "agent_message_chunk" | "agent_thought_chunk" as kind, "content": content}:
                 # Gemini CLI starts an answer again after a broken stream.
                 if (update.get("_meta") or {}).get("reset"):
-                    self._text.clear()
+                    self._messages.clear()
                 self._model_wrote(content.get("text", ""))
                 if kind == "agent_message_chunk":
-                    self._text.append(content.get("text", ""))
+                    key = update.get("messageId") or next(reversed(self._messages), None)
+                    self._messages.setdefault(key, []).append(content.get("text", ""))
             case {"sessionUpdate": "tool_call" | "tool_call_update"}:
                 await self._track(update)
             case {"sessionUpdate": "usage_update", "used": used}:
@@ -99,7 +101,7 @@ class Turn:
         return {"outcome": "selected", "optionId": chosen} if chosen else {"outcome": "cancelled"}
 
     def end(self, response: Message) -> str:
-        """Settles the usage, and gives the last message. `response` is empty if the prompt failed."""
+        """Settles the usage, and gives the answer. `response` is empty if the prompt failed."""
         answer, meter = self._flush(), self._attempt.meter
         # Gemini CLI may have picked the model itself.
         match response:
@@ -185,10 +187,12 @@ class Turn:
                 )
 
     def _flush(self) -> str:
-        text, self._text = "".join(self._text), []
-        if text:
+        texts = [text for chunks in self._messages.values() if (text := "".join(chunks))]
+        self._messages = {}
+        for text in texts:
             self._link.record(Entry("assistant", text))
-        return text
+        # ACP does not say which of several is the answer, so none is dropped.
+        return "\n\n".join(texts)
 
     def _charge_estimate(self) -> None:
         if not self._written:
