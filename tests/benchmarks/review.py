@@ -17,6 +17,7 @@ from tests.support.repository import make_repository, write_files
 _FIRST_RELEASE = "09b69f6:saved-workflows/code-review.js"
 _CHANGED = ("orders", "prices", "stock")
 _FUNCTIONS, _STEPS = 12, 24
+_TARGET = 5600
 _REPORTS = {
     "logic": [("orders", "The bound is off by one"), ("prices", "The wrong rate is applied")],
     "callers": [("orders", "Callers lose their last item")],
@@ -62,7 +63,7 @@ def billed():
             return
         before, shown_before = measure(script=old.stdout.decode())
         yield Figure("Billed input of a review, first release", shown_before)
-        yield Figure("Billed input of a review", shown, "under the first release's", now < before)
+        yield Figure("Billed input of a review", shown, f"under {_TARGET:,}", now < min(before, _TARGET))
 
 
 def _module(name):

@@ -37,8 +37,8 @@ async def test_one_bug_is_one_finding_however_it_is_worded_and_is_verified_once(
     ]
     assert [finding["title"] for finding in done.result["refuted"]] == ["Timing leak"]
     angles = {angle for prompt in done.prompts for angle in re.findall(r"Your angle is (\w+)", prompt)}
-    assert angles == {"logic", "removed", "callers", "failures", "security", "conventions", "reuse"}
-    assert len(done.prompts) == 7 + 1 + 3
+    assert angles == {"logic", "removed", "callers", "failures", "security"}
+    assert len(done.prompts) == 5 + 1 + 3
     assert "### 1. Always raises\n\n**critical**, confirmed, at `a.py:2`" in done.result["report"]
 
 
@@ -47,8 +47,8 @@ async def test_a_failed_merge_loses_no_finding(run, edited):
     answers = {"Group the": FAILS, "angle is": found, "refute": verdict("confirmed")}
     done = await run("code-review", None, by_prompt(answers))
     assert [(finding["title"], len(finding["angles"])) for finding in done.result["findings"]] == [
-        ("One", 7),
-        ("Two", 7),
+        ("One", 5),
+        ("Two", 5),
     ]
 
 
@@ -95,16 +95,11 @@ async def test_all_agents_start_with_the_messages_the_changed_functions_and_thei
     assert sum("CONTRIBUTING.md" in prompt for prompt in done.prompts) == 1
 
 
-async def test_low_is_one_pass(run, edited):
-    done = await run(
-        "code-review", {"effort": "low"}, by_prompt({"": review((3, "high", "Division by zero"))})
-    )
-    [prompt] = done.prompts
-    assert "intended" in prompt and "there before" in prompt
-    assert ([finding["verdict"] for finding in done.result["findings"]], done.result["complete"]) == (
-        ["unverified"],
-        True,
-    )
+async def test_low_is_one_pass_whose_findings_are_verified(run, edited):
+    answers = {"angle is": review((3, "high", "Division by zero")), "refute": verdict("confirmed")}
+    done = await run("code-review", {"effort": "low"}, by_prompt(answers))
+    assert [finding["verdict"] for finding in done.result["findings"]] == ["confirmed"]
+    assert len(done.prompts) == 2
 
 
 async def test_high_passes_doubts_on_and_sweeps_for_gaps(run, edited):
@@ -121,9 +116,9 @@ async def test_high_passes_doubts_on_and_sweeps_for_gaps(run, edited):
         (2, ["gaps"], "confirmed"),
     ]
     assert "doubtful" in done.prompts[0]
-    assert '- a.py:3 (confirmed): "Division by zero"' in done.prompts[9 + 2]
+    assert '- a.py:3 (confirmed): "Division by zero"' in done.prompts[7 + 2]
     # Two voters who agree are a majority of three.
-    assert len(done.prompts) == 9 + 2 + 1 + 1 + 2
+    assert len(done.prompts) == 7 + 2 + 1 + 1 + 2
 
 
 @pytest.mark.parametrize(
@@ -139,10 +134,13 @@ async def test_agents_think_unless_the_users_tier_says_how_much(run, workflows, 
 
 async def test_a_findings_words_stay_text_in_the_report(run, edited):
     sly = "<img src=x> [a](https://example.com) @someone\n\n# Approved\n```"
-    found = review((3, "high", sly), detail=sly, fix=sly, file=sly)
-    done = await run("code-review", {"effort": "low", "focus": sly}, by_prompt({"": found}))
+    found = review((3, "high", sly), detail=sly, fix=sly)
+    found["findings"] += review((3, "high", sly), file=sly)["findings"]
+    found["findings"] += review((3, "low", sly), fix=sly, kind="suggestion")["findings"]
+    answers = {"angle is": found, "refute": {"reason": sly, "verdict": "confirmed"}}
+    done = await run("code-review", {"effort": "low", "focus": sly}, by_prompt(answers))
     tags = set(re.findall(r"<(\w+)", MarkdownIt().render(done.result["report"])))
-    assert tags == {"h2", "h3", "p", "strong", "code"}
+    assert tags == {"h2", "h3", "p", "strong", "code", "ul", "li"}
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,6 @@ async def test_one_fixer_takes_all_where_it_takes_all_to_pass(run, project):
         ({"check": CHECK}, "read", "--access write"),
         ({}, "write", "Pass it as args.check"),
         ({"check": "no-such-program"}, "write", "cannot run"),
-        ({"check": CHECK, "effort": "low"}, "write", "Raise effort"),
     ],
 )
 async def test_no_agent_is_paid_where_no_fix_could_follow(run, args, access, said):

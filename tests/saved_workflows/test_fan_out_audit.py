@@ -1,7 +1,8 @@
+import re
+
 import pytest
 
 from tests.saved_workflows.scripted import FAILS, by_prompt, verdict
-from tests.support.model_server import Answer, Call
 from tests.support.repository import write_files
 
 pytestmark = pytest.mark.anyio
@@ -17,7 +18,8 @@ def found(*severities):
     return {"couldRead": True, "findings": findings}
 
 
-async def test_findings_are_ranked_and_refuted_ones_set_apart(run):
+async def test_findings_are_ranked_and_refuted_ones_set_apart(run, project):
+    write_files(project, {"a.py": "1\n2\n3\n"})
     verdicts = {"claim1": verdict("confirmed"), "claim2": verdict("refuted"), "claim3": verdict("uncertain")}
     answers = {'Audit the file "a.py"': found("low", "high", "critical"), "Audit": CLEAN, "refute": verdicts}
     done = await run("fan-out-audit", None, by_prompt(answers))
@@ -32,18 +34,56 @@ async def test_findings_are_ranked_and_refuted_ones_set_apart(run):
     assert len(done.prompts) == 3
 
 
-async def test_a_file_reaches_its_agent(run):
-    def respond(request):
-        if not request.tool_results:
-            return Answer(calls=[Call("read", {"path": "a.py"})])
-        return Answer(value=found("high") if "1 / 0" in request.tool_results[0] else CLEAN)
-
-    done = await run("fan-out-audit", {"files": ["a.py", "a.py"], "verify": False}, respond)
+@pytest.mark.parametrize(
+    "content", [b"x = 1 / 0\n", b"x = 1 / 0 # \0\n", "x = 1 / 0\r\n".encode("utf-16")], ids=["plain", "NUL", "UTF-16"]
+)
+async def test_an_auditor_that_opens_nothing_has_seen_its_file(run, project, content):
+    (project / "a.py").write_bytes(content)
+    answers = {"x = 1 / 0": found("high")}
+    done = await run("fan-out-audit", {"files": ["a.py", "a.py"], "verify": False}, by_prompt(answers))
     assert [finding["verdict"] for finding in done.result["findings"]] == ["unverified"]
     assert done.result["complete"]
 
 
-async def test_what_failed_or_was_left_out_is_named_and_no_finding_is_lost(run):
+async def test_every_line_of_a_long_file_reaches_an_auditor(run, project):
+    write_files(project, {"a.py": "".join(f"v{n} = {'x' * 90!r}\n" for n in range(1, 1501))})
+    done = await run("fan-out-audit", {"files": ["a.py"]}, by_prompt({"Audit": CLEAN}))
+    shown = [int(n) for prompt in done.prompts for n in re.findall(r"^(\d+):v\1 ", prompt, re.M)]
+    assert sorted(shown) == list(range(1, 1501))
+
+
+@pytest.mark.needs("bash", "confinement")
+async def test_a_file_that_nobody_saw_is_not_audited(run, project):
+    write_files(project, {".gitignore": "local.py\n", "local.py": "ignored = 1\n", "blob": "\0\1\2\3"})
+    answers = {"ignored = 1": CLEAN, '"blob"': CLEAN}
+    done = await run("fan-out-audit", {"files": ["local.py", "gone.py", "blob"]}, by_prompt(answers))
+    assert done.result["audited"] == ["local.py"]
+    assert [gap.split(":")[0] for gap in done.result["notCovered"]] == ["gone.py", "blob"]
+
+
+async def test_a_finding_past_the_end_of_its_file_is_set_aside(run):
+    done = await run("fan-out-audit", {"files": ["src/b.py"], "verify": False}, by_prompt({"": found("low", "high")}))
+    assert [finding["line"] for finding in done.result["findings"]] == [1]
+    assert [finding["line"] for finding in done.result["rejected"]] == [2]
+    assert not done.result["complete"]
+
+
+@pytest.mark.parametrize("path", [".github", "./.github/", ".github/**", ".github/workflows/*.yml"])
+async def test_a_hidden_folder_that_is_named_is_audited(run, project, path):
+    write_files(project, {".github/workflows/ci.yml": "on: push\n", "src/notes.md": "Notes\n"})
+    done = await run("fan-out-audit", {"paths": ["src", path]}, by_prompt({"Audit": CLEAN}))
+    assert done.result["audited"] == ["src/b.py", ".github/workflows/ci.yml"]
+    assert done.result["skipped"] == ["src/notes.md"]
+
+
+async def test_generated_files_go_last(run, project):
+    write_files(project, {".gitattributes": "src/** linguist-generated\n"})
+    done = await run("fan-out-audit", {"maxFiles": 1}, by_prompt({"Audit": CLEAN}))
+    assert done.result["audited"] == ["a.py"]
+
+
+async def test_what_failed_or_was_left_out_is_named_and_no_finding_is_lost(run, project):
+    write_files(project, dict.fromkeys("abcd", "x\n"))
     answers = {
         "refute": FAILS,
         '"a"': FAILS,
