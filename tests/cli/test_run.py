@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.repository import make_repository
+
 CONTROLS = r"\x1b[2J\x1b]0;title\x07\x9b\r\u202e"
 
 
@@ -103,7 +105,8 @@ def test_an_unattended_question_without_a_default_fails(run):
     assert "Give it a default" in done.out
 
 
-def test_a_dry_run_needs_no_model(cli):
+def test_a_dry_run_needs_no_model(cli, project):
+    make_repository(project, {"a": "1\n", "b": "2\n"})
     done = cli("run", "fan-out-audit", "--dry-run", "--args", '{"files": ["a", "b"]}')
     assert done.code == 0
     assert "nothing was spent" in done.out

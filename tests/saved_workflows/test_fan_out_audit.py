@@ -35,7 +35,9 @@ async def test_findings_are_ranked_and_refuted_ones_set_apart(run, project):
 
 
 @pytest.mark.parametrize(
-    "content", [b"x = 1 / 0\n", b"x = 1 / 0 # \0\n", "x = 1 / 0\r\n".encode("utf-16")], ids=["plain", "NUL", "UTF-16"]
+    "content",
+    [b"x = 1 / 0\n", b"x = 1 / 0 # \0\n", "x = 1 / 0\r\n".encode("utf-16")],
+    ids=["plain", "NUL", "UTF-16"],
 )
 async def test_an_auditor_that_opens_nothing_has_seen_its_file(run, project, content):
     (project / "a.py").write_bytes(content)
@@ -62,7 +64,9 @@ async def test_a_file_that_nobody_saw_is_not_audited(run, project):
 
 
 async def test_a_finding_past_the_end_of_its_file_is_set_aside(run):
-    done = await run("fan-out-audit", {"files": ["src/b.py"], "verify": False}, by_prompt({"": found("low", "high")}))
+    done = await run(
+        "fan-out-audit", {"files": ["src/b.py"], "verify": False}, by_prompt({"": found("low", "high")})
+    )
     assert [finding["line"] for finding in done.result["findings"]] == [1]
     assert [finding["line"] for finding in done.result["rejected"]] == [2]
     assert not done.result["complete"]
