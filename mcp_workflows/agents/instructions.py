@@ -24,6 +24,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import KIB
 from mcp_workflows.workspace.access.paths import is_private, real, within
 from mcp_workflows.workspace.access.project_folders import project_folders
+from mcp_workflows.workspace.access.secrets import secrets_of
 
 if TYPE_CHECKING:
     from mcp_workflows.agents.tools.toolbox import Toolbox
@@ -61,7 +62,7 @@ class LaterInstructions:
         """The agent's tools, with a `read` that adds the instructions."""
         from mcp_workflows.agents.tools.toolbox import Toolbox
 
-        toolbox = Toolbox(self._scope, kinds, self._link, extra, self.after_read)
+        toolbox = Toolbox(self._scope, kinds, self._link, extra, self.after_read, self._told)
         # A cycle would keep a finished agent's conversation in memory.
         self._toolbox = weakref.proxy(toolbox)
         return toolbox
@@ -233,7 +234,8 @@ class _Finder:
                 reach = (self._boundary(file.path), *self._scope.read_paths)
                 if not within(target, reach) or is_private(target, self._scope):
                     raise Refusal("it is outside the workspace. Add its folder to read_paths in config.toml.")
-                files += self._with_imports(_File(target, read_text(target, None, whole=False)), depth - 1)
+                text = secrets_of(self._scope).find().mask(read_text(target, None, whole=False))
+                files += self._with_imports(_File(target, text), depth - 1)
             except Refusal as problem:
                 self.warn(f"{file.path} imports {target}, which was left out: {problem}")
         return files

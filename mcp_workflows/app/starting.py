@@ -1,5 +1,6 @@
 """Puts a run together: a sandbox with the script compiled, a journal, and the backends."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import anyio
@@ -35,6 +36,9 @@ async def start_run(
         if save_as:
             plan.library.save(plan.script, save_as)
             plan = replace(plan, script=replace(plan.script, meta=replace(plan.script.meta, name=save_as)))
+        # The store says what is wrong with a folder that cannot be written.
+        with suppress(OSError):
+            plan.places.home.close_to_others()
         started = _started(plan)
         inheritance = plan.history.inheritance if plan.history else None
         owned = await anyio.to_thread.run_sync(

@@ -54,3 +54,14 @@ class Home:
     def private(self) -> tuple[Path, ...]:
         """What agents may neither read nor write."""
         return (self.config_file, self.workflows, self.runs)
+
+    def close_to_others(self) -> None:
+        """Worktrees and scratch folders hold copies of files that only the user could read."""
+        self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        ours = (self.runs, self.worktrees, self.scratch, self.caches)
+        # MCP_WORKFLOWS_HOME may name a folder that serves others too.
+        is_shared = not {*self.data_dir.iterdir()} <= {*ours, *self.private}
+        for folder in ours if is_shared else (self.data_dir,):
+            folder.mkdir(mode=0o700, exist_ok=True)
+            if folder.stat().st_mode & 0o077:
+                folder.chmod(0o700)

@@ -75,6 +75,10 @@ class CallFiles(Protocol):
     def make_folder(self) -> Path: ...
 
 
+class Masking(Protocol):
+    def mask(self, text: str) -> str: ...
+
+
 @dataclass(frozen=True)
 class Scope:
     """Where work happens and how far it may reach. Every path is absolute and resolved."""
@@ -102,6 +106,10 @@ class Scope:
     hidden_from_commands: tuple[Path, ...] = ()
     # More environment for commands, at every access. A PATH here goes before the usual one.
     variables: tuple[tuple[str, str], ...] = ()
+    # The run's. `secrets_of` gives them.
+    secrets: Masking | None = field(default=None, compare=False, repr=False)
+    # A commit. Instruction files that differ from it are work under review, so they are taken from it.
+    instructions_from: str = ""
     # Set by `call_session`.
     session: CallFiles | None = field(default=None, compare=False, repr=False)
 

@@ -1,6 +1,7 @@
 """The folders that a run may use."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from mcp_workflows.config.home import Home
@@ -9,6 +10,7 @@ from mcp_workflows.domain.access import Access, Grants, Scope
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.access.project_folders import holds_home
+from mcp_workflows.workspace.access.secrets import Secrets
 from mcp_workflows.workspace.commands.caches import caches_of
 
 
@@ -46,6 +48,10 @@ class Places:
     @property
     def roots(self) -> tuple[Path, ...]:
         return tuple(root for root in (self.project, *self.config.workspaces) if not holds_home(root))
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return Secrets.of_run(self.roots, self.grants.pass_env, self.config)
 
     def root_holding(self, path: Path) -> Path | None:
         return next((root for root in self.roots if path.is_relative_to(root)), None)
@@ -97,6 +103,7 @@ class Places:
             command_timeout=self.config.command_timeout_seconds,
             ceilings=self.config.ceilings,
             grants=self.grants,
+            secrets=self.secrets,
             scratch=self.scratch,
             caches=caches_of(self.home, root),
         )

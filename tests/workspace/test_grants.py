@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from mcp_workflows.config.home import Home
 from mcp_workflows.domain.access import Access, Denial, Grants
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.workspace.access.grants import checked_grants, masker
+from mcp_workflows.workspace.access.grants import checked_grants
 from mcp_workflows.workspace.access.hosts import AllowedHosts, normal_host
 from mcp_workflows.workspace.access.paths import OutOfReach, readable, writable
+from mcp_workflows.workspace.access.secrets import Secrets
 from mcp_workflows.workspace.commands.output import Output
 from mcp_workflows.workspace.commands.running import run_command
 
@@ -94,7 +95,7 @@ def test_values_are_masked_as_text_json_and_urls_spell_them(monkeypatch):
     secret = 'pä"ss/word'
     for name, value in {"PASSWORD": secret, "LONGER": f"{secret}-2", "DEBUG": "1"}.items():
         monkeypatch.setenv(name, value)
-    mask = masker(Grants(pass_env=("PASSWORD", "LONGER", "DEBUG", "UNSET")))
+    mask = Secrets((), ("PASSWORD", "LONGER", "DEBUG", "UNSET")).mask
     text = f"1 {secret} {json.dumps(secret)} {quote(secret, safe='')} {secret}-2"
     assert mask(text) == '1 [masked PASSWORD] "[masked PASSWORD]" [masked PASSWORD] [masked LONGER]'
 

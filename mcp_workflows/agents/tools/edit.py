@@ -24,7 +24,6 @@ from mcp_workflows.agents.tools.files import (
     missing,
     open_regular,
     replace_file,
-    version,
 )
 from mcp_workflows.agents.tools.read import LINE_CUT
 from mcp_workflows.agents.tools.tool import Context, Parameter, Threads, Tool, off_loop
@@ -79,8 +78,8 @@ class _Change:
     old: _TextFile
     text: str
     answer: str
-    # Whether the agent then knows the whole file as it is.
-    is_seen: bool
+    # Whether the agent gave all of the text, as against a part.
+    is_whole: bool
 
 
 def _edit(context: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> _Change:
@@ -93,6 +92,7 @@ def _edit(context: Context, path: str, old_text: str, new_text: str, replace_all
     if not target.exists():
         raise missing(target, path, context.scope)
     file = _TextFile.load(target, path)
+    old_text, new_text = context.secrets.unmask(old_text, file.text), _unmasked(context, new_text, file, path)
     if not new_text.isascii() and _is_in_unknown_encoding(file.text):
         raise Refusal(f"{path} is not UTF-8, so new_text can hold only ASCII. Use an escape, or a command.")
     pattern = re.compile(r"\r?\n".join(map(re.escape, old_text.split("\n"))))
@@ -102,7 +102,8 @@ def _edit(context: Context, path: str, old_text: str, new_text: str, replace_all
     texts = notebook.sources if notebook and in_cells else [file.text]
     places = [(index, start) for index, text in enumerate(texts) for start in _first_two(pattern, text)][:2]
     if not places:
-        raise Refusal(f"old_text is not in {path}. {_hint(texts, old_text, numbered=not in_cells)}")
+        *shown, sought = map(context.secrets.mask, (*texts, old_text))
+        raise Refusal(f"old_text is not in {path}. {_hint(shown, sought, numbered=not in_cells)}")
     unit = "cell" if in_cells else "line"
     numbers = [index + 1 if in_cells else file.text.count("\n", 0, start) + 1 for index, start in places]
     if len(places) > 1 and not replace_all:
@@ -123,17 +124,13 @@ def _edit(context: Context, path: str, old_text: str, new_text: str, replace_all
     if notebook:
         _require_json(text, path)
     answer = f"Edited {path}: {counted(sum(counts), 'replacement')}, from {unit} {numbers[0]}."
-    return _Change(
-        target, file, text, answer, bool(file.status and context.seen.get(target) == version(file.status))
-    )
+    return _Change(target, file, text, answer, is_whole=False)
 
 
 def _write(context: Context, path: str, content: str) -> _Change:
     target = writable(context.scope, path)
     content = well_formed(content)
     file = _TextFile.load(target, path) if target.exists() else _TextFile()
-    if file.status and context.seen.get(target, version(file.status)) != version(file.status):
-        raise Refusal(f"{path} has changed since you read it. Read it again first, or use edit.")
     if _UNDECODABLE.search(file.text):
         raise Refusal(
             f"{path} has bytes that are not {file.encoding.upper()}, which write would lose. Use edit."
@@ -142,11 +139,31 @@ def _write(context: Context, path: str, content: str) -> _Change:
         raise Refusal("content has a line that read had cut, so the rest of it would be lost. Use edit.")
     if _is_notebook(target):
         _require_json(content, path)
+    content, shown = _unmasked(context, content, file, path), context.secrets.mask(file.text)
+    # A line that stays is not lost.
+    context.seen.note(context.secrets.mask(content))
+    if file.status and (why := context.seen.why_not_replace(target, file.status, shown, context.scope.roots)):
+        raise Refusal(f"{path} {why}")
+    if any(secret in file.text and secret not in content for secret in context.secrets.masks):
+        raise Refusal(f"{path} holds a masked secret, which write would lose. Use edit.")
     # The read tool shows neither a byte order mark nor a CR, so the agent could not have kept them.
     if "\r\n" not in content:
         content = _with_endings(content, file.text, _ending(file.text, 0))
     content = content.removeprefix("\ufeff") if file.mark else content
-    return _Change(target, file, content, f"{'Replaced' if file.status else 'Created'} {path}.", True)
+    return _Change(
+        target, file, content, f"{'Replaced' if file.status else 'Created'} {path}.", is_whole=True
+    )
+
+
+def _unmasked(context: Context, text: str, file: _TextFile, path: str) -> str:
+    """A mask that the agent copied from this file stands for its value. No other may be written."""
+    text = context.secrets.unmask(text, file.text)
+    if labels := [label for label in context.secrets.labels_in(text) if label not in file.text]:
+        raise Refusal(
+            f"{labels[0]} only stands for a secret, so it cannot be written to {path}. "
+            "Edit the text around it, or have the code read the value from where it is kept."
+        )
+    return text
 
 
 def _effect(plan: Callable[..., _Change], context: Context, /, **arguments: Any) -> ToolEffect:
@@ -160,8 +177,10 @@ async def _carry_out(plan: Callable[..., _Change], context: Context, /, **argume
         with _ONE_CHANGE_AT_A_TIME:
             change = plan(context, **arguments)
             replace_file(change.target, change.old.encoded(change.text), change.old.status)
-            if change.is_seen:
-                context.seen[change.target] = version(change.target.stat())
+            if change.is_whole:
+                context.seen.wrote(change.target)
+            elif change.old.status:
+                context.seen.edited(change.target, change.old.status)
         return change.answer
 
     # A cancelled call waits for this, so that no file changes after its call has ended.

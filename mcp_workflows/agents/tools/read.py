@@ -5,13 +5,14 @@ It also shows images, PDFs and notebooks.
 
 import io
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from mcp_workflows.agents.tools import notebooks
-from mcp_workflows.agents.tools.files import missing, open_regular, open_text, version
+from mcp_workflows.agents.tools.files import missing, open_regular, open_text
 from mcp_workflows.agents.tools.images import Gallery, open_image
 from mcp_workflows.agents.tools.pdf import read_pdf
 from mcp_workflows.agents.tools.tool import (
@@ -29,6 +30,8 @@ from mcp_workflows.domain.text import counted
 from mcp_workflows.workspace.access.paths import readable
 
 LINE_CUT = " [Line cut: read on with offset="
+_CUT_AT = re.compile(rf"{re.escape(LINE_CUT)}\d+ column=(\d+)\]$")
+_MORE_LINES = "[More lines follow"
 _PAGE_LINES = 2000
 _LINE_CHARS = 2000
 _CHUNK_CHARS = 2**20
@@ -68,12 +71,12 @@ def _contents(
         text = open_text(file)
         if only_text and (is_pdf or is_notebook or text is None):
             return None
-        context.seen[target] = version(status)
+        context.seen.opened(target, status)
         if is_pdf:
             return read_pdf(context, file, path, offset, limit, column)
         if text is None:
             return _image(file, path, status.st_size)
-        window = partial(_window, context, path, offset, limit, column)
+        window = partial(_window, context, target, path, offset, limit, column)
         if not is_notebook:
             return ToolAnswer(window(text))
         whole = text.read()
@@ -104,7 +107,9 @@ def _cells(notebook: notebooks.Notebook, window: Callable[[io.TextIOBase], str])
     return ToolAnswer("\n".join(page), tuple(gallery.images))
 
 
-def _window(context: Context, path: str, offset: int, limit: int, column: int, text: io.TextIOBase) -> str:
+def _window(
+    context: Context, target: Path, path: str, offset: int, limit: int, column: int, text: io.TextIOBase
+) -> str:
     passed = 0
     while passed < offset - 1 and _skip_line(context, text):
         passed += 1
@@ -113,8 +118,20 @@ def _window(context: Context, path: str, offset: int, limit: int, column: int, t
     else:
         page = _page(context, text, offset, limit or _PAGE_LINES)
     if page or offset == 1:
+        _note_shown(context, target, page, max(column, 1), is_last=not text.read(1))
         return page or "[The file is empty.]"
     raise Refusal(f"{path} has only {counted(passed, 'line')}.")
+
+
+def _note_shown(context: Context, target: Path, page: str, column: int, *, is_last: bool) -> None:
+    number = 0
+    for line in filter(None, page.split("\n")):
+        if line.startswith(_MORE_LINES):
+            return
+        number, cut = int(line.partition("\t")[0]), _CUT_AT.search(line)
+        context.seen.shown(target, number, column, int(cut[1]) if cut else None)
+    if is_last:
+        context.seen.ended(target, number)
 
 
 def _skip_line(context: Context, text: io.TextIOBase) -> bool:
@@ -148,7 +165,7 @@ def _page(context: Context, text: io.TextIOBase, offset: int, limit: int) -> str
         if len(lines) == limit or size > PAGE_CHARS:
             following = offset + len(lines)
             total = _total(context, text, following)
-            lines.append(f"[More lines follow, {total} in all: read on with offset={following}]")
+            lines.append(f"{_MORE_LINES}, {total} in all: read on with offset={following}]")
             break
         lines.append(line)
     return "\n".join(lines)

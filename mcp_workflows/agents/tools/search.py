@@ -190,6 +190,8 @@ class _Query:
                     context.stop_if_abandoned()
                     is_cut = len(part) == PART_CHARS
                     part = (part + text.readline(PART_CHARS) if is_cut else part).replace("\r\n", "\n")
+                    # Before the search, as an excerpt could show a secret in part.
+                    part = context.secrets.mask(part)
                     hits = self._hits(context, part)
                     if not self.files_only:
                         yield from self._excerpts(shown, part, hits, lines_before)

@@ -24,6 +24,11 @@ async def _check(
 ) -> None:
     if not command.strip() and not stop:
         raise Refusal("The command is empty.")
+    if context.scope.access is not Access.READ and (labels := context.secrets.labels_in(command)):
+        raise Refusal(
+            f"{labels[0]} only stands for a secret, and the command could write it in place of the value. "
+            "Have the command read the value from its file or variable, or use edit."
+        )
 
 
 async def _shell(
@@ -34,6 +39,8 @@ async def _shell(
         if context.scope.granted.write_paths:
             await context.had_effect("outside")
         answers.append(await (_start(context, command) if background else _run(context, command, timeout)))
+    if context.scope.access is not Access.READ:
+        context.seen.note("\n".join((command, *answers)))
     return "\n".join(answers)
 
 

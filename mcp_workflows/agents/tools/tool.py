@@ -12,10 +12,12 @@ import anyio
 from anyio.lowlevel import RunVar
 from pydantic import TypeAdapter, ValidationError
 
+from mcp_workflows.agents.tools.seen import SeenFiles
 from mcp_workflows.domain.access import Denial, Scope
 from mcp_workflows.domain.backend import ToolEffect, ToolKind
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
+from mcp_workflows.workspace.access.secrets import Secrets, secrets_of
 
 # About 8,000 tokens: most source files fit in one answer.
 PAGE_CHARS = 32_000
@@ -66,12 +68,16 @@ class Context:
     # For a tool that finds out, while or after it runs, that it did more than `Tool.effect` says.
     had_effect: Callable[[ToolEffect], Awaitable[None]] = _unrecorded
     warn: Callable[[str], None] = lambda _: None
-    # The version of each file that the agent last saw, so that it overwrites no newer one.
-    seen: dict[Path, tuple[int, ...]] = field(default_factory=dict)
+    seen: SeenFiles = field(default_factory=SeenFiles)
     # The last fetched page by its URL, so that paging downloads it once.
     pages: dict[str, str] = field(default_factory=dict)
     # Set when nobody waits for the answer any more, as a thread cannot be cancelled.
     abandoned: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def secrets(self) -> Secrets:
+        """It may block."""
+        return secrets_of(self.scope).find()
 
     def shown(self, path: Path) -> str:
         directory = self.scope.directory

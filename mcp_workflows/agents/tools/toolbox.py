@@ -16,6 +16,7 @@ from mcp_workflows.agents.tools.files import fingerprint
 from mcp_workflows.agents.tools.git import GIT
 from mcp_workflows.agents.tools.read import READ
 from mcp_workflows.agents.tools.search import LIST, ONE_LINE_HINT, SEARCH
+from mcp_workflows.agents.tools.seen import SeenFiles
 from mcp_workflows.agents.tools.shell import shell_tool
 from mcp_workflows.agents.tools.tool import OTHER_TYPE, QUICK_THREADS, Context, Tool, ToolAnswer
 from mcp_workflows.domain.access import Access, Denial, Scope
@@ -24,6 +25,7 @@ from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.workspace.access.layers import commands_confined
 from mcp_workflows.workspace.access.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach
+from mcp_workflows.workspace.access.secrets import secrets_of
 from mcp_workflows.workspace.commands.sessions import call_session
 
 # The tools that a scope may leave out, each with its kind and the setting that gives it.
@@ -58,6 +60,7 @@ class Toolbox:
     answer. Each answer is observed, so that a resume can tell whether the agent would still see it.
 
     `after_read` gets the path of each file that `read` has shown, and returns text to add to the answer.
+    `earlier` is the conversation so far. No answer holds a secret.
     """
 
     def __init__(
@@ -67,8 +70,10 @@ class Toolbox:
         link: Link,
         extra: Sequence[Tool] = (),
         after_read: Callable[[Path], Awaitable[str]] | None = None,
+        earlier: str = "",
     ) -> None:
-        self._context = Context(scope, link.denied, link.before_tool, link.warn)
+        scope = replace(scope, secrets=secrets_of(scope))
+        self._context = Context(scope, link.denied, link.before_tool, link.warn, SeenFiles(earlier))
         self._kinds = kinds
         self._link = link
         self._after_read = after_read
@@ -101,7 +106,9 @@ class Toolbox:
             recorded = {} if tool.effect in ("edit", "outside") else arguments
             self._link.observed(Observation(name, recorded, _digest(name, answer)))
             if answer.file and self._after_read and (more := await self._after_read(answer.file)):
-                answer = replace(answer, text=f"{answer.text}\n\n{well_formed(more)}")
+                answer = replace(
+                    answer, text=f"{answer.text}\n\n{self._context.secrets.mask(well_formed(more))}"
+                )
         return answer
 
     async def depends_on(self, path: Path) -> None:
@@ -173,12 +180,13 @@ async def _answer(tool: Tool, context: Context, given: dict[str, Any]) -> ToolAn
         effect = (tool.check and await tool.check(context, **arguments)) or tool.effect
         return ""
 
-    checked = await _outcome(tool, context, check)
+    secrets = await secrets_of(context.scope).found()
+    answer = await _outcome(tool, context, check)
     # Outside `_outcome`, as a journal that cannot be written is no fault of the tool.
     await context.had_effect(effect)
-    if checked.failed:
-        return checked
-    return await _outcome(tool, context, partial(tool.run, context, **arguments))
+    if not answer.failed:
+        answer = await _outcome(tool, context, partial(tool.run, context, **arguments))
+    return replace(answer, text=secrets.mask(answer.text))
 
 
 async def _outcome(

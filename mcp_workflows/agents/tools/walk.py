@@ -1,6 +1,6 @@
 """The files below a folder, in a fixed order, except what git would ignore and what is out of reach.
 
-It yields regular files only, enters no symlinked folder, and needs neither git nor a repository.
+It yields regular files only, enters no symlinked folder, and works without git or a repository.
 It works on plain strings and on a folder at a time, which keeps it near the speed of ripgrep's own walk.
 """
 
@@ -16,7 +16,9 @@ from mcp_workflows.agents.tools.tool import Context
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.files import is_link
 from mcp_workflows.domain.limits import MIB
-from mcp_workflows.workspace.access.paths import private_paths, readable
+from mcp_workflows.workspace.access.asking_git import global_ignore_file
+from mcp_workflows.workspace.access.paths import private_paths, readable, real
+from mcp_workflows.workspace.git.checkouts import checkout_at
 
 # A file as the agent sees it, and what to open: for a symlink, its target.
 Found = tuple[str, str]
@@ -117,14 +119,20 @@ def _ignored(rules: _Rules, prefix: str, names: str, folders: set[str]) -> list[
 def _rules_in(folder: Path, inherited: _Rules) -> _Rules:
     is_repository = os.path.lexists(folder / ".git")
     rules = () if is_repository else inherited
-    for name in (".git/info/exclude", ".gitignore")[not is_repository :]:
+    of_repository = [real(global_ignore_file(folder)), _exclude_file(folder)] if is_repository else []
+    for path in (*of_repository, folder / ".gitignore"):
         try:
-            with open_regular(folder / name) as file:
+            with open_regular(path) as file:
                 text = file.read(MIB).decode("utf-8-sig", "surrogateescape")
         except (Refusal, OSError):
             continue
         rules = (*rules, (_prefix(folder), _parsed(text)))
     return rules
+
+
+def _exclude_file(top: Path) -> Path:
+    checkout = checkout_at(top)
+    return (checkout.common_folder if checkout else top / ".git") / "info/exclude"
 
 
 def _inherited_rules(context: Context, top: Path) -> _Rules:

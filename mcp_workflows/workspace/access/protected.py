@@ -1,18 +1,21 @@
 """Files that make git or an assistant run code later, outside any confinement, or that instruct one.
 
-The file tools refuse them. Commands are kept from them where the system can do that, and they are compared
-before and after each command in any case.
+The file tools refuse them. Commands are kept from them where the system can do that, and `watching`
+compares them before and after each command in any case.
 """
 
-import hashlib
 import os
 import re
-import stat
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
 from mcp_workflows.domain.access import Scope
+from mcp_workflows.workspace.access.asking_git import ask_names, configured_path
+from mcp_workflows.workspace.access.name_search import named_below
+from mcp_workflows.workspace.access.project_folders import project_folders
 
 _SETTINGS = (".mcp.json", ".vscode/mcp.json", "opencode.json", "opencode.jsonc")
 _ASSISTANTS = (".agents", ".claude", ".codex", ".cursor", ".gemini", ".opencode", ".pi")
@@ -31,19 +34,29 @@ _ANY_ASSISTANT, _ANY_LOADED = ("|".join(names).replace(".", r"\.") for names in 
 # For macOS, which can refuse a name before it exists.
 LOADED_PATTERN = f"/({_ANY_ASSISTANT})/({_ANY_LOADED})(/|$)"
 # A hook or a server may be a script anywhere in those folders.
-_NAMING_SCRIPTS = ("settings.json", "settings.local.json", "config.toml", "hooks.json", "mcp.json")
+NAMING_SCRIPTS = ("settings.json", "settings.local.json", "config.toml", "hooks.json", "mcp.json")
 _SCRIPT = re.compile(rf"(?<![\w.])(?:{_ANY_ASSISTANT})(?:/\w[\w.-]*)+\.(?:sh|bash|py|[cm]?js|ts|rb|ps1)\b")
 _GIT_CONTROLS = ("config", "config.worktree", "commondir", "hooks")
-# Too large to read twice for each command.
-_BULK_FOLDERS = {"node_modules", "__pycache__"}
-_MAX_HASHED_BYTES = 1 << 20
-# All that `git init` and setting an identity leave in a new repository's config.
-_PLAIN_CONFIG = re.compile(
-    rb"(?:\s*(?:\[core\]|\[user\]|(?:name|email) = [^\n\\]*|(?:repositoryformatversion|filemode|bare"
-    rb"|logallrefupdates|ignorecase|precomposeunicode|symlinks) = \w+)\n)*"
+_MAX_SETTINGS_BYTES = 1 << 20
+# Ordinary work where git tracks them. Where it ignores them, no diff would show a change.
+_INSTRUCTIONS = frozenset(
+    (
+        *("agents.md", "agents.override.md", "claude.md", "claude.local.md", "gemini.md"),
+        *(".cursorrules", ".windsurfrules", "copilot-instructions.md"),
+    )
 )
-
-Snapshot = dict[Path, tuple[object, ...]]
+_SEARCHED = frozenset({".git", *_ASSISTANTS, *(name.partition("/")[0] for name in _SETTINGS), *_INSTRUCTIONS})
+_HOOKS = (
+    *("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit", "pre-merge-commit", "post-merge"),
+    *(
+        "pre-rebase",
+        "post-rewrite",
+        "post-checkout",
+        "pre-push",
+        "reference-transaction",
+        "post-index-change",
+    ),
+)
 
 
 def is_protected(path: Path, scope: Scope) -> bool:
@@ -59,6 +72,8 @@ def is_protected(path: Path, scope: Scope) -> bool:
         return True
     if any(outer in _ASSISTANTS and inner in _LOADED_FOLDED for outer, inner in pairwise(parts)):
         return True
+    if is_instruction_file(path) and any(_ignored([path], root) for root in scope.roots):
+        return True
     # Any of them may be a link to a place with a harmless name.
     for folder in map(_real, assistant_folders(scope)):
         if folder in path.parents and _plain_name(path.relative_to(folder).parts[0]) in _LOADED_FOLDED:
@@ -68,7 +83,9 @@ def is_protected(path: Path, scope: Scope) -> bool:
 
 def assistant_folders(scope: Scope) -> list[Path]:
     granted = [path for path in scope.granted.write_paths if path.name in _ASSISTANTS]
-    return [*granted, *(folder / name for folder in _project_folders(scope) for name in _ASSISTANTS)]
+    usual = [folder / name for folder in _project_folders(scope) for name in _ASSISTANTS]
+    deeper = [path for path in _found(scope) if path.name.casefold() in _ASSISTANTS]
+    return list(dict.fromkeys([*granted, *usual, *deeper]))
 
 
 def protected_paths(scope: Scope) -> list[Path]:
@@ -84,19 +101,97 @@ def protected_paths(scope: Scope) -> list[Path]:
             found.append(git_folder)
     for folder in assistant_folders(scope):
         found += _loaded_from(folder)
-    return found + [folder / name for folder in git_folders for name in _GIT_CONTROLS]
+    deeper = _found(scope)
+    found += [path.parent / name for path in deeper for name in _SETTINGS if name.split("/")[0] == path.name]
+    found += [path for root in scope.roots for path in _hooks_of(root)]
+    found += _ignored_instructions(scope, with_their_folder=False)
+    found += [folder / name for folder in git_folders for name in _GIT_CONTROLS]
+    return list(dict.fromkeys(found))
 
 
-def snapshot(scope: Scope) -> Snapshot:
-    files = (file for path in protected_paths(scope) for file in _files(path))
-    links = filter(os.path.islink, assistant_folders(scope))
-    return {file: state for file in (*files, *links) if (state := _state(file))}
+def only_watched(scope: Scope) -> list[Path]:
+    """Tests and builds make and remove these: nested repositories, and instructions in ignored folders."""
+    controls = [path / name for path in _found(scope) if path.name == ".git" for name in _GIT_CONTROLS]
+    return [*controls, *_ignored_instructions(scope, with_their_folder=True)]
 
 
-def changed_since(before: Snapshot, scope: Scope) -> list[Path]:
-    after = snapshot(scope)
-    changed = (path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
-    return sorted(path for path in changed if path in before or not _is_plain_config(path))
+def _ignored_instructions(scope: Scope, *, with_their_folder: bool) -> Iterator[Path]:
+    for root in scope.roots:
+        files = _ignored(instruction_files(scope), root)
+        folders = _ignored([file.parent for file in files if file.parent != root], root)
+        yield from (file for file in files if (file.parent in folders) == with_their_folder)
+
+
+def is_instruction_file(path: Path) -> bool:
+    return _plain_name(path.name) in _INSTRUCTIONS
+
+
+def instruction_files(scope: Scope) -> list[Path]:
+    return list(filter(is_instruction_file, _found(scope)))
+
+
+def _found(scope: Scope) -> list[Path]:
+    ours = [*scope.private, *(path.parent for path in (scope.scratch, scope.caches) if path)]
+    ours += [path.with_name("worktrees") for path in scope.private if path.name == "runs"]
+    return [path for root in scope.roots for path in named_below(root, _SEARCHED, ours)]
+
+
+def _ignored(files: list[Path], root: Path) -> tuple[Path, ...]:
+    inside = tuple(file for file in files if file.is_relative_to(root))
+    if not inside or not (top := _top_of(root)):
+        return ()
+    rules = {
+        folder / ".gitignore" for file in inside for folder in file.parents if folder.is_relative_to(top)
+    }
+    return _ask_ignored(
+        top, inside, _stamps(top, *sorted(rules), top / ".git/info/exclude", top / ".git/index")
+    )
+
+
+@lru_cache(maxsize=64)
+def _ask_ignored(top: Path, files: tuple[Path, ...], stamps: object) -> tuple[Path, ...]:
+    # Git gives up on all names at the first that lies in a submodule.
+    by_top: dict[Path, list[str]] = {}
+    for file in files:
+        own = next((each for each in file.parents if os.path.lexists(each / ".git")), top)
+        by_top.setdefault(own, []).append(f"./{file.relative_to(own).as_posix()}")
+    return tuple(
+        own / name
+        for own, names in by_top.items()
+        for name in ask_names(own, "check-ignore", "--stdin", given=names) or ()
+    )
+
+
+def _hooks_of(root: Path) -> list[Path]:
+    """What `core.hooksPath` names."""
+    if not (top := _top_of(root)) or not (named := _ask_hooks_path(top, _stamps(top))):
+        return []
+    folder = Path(os.path.normpath(top / named))
+    if root.is_relative_to(folder):
+        return [folder / name for name in _HOOKS]
+    # Husky's own hooks, in `_`, run the project's, which lie beside that folder.
+    return [folder.parent if folder.name == "_" and folder.parent != root else folder] * (
+        top in folder.parents
+    )
+
+
+@lru_cache(maxsize=64)
+def _ask_hooks_path(top: Path, stamps: object) -> str | None:
+    return configured_path(top, "core.hooksPath")
+
+
+def _top_of(root: Path) -> Path | None:
+    top = project_folders(root)[-1]
+    return top if os.path.lexists(top / ".git") else None
+
+
+def _stamps(top: Path, *more: Path) -> tuple[object, ...]:
+    """Differs once git's config, or one of `more`, has changed."""
+    stamps: list[object] = []
+    for file in (top / ".git/config", Path.home() / ".gitconfig", Path.home() / ".config/git/config", *more):
+        with suppress(OSError):
+            stamps.append((file, (status := file.stat()).st_ctime_ns, status.st_size))
+    return tuple(stamps)
 
 
 def _plain_name(name: str) -> str:
@@ -122,13 +217,13 @@ def _loaded_from(assistant_folder: Path) -> Iterator[Path]:
     for entry in entries:
         if entry.name.casefold() in _LOADED_FOLDED:
             yield entry
-        if entry.name in _NAMING_SCRIPTS:
+        if entry.name in NAMING_SCRIPTS:
             yield from (assistant_folder.parent / script for script in _SCRIPT.findall(_small_text(entry)))
 
 
 def _small_text(file: Path) -> str:
     try:
-        is_small = file.is_file() and file.stat().st_size <= _MAX_HASHED_BYTES
+        is_small = file.is_file() and file.stat().st_size <= _MAX_SETTINGS_BYTES
         return file.read_text(encoding="utf-8", errors="replace") if is_small else ""
     except OSError:
         return ""
@@ -139,39 +234,3 @@ def _submodule_folders(git_folder: Path) -> Iterator[Path]:
         if "HEAD" in files:
             subfolders[:] = ["modules"]
             yield Path(folder)
-
-
-def _files(path: Path) -> Iterator[Path]:
-    yield path
-    if path.name in _BULK_FOLDERS:
-        return
-    for folder, subfolders, files in os.walk(path):
-        subfolders[:] = set(subfolders) - _BULK_FOLDERS
-        yield from (Path(folder, name) for name in (*subfolders, *files) if not name.endswith(".sample"))
-
-
-def _state(path: Path) -> tuple[object, ...]:
-    """What a file holds and where it leads; empty for a plain folder or for nothing at all."""
-    state: tuple[object, ...] = ()
-    try:
-        if path.is_symlink():
-            state = (path.readlink(),)
-        status = path.stat()
-        if stat.S_ISDIR(status.st_mode):
-            return state
-        # By content, so that a tool may write the same settings again.
-        if stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_HASHED_BYTES:
-            return (*state, status.st_mode, hashlib.sha256(path.read_bytes()).digest())
-        return (*state, status.st_mode, status.st_size, status.st_ctime_ns)
-    except (FileNotFoundError, NotADirectoryError):
-        return state
-    except OSError as error:
-        return (*state, error.errno)
-
-
-def _is_plain_config(path: Path) -> bool:
-    try:
-        is_small_file = path.match(".git/config") and path.is_file() and path.stat().st_size < 1024
-        return is_small_file and bool(_PLAIN_CONFIG.fullmatch(path.read_bytes()))
-    except OSError:
-        return False

@@ -11,7 +11,7 @@ from mcp_workflows.domain.access import Scope
 from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.commands.toolchains import toolchain_variables
 from mcp_workflows.workspace.git.refs import FALLBACK_IDENTITY
-from mcp_workflows.workspace.git.running import GitError, git_records, inherited_environment
+from mcp_workflows.workspace.git.running import GitError, as_pattern, git_records, inherited_environment
 
 # Nobody is there to page, edit or type a password.
 UNATTENDED = {
@@ -118,12 +118,15 @@ def _project_programs(scope: Scope) -> Iterator[str]:
                 yield from (f"{seen}/{name}" for name in names)
 
 
-def write_git_config(home: Path, settings: list[tuple[str, str]]) -> None:
+def write_git_config(home: Path, settings: list[tuple[str, str]], unstaged: list[str]) -> None:
+    """`unstaged` are the files that `git add` must pass over, from their repository's top."""
     usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
     ignored = home / ".config" / "git" / "ignore"
     ignored.parent.mkdir(parents=True)
     with contextlib.suppress(OSError, RuntimeError):
         shutil.copyfile(Path(dict(settings).get("core.excludesfile", usual)).expanduser(), ignored)
+    with ignored.open("ab") as file:
+        file.write(os.fsencode("".join(f"\n/{as_pattern(name)}" for name in unstaged)))
     lines = []
     for key, value in (*FALLBACK_IDENTITY.items(), *settings):
         if key != "core.excludesfile":

@@ -5,9 +5,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from mcp_workflows.workspace.access.secrets import mask_keys
+
 MAX_OUTPUT_BYTES = 2 << 20
 # An endless command must not fill the disk.
 MAX_SAVED_BYTES = 256 << 20
+_NOTHING = rb"\A(?!)"
 
 
 class Output:
@@ -18,7 +21,6 @@ class Output:
 
     def __init__(self, masks: Mapping[str, str], file: Path | None = None, save_over: int = 0) -> None:
         self._labels = {os.fsencode(secret): label.encode() for secret, label in masks.items()}
-        self._secrets = re.compile(b"|".join(map(re.escape, self._labels)))
         # The end of the last piece, if it may be the start of a secret.
         self._held = b""
         self._head, self._tail, self._length = bytearray(), bytearray(), 0
@@ -43,17 +45,23 @@ class Output:
     def text(self) -> str:
         cut = self._length - len(self._head) - len(self._tail)
         label = f"\n[… {cut:,} bytes cut; narrow the command's output to see them …]\n" if cut else ""
-        return (self._head + label.encode() + self._tail).decode(errors="replace")
+        return mask_keys((self._head + label.encode() + self._tail).decode(errors="replace"))
 
     def _safe_end(self, data: bytes) -> int:
-        starts = range(max(len(data) - max(map(len, self._labels)) + 1, 0), len(data))
+        # Only a secret with a line break in it can start before the last line.
+        first = 0 if any(b"\n" in secret for secret in self._labels) else data.rfind(b"\n") + 1
+        starts = range(max(len(data) - max(map(len, self._labels)) + 1, first), len(data))
         unfinished = (at for at in starts if any(secret.startswith(data[at:]) for secret in self._labels))
         end = next(unfinished, len(data))
-        across = (found.start() for found in self._secrets.finditer(data) if found.end() > end)
+        across = (found.start() for found in self._present(data).finditer(data) if found.end() > end)
         return min(end, next(across, end))
 
     def _masked(self, data: bytes) -> bytes:
-        return self._secrets.sub(lambda found: self._labels[found[0]], data)
+        return self._present(data).sub(lambda found: self._labels[found[0]], data)
+
+    def _present(self, data: bytes) -> re.Pattern[bytes]:
+        """A plain search for each secret is far quicker than one pattern for all."""
+        return re.compile(b"|".join(re.escape(each) for each in self._labels if each in data) or _NOTHING)
 
     def _keep(self, data: bytes) -> None:
         self._length += len(data)

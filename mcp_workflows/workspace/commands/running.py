@@ -6,6 +6,7 @@ However it ends, by itself, by timeout, by cancellation or with this process, no
 import contextlib
 import logging
 import os
+import re
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,11 +18,11 @@ from mcp_workflows.domain.access import Access, Denial, Scope
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.text import well_formed
-from mcp_workflows.workspace.access import protected
-from mcp_workflows.workspace.access.grants import masks
 from mcp_workflows.workspace.access.hosts import AllowedHosts
 from mcp_workflows.workspace.access.layers import LinuxLayers, commands_confined, linux_layers
 from mcp_workflows.workspace.access.paths import make_scratch, scratch_folders
+from mcp_workflows.workspace.access.secrets import secrets_of
+from mcp_workflows.workspace.access.watching import Watch
 from mcp_workflows.workspace.commands.caches import prepare_caches
 from mcp_workflows.workspace.commands.denials import denials_in, network_denials_in, variable_denials_in
 from mcp_workflows.workspace.commands.environment import (
@@ -42,7 +43,6 @@ from sandbox_worker.confinement.command.order import CommandCeilings, CommandOrd
 # As timeout(1) gives it.
 TIMEOUT_CODE = 124
 MAX_BACKGROUND_COMMANDS = 8
-_MAX_NAMED_FILES = 10
 _logger = logging.getLogger(__name__)
 
 BeforeReaching = Callable[[], Awaitable[None]]
@@ -82,6 +82,11 @@ async def run_command(
     async with contextlib.AsyncExitStack() as stack:
         if session_of(scope) is None:
             scope, save_over = await stack.enter_async_context(call_session(scope)), None
+        scope = await _with_secrets(scope)
+        if scope.access is not Access.READ and (
+            labels := secrets_of(scope).labels_in(f"{command} {stdin} {env}")
+        ):
+            await anyio.to_thread.run_sync(_check_masks, scope, command, labels)
         running = _RunningCommand(command, scope, stdin, env or {}, before_reaching)
         if save_over is not None:
             await running.save_output(save_over, separately=True)
@@ -140,7 +145,7 @@ async def start_in_background(
         raise CallFailure(
             Cause.COMMAND, f"{MAX_BACKGROUND_COMMANDS} commands are in the background. Stop one."
         )
-    running = _RunningCommand(command, scope, None, {}, before_reaching)
+    running = _RunningCommand(command, await _with_secrets(scope), None, {}, before_reaching)
     log = await running.save_output(0, separately=False)
     started = BackgroundCommand(running, len(session.background) + 1, log, denied)
     session.start(started.run)
@@ -186,7 +191,7 @@ class _RunningCommand:
             namespaces=None,
             folder=None,
         )
-        self._masks = masks(scope.grants)
+        self._masks = secrets_of(scope).masks
         self._reached_host = False
         self.outputs = (Output(self._masks), Output(self._masks))
         # Cancelling it ends the command, which still gives a result.
@@ -228,19 +233,18 @@ class _RunningCommand:
         return await self._supervise(seconds, layers)
 
     async def _run_watching_protected_files(self, seconds: float | None) -> CommandResult:
-        scope = self._scope
-        before = await anyio.to_thread.run_sync(protected.snapshot, scope)
+        watch = await anyio.to_thread.run_sync(Watch, self._scope)
         try:
             result = await self._run_confined(seconds)
         except anyio.get_cancelled_exc_class():
-            if complaint := await to_the_end(anyio.to_thread.run_sync(_complaint, before, scope)):
+            if complaint := await to_the_end(anyio.to_thread.run_sync(watch.complaint)):
                 _logger.warning(complaint)
             raise
         except CallFailure:
             # A command can pretend that it never started.
-            await _check_protected(before, scope)
+            await _check_protected(watch)
             raise
-        await _check_protected(before, scope)
+        await _check_protected(watch)
         return result
 
     async def _run_confined(self, seconds: float | None) -> CommandResult:
@@ -380,18 +384,21 @@ def _usable_layers(scope: Scope) -> LinuxLayers:
     return layers
 
 
-async def _check_protected(before: protected.Snapshot, scope: Scope) -> None:
-    if complaint := await anyio.to_thread.run_sync(_complaint, before, scope):
+async def _with_secrets(scope: Scope) -> Scope:
+    return replace(scope, secrets=await secrets_of(scope).found())
+
+
+def _check_masks(scope: Scope, command: str | Sequence[str], labels: list[str]) -> None:
+    """A script may post a text that quotes a mask, but not hand one to the file that holds the value."""
+    for word in re.findall(r"[\w./-]{1,200}", command) if isinstance(command, str) else command:
+        if label := secrets_of(scope).label_held_by(scope.directory / word, labels):
+            raise CallFailure(
+                Cause.COMMAND,
+                f"{label} only stands for a secret, and the command could write it over the value in "
+                f"{word}. Have the command change that file in place, as sed does.",
+            )
+
+
+async def _check_protected(watch: Watch) -> None:
+    if complaint := await anyio.to_thread.run_sync(watch.complaint):
         raise CallFailure(Cause.PROTECTED, complaint)
-
-
-def _complaint(before: protected.Snapshot, scope: Scope) -> str | None:
-    changed = protected.changed_since(before, scope)
-    if not changed:
-        return None
-    names = ", ".join(map(str, changed[:_MAX_NAMED_FILES]))
-    more = f" and {len(changed) - _MAX_NAMED_FILES} more" if len(changed) > _MAX_NAMED_FILES else ""
-    return (
-        f"Protected files changed while a command ran: {names}{more}. They can make git or an assistant run "
-        'code, and the change was not undone, so check them. Only access "full" may change them.'
-    )

@@ -20,6 +20,7 @@ from mcp_workflows.domain.errors import CallFailure
 from mcp_workflows.domain.tasks import task_group, to_the_end
 from mcp_workflows.workspace.access.hosts import AllowedHosts
 from mcp_workflows.workspace.access.paths import real
+from mcp_workflows.workspace.access.secrets import secrets_of
 from mcp_workflows.workspace.commands.caches import remove_folder
 from mcp_workflows.workspace.commands.call_folders import make_call_folder
 from mcp_workflows.workspace.commands.environment import users_git_settings, write_git_config
@@ -157,7 +158,10 @@ class CallSession:
             folder = await self.made_folder()
             if not self._has_home:
                 settings = await users_git_settings(scope.directory)
-                await to_the_end(anyio.to_thread.run_sync(write_git_config, folder / "home", settings))
+                unstaged = secrets_of(scope).names if scope.access is Access.WRITE else []
+                await to_the_end(
+                    anyio.to_thread.run_sync(write_git_config, folder / "home", settings, unstaged)
+                )
                 self._has_home = True
         return folder
 

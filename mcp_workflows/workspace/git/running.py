@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from subprocess import DEVNULL
+from subprocess import DEVNULL, PIPE
 
 import anyio
 from anyio.abc import ByteReceiveStream, Process
 
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import all_of, to_the_end
+from mcp_workflows.workspace.access.asking_git import inherited_environment as inherited_environment
 from mcp_workflows.workspace.programs import find_program, with_safe_search
 
 NO_GIT = "it is in no folder of PATH. Install git, or add its folder to PATH."
@@ -20,17 +21,15 @@ _GRACE_SECONDS = 5
 _SWITCHED_OFF = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 # A worktree lies deeper than its project, and Git for Windows stops at 260 characters unless told not to.
 _LONG_PATHS = ("-c", "core.longpaths=true")
-# Set when we are started from a hook, and they would point every call at that repository.
-_LOCATION_VARIABLES = frozenset(
-    {"GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"}
-)
 
 
 class GitError(Exception):
     """Git failed or could not be started. The message is git's own."""
 
 
-async def git(directory: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
+async def git(
+    directory: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: str | None = None
+) -> str:
     """Git's output, without its final newline. `env` is added to our own environment.
 
     If the caller is cancelled, git is ended and has removed its lock files before this returns.
@@ -45,14 +44,17 @@ async def git(directory: Path, *arguments: str, env: Mapping[str, str] | None = 
             process = await anyio.open_process(
                 [program, "-C", str(directory), *_SWITCHED_OFF, *_LONG_PATHS, *arguments],
                 env=with_safe_search({**inherited_environment(), **quiet, **(env or {})}),
-                stdin=DEVNULL,
+                stdin=DEVNULL if stdin is None else PIPE,
                 # A Ctrl-C meant for the run must not cut short the commit that saves its work.
                 start_new_session=True,
             )
     except (OSError, ValueError) as error:
         raise GitError(f"git could not be started: {error}") from error
     try:
-        output, errors = await all_of(partial(_read, process.stdout), partial(_read, process.stderr))
+        streams = (partial(_read, process.stdout), partial(_read, process.stderr))
+        output, errors, *_ = await all_of(
+            *streams, *([] if stdin is None else [partial(_feed, process, stdin)])
+        )
         await process.wait()
     except BaseException:
         await to_the_end(_end(process))
@@ -73,6 +75,15 @@ async def _read(stream: ByteReceiveStream | None) -> bytes:
     return b"".join([chunk async for chunk in stream])
 
 
+async def _feed(process: Process, text: str) -> bytes:
+    assert process.stdin is not None
+    # Git says itself why it stopped reading.
+    with contextlib.suppress(anyio.BrokenResourceError, ConnectionError):
+        await process.stdin.send(os.fsencode(text))
+        await process.stdin.aclose()
+    return b""
+
+
 async def _end(process: Process) -> None:
     # On SIGTERM git removes its lock files.
     with contextlib.suppress(ProcessLookupError):
@@ -80,10 +91,6 @@ async def _end(process: Process) -> None:
     # Out of time, this kills it.
     with anyio.move_on_after(_GRACE_SECONDS):
         await process.aclose()
-
-
-def inherited_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES}
 
 
 @contextlib.contextmanager

@@ -81,6 +81,7 @@ async def test_write_does_not_bury_a_change_that_its_agent_has_not_seen(writer, 
 async def test_write_keeps_the_style_of_the_file_and_a_link_to_it(writer, project):
     (project / "f").write_bytes(b"\xef\xbb\xbfold\r\n")
     (project / "link").symlink_to("f")
+    await writer("read", path="link")
     await writer("write", path="link", content="a\nb\n")
     assert (project / "f").read_bytes() == b"\xef\xbb\xbfa\r\nb\r\n"
     assert (project / "link").is_symlink()
@@ -92,6 +93,7 @@ async def test_a_failed_write_leaves_the_old_file_and_no_other(writer, project, 
 
     (project / "f").write_text("old")
     monkeypatch.setattr(Path, "replace", full)
+    await writer("read", path="f")
     assert await writer("write", path="f", content="new") == "Error: write failed: No space left on device."
     assert [(file.name, file.read_text()) for file in project.iterdir()] == [("f", "old")]
 
