@@ -1,0 +1,28 @@
+"""Keeps the user's secrets, and the files that we provide, off a worktree's branches."""
+
+from pathlib import Path
+
+from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.workspace.access.secrets import secrets_in
+from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX, created_branches
+from mcp_workflows.workspace.git.refs import branch_tip
+from mcp_workflows.workspace.git.scrubbing import move_branches, scrub
+from mcp_workflows.workspace.worktrees.dependencies import provided_to
+
+
+async def without_leaks(worktree: Worktree, top: Path, head: str) -> tuple[str, list[str]]:
+    """The commit that stands for `head`, and the files that it lacks because they hold a secret."""
+    tips = {f"refs/heads/{worktree.branch}": head}
+    created = created_branches(top)
+    for branch in created:
+        if tip := await branch_tip(top, branch):
+            tips[f"refs/heads/{branch}"] = tip
+    saved = [worktree.base, *filter(None, [worktree.commit])]
+    if set(tips.values()) <= set(saved):
+        return head, []
+    ours = (f"{BRANCH_PREFIX}*", worktree.branch, *created)
+    known = [*saved, *(f"--exclude={name}" for name in ours), "--branches"]
+    secrets = await secrets_in(Path(worktree.repository))
+    scrubbed = await scrub(top, list(tips.values()), known, secrets, provided_to(top).names)
+    await move_branches(top, tips, scrubbed)
+    return scrubbed.commits.get(head, head), sorted(scrubbed.with_secrets)
