@@ -36,6 +36,7 @@ def sections(state: RunState, most: int) -> list[ReportSection]:
         "Waiting": list(_waiting(state, most)),
         "Failures": list(_failures(state, most)),
         "Rejected work": _cut(_rejections(state), most * 2),
+        "Doubts": _cut(_doubts(state), most * 2),
         "Script errors": list(_script_errors(state, most)),
         "Recovered": _cut(_recoveries(state), most),
         "Schema repairs": _cut(_repairs(state), most),
@@ -47,6 +48,13 @@ def sections(state: RunState, most: int) -> list[ReportSection]:
         "Warnings": _cut([one_line(warning, 400) for warning in all_warnings(state)], most * 2),
     }
     return [ReportSection(title, lines) for title, lines in found.items() if lines]
+
+
+def trouble_lines(state: RunState, most: int) -> list[str]:
+    """Why the run is not `completed`."""
+    error = _lines(state.error.message, most * 400) if state.error else []
+    noted = _cut([*_doubts(state), *_rejections(state)], most * 2)
+    return [*error, *noted, *_failures(state, most), *_script_errors(state, most)]
 
 
 def totals(state: RunState) -> str:
@@ -98,6 +106,10 @@ def _rejections(state: RunState) -> list[str]:
     return [one_line(problem.message, 400) for problem in state.errors if problem.cause is Cause.MERGE]
 
 
+def _doubts(state: RunState) -> list[str]:
+    return [one_line(problem.message, 400) for problem in state.errors if problem.cause is Cause.INCOMPLETE]
+
+
 def _recoveries(state: RunState) -> list[str]:
     return [
         f"{call_name(call)} passed its gate later. At first: {one_line(call.message, 300)}"
@@ -116,7 +128,7 @@ def _repairs(state: RunState) -> list[str]:
 
 
 def _script_errors(state: RunState, most: int) -> Iterator[str]:
-    problems = (problem for problem in state.errors if problem.cause is not Cause.MERGE)
+    problems = (problem for problem in state.errors if problem.cause not in (Cause.MERGE, Cause.INCOMPLETE))
     alike = Counter(problem.message for problem in problems if not _ended_the_run(problem, state))
     for message, count in alike.most_common(most):
         first, *rest = _lines(message, 200 + most * 150)

@@ -7,9 +7,10 @@ from typing import Any, Literal
 from mcp_workflows.domain.run_state import CallState
 from mcp_workflows.domain.status import RunStatus
 from mcp_workflows.domain.steering import numbered_call
-from mcp_workflows.domain.text import counted, head_and_tail, one_line, printable
+from mcp_workflows.domain.text import counted, one_line, printable
 from mcp_workflows.domain.usage import Usage
 from mcp_workflows.reports.safe_markdown import fenced, safe_markdown
+from mcp_workflows.reports.sections import trouble_lines
 from mcp_workflows.reports.transcript import unread_messages
 from mcp_workflows.reports.wording import (
     call_name,
@@ -31,6 +32,7 @@ from mcp_workflows.store.summary import summarize
 View = Literal["result", "report", "agents", "agent", "log"]
 
 _REPORT_CHARS = 200_000
+_POSTED_REASONS = 10
 # What JSON may hold raw but `printable` would drop.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -90,10 +92,10 @@ def _report_to_post(run: StoredRun) -> str:
     """It is read far from the run's status, so it says what the status would have warned of."""
     state = run.state()
     report = result_report(run)
+    account = fenced("\n".join([headline(state), *trouble_lines(state, _POSTED_REASONS)]))
     if report is None:
-        error = f"\n{printable(head_and_tail(state.error.message, 4000))}" if state.error else ""
-        return f"This run has no report.\n\n{fenced(headline(state) + error)}"
-    trouble = "" if state.status is RunStatus.COMPLETED else fenced(headline(state))
+        return f"This run has no report.\n\n{account}"
+    trouble = "" if state.status is RunStatus.COMPLETED else account
     return "\n\n".join(filter(None, [placeholder_note(state), report, trouble]))
 
 

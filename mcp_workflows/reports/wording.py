@@ -54,6 +54,8 @@ def headline(state: RunState) -> str:
     errors = count_failures(state)
     if rejected := errors[Cause.MERGE.value]:
         parts.append(f"{counted(rejected, 'worktree')} rejected")
+    if doubts := errors[Cause.INCOMPLETE.value]:
+        parts.append(counted(doubts, "doubt"))
     if script_errors := errors["script_error"]:
         parts.append(counted(script_errors, "script error"))
     parts += [f"{statuses[status]:,} {status}" for status in _ALSO_COUNTED if statuses[status]]
