@@ -44,7 +44,8 @@ def check_key(endpoint: Endpoint) -> None:
         raise Refusal(
             f"The model {endpoint.spec} needs a key, and {endpoint.key_source} is not set. Set it in the "
             'environment of mcp-workflows (in an MCP client, under "env" in the server\'s entry), or put '
-            f'api_key = "..." under [providers.{endpoint.name}] in config.toml.'
+            f'api_key = "..." under [providers.{endpoint.name}] in config.toml. '
+            f"{endpoint.api.how_to_sign_in}".rstrip()
         )
     # The HTTP library would refuse it too, with the key in its message.
     if endpoint.key and not _is_plain(endpoint.key):

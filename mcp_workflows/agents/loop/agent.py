@@ -35,6 +35,7 @@ from mcp_workflows.agents.requests.model import (
     message_text,
     preamble_text,
 )
+from mcp_workflows.agents.requests.reasoning import blames_reasoning, without_reasoning
 from mcp_workflows.agents.requests.responses import UNREADABLE, check_finish, record
 from mcp_workflows.agents.tools.tool import Tool, ToolAnswer
 from mcp_workflows.agents.whereabouts import whereabouts
@@ -214,6 +215,15 @@ class Agent:
             self._warn_of_images()
         return True
 
+    def _drop_reasoning(self) -> bool:
+        """Returns whether there was any."""
+        messages = [without_reasoning(each) for each in self._conversation.messages]
+        if messages == self._conversation.messages:
+            return False
+        self._conversation.start_over(messages)
+        self._save()
+        return True
+
     def _warn_of_images(self) -> None:
         self._link.warn(
             f"{self._task.route.model} takes no images, so agents on it were told that they got none."
@@ -284,6 +294,8 @@ class Agent:
                     await self._compact()
                 elif images.blames_images(failure, self._task.route.model) and self._drop_images(failure):
                     self._link.record(Entry("note", f"Sending no images. {failure.message}"))
+                elif blames_reasoning(failure) and self._drop_reasoning():
+                    self._link.record(Entry("note", f"Leaving out earlier reasoning. {failure.message}"))
                 elif not (isinstance(failure, Rejected) and self._reword(failure)):
                     raise
             else:

@@ -9,6 +9,7 @@ from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCall
 from mcp_workflows.agents.loop.conversation import notice
 from mcp_workflows.agents.loop.final_text import NOTHING, unfinished_text
 from mcp_workflows.agents.loop.images import images_in
+from mcp_workflows.agents.requests.responses import answer_text
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import one_line
 
@@ -34,7 +35,7 @@ _STALE_TURNS_NUDGED, _STALE_TURNS_FAILED = 2, 7
 
 def with_nudge(response: ModelResponse, cause: Cause, earlier: Sequence[ModelMessage]) -> list[ModelMessage]:
     """What can be kept of an empty or cut-off response, and the words that get the agent going again."""
-    text = response.text or ""
+    text = answer_text(response)
     if not response.tool_calls and (text.strip() or unfinished_text(earlier)):
         nudge = notice(_AFTER_CUT_TEXT, "rest")
     elif cause is Cause.EMPTY:

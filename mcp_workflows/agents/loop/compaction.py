@@ -27,7 +27,7 @@ from mcp_workflows.agents.requests.model import (
     preamble_text,
     prompt_text,
 )
-from mcp_workflows.agents.requests.responses import check_finish
+from mcp_workflows.agents.requests.responses import answer_text, check_finish
 from mcp_workflows.domain.backend import Entry, Link
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import head_and_tail
@@ -72,9 +72,9 @@ async def compact(request: Request, size: int, model: Model, link: Link) -> list
             room //= 2
     # Notes that were cut short are still better than none.
     check_finish(replace(response, finish_reason="stop") if response.finish_reason == "length" else response)
-    link.record(Entry("note", f"Compacted about {size:,} tokens into these notes:\n{response.text}"))
+    link.record(Entry("note", f"Compacted about {size:,} tokens into these notes:\n{answer_text(response)}"))
 
-    notes = f"{_NOTES_HEADING}\n{response.text}"
+    notes = f"{_NOTES_HEADING}\n{answer_text(response)}"
     if latest := _latest_step(request.messages):
         notes += f"\n\nYour latest step:\n{_fitted(list(_steps(latest)), int(room * _LATEST_RESULTS))}"
     first, *current = _kept_prompts(request.messages)

@@ -1,10 +1,12 @@
 """The text of an answer, which may be spread over several responses and mixed with web searches."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from pydantic_ai.messages import ModelMessage, ModelResponse, NativeToolCallPart, TextPart
+from pydantic_ai.messages import ModelMessage, ModelResponse, ModelResponsePart, NativeToolCallPart
 
 from mcp_workflows.agents.loop.conversation import notice_kind
+from mcp_workflows.agents.requests.responses import answer_text
 
 # Longer text before a search is more than "Let me look that up", and may be part of the answer.
 _NARRATION_CHARS = 400
@@ -43,14 +45,13 @@ def _joined(messages: Sequence[ModelMessage], *, wanted: bool) -> str:
 
 
 def _without_narration(response: ModelResponse) -> str:
-    if not any(isinstance(part, NativeToolCallPart) for part in response.parts):
-        return response.text or ""
-    between_searches = [""]
+    between_searches: list[list[ModelResponsePart]] = [[]]
     for part in response.parts:
         if isinstance(part, NativeToolCallPart):
-            between_searches.append("")
-        elif isinstance(part, TextPart):
-            between_searches[-1] += part.content
+            between_searches.append([])
+        else:
+            between_searches[-1].append(part)
+    texts = [answer_text(replace(response, parts=parts)) for parts in between_searches]
     # Gemini lists its searches after the answer.
-    *earlier, last = [text for text in between_searches if text.strip()] or [""]
+    *earlier, last = [text for text in texts if text.strip()] or texts[:1]
     return "\n\n".join([*(text for text in earlier if len(text) > _NARRATION_CHARS), last])

@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic_ai.messages import (
     BinaryContent,
-    FinishReason,
     ModelMessage,
     ModelRequest,
     ModelResponse,
@@ -35,11 +34,6 @@ from mcp_workflows.domain.usage import Usage
 
 # The protocol demands a limit, and some clients pass it to models that refuse a higher one.
 _MAX_TOKENS = 8192
-_FINISH: dict[str, FinishReason] = {
-    "maxTokens": "length",
-    "refusal": "content_filter",
-    "contentFilter": "content_filter",
-}
 # Sampling has no effort. The nearest thing is how much the client should favour a strong model.
 _INTELLIGENCE: dict[Effort, float] = {
     "off": 0.0,
@@ -147,5 +141,9 @@ def _response(result: dict[str, Any]) -> ModelResponse:
             parts.append(TextPart(block["text"]))
         elif block["type"] == "tool_use":
             parts.append(ToolCallPart(block["name"], block.get("input"), block["id"]))
-    finish = _FINISH.get(result.get("stopReason") or "", "stop")
-    return ModelResponse(parts, model_name=one_line(result.get("model") or "", 100), finish_reason=finish)
+    return ModelResponse(
+        parts,
+        model_name=one_line(result.get("model") or "", 100),
+        # The protocol lets a client leave it out.
+        provider_details={"finish_reason": result.get("stopReason") or "endTurn"},
+    )

@@ -26,7 +26,7 @@ from mcp_workflows.agents.loop.written_thoughts import without_thoughts
 from mcp_workflows.agents.models.api import ANSWER_TOOL
 from mcp_workflows.agents.plain_schemas import unquoted
 from mcp_workflows.agents.requests.model import Model, Request
-from mcp_workflows.agents.requests.responses import mended
+from mcp_workflows.agents.requests.responses import answer_text, mended
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.errors import CallFailure
 
@@ -74,7 +74,7 @@ class TextTools:
         response = await self._ask(_in_text(request), link)
         if not request.tools:
             return response
-        text = response.text or ""
+        text = answer_text(response)
         parts = read_calls(unfinished_text(request.messages) + text, [tool.name for tool in request.tools])
         if not any(isinstance(part, ToolCallPart) for part in parts):
             parts = [TextPart(text)]
@@ -100,14 +100,14 @@ def _untangled(response: ModelResponse, request: Request) -> ModelResponse:
     """With the thoughts and tool calls that a server's parser left in the text taken out of it."""
     # A thought or a call may have begun in a turn that was cut short.
     begun = unfinished_text(request.messages) if response.text else ""
-    text, parts = begun + (response.text or ""), list(response.parts)
+    text, parts = begun + answer_text(response), list(response.parts)
     thought = response.thinking or ""
     if not thought and (answer := without_thoughts(text)) != text:
         text, parts = answer, [TextPart(answer), *response.tool_calls]
         response = replace(response, metadata=STARTS_ANSWER) if begun else response
     elif thought and len(parts) > 1 and isinstance(parts[1], TextPart):
         parts[1] = replace(parts[1], content=parts[1].content.lstrip("\n"))
-    if request.tools and not response.tool_calls and response.finish_reason in ("stop", "tool_call", None):
+    if request.tools and not response.tool_calls and response.finish_reason in ("stop", "tool_call"):
         found = find_calls(text if text.strip() else thought, [tool.name for tool in request.tools])
         # A thought may only consider a call, unless the turn ends with it.
         if found and not (found.are_quoted if text.strip() else found.after.strip() or not found.tagged):

@@ -5,14 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from mcp_workflows.agents.models.api import (
-    ANSWER_TOOL,
-    NO_KEY,
-    Api,
-    Connection,
-    Endpoint,
-    replace_headers,
-)
+from mcp_workflows.agents.models.api import ANSWER_TOOL, NO_KEY, Api, Connection, Endpoint, replace_headers
 from mcp_workflows.agents.models.streams import Delta, Event, Stream
 
 if TYPE_CHECKING:
@@ -57,7 +50,7 @@ class ClaudeOnCloud(Anthropic):
     is_cloud = True
     key_variables: tuple[str, ...] = ()
     token_variable: str | None = None
-    headers_variable = None
+    headers_variable: str | None = None
     pings = False
 
 

@@ -77,8 +77,9 @@ class Connection:
 
     # Takes a model's name and, as `profile`, what to believe of it.
     model: Callable[..., "Model"]
-    # Gives the client credentials that are good now. It runs in a thread before each request.
-    authorize: Callable[[], None] | None = None
+    # Gives the client credentials that are good now, and returns the token among them, which no message
+    # may show. It runs in a thread before each request.
+    authorize: Callable[[], str | None] | None = None
 
 
 class Api(ABC):

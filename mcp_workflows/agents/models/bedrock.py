@@ -2,25 +2,22 @@
 
 import json
 import struct
+import threading
 from base64 import b64decode, b64encode
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 from zlib import crc32
 
 from mcp_workflows.agents.models.anthropic import ClaudeOnCloud, MessagesStream, claude_on, client_options
-from mcp_workflows.agents.models.api import (
-    Connection,
-    Endpoint,
-    checked_region,
-    first_set,
-    missing_extra,
-)
+from mcp_workflows.agents.models.api import Connection, Endpoint, checked_region, first_set, missing_extra
 from mcp_workflows.agents.models.streams import Stream, parsed
 from mcp_workflows.config.settings import Provider
-from mcp_workflows.domain.errors import Cause, Refusal
+from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 
 if TYPE_CHECKING:
     import httpx2
+    from anthropic import AsyncAnthropicBedrock
 
 _STRING = 7
 _CHUNK_HEADERS = b"".join(
@@ -87,14 +84,44 @@ class Bedrock(ClaudeOnCloud):
         client = AsyncAnthropicBedrock(**client_options(endpoint, http, aws_region=endpoint.region))
         # With none it signs with the AWS credentials, rather than take a key that is not this entry's.
         client.api_key = endpoint.key
-        return Connection(claude_on(client, endpoint))
+        return Connection(claude_on(client, endpoint), None if endpoint.key else _signer(client))
 
     def stream(self) -> Stream:
         return BedrockStream()
 
     def lacks_credentials(self, error: Exception) -> bool:
-        said = str(error).lower()
-        return type(error).__module__ == "botocore.exceptions" or "could not resolve aws credentials" in said
+        return type(error).__module__ == "botocore.exceptions"
+
+
+def _signer(client: "AsyncAnthropicBedrock") -> Callable[[], str | None]:
+    """The SDK's own session lasts as long as the process, and so would the keys that it read from a file."""
+    import boto3  # type: ignore[import-untyped]
+    from botocore import exceptions  # type: ignore[import-untyped]
+
+    session = boto3.Session(region_name=client.aws_region)
+    # A session is not safe to share among threads.
+    lock = threading.Lock()
+
+    def authorize() -> str | None:
+        with lock:
+            try:
+                if (credentials := session.get_credentials()) is None:
+                    raise exceptions.NoCredentialsError
+                keys = credentials.get_frozen_credentials()
+            except exceptions.BotoCoreError as error:
+                # botocore wraps the failure to reach a container's or a sign-in's service in one of its own.
+                unreachable = (exceptions.ConnectionError, exceptions.HTTPClientError)
+                inner: BaseException | None = error
+                while inner and not isinstance(inner, unreachable):
+                    inner = inner.__context__
+                if inner is None:
+                    raise
+                raise CallFailure(Cause.CONNECTION, "AWS's service for credentials did not answer.") from None
+            client.aws_access_key, client.aws_secret_key = keys.access_key, keys.secret_key
+            client.aws_session_token = keys.token
+            return client.aws_session_token
+
+    return authorize
 
 
 class BedrockStream(MessagesStream):

@@ -4,13 +4,9 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING
 
-from mcp_workflows.agents.models.api import (
-    NO_KEY,
-    Api,
-    Connection,
-    Endpoint,
-)
+from mcp_workflows.agents.models.api import NO_KEY, Api, Connection, Endpoint
 from mcp_workflows.agents.models.streams import Delta, Event, Stream
+from mcp_workflows.domain.errors import Cause
 
 if TYPE_CHECKING:
     import httpx2
@@ -24,6 +20,8 @@ class Google(Api):
     key_variables: tuple[str, ...] = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
     listed_as = "google"
     has_flex = summarizes_thoughts = True
+    # A long answer broke off, and the SDK could not go on from where it stopped.
+    error_phrases = (("no continuation token covers", Cause.CONNECTION),)
 
     def can_search(self, model: str) -> bool:
         return not re.search(r"gemini-[12]\b|gemma", model)

@@ -12,11 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from mcp_workflows.agents.models.api import (
-    Api,
-    Connection,
-    Endpoint,
-)
+from mcp_workflows.agents.models.api import Api, Connection, Endpoint
 from mcp_workflows.agents.models.openai_chat import ChatStream, chat_client
 from mcp_workflows.agents.models.streams import Event, Stream
 from mcp_workflows.config.settings import Provider

@@ -4,13 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from mcp_workflows.agents.models.api import (
-    NO_KEY,
-    Api,
-    Connection,
-    Endpoint,
-    replace_headers,
-)
+from mcp_workflows.agents.models.api import NO_KEY, Api, Connection, Endpoint, replace_headers
 from mcp_workflows.agents.models.names import is_makers_model
 from mcp_workflows.agents.models.streams import Delta, Event, Stream
 from mcp_workflows.domain.errors import Cause
@@ -95,6 +89,9 @@ class ResponsesStream(Stream):
         if isinstance(response := event.get("response"), dict):
             # It repeats the request's, which the SDK would build objects of.
             response["tools"] = []
+            if kind in self._ENDS:
+                response["status"] = response.get("status") or kind.removeprefix("response.")
+                self._count(response.get("usage"), "input_tokens")
         if kind not in self._IDLE:
             yield event
 

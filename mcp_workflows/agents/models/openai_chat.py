@@ -6,11 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from mcp_workflows.agents.models.api import (
-    Api,
-    Connection,
-    Endpoint,
-)
+from mcp_workflows.agents.models.api import Api, Connection, Endpoint
 from mcp_workflows.agents.models.openai import OpenAi, cache_setting, openai_client
 from mcp_workflows.agents.models.streams import Delta, Event, Stream
 from mcp_workflows.config.settings import Provider
@@ -20,9 +16,6 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
     from pydantic_ai.profiles import ModelProfile
     from pydantic_ai.profiles.openai import OpenAIModelProfile
-
-# Mistral's word for an answer that was cut short would otherwise pass for a whole one.
-_FINISHES = {"model_length": "length"}
 
 
 class OpenAiChat(Api):
@@ -167,7 +160,7 @@ class ChatStream(Stream):
         self._ended = True
         for call in self._calls:
             call["function"]["arguments"] = "".join(call["function"]["arguments"])
-        choice["finish_reason"] = _FINISHES.get(choice["finish_reason"], choice["finish_reason"])
+        self._count(self._usage, "prompt_tokens")
         choice["delta"] = {"tool_calls": self._calls} if self._calls else {}
         yield {**self._chunk, "choices": [choice], "usage": self._usage}
 

@@ -3,11 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from mcp_workflows.agents.models.api import (
-    Api,
-    Connection,
-    Endpoint,
-)
+from mcp_workflows.agents.models.api import Api, Connection, Endpoint
 from mcp_workflows.agents.models.names import is_makers_model
 from mcp_workflows.agents.models.openai_chat import ChatStream, chat_client
 from mcp_workflows.agents.models.streams import Stream

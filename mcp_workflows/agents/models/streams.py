@@ -31,6 +31,8 @@ class Stream:
     def __init__(self) -> None:
         # Characters that the model has written, for the estimate of an answer that breaks off.
         self.written = 0
+        # All that the server counted beyond the prompt. xAI's reasoning shows nowhere else.
+        self.output_tokens = 0
         self._rest = b""
         self._name: str | None = None
         self._data: list[bytes] = []
@@ -79,6 +81,11 @@ class Stream:
 
     def _end(self, *, done: bool) -> Iterable[Event]:
         return ()
+
+    def _count(self, usage: Event | None, prompt: str) -> None:
+        total, sent = (usage or {}).get("total_tokens"), (usage or {}).get(prompt)
+        if isinstance(total, int) and isinstance(sent, int) and sent:
+            self.output_tokens = total - sent
 
     def _frame(self, data: bytes, name: str | None) -> bytes:
         return (f"event: {name}\n".encode() if name else b"") + b"data: " + data + b"\n\n"

@@ -4,13 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mcp_workflows.agents.models.anthropic import ClaudeOnCloud, claude_on, client_options
-from mcp_workflows.agents.models.api import (
-    Api,
-    Connection,
-    Endpoint,
-    checked_region,
-    first_set,
-)
+from mcp_workflows.agents.models.api import Api, Connection, Endpoint, checked_region, first_set
 from mcp_workflows.agents.models.google import Google, http_options
 from mcp_workflows.config.settings import Provider
 from mcp_workflows.domain.errors import Refusal

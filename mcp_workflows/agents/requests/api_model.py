@@ -6,11 +6,12 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import anyio
+import anyio.to_thread
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.messages import ModelResponse
-from pydantic_ai.models import Model, StreamedResponse
+from pydantic_ai.models import StreamedResponse
 
-from mcp_workflows.agents.models.api import Endpoint
+from mcp_workflows.agents.models.api import Connection, Endpoint
 from mcp_workflows.agents.models.ollama import OllamaStream
 from mcp_workflows.agents.prices import Tariff, listing_of
 from mcp_workflows.agents.requests.dialect import Dialect, Wording
@@ -28,6 +29,7 @@ from mcp_workflows.agents.requests.model import (
     message_text,
 )
 from mcp_workflows.agents.requests.responses import WINDOW_FULL, mended
+from mcp_workflows.agents.requests.retirement import retirement_of
 from mcp_workflows.agents.requests.warmup import Warmup
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.backend import Entry, Link
@@ -53,9 +55,11 @@ class ApiModel:
         self._stand_in = listing.stand_in if listing else None
         try:
             self._http = ModelClient()
-            self._model = self._connect()
+            self._connect()
         except Exception as error:
             raise failure_to_connect(error, endpoint) from None
+        self._retirement = None if self._stand_in else retirement_of(self._model, endpoint)
+        self._reconnecting = anyio.Lock()
         self._dialect = Dialect(endpoint, self._model.profile, config.stall_seconds)
         self._listed_window = self._model.context_window or (listing.info.context_window if listing else None)
         retention = self._model.resolve_cache_retention({"cache": True})
@@ -72,8 +76,10 @@ class ApiModel:
         return min(filter(None, told), default=self._listed_window or ASSUMED_CONTEXT_WINDOW)
 
     async def prepare(self, link: Link) -> None:
-        """Learns a local server's window, once it is up, and warns if it is small."""
+        """Learns a local server's window, once it is up, and warns if it is small or the model is retired."""
         spec = self._endpoint.spec
+        if self._retirement:
+            link.warn(f"{self._retirement.news} {self._retirement.fix}")
         if self._survey is None:
             async with self._surveying:
                 self._survey = self._survey or await survey(self._endpoint, self._http)
@@ -86,7 +92,9 @@ class ApiModel:
 
     async def respond(self, request: Request, link: Link) -> ModelResponse:
         flex = self._endpoint.settings.service_tier == "flex"
+        may_sign_in = self._endpoint.api.is_cloud and not self._endpoint.key
         while True:
+            connection = self._connection
             wording = self._dialect.wording(request, flex=flex)
             try:
                 response = await self._respond(request, wording, link)
@@ -102,9 +110,10 @@ class ApiModel:
                     link.record(
                         Entry("note", "The flex tier has no capacity, so this turn is at full price.")
                     )
-                elif not (
-                    isinstance(failure, Rejected) and self._dialect.step_back(wording, failure.message)
-                ):
+                elif failure.cause is Cause.AUTH and may_sign_in:
+                    may_sign_in = False
+                    await self._reconnect(connection)
+                elif not (isinstance(failure, Rejected) and self._dialect.step_back(wording, failure)):
                     raise self._explained(failure) from None
         if request.opening and (note := self._dialect.note_on_effort(request.effort)):
             link.record(Entry("note", note))
@@ -117,13 +126,24 @@ class ApiModel:
     async def close(self) -> None:
         await self._http.aclose()
 
-    def _connect(self) -> Model:
+    def _connect(self) -> None:
         api, name = self._endpoint.api, self._endpoint.model
-        make = api.connect(self._endpoint, self._http).model
+        connection = api.connect(self._endpoint, self._http)
         if self._stand_in is None:
-            return make(name)
-        older = make(api.name_of_sibling(name, self._stand_in))
-        return make(name, profile=lambda _: older.profile)
+            self._model = connection.model(name)
+        else:
+            older = connection.model(api.name_of_sibling(name, self._stand_in))
+            self._model = connection.model(name, profile=lambda _: older.profile)
+        self._connection = connection
+
+    async def _reconnect(self, refused: Connection) -> None:
+        """Reads a cloud's credentials anew, as the user or a tool may have replaced those that expired."""
+        async with self._reconnecting:
+            if self._connection is refused:
+                try:
+                    await anyio.to_thread.run_sync(self._connect, abandon_on_cancel=True)
+                except Exception as error:
+                    raise failure_to_connect(error, self._endpoint) from None
 
     async def _respond(self, request: Request, wording: Wording, link: Link) -> ModelResponse:
         expected = expected_input(request)
@@ -157,18 +177,21 @@ class ApiModel:
 
     def _exchange(self, on_chunk: Callable[[], None]) -> Exchange:
         if self._survey and self._survey.ollama:
-            return Exchange(OllamaStream(), on_chunk, self._survey.ollama.translate)
-        return Exchange(self._endpoint.api.stream(), on_chunk)
+            return Exchange(OllamaStream, on_chunk, self._survey.ollama.translate)
+        return Exchange(self._endpoint.api.stream, on_chunk)
 
     async def _stream(
         self, wording: Wording, exchange: Exchange, expected: Usage, link: Link
     ) -> ModelResponse:
         stream: StreamedResponse | None = None
-        failure = None
+        failure = credential = None
+        model, authorize = self._model, self._connection.authorize
         token = current_exchange.set(exchange)
         try:
+            if authorize:
+                credential = await anyio.to_thread.run_sync(authorize, abandon_on_cancel=True)
             async with model_request_stream(
-                self._model,
+                model,
                 wording.messages,
                 model_settings=wording.settings,
                 model_request_parameters=wording.parameters,
@@ -177,13 +200,13 @@ class ApiModel:
                 async for _ in stream:
                     pass
         except Exception as error:
-            raise (failure := failure_from(error, self._endpoint)) from None
+            raise (failure := failure_from(error, self._endpoint, credential)) from None
         finally:
             current_exchange.reset(token)
             response = mended(stream.get()) if stream else ModelResponse([], state="incomplete")
             if stream or _is_charged(exchange, failure):
-                model = f"{self._endpoint.name}:{response.model_name or self._endpoint.model}"
-                link.spent(self._usage(response, wording, exchange, expected), model)
+                spec = f"{self._endpoint.name}:{response.model_name or self._endpoint.model}"
+                link.spent(self._usage(response, wording, exchange, expected), spec)
         return response
 
     def _usage(self, response: ModelResponse, wording: Wording, exchange: Exchange, expected: Usage) -> Usage:
@@ -191,16 +214,15 @@ class ApiModel:
         cached = counted.cache_read_tokens + counted.cache_write_tokens
         usage = Usage(
             input=max(counted.input_tokens - cached, 0),
-            output=counted.output_tokens,
+            output=max(counted.output_tokens, sum(each.output_tokens for each in exchange.streams)),
             cache_read=counted.cache_read_tokens,
             cache_write=counted.cache_write_tokens,
         )
         if not counted.input_tokens:
             usage = replace(expected, output=usage.output)
         if not whole or not counted.total_tokens:
-            written = max(
-                estimate_tokens(message_text([response])), exchange.stream.written // BYTES_PER_TOKEN
-            )
+            streamed = sum(each.written for each in exchange.streams)
+            written = max(estimate_tokens(message_text([response])), streamed // BYTES_PER_TOKEN)
             usage = replace(usage, output=max(usage.output, written), estimated=True)
         # A proxy may drop the tier, so a whole response gets the lower price only if it names it.
         details = response.provider_details or {}

@@ -24,7 +24,9 @@ from mcp_workflows.agents.models.api import Endpoint
 from mcp_workflows.agents.models.names import is_makers_model
 from mcp_workflows.agents.plain_schemas import plain_schema
 from mcp_workflows.agents.requests.model import Request
+from mcp_workflows.agents.requests.reasoning import blames_reasoning
 from mcp_workflows.domain.backend import Effort
+from mcp_workflows.domain.errors import CallFailure
 from mcp_workflows.domain.limits import FIRST_EVENT_SECONDS, STALL_SECONDS
 
 # The levels that compatible servers have in common are none, low, medium and high.
@@ -33,7 +35,7 @@ _COMMON_EFFORTS: dict[Effort | None, Effort] = {"minimal": "low", "xhigh": "high
 _NEXT_EFFORT: dict[Effort, Effort] = {"off": "low", "minimal": "low", "max": "xhigh", "xhigh": "high"}
 _BLAMES_EFFORT = re.compile("think|reasoning|effort", re.IGNORECASE)
 # These blame the conversation, not a setting.
-_BLAMES_HISTORY = re.compile(r"signature|messages\.\d|input\[\d|item|passed back", re.IGNORECASE)
+_BLAMES_HISTORY = re.compile(r"messages\.\d|input\[\d|item|passed back", re.IGNORECASE)
 _BLAMES_ORDER = "role 'user' after role 'tool'"
 # Settings that a request can do without on any API, and the words of a server that does not take them.
 _OPTIONAL_SETTINGS = (
@@ -99,9 +101,9 @@ class Dialect:
             return f"{self._endpoint.spec} refuses the effort {asked}, so {self._effort(asked)} is sent."
         return None
 
-    def step_back(self, sent: Wording, said: str) -> bool:
+    def step_back(self, sent: Wording, refusal: CallFailure) -> bool:
         """Whether the next wording differs from `sent` in what the server's words blame."""
-        said = said.replace(self._endpoint.spec, "").replace(self._endpoint.model, "")
+        said = refusal.message.replace(self._endpoint.spec, "").replace(self._endpoint.model, "")
         for setting, blames in (*self._endpoint.api.optional_settings, *_OPTIONAL_SETTINGS):
             if setting in sent.settings and re.search(blames, said, re.IGNORECASE):
                 self._refused.add(setting)
@@ -109,7 +111,9 @@ class Dialect:
         if _BLAMES_ORDER in said and not sent.replies_after_tools:
             self._replies_after_tools = True
             return True
-        blames_effort = _BLAMES_EFFORT.search(said) and not _BLAMES_HISTORY.search(said)
+        blames_effort = _BLAMES_EFFORT.search(said) and not (
+            _BLAMES_HISTORY.search(said) or blames_reasoning(refusal)
+        )
         if sent.effort and blames_effort and not self._must_not_think:
             self._refused.add(sent.effort)
             return True

@@ -66,13 +66,14 @@ class Garbled(CallFailure):
     """The model wrote what its server could not parse. Another attempt is likely to do better."""
 
 
-def failure_from(error: Exception, endpoint: Endpoint) -> CallFailure:
+def failure_from(error: Exception, endpoint: Endpoint, token: str | None = None) -> CallFailure:
+    """`token` is what the request proved itself with, if not with the endpoint's key."""
     if isinstance(error, CallFailure):
         return error
     cause = Cause.AUTH if endpoint.api.lacks_credentials(error) else _cause(error)
     status = error.status_code if isinstance(error, errors.ModelHTTPError) else None
     detail = _detail(error)
-    for secret in (endpoint.key, *endpoint.headers.values()):
+    for secret in (endpoint.key, token, *endpoint.headers.values()):
         if secret and len(secret) >= _SHORTEST_SECRET:
             detail = detail.replace(secret, "[key]").replace(secret.removeprefix("Bearer "), "[key]")
     detail = (f"HTTP {status}: " if status else "") + one_line(detail, _DETAIL_CHARS)

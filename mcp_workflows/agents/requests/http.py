@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -30,13 +30,15 @@ _SLICE_BYTES = 120_000
 class Exchange:
     """One model request on its way. The SDKs pass nothing down, so it travels in `current_exchange`."""
 
-    stream: Stream
+    # Google's SDK gets a long answer in several HTTP responses, and each needs a stream of its own.
+    new_stream: Callable[[], Stream]
     # Told of every chunk. The SDKs drop pings, which are all that a model sends while it thinks in private.
     on_chunk: Callable[[], None]
     # Turns the SDK's request into the one to send.
     translate: Callable[[httpx2.Request], httpx2.Request] | None = None
     sent: bool = False
     status: int | None = None
+    streams: list[Stream] = field(default_factory=list)
 
 
 current_exchange: ContextVar[Exchange] = ContextVar("current_exchange")
@@ -102,7 +104,8 @@ class _Events(httpx2.AsyncByteStream):
 
 
 async def _read(chunks: AsyncIterator[bytes], exchange: Exchange) -> AsyncIterator[bytes]:
-    stream = exchange.stream
+    stream = exchange.new_stream()
+    exchange.streams.append(stream)
     began = asked = time.monotonic()
     async for chunk in chunks:
         arrived = time.monotonic()

@@ -1,11 +1,13 @@
 """A model's response, made fit to store and to send back, and judged by how it stopped."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from pydantic_ai.messages import (
+    FinishReason,
     ModelResponse,
     ModelResponsePart,
     NativeToolCallPart,
@@ -22,17 +24,40 @@ from mcp_workflows.domain.text import one_line
 UNREADABLE = "unreadable_arguments"
 # Anthropic's reason for an answer that ran into the end of the context window.
 WINDOW_FULL = "model_context_window_exceeded"
+# The words of compatible servers and MCP clients that pydantic-ai does not know, with only their letters.
+_FINISHES: dict[str, FinishReason] = {
+    **dict.fromkeys(("stop", "endturn", "stopsequence", "eos", "eostoken", "complete", "completed"), "stop"),
+    **dict.fromkeys(("tooluse", "toolcall", "toolcalls"), "tool_call"),
+    **dict.fromkeys(("length", "maxtokens", "modellength"), "length"),
+    **dict.fromkeys(("refusal", "contentfilter", "guardrailintervened"), "content_filter"),
+}
 
 
 def mended(response: ModelResponse) -> ModelResponse:
-    """With no lone surrogates and no blank text, and with every tool call's arguments as an object."""
+    """With no lone surrogates or blank text, each call's arguments as an object, and a reason to stop."""
     parts = [part for part in response.parts if not _is_blank(part)]
-    return replace(response, parts=[_mended_part(part) for part in parts])
+    return replace(response, parts=[_mended_part(part) for part in parts], finish_reason=_finish(response))
+
+
+def answer_text(response: ModelResponse, *, with_commentary: bool = False) -> str:
+    """Its text, with a blank line between messages, and without those that only say what it is doing."""
+    messages: list[str] = []
+    before = None
+    for part in response.parts:
+        if isinstance(part, TextPart) and (with_commentary or not is_commentary(part)):
+            goes_on = isinstance(before, TextPart) and before.id == part.id and bool(messages)
+            messages.append((messages.pop() if goes_on else "") + part.content)
+        before = part
+    return "\n\n".join(filter(None, messages))
+
+
+def is_commentary(part: ModelResponsePart) -> bool:
+    return isinstance(part, TextPart) and (part.provider_details or {}).get("phase") == "commentary"
 
 
 def record(response: ModelResponse, link: Link) -> None:
-    if response.text:
-        link.record(Entry("assistant", response.text))
+    if text := answer_text(response, with_commentary=True):
+        link.record(Entry("assistant", text))
     for part in response.parts:
         if isinstance(part, ToolCallPart | NativeToolCallPart):
             link.record(Entry("tool_call", part.args_as_json_str(), part.tool_name))
@@ -48,7 +73,7 @@ def check_finish(response: ModelResponse) -> None:
     if response.finish_reason == "content_filter":
         why = details.get("refusal") or response.text or reason or "it gave no reason"
         raise CallFailure(Cause.REFUSED, f"The model refused: {one_line(str(why), 300)}")
-    if response.finish_reason in ("length", None) and reason == WINDOW_FULL:
+    if response.finish_reason == "length" and reason == WINDOW_FULL:
         raise CallFailure(
             Cause.CONTEXT,
             "The model's context window filled up in mid-answer. "
@@ -61,9 +86,21 @@ def check_finish(response: ModelResponse) -> None:
             "max_output_tokens for its provider in config.toml.",
         )
     if response.finish_reason == "error":
-        raise CallFailure(Cause.PROVIDER, f"The provider ended the answer with an error: {reason}.")
-    if response.state != "suspended" and not response.tool_calls and not (response.text or "").strip():
+        why = one_line(str(reason or "it gave no reason"), 500)
+        raise CallFailure(
+            Cause.PROVIDER,
+            f"The provider ended the answer before the model had finished: {why}.",
+        )
+    if response.state != "suspended" and not response.tool_calls and not answer_text(response).strip():
         raise CallFailure(Cause.EMPTY, "The model ended its turn without an answer.")
+
+
+def _finish(response: ModelResponse) -> FinishReason | None:
+    """Only a reason that is known to be the model's own choice makes an answer whole."""
+    if response.finish_reason or response.state != "complete":
+        return response.finish_reason
+    said = str((response.provider_details or {}).get("finish_reason"))
+    return _FINISHES.get(re.sub("[^a-z]", "", said.lower()), "error")
 
 
 def _is_blank(part: ModelResponsePart) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from mcp_workflows.agents.coding import is_coding_agent, open_coding_agent
+from mcp_workflows.agents.models.api import Endpoint
 from mcp_workflows.agents.providers import SAMPLING
 from mcp_workflows.agents.routing import check_spec, default_model, expanded
 from mcp_workflows.cli.clients.catalog import CLIENTS
@@ -17,7 +18,7 @@ from mcp_workflows.cli.doctor.diagnosis import Diagnosis, broken, fine, warning
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
 from mcp_workflows.config.settings import Config
-from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.errors import CallFailure, Refusal
 from mcp_workflows.workspace.programs import find_program
 
 SET_MODEL = "Run: mcp-workflows config set model anthropic:claude-haiku-4-5 (or codex, claude-code, ...)"
@@ -70,8 +71,24 @@ def _check_model(role: str, spec: str, config: Config) -> Diagnosis:
             return warning("model", f"{role}: {spec} is not signed in.", "Start it once, and sign in.")
         return fine("model", f"{role}: {spec}, paid by {payer.words}")
     endpoint = endpoint_of(spec, config)
+    if endpoint and (retired := _retired(role, endpoint)):
+        return retired
     key = f", with the key in {endpoint.key_source}" if endpoint and endpoint.key else ""
     return fine("model", f"{role}: {spec}{key}")
+
+
+def _retired(role: str, endpoint: Endpoint) -> Diagnosis | None:
+    from mcp_workflows.agents.requests.retirement import look_up_retirement
+
+    try:
+        retirement = look_up_retirement(endpoint)
+    except CallFailure as failure:
+        return broken("model", f"{role}: {endpoint.spec} cannot be used.", failure.message)
+    if retirement is None:
+        return None
+    # A gateway may serve the name still.
+    finding = broken if retirement.is_gone and endpoint.is_official else warning
+    return finding("model", f"{role}: {retirement.news}", retirement.fix)
 
 
 def check_entry(entry: ServerEntry) -> list[Diagnosis]:
@@ -101,6 +118,9 @@ def _problems(entry: ServerEntry, config: Config) -> Iterator[Diagnosis]:
             check_for_client(model, client, config)
         except Refusal as refusal:
             yield broken(name, f"{model} cannot be used.", str(refusal))
+        endpoint = endpoint_of(model, config)
+        if endpoint and model != config.model and (retired := _retired(name, endpoint)):
+            yield retired
     elif not client.offers_sampling:
         yield broken(name, "No model is set for the agents.", f"Run: {install_example(client)}")
     for gap in find_gaps(entry, config):

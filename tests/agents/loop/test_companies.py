@@ -6,6 +6,8 @@ import socket
 import socketserver
 import struct
 import threading
+import time
+from urllib.parse import urlencode
 
 import pytest
 
@@ -111,6 +113,68 @@ async def test_azure(rig_for, server, set_variables, model, variable, path, head
     )
 
 
+async def test_bedrock_reads_credentials_that_were_replaced(rig_for, server, set_variables, tmp_path):
+    file = tmp_path / "credentials"
+    set_variables(
+        ANTHROPIC_BEDROCK_BASE_URL="URL", AWS_REGION="eu-west-1", AWS_SHARED_CREDENTIALS_FILE=str(file)
+    )
+    expired = Answer(status=403, body={"message": f"The security token {SECRET} is expired"})
+
+    def accept_only(key):
+        server.respond = lambda request: "Red." if key in request.headers["authorization"] else expired
+
+    def sign_in(key):
+        file.write_text(
+            f"[default]\naws_access_key_id={key}\naws_secret_access_key=x\naws_session_token={SECRET}"
+        )
+        accept_only(key)
+
+    sign_in("AKIDFIRST")
+    rig = rig_for(spec=BEDROCK)
+    await rig.run()
+    sign_in("AKIDSECOND")
+    assert await rig.run() == "Red."
+    assert len(server.requests) == 3
+
+    sign_in("AKIDTHIRD")
+    assert await rig_for(spec=BEDROCK).run() == "Red."
+    assert len(server.requests) == 4
+
+    accept_only("AKIDFOURTH")
+    with pytest.raises(CallFailure, match=r"token \[key\] is expired.*aws sso login"):
+        await rig.run()
+
+
+@pytest.mark.parametrize(
+    ("model", "resource"),
+    [("gpt-6-luna", "https://cognitiveservices.azure.com"), ("claude-haiku-4-5", "https://ai.azure.com")],
+)
+async def test_an_azure_token_is_renewed_before_it_expires(rig_for, server, set_variables, model, resource):
+    set_variables(AZURE_OPENAI_ENDPOINT="URL", ANTHROPIC_FOUNDRY_BASE_URL="URL")
+    with pytest.raises(Refusal, match="az login and set AZURE_TOKEN_CREDENTIALS"):
+        check_model(f"azure:{model}", Config())
+    # App Service's way to give a token, which is the only one that is tried.
+    set_variables(
+        AZURE_TOKEN_CREDENTIALS="ManagedIdentityCredential",
+        IDENTITY_ENDPOINT="URL/token",
+        IDENTITY_HEADER="x",
+    )
+    tokens = iter([("nearly-over", 10), ("renewed", 7200)])
+
+    def give_token(_):
+        token, seconds = next(tokens)
+        return {"access_token": token, "expires_on": int(time.time()) + seconds, "token_type": "Bearer"}
+
+    server.pages["/token?" + urlencode({"api-version": "2019-08-01", "resource": resource}, safe=":/")] = (
+        give_token
+    )
+    rig = rig_for(spec=f"azure:{model}")
+    for _ in range(3):
+        await rig.run()
+    sent = [request.headers["authorization"] for request in server.requests]
+    assert sent == ["Bearer nearly-over", "Bearer renewed", "Bearer renewed"]
+
+
 @pytest.mark.parametrize(
     ("spec", "fix"), [(BEDROCK, "AWS_PROFILE"), ("vertex:gemini-3.8-flash", "application-default login")]
 )
@@ -203,6 +267,17 @@ async def test_an_sdks_custom_headers_go_only_to_its_own_provider(rig_for, serve
     assert (own["x-gateway"], own["authorization"]) == (SECRET, f"Bearer {SECRET}")
     assert SECRET not in str(others)
     assert "its-own-key" in str(others[0])
+
+
+@pytest.mark.parametrize(("api", "client"), [("anthropic", "AsyncAnthropic"), ("openai", "AsyncOpenAI")])
+async def test_an_sdk_that_keeps_its_headers_elsewhere_sends_nothing(
+    rig_for, server, monkeypatch, api, client
+):
+    elsewhere = property(lambda self: self.renamed, lambda self, value: setattr(self, "renamed", value))
+    monkeypatch.setattr(f"{api}.{client}._custom_headers", elsewhere, raising=False)
+    with pytest.raises(CallFailure, match=f"{api} package has no _custom_headers"):
+        await rig_for(api).run()
+    assert server.requests == []
 
 
 class Socks(socketserver.BaseRequestHandler):

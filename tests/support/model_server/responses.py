@@ -96,7 +96,11 @@ def whole(request, answer):
 
 
 def events(request, answer):
-    for number, (kind, fields) in enumerate(_events(whole(request, answer), answer.chunks)):
+    return events_of(whole(request, answer), answer.chunks)
+
+
+def events_of(response, chunks=2):
+    for number, (kind, fields) in enumerate(_events(response, chunks)):
         yield {"type": f"response.{kind}", "sequence_number": number, **fields}
 
 
