@@ -10,7 +10,7 @@ from mcp_workflows.agents.plugins import Plugin, plugins
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.access.paths import real
-from mcp_workflows.workspace.access.project_folders import holds_home
+from mcp_workflows.workspace.access.project_folders import holds_home, projects_at
 
 _FOLDERS = (".agents/skills", ".claude/skills")
 _FILE = "SKILL.md"
@@ -34,7 +34,7 @@ class _Skill:
 def skills_index(directory: Path, workspace: Path, warn: Callable[[str], None]) -> str:
     """For the prompt of an agent that works in `directory`. Empty if there are no skills."""
     skills: dict[str, _Skill] = {}
-    for top, boundary in places(workspace, _FOLDERS, _FOLDERS):
+    for top, boundary in _tops(directory, workspace):
         for skill in _skills_in(top, boundary, warn):
             skills.setdefault(skill.name.casefold(), skill)
     offered = [
@@ -69,12 +69,18 @@ def skill_text(name: str, project: Path, plugin: Plugin | None) -> str | None:
     return None
 
 
-def skill_folders(workspace: Path) -> tuple[Path, ...]:
+def skill_folders(directory: Path, workspace: Path) -> tuple[Path, ...]:
     """The folders outside the workspace that its agents must be able to read, in order to use skills."""
-    tops = places(workspace, _FOLDERS, _FOLDERS)
-    tops += [(top, plugin.folder) for plugin in plugins(workspace) for top in plugin.paths("skills")]
+    tops = _tops(directory, workspace)
+    for project in projects_at(directory, workspace):
+        tops += [(top, plugin.folder) for plugin in plugins(project) for top in plugin.paths("skills")]
     folders = {real(folder) for top, boundary in tops for folder in _folders_in(top, boundary, _DEPTH)}
     return tuple(sorted(each for each in folders if not (each.is_relative_to(workspace) or holds_home(each))))
+
+
+def _tops(directory: Path, workspace: Path) -> list[tuple[Path, Path | None]]:
+    own = [top for project in projects_at(directory, workspace) for top in places(project, _FOLDERS, ())]
+    return list(dict.fromkeys([*own, *places(workspace, (), _FOLDERS)]))
 
 
 def _folders_in(folder: Path, boundary: Path | None, depth: int) -> Iterator[Path]:

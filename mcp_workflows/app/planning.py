@@ -80,7 +80,9 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
     )
     check_search(script, settings)
     if not config.temporal:
-        config = config.model_copy(update={"read_paths": (*config.read_paths, *skill_folders(workspace))})
+        config = config.model_copy(
+            update={"read_paths": (*config.read_paths, *skill_folders(directory, workspace))}
+        )
     places = replace(
         places, config=config, grants=users_grants(choices, places), scratch=home.scratch / scratch
     )

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
 
@@ -118,16 +118,21 @@ def _args(text: str | None, file: Path | None) -> str | None:
     if text is not None:
         raise Refusal("Give --args or --args-file, not both.")
     try:
-        text = file.read_text(encoding="utf-8-sig")
+        data = file.read_bytes()
+        text = data.decode(json.detect_encoding(data))
         if file.suffix.lower() == ".json":
-            json.loads(text)
-    except (json.JSONDecodeError, RecursionError) as error:
+            json.loads(text, parse_constant=_no_number)
+    except (OSError, UnicodeDecodeError) as error:
+        raise Refusal(f"--args-file needs a UTF-8 file that can be read: {error}.") from None
+    except (ValueError, RecursionError) as error:
         raise Refusal(
             f"{file} is not valid JSON: {error}. Mend it, or rename it to pass it as text."
         ) from None
-    except (OSError, UnicodeDecodeError) as error:
-        raise Refusal(f"--args-file needs a UTF-8 file that can be read: {error}.") from None
     return text
+
+
+def _no_number(word: str) -> NoReturn:
+    raise ValueError(f"it holds {word}, where JSON needs null, a number or text")
 
 
 def _read_seconds(text: str) -> float:

@@ -38,15 +38,12 @@ def decode_args(given: Any) -> Any:
 
 
 def _decoded(text: str) -> Any:
-    def finite(number: str) -> float:
-        if not math.isfinite(value := float(number)):
-            raise ValueError(number)
-        return value
-
     try:
-        return json.loads(text.removeprefix("\ufeff"), parse_constant=finite, parse_float=finite)
+        value = json.loads(text.removeprefix("\ufeff"))
     except ValueError:
         return text
+    # Alone, "NaN" or "1e999" is a word. Within a list or an object it is data, and is refused.
+    return text if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def check_args(script: Script, args: Any) -> None:

@@ -23,7 +23,7 @@ from mcp_workflows.scripts.hints import NO_IMPORTS
 from mcp_workflows.scripts.javascript_tree import JavaScriptTree, field_of, parts, text
 from mcp_workflows.scripts.language import parse
 from mcp_workflows.scripts.python_tree import PythonTree
-from mcp_workflows.scripts.syntax import OptionUse, position
+from mcp_workflows.scripts.syntax import ASYNC_GLOBALS, OptionUse, position
 from mcp_workflows.scripts.unawaited import unawaited_uses
 
 Severity = Literal["error", "warning"]
@@ -47,6 +47,9 @@ _JAVASCRIPT_ABSENT = {
     "setTimeout|setInterval|setImmediate": "A workflow has no timers. agent() takes timeoutMs.",
     "eval|Function": "A workflow cannot turn text into code. For data, use JSON.parse.",
 }
+_FUNCTIONS = (*ASYNC_GLOBALS, "phase", "log", "usage")
+_MEMBERS_OF_FUNCTIONS = frozenset({"call", "apply", "bind", "toString"})
+_NO_METHODS = "{0} is a plain function, and has no {0}.{1}(). Call {0}(...) itself."
 _PYTHON_UNREPEATABLE = re.compile(r"(?:time|random)\.(?!sleep)\w+|datetime\.\w+\.(?:now|utcnow|today)")
 
 
@@ -123,9 +126,21 @@ def _in_javascript(tree: JavaScriptTree) -> Iterator[_Spotted]:
             tested = re.search(rf"\btypeof\s+{text(name)}\b", tree.source)
             if used and not tested and not tree.declares(text(name)):
                 yield "error", message, tree.offset(name)
+    for name in tree.names("|".join(_FUNCTIONS)):
+        member = field_of(name, "member_expression", "object")
+        if member and field_of(member, "call_expression", "function") and not tree.binds(text(name)):
+            method = text(member.child_by_field_name("property"))
+            if method not in _MEMBERS_OF_FUNCTIONS and text(member) not in _tested_or_set(tree):
+                yield "error", _NO_METHODS.format(text(name), method), tree.offset(name)
     for keyword in tree.tokens("import"):
         if keyword.type == "import":
             yield "error", NO_IMPORTS, tree.offset(keyword)
+
+
+def _tested_or_set(tree: JavaScriptTree) -> set[str]:
+    """Members that the script looks for before it uses them, or adds itself."""
+    found = re.findall(r"\btypeof\s+(\w+\.\w+)|(\w+\.\w+)\s*(?:=|\?|&&|\|\||\))", tree.source)
+    return {member for pair in found for member in pair}
 
 
 def _in_python(tree: PythonTree) -> Iterator[_Spotted]:
@@ -140,6 +155,8 @@ def _in_python(tree: PythonTree) -> Iterator[_Spotted]:
         while isinstance(callee, ast.Attribute):
             members = f".{callee.attr}{members}"
             callee = callee.value
+        if members and isinstance(callee, ast.Name) and callee.id in _FUNCTIONS and not tree.binds(callee.id):
+            yield "error", _NO_METHODS.format(callee.id, members[1:]), tree.offset(call)
         if isinstance(callee, ast.Name) and callee.id in imported and not tree.declares(callee.id):
             path = imported[callee.id] + members
             if _PYTHON_UNREPEATABLE.fullmatch(path):

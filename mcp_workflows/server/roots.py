@@ -51,6 +51,7 @@ class Roots:
             note = "The client started this server in the plugin's own folder and names no project."
             self._without_roots = _no_project(note)
         self.latest = self._without_roots
+        self._has_named_root = False
 
     def question(
         self, context: Context, params: types.InputResponseRequestParams
@@ -80,17 +81,21 @@ class Roots:
             except MCPError as error:
                 self._go_without(one_line(error.message, 100))
             except TimeoutError:
-                self._go_without(f"no answer within {_ANSWER_SECONDS} s")
+                self._go_without(f"no answer within {_ANSWER_SECONDS} s", may_answer=True)
             except ValidationError:
                 self._go_without("its answer was malformed")
         return self.latest
 
-    def _go_without(self, why: str) -> None:
-        if self.latest.known:
-            note = f"The client did not give its roots ({why}), so the project is {self.latest.path}."
-            self.latest = Project(self.latest.path, note)
+    def _go_without(self, why: str, *, may_answer: bool = False) -> None:
+        note = f"The client did not give its roots ({why})"
+        if may_answer or self._has_named_root or not self._without_roots.known:
+            # The user may have opened another project since, and work must not go to the one before.
+            self.latest = _no_project(f"{note}, so the project is not known. Try again.")
+        else:
+            self.latest = Project(self._started_in, f"{note}, so the project is {self._started_in}.")
 
     def _choose(self, answer: _RawRoots) -> None:
+        self._has_named_root |= bool(answer.roots)
         found = {root.uri: self._folder(root.uri) for root in answer.roots}
         folders = [folder for folder in found.values() if folder]
         unusable = [repr(one_line(uri, 150)) for uri, folder in found.items() if not folder]

@@ -82,6 +82,13 @@ def test_args_too_long_for_a_command_line_come_from_a_file(run, project):
     assert "missing.json" in run("return 1", "--args-file", "missing.json").err
 
 
+def test_an_args_file_in_utf_16_is_read_and_one_with_nan_is_refused(run, project):
+    (project / "args.json").write_text('{"name": "é"}', encoding="utf-16")
+    assert run("return args", "--args-file", "args.json", "--json").json["result"] == {"name": "é"}
+    (project / "args.json").write_text('{"score": NaN}', encoding="utf-8")
+    assert "args.json is not valid JSON: it holds NaN" in run("return 1", "--args-file", "args.json").err
+
+
 def test_args_that_are_nearly_json_never_pass_silently(run, tmp_path):
     (tmp_path / "broken.json").write_text('{\n"files": ["a"],\n}')
     refused = run("return 1", "--args-file", str(tmp_path / "broken.json"))

@@ -29,7 +29,7 @@ def taking(schema):
         ("5", 5),
         ("null", None),
         ({"a": "[1]"}, {"a": "[1]"}),
-        *((text, text) for text in ["", "fix the bug", "NaN", "[-Infinity]", "1e999", "{'a': 1}", "007"]),
+        *((text, text) for text in ["", "fix the bug", "NaN", "1e999", "{'a': 1}", "007"]),
     ],
 )
 def test_json_text_is_decoded_once_and_other_text_stays(given, args):
@@ -42,6 +42,8 @@ def test_args_that_cannot_be_carried_are_refused():
         (["x" * MAX_ARGS_BYTES], "limit of 1 MiB"),
         ("[" * 100_000 + "]" * 100_000, "nested too deeply"),
         ({"a": float("nan")}, "NaN"),
+        ('{"a": [NaN]}', "NaN"),
+        ("[1e999]", "Infinity"),
     ]:
         with pytest.raises(Refusal, match=cause):
             decode_args(given)

@@ -28,6 +28,8 @@ META = {"js": "export const meta = { name: 'a' }\n", "py": "meta = {'name': 'a'}
         ("js", "await parallel([]).filter(Boolean)", "error", "Write (await parallel(...))", "filter"),
         ("py", "await agent('x')['a']", "error", "Write (await agent(...))", "['a']"),
         ("py", "from time import time; log(time())", "error", "time.time() reads", "time()"),
+        ("js", "await agent.start('x')", "error", "has no agent.start()", "agent"),
+        ("py", "log.info('x')", "error", "has no log.info()", "log"),
         ("py", "agent('é', lable=x)", "error", "Did you mean 'label'?", "lable"),
         ("py", "agent('x', {'colour': 1})", "warning", "'colour'", "'colour'"),
     ],
@@ -50,6 +52,8 @@ def test_a_fault_is_found_at_its_place(language, line, severity, said, marked):
         ("js", "const ask = (a, b) => a; const fetch = ask; ask('x', { shema: 1 }); fetch()"),
         ("py", "import datetime\nagent('time.time()', label=datetime.date(1, 1, 1), **more)"),
         ("js", "if (typeof setTimeout === 'function') setTimeout(log, 1)"),
+        ("js", "await agent.call(null, 'x'); if (agent.start) agent.start('x')"),
+        ("js", "for (const agent of args) agent.start()"),
         ("py", "def ask(a, shema): pass\nask('x', shema=1)"),
     ],
 )

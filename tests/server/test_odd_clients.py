@@ -10,6 +10,7 @@ from mcp_workflows.server.roots import root_path
 from tests.support.client import COMMAND, Place, Reply
 
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
+SLOW = "no answer yet"
 
 
 class RawClient:
@@ -46,7 +47,7 @@ class RawClient:
             }
         self._write(id="mine", method=method, params=params)
         while (message := json.loads(self.process.stdout.readline())).get("id") != "mine":
-            if message["method"] == "roots/list":
+            if message["method"] == "roots/list" and self.roots != SLOW:
                 self._write(id=message["id"], result=self._roots())
         if "inputRequests" in (result := message.get("result", {})):
             answers = dict.fromkeys(result["inputRequests"], self._roots())
@@ -108,6 +109,15 @@ def test_a_root_that_cannot_be_used_is_named_and_never_replaced_in_silence(clien
 
     client.roots = {"roots": 7}
     assert "did not give its roots" in client.call("workflow", script="return 1", wait=True)
+
+
+def test_a_client_that_does_not_give_its_new_root_gets_no_run_in_the_old_one(client, other):
+    client.roots = [str(other)]
+    assert client.call("workflow", script="return 1", wait=True).status == "completed"
+    client.roots = SLOW if client.protocol == LEGACY else {"roots": 7}
+    assert "the project is not known" in client.call("workflow", script="return 1", wait=True)
+    client.roots = [str(other)]
+    assert client.call("workflow", script="return 1", wait=True).status == "completed"
 
 
 def test_a_remote_address_is_the_project_where_the_server_started_in_it(client):

@@ -9,6 +9,7 @@ import pytest
 
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.workspace.commands.running import run_command
+from mcp_workflows.workspace.worktrees.dependencies import offer_of
 from mcp_workflows.workspace.worktrees.making import (
     has_setup,
     note_setup,
@@ -154,6 +155,14 @@ async def test_worktreeinclude_names_more_and_none_of_it_is_committed(tmp_path, 
     settled = await settle_worktree(worktree, "Fix")
     assert (settled.changed_files, settled.note) == ((".gitignore",), "")
     assert (project / ".env").read_bytes() == b"1"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+async def test_worktreeinclude_may_be_saved_in_any_unicode_encoding(tmp_path, encoding):
+    project = make_repository(tmp_path / "project", {"a": ""})
+    write_files(project, {"é.local": "1"})
+    (project / ".worktreeinclude").write_bytes("é.local\r\n".encode(encoding))
+    assert (await offer_of(project)).included == {"é.local"}
 
 
 async def test_a_link_named_like_a_dependency_opens_nothing_else(tmp_path, way):

@@ -19,3 +19,11 @@ def project_folders(folder: Path) -> list[Path]:
         if os.path.lexists(each / ".git"):
             return folders[:count] if count > 1 and not holds_home(each) else [folder]
     return [folder]
+
+
+def projects_at(directory: Path, workspace: Path) -> list[Path]:
+    """Whose settings hold in `directory`: any project that it lies in within the workspace, then that."""
+    below = [folder for folder in (directory, *directory.parents) if workspace in folder.parents]
+    marks = (".git", ".agents", ".claude", ".pi")
+    inner = [folder for folder in below if any(os.path.lexists(folder / mark) for mark in marks)]
+    return [*inner[:1], workspace]

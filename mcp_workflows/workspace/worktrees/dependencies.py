@@ -15,6 +15,7 @@ from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
+import anyio
 from anyio import to_thread
 
 from mcp_workflows.domain.access import Overlay
@@ -84,8 +85,7 @@ async def offer_of(repository: Path) -> Offer:
     untracked = await git_records(repository, "ls-files", "--others", "--directory")
     included = []
     if (repository / INCLUDE_FILE).is_file():
-        options = ("--others", "--ignored", "--directory", f"--exclude-from={INCLUDE_FILE}")
-        included = await git_records(repository, "ls-files", *options)
+        included = await _included(repository)
     names = [name.removesuffix("/") for name in untracked]
     sure, likely = await to_thread.run_sync(_dependency_folders, repository, names)
     products = {name for name in names if _matches(name, _INSTALL_PRODUCTS)}
@@ -93,6 +93,16 @@ async def offer_of(repository: Path) -> Offer:
     ignored = await _ignored(repository, [*likely, *products])
     lent = (sure | (likely & ignored), products & ignored, {name.removesuffix("/") for name in included})
     return Offer(*map(frozenset, lent), withheld=frozenset(names).difference(*lent))
+
+
+async def _included(repository: Path) -> list[str]:
+    # Git reads only UTF-8, and PowerShell writes UTF-16.
+    data = await anyio.Path(repository / INCLUDE_FILE).read_bytes()
+    rules = data.decode(json.detect_encoding(data), "surrogateescape").encode(errors="surrogateescape")
+    async with anyio.TemporaryDirectory() as folder:
+        await (file := anyio.Path(folder, INCLUDE_FILE)).write_bytes(rules)
+        options = ("--others", "--ignored", "--directory", f"--exclude-from={file}")
+        return await git_records(repository, "ls-files", *options)
 
 
 def choose(repository: Path, top: Path, offer: Offer, closed: Iterable[Path]) -> Provided:
