@@ -66,14 +66,26 @@ def test_the_tutorial(tmp_path):
     assert len(git(project, "worktree", "list").splitlines()) == 1
 
 
+def run_review_job(project, variables):
+    """Goes through the recipe's steps as a runner does. Gives the result of each that ran, by its name."""
+    [job] = re.findall(r"(?s)```yaml\n(.*?)```", (DOCS / "ci.md").read_text(encoding="utf-8"))
+    outputs, done = {}, {}
+    for step in yaml.safe_load(job)["jobs"]["review"]["steps"][2:]:
+        needed = re.search(r"steps\.[\w.]+", step.get("if", ""))
+        if needed and needed[0] not in outputs:
+            continue
+        file = Path(variables["RUNNER_TEMP"], "output")
+        file.write_text("", encoding="utf-8")
+        own = {name: outputs.get(text.strip("${ }")) for name, text in step.get("env", {}).items()}
+        own = {name: value for name, value in own.items() if value} | {"GITHUB_OUTPUT": str(file)}
+        done[step["name"]] = bash(step.get("run", ":"), project, variables | own)
+        for name, value in re.findall(r"(\w+)=(.*)", file.read_text(encoding="utf-8")):
+            outputs[f"steps.{step['id']}.outputs.{name}"] = value
+    return done
+
+
 @pytest.mark.timeout(300)
 def test_the_ci_recipe(project, tmp_path):
-    [job] = re.findall(r"(?s)```yaml\n(.*?)```", (DOCS / "ci.md").read_text(encoding="utf-8"))
-    steps = [
-        step
-        for step in yaml.safe_load(job)["jobs"]["review"]["steps"]
-        if "mcp-workflows " in step.get("run", "")
-    ]
     make_repository(project, {"a.py": "half = 1 / 2\n"})
     git(project, "update-ref", "refs/remotes/origin/main", "main")
     git(project, "switch", "--quiet", "--detach")
@@ -91,11 +103,18 @@ def test_the_ci_recipe(project, tmp_path):
     with ModelServer(by_prompt(answers)) as server:
         runner = {"NUMBER": "12", "HEAD_SHA": head, "GITHUB_BASE_REF": "main", "RUNNER_TEMP": str(tmp_path)}
         variables = server.environment("anthropic") | runner | {"PATH": str(tools)}
-        reviewed, posted, written = (bash(step["run"], project, variables) for step in steps)
-    assert (reviewed.returncode, posted.returncode, written.returncode) == (4, 0, 0), reviewed
+        done = run_review_job(project, variables)
+        refused = run_review_job(project, variables | {"MCP_WORKFLOWS_MODEL": "nobody:nothing"})
+    assert {name: step.returncode for name, step in refused.items()} == {"Review": 2}
+    assert [step.returncode for step in done.values()] == [4, 0, 0, 0], done
+    reviewed, posted = done["Review"], done["Post the report"]
     assert "phase: Verify" in reviewed.stderr
     assert posted.stdout.startswith("pr comment 12\n## Code review\n\nReviewed 2 files in pull request #12")
     assert "### 1. It divides by zero" in posted.stdout
     [log] = json.loads((tmp_path / "review.sarif").read_bytes())["runs"]
     assert log["invocations"][0]["executionSuccessful"]
     assert [result["ruleId"] for result in log["results"]] == ["code-review/logic"]
+    with ModelServer(lambda request: Answer(stop="refusal")) as server:
+        incomplete = run_review_job(project, variables | server.environment("anthropic"))
+    assert list(incomplete) == ["Review", "Post the report", "Write SARIF"]
+    assert incomplete["Review"].returncode == 3

@@ -24,10 +24,10 @@ jobs:
     steps:
       # Fixtures and snapshots are compared byte for byte.
       - run: git config --global core.autocrlf false
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
       - name: Install ripgrep, and allow the user namespaces that Ubuntu refuses

@@ -64,13 +64,13 @@ def _result(finding: ReviewFinding, name: str, directory: Path, root: Path) -> d
         "message": {"text": _plain(text)},
         "properties": {"severity": finding.severity, "verdict": finding.verdict},
     }
-    if finding.file:
-        path = Path(os.path.normpath(directory / printable(finding.file)))
-        artifact = {"uri": path.as_uri()}
-        if path.is_relative_to(root):
-            artifact = {"uri": quote(path.relative_to(root).as_posix()), "uriBaseId": "SRCROOT"}
-        region = {"region": {"startLine": finding.line}} if finding.line else {}
-        result["locations"] = [{"physicalLocation": {"artifactLocation": artifact, **region}}]
+    # GitHub refuses the whole log if one result has no location.
+    path = Path(os.path.normpath(directory / printable(finding.file))) if finding.file else root
+    artifact = {"uri": path.as_uri()}
+    if path.is_relative_to(root):
+        artifact = {"uri": quote(path.relative_to(root).as_posix()), "uriBaseId": "SRCROOT"}
+    region = {"region": {"startLine": finding.line}} if finding.file and finding.line else {}
+    result["locations"] = [{"physicalLocation": {"artifactLocation": artifact, **region}}]
     return result
 
 

@@ -160,7 +160,7 @@ def test_sarif_places_each_finding_in_the_repository(cli, run, project):
     text = "It divides by zero\n\nSee \\[this\\](http://a) and {{0}}.\n\nFix: Guard it."
     assert first["message"] == {"text": text}
     assert "region" not in second["locations"][0]["physicalLocation"]
-    assert "locations" not in third
+    assert third["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "."
 
 
 def test_a_run_without_findings_has_no_sarif(cli, run):
