@@ -121,7 +121,7 @@ def test_a_type_is_found_in_a_plugin(project, listing):
     assert (found.instructions, found.tools) == (f"See {folder}/a.md.", {"read"})
     assert found.skills.endswith("Short lines.")
     assert find_agent_type("kit:tester", project).instructions == "Test."
-    assert skill_folders(project / "web") == (folder / "skills/style",)
+    assert skill_folders(project / "web", project / "web") == (folder / "skills/style",)
 
 
 def test_types_and_workflows_are_found_up_to_the_top_of_the_repository(project):
@@ -162,7 +162,7 @@ def test_the_index_names_each_skill_once_and_leaves_out_its_steps(project, tmp_p
         f"- {home}/.claude/skills/mine/SKILL.md: Does it.",
     ]
     assert "broken was left out" in warning
-    assert {folder.name for folder in skill_folders(project)} == {"mine", "pdf"}
+    assert {folder.name for folder in skill_folders(project, project)} == {"mine", "pdf"}
 
 
 def test_a_hundred_skills_make_a_short_index(project):
