@@ -168,6 +168,8 @@ class Config(Section):
     budget_usd: Dollars = 25.0
     max_unpriced_tokens: Tokens | None = None
     max_turns: Count = 200
+    # Unless set, as many as the machine has cores.
+    max_checks: Count | None = None
     max_live_runs: Count = 8
     max_wait_seconds: Seconds = 45
     script_memory_mb: Count = 256

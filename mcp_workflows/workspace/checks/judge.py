@@ -1,25 +1,37 @@
-"""Runs a run's checks, and says what a gate makes of a commit."""
+"""Runs a run's checks, and says what a gate makes of a commit or a folder."""
 
-from collections.abc import Sequence
+import contextlib
+import uuid
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from pathlib import Path
 
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import Entry, Link
+from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.checks import CheckResult, Gate, Judgement, Outcome, Revision
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.domain.text import head_and_tail
-from mcp_workflows.workspace.commands.running import run_command
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.workspace.checks import trouble, wording
+from mcp_workflows.workspace.checks.edits import Edits, changed_among, edits_between
+from mcp_workflows.workspace.checks.hearing import Hearing, needs_baseline
+from mcp_workflows.workspace.checks.memory import Memory, Runs
+from mcp_workflows.workspace.checks.runner import CheckOrder, CheckRunner, LocalRunner
+from mcp_workflows.workspace.checks.slots import CheckSlots
+from mcp_workflows.workspace.checks.subject import Checker, Subject
+from mcp_workflows.workspace.git.checkouts import find_checkout
+from mcp_workflows.workspace.git.running import GitError
+from mcp_workflows.workspace.git.uncommitted import commit_working_tree, own_paths
 from mcp_workflows.workspace.worktrees.trials import Trials
-
-_OUTPUT_BYTES = 16 * 1024
 
 
 class Judge:
-    def __init__(self, trials: Trials, home: Home, config: Config) -> None:
-        self._trials = trials
+    def __init__(self, trials: Trials, home: Home, config: Config, runner: CheckRunner | None = None) -> None:
+        self._runner = runner or LocalRunner(
+            trials, CheckSlots(home.data_dir / "check-slots", config.max_checks)
+        )
+        self._memory = Memory()
 
     async def check(
         self,
@@ -28,56 +40,121 @@ class Judge:
         scope: Scope,
         link: Link,
         seconds: float | None = None,
+        *,
+        alone: bool = False,
     ) -> CheckResult:
-        """With no revision, in the folder of `scope`, which is entered. Raises `CallFailure` if unjudged."""
-        if revision is None:
-            return await _run(commands, scope, link, seconds)
-        async with self._trials.checkout(revision, scope, link) as trial:
-            return await _run(commands, trial.scope, link, seconds)
+        """With no revision, in the folder of `scope`, which is entered. Raises `CallFailure` if unjudged.
+
+        `alone` is for a measurement: the commands run afresh, and no other check runs meanwhile.
+        """
+        checker = Checker(tuple(commands), scope, link, self._runner, self._memory)
+        limits = [seconds or scope.command_timeout] * len(commands)
+        with link.busy(), _as_unjudged():
+            if revision is None or alone:
+                results = await self._runner.run(
+                    CheckOrder(checker.commands, revision, limits, alone), scope, link
+                )
+            else:
+                subject = await Subject.of(checker, revision)
+                results = await subject.results(max(len(subject.runs.results) - 1, 0), limits)
+        if results.failed_setup:
+            raise CallFailure(Cause.SETUP, results.failed_setup)
+        for command in results.commands:
+            reason = trouble.trouble_of(command, "timeoutMs") if seconds else trouble.trouble_of(command)
+            # A few tests that are refused something leave the others' results good.
+            if reason := reason or ("" if command.count("passed") else trouble.obstacle(command)):
+                raise CallFailure(Cause.UNJUDGED, wording.unjudged(command, reason))
+        return results.summary()
 
     async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         """`start` is the commit where the work began. `scope` is the call's, in the user's checkout."""
+        checker = self._checker(gate, scope, link)
         try:
-            async with self._trials.checkout(revision, replace(scope, access=gate.access), link) as trial:
-                result = await _run(gate.commands, trial.scope, link, None)
-                commit = (result.ok and await trial.regenerated()) or revision.commit
+            with link.busy(), _as_unjudged():
+                work = await Subject.of(checker, revision)
+                base = await Subject.of(checker, replace(revision, commit=start))
+                return await _hear(gate, checker, work, base, revision, start)
         except CallFailure as failure:
-            outcome: Outcome = "failed" if failure.cause is Cause.SETUP else "unjudged"
+            outcome: Outcome = "failed" if failure.cause is Cause.PROTECTED else "unjudged"
             return Judgement(outcome, revision.commit, failure.message)
-        return _judgement(gate, result, commit)
 
     async def start_in_folder(self, gate: Gate, scope: Scope, link: Link) -> str:
         """Call it before an agent works in the user's own folder. It gives the `start` of that work."""
-        return ""
+        snapshot = await _snapshot(scope)
+        if gate.protect and not snapshot:
+            raise CallFailure(Cause.UNJUDGED, "A gate's `protect` needs a git repository with a commit.")
+        start = f"{snapshot.commit if snapshot else ''}:{uuid.uuid4().hex}"
+        if needs_baseline(gate):
+            with link.busy(), _as_unjudged():
+                checker = self._checker(gate, scope, link)
+                await Subject(checker, None, self._memory[start, gate.commands]).as_baseline()
+        return start
 
     async def judge_folder(self, gate: Gate, start: str, scope: Scope, link: Link) -> Judgement:
         """Judges the folder of `scope`, which is entered, as it is now."""
+        checker, commit = self._checker(gate, scope, link), start.partition(":")[0]
         try:
-            result = await _run(gate.commands, replace(scope, access=gate.access), link, None)
+            with link.busy(), _as_unjudged():
+                snapshot = await _snapshot(scope) if commit else None
+                base: Subject | None = Subject(checker, None, self._memory[start, gate.commands])
+                if base and not base.runs.latest:
+                    # The folder has changed since, but git has its files.
+                    base = await Subject.of(checker, replace(snapshot, commit=commit)) if snapshot else None
+                return await _hear(gate, checker, Subject(checker, None, Runs()), base, snapshot, commit)
         except CallFailure as failure:
             if failure.cause is not Cause.UNJUDGED:
                 raise
             return Judgement("unjudged", message=failure.message)
-        return _judgement(gate, result, "")
+
+    def _checker(self, gate: Gate, scope: Scope, link: Link) -> Checker:
+        return Checker(gate.commands, replace(scope, access=gate.access), link, self._runner, self._memory)
 
 
-def _judgement(gate: Gate, result: CheckResult, commit: str) -> Judgement:
-    if result.ok:
-        return Judgement("passed", commit, result=result)
-    said = f"The gate `{gate.command}` rejected the work. It exited with code {result.code}:\n{result.output}"
-    return Judgement("failed", commit, said, result)
+async def _hear(
+    gate: Gate, checker: Checker, work: Subject, base: Subject | None, files: Revision | None, start: str
+) -> Judgement:
+    """`files` holds the work, if git does."""
+
+    async def breach(commit: str) -> Judgement | None:
+        if files and (changed := await changed_among(top, folder, start, commit, gate.protect)):
+            offered = work.revision.commit if work.revision else ""
+            return Judgement("failed", offered, wording.changed_protected(gate, changed))
+        return None
+
+    edits = Edits()
+    if files:
+        top, folder = Path(files.repository), checker.folder_in(files.repository)
+        if rejection := await breach(files.commit):
+            return rejection
+        edits = await edits_between(top, folder, start, files.commit)
+    judgement = await Hearing(gate, work, base, edits, checker.scope.command_timeout, checker.link).verdict()
+    for name in judgement.flaky:
+        checker.link.warn(f"Flaky: {one_line(name, 200)} failed, and then passed on the same files.")
+    has_regenerated = work.revision and judgement.commit != work.revision.commit
+    return (has_regenerated and await breach(judgement.commit)) or judgement
 
 
-async def _run(commands: Sequence[str], scope: Scope, link: Link, seconds: float | None) -> CheckResult:
-    code, outputs = 0, []
-    for command in commands:
-        reaching = partial(link.before_tool, "outside")
-        result = await run_command(command, scope, timeout=seconds, before_reaching=reaching)
-        for denial in result.denials:
-            link.denied(denial)
-        outputs.append(f"{result.stdout}\n{result.stderr}".strip())
-        link.record(Entry("note", f"The gate `{command}` exited with code {result.code}:\n{outputs[-1]}"))
-        if result.timed_out:
-            raise CallFailure(Cause.UNJUDGED, f"`{command}` timed out. Raise command_timeout_seconds.")
-        code = code or result.code
-    return CheckResult(not code, code, output=head_and_tail("\n".join(outputs), _OUTPUT_BYTES))
+async def _snapshot(scope: Scope) -> Revision | None:
+    """The folder's files as a commit on no branch."""
+    checkout = find_checkout(scope.directory)
+    if checkout is None or Path.home().is_relative_to(checkout.top):
+        return None
+    root = next((root for root in scope.roots if scope.directory.is_relative_to(root)), scope.directory)
+    try:
+        inside = root if root.is_relative_to(checkout.top) else checkout.top
+        _, commit = await commit_working_tree(checkout.top, inside, own_paths())
+    except GitError:  # There is no commit yet.
+        return None
+    return Revision(str(checkout.top), commit)
+
+
+@contextlib.contextmanager
+def _as_unjudged() -> Iterator[None]:
+    try:
+        yield
+    except (GitError, OSError) as error:
+        raise CallFailure(Cause.UNJUDGED, f"The check could not be run ({error})") from error
+    except CallFailure as failure:
+        if failure.cause is not Cause.COMMAND:
+            raise
+        raise CallFailure(Cause.UNJUDGED, failure.message) from failure

@@ -1,0 +1,75 @@
+"""What a piece of work changed, as a gate needs to know it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from mcp_workflows.workspace.git.running import git_records
+
+_BRACES = re.compile(r"\{([^{}]*)\}")
+
+
+@dataclass(frozen=True)
+class Edits:
+    """Files are named from the check's folder."""
+
+    # None where git cannot tell.
+    files: frozenset[str] | None = None
+    # Those that are there before and after.
+    modified: frozenset[str] = frozenset()
+    new_names: Mapping[str, str] = field(default_factory=dict)
+
+    def leaves_alone(self, file: str | None) -> bool:
+        return self.files is not None and file is not None and file not in self.files
+
+    def after_moves(self, name: str) -> str:
+        """The id that a test or a diagnostic has once its file has moved."""
+        return self._old_names.sub(lambda old: self.new_names[old[0]], name) if self.new_names else name
+
+    @cached_property
+    def _old_names(self) -> re.Pattern[str]:
+        return re.compile(rf"(?<![^ ])(?:{'|'.join(map(re.escape, self.new_names))})(?![^: ])")
+
+
+async def edits_between(top: Path, folder: str, start: str, end: str) -> Edits:
+    """`folder` is the check's, from `top`."""
+    records = iter(await git_records(top, "diff-tree", "-r", "-M", "--name-status", start, end))
+    files, modified, new_names = set(), set(), {}
+    for status in records:
+        names = [_from(folder, next(records)) for _ in range(2 if status.startswith("R") else 1)]
+        files.update(names)
+        if status.startswith("R"):
+            new_names[names[0]] = names[1]
+        elif status == "M":
+            modified.add(names[0])
+    return Edits(frozenset(files), frozenset(modified), new_names)
+
+
+async def changed_among(top: Path, folder: str, start: str, end: str, globs: Sequence[str]) -> list[str]:
+    """As in an ignore file, a glob with no slash inside matches at any depth, and a folder is its files."""
+    patterns = []
+    for glob in (plain for given in globs for plain in _without_braces(given)):
+        anywhere = "" if "/" in glob.rstrip("/") else "**/"
+        path = os.path.normpath(Path(folder, anywhere + glob.strip("/"))).replace(os.sep, "/")
+        patterns += [f":(top,glob){path}", f":(top,glob){path}/**"]
+    if not patterns:
+        return []
+    names = await git_records(
+        top, "diff", "--name-only", "--no-renames", "--no-relative", start, end, "--", *patterns
+    )
+    return [_from(folder, name) for name in names]
+
+
+def _from(folder: str, name: str) -> str:
+    return os.path.relpath(name, folder).replace(os.sep, "/")
+
+
+def _without_braces(glob: str) -> Iterator[str]:
+    if not (braces := _BRACES.search(glob)):
+        yield glob
+        return
+    for choice in braces[1].split(","):
+        yield from _without_braces(glob[: braces.start()] + choice + glob[braces.end() :])

@@ -1,0 +1,39 @@
+// A reporter for `node --test` that records each result, and prints what Node would have printed.
+'use strict'
+const { compose } = require('node:stream')
+const { spec, tap } = require('node:test/reporters')
+const { described, openRecords } = require('./recording.cjs')
+
+async function* recorded(events) {
+  // The processes of the test files need the variable, and drop it themselves.
+  const add = openRecords('node', { keepVariable: process.execArgv.includes('--test') })
+  const titles = new Map()
+  const errors = new Map()
+  for await (const event of events) {
+    const { name, nesting, line, skip, todo, details, message } = event.data || {}
+    const file = event.data && event.data.file
+    if (event.type === 'test:stderr') errors.set(file, ((errors.get(file) || '') + message).slice(-8000))
+    if (event.type === 'test:start') titles.set(file, [...(titles.get(file) || []).slice(0, nesting), name])
+    if (event.type === 'test:pass' || event.type === 'test:fail') {
+      const { error, type } = details
+      const isFile = !nesting && Boolean(file) && file.endsWith(name) && (line || 1) === 1 && /\.[cm]?[jt]sx?$/.test(name)
+      const failed = event.type === 'test:fail' && !todo && error.failureType !== 'subtestsFailed'
+      const record = { file, line, titles: isFile ? [] : [...(titles.get(file) || []).slice(0, nesting), name] }
+      if (failed) {
+        const text = (isFile && errors.get(file)) || described(error.cause || error)
+        add({ ...record, event: isFile || type === 'suite' ? 'unloaded' : 'failed', error: text })
+      } else if (skip !== undefined || todo !== undefined) add({ ...record, event: 'skipped' })
+      else if (type !== 'suite') add({ ...record, event: 'passed' })
+    }
+    yield event
+  }
+  add({ event: 'end' })
+}
+
+module.exports = async function* (source) {
+  const events = process.env.WORKFLOW_RECORDS ? recorded(source) : source
+  const isQuiet = process.execArgv.some(argument => argument.startsWith('--test-reporter'))
+  for await (const text of parseInt(process.versions.node) < 23 ? tap(events) : compose(events, new spec())) {
+    if (!isQuiet) yield text
+  }
+}

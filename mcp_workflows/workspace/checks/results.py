@@ -1,0 +1,84 @@
+"""All that a run of a check found. It is plain data, so it can come from another machine."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mcp_workflows.domain.access import Denial
+from mcp_workflows.domain.checks import CheckResult, Failure
+from mcp_workflows.domain.text import head_and_tail
+
+State = Literal["passed", "failed", "skipped"]
+# A "stop" is whatever kept tests from running: a file that does not load, or a runner that died.
+# An "exit" is a command that failed for no reason that could be read.
+Kind = Literal["test", "diagnostic", "stop", "exit"]
+
+OUTPUT_BYTES = 16 * 1024
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A failure, with what it takes to compare two runs."""
+
+    failure: Failure
+    kind: Kind
+    tool: str
+    # How the ids begin of the results that it may keep from showing, as a syntax error does.
+    hides: str | None = None
+
+
+@dataclass(frozen=True)
+class CommandResults:
+    command: str
+    code: int
+    output: str
+    seconds: float
+    # Those that are known to have run.
+    tools: tuple[str, ...] = ()
+    # None if no test runner was read.
+    tests: dict[str, State] | None = None
+    # Passes that the runner only counted.
+    unnamed: int = 0
+    findings: tuple[Finding, ...] = ()
+    # False if it failed, and also if it ended with code 0 in the middle of its tests.
+    ok: bool = False
+    timed_out: bool = False
+    # How the machine ended it, as in "was killed".
+    trouble: str = ""
+    denials: tuple[Denial, ...] = ()
+
+    def count(self, *states: State) -> int:
+        named = sum(state in states for state in (self.tests or {}).values())
+        return named + (self.unnamed if "passed" in states else 0)
+
+
+@dataclass(frozen=True)
+class Results:
+    commands: tuple[CommandResults, ...] = ()
+    # A commit with the tracked files as the commands left them, if they changed any.
+    regenerated: str = ""
+    # Then no command ran.
+    failed_setup: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return not self.failed_setup and all(command.ok for command in self.commands)
+
+    @property
+    def counts_tests(self) -> bool:
+        return any(command.tests is not None for command in self.commands)
+
+    def count(self, *states: State) -> int:
+        return sum(command.count(*states) for command in self.commands)
+
+    def summary(self) -> CheckResult:
+        several = len(self.commands) > 1
+        outputs = [f"$ {each.command}\n{each.output}" if several else each.output for each in self.commands]
+        failures = {found.failure.id: found.failure for each in self.commands for found in each.findings}
+        return CheckResult(
+            self.ok,
+            next((each.code for each in self.commands if each.code), 0),
+            self.count("passed") if self.counts_tests else None,
+            self.count("skipped") if self.counts_tests else None,
+            tuple(failures.values()),
+            "\n".join(head_and_tail(output, OUTPUT_BYTES // len(outputs)) for output in outputs),
+        )
