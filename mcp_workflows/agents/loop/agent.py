@@ -212,7 +212,7 @@ class Agent:
         if failure and over_limit:
             self._link.warn(f"An agent lost its images and was told to read fewer. {failure.message}")
         else:
-            self._warn_of_images()
+            self._report_unseen_images()
         return True
 
     def _drop_reasoning(self) -> bool:
@@ -224,8 +224,8 @@ class Agent:
         self._save()
         return True
 
-    def _warn_of_images(self) -> None:
-        self._link.warn(
+    def _report_unseen_images(self) -> None:
+        self._link.doubt(
             f"{self._task.route.model} takes no images, so agents on it were told that they got none."
         )
 
@@ -353,7 +353,7 @@ class Agent:
             answer = await self._toolbox.answer(call.tool_name, arguments)
         if answer.images and not self._sees_images:
             answer = answer.without_images()
-            self._warn_of_images()
+            self._report_unseen_images()
         if UNREADABLE in arguments or not self._is_answer(call):
             self._link.record(Entry("tool_result", answer.text, call.tool_name))
         self._conversation.add_result(position, images.tool_result(call, answer))

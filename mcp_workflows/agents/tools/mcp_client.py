@@ -363,7 +363,7 @@ class McpConnection:
                 return results[0]
         except TimeoutError:
             problem = f"The MCP server {self._name} did not answer a call of {tool} within {seconds:g} s."
-            context.warn(problem)
+            context.doubt(problem)
             raise Refusal(f"{problem} It may still have acted on it.") from None
         except MCPError as error:
             problem = f"The MCP server {self._name} failed a call of {tool}"
@@ -373,7 +373,7 @@ class McpConnection:
                 raise CallFailure(Cause.MCP, f"{problem}. {_NO_OAUTH}.") from None
             # Bad arguments are the agent's to mend. Anything else may be an outage behind a proxy.
             if error.code != types.INVALID_PARAMS:
-                context.warn(f"{problem}. The agent was told why.")
+                context.doubt(f"{problem}. The agent was told why.")
             raise Refusal(f"{problem}: {_reason(error)}") from None
         if self.expired and refusal.status == 404:
             return None

@@ -68,6 +68,7 @@ class Context:
     # For a tool that finds out, while or after it runs, that it did more than `Tool.effect` says.
     had_effect: Callable[[ToolEffect], Awaitable[None]] = _unrecorded
     warn: Callable[[str], None] = lambda _: None
+    doubt: Callable[[str], None] = lambda _: None
     seen: SeenFiles = field(default_factory=SeenFiles)
     # The last fetched page by its URL, so that paging downloads it once.
     pages: dict[str, str] = field(default_factory=dict)

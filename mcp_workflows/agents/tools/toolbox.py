@@ -73,7 +73,9 @@ class Toolbox:
         earlier: str = "",
     ) -> None:
         scope = replace(scope, secrets=secrets_of(scope))
-        self._context = Context(scope, link.denied, link.before_tool, link.warn, SeenFiles(earlier))
+        self._context = Context(
+            scope, link.denied, link.before_tool, link.warn, link.doubt, SeenFiles(earlier)
+        )
         self._kinds = kinds
         self._link = link
         self._after_read = after_read

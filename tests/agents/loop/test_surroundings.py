@@ -193,4 +193,4 @@ async def test_a_model_without_vision_is_told_so(rig_for, server, status, words)
     assert await look(rig) == "I cannot see it."
     assert len(server.requests) == 4
     assert sum("cannot see images" in result for result in server.requests[-1].tool_results) == 2
-    assert "takes no images" in rig.link.warnings[0]
+    assert "takes no images" in rig.link.doubts[0]

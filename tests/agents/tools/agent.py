@@ -16,6 +16,8 @@ class Agent:
         self.effects = []
         self.warnings = []
         self.warn = self.warnings.append
+        self.doubts = []
+        self.doubt = self.doubts.append
         self.toolbox = Toolbox(scope, kinds, self, **more)
         self.tools = [spec.name for spec in self.toolbox.specs]
 

@@ -161,10 +161,10 @@ def test_structured_content_is_shown_unless_the_text_holds_it(text, value, added
 async def test_a_call_that_hangs_or_breaks_is_named_to_the_agent_and_the_user(team):
     hasty = await team.agent(command_timeout=0.1)
     answer = await hasty("mcp__t__misbehave", how="hang")
-    assert "The MCP server t did not answer a call of misbehave" in answer and hasty.warnings[0] in answer
+    assert "The MCP server t did not answer a call of misbehave" in answer and hasty.doubts[0] in answer
     agent = await team.agent()
     assert (await agent("mcp__t__misbehave", how="break")).endswith("failed a call of misbehave: Bad gateway")
-    assert await agent("mcp__t__get_ticket", number=1) == "The lamp is out" and len(agent.warnings) == 1
+    assert await agent("mcp__t__get_ticket", number=1) == "The lamp is out" and len(agent.doubts) == 1
 
 
 async def test_a_types_lists_pick_the_tools_and_leaving_none_is_an_error(team):

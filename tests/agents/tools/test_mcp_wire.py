@@ -43,7 +43,7 @@ async def test_a_refused_call_is_only_that_calls_error(server, team, status):
     server.statuses["admin"] = status
     first, second = await team.agent(), await team.agent()
     assert re.search(rf"^Error: .*HTTP {status}.*insufficient_scope", await first("mcp__t__admin"))
-    assert f"HTTP {status}" in first.warnings[0]
+    assert f"HTTP {status}" in first.doubts[0]
     assert [await agent("mcp__t__echo", a=1) for agent in (first, second)] == ['{"a": 1}'] * 2
     assert server.starts == 1
 
