@@ -9,6 +9,7 @@ from mcp_workflows.domain.status import RunStatus
 from mcp_workflows.domain.steering import numbered_call
 from mcp_workflows.domain.text import counted, one_line, printable
 from mcp_workflows.domain.usage import Usage
+from mcp_workflows.reports.costs import cost_text
 from mcp_workflows.reports.safe_markdown import fenced, safe_markdown
 from mcp_workflows.reports.sections import trouble_lines
 from mcp_workflows.reports.transcript import unread_messages
@@ -29,7 +30,7 @@ from mcp_workflows.reports.worktrees import kept_worktrees
 from mcp_workflows.store.runs import StoredRun
 from mcp_workflows.store.summary import summarize
 
-View = Literal["result", "report", "agents", "agent", "log"]
+View = Literal["result", "report", "agents", "agent", "log", "cost"]
 
 _REPORT_CHARS = 200_000
 _POSTED_REASONS = 10
@@ -58,6 +59,8 @@ def view_text(run: StoredRun, view: View, agent: int | None = None) -> str:
         return _report_to_post(run)
     if view == "agents":
         return "\n".join(map(call_line, run.state().calls)) or "The script has made no call."
+    if view == "cost":
+        return cost_text(run.state())
     if view == "agent":
         return call_text(run, numbered_call(run.state(), agent))
     return printable("\n".join(run.reader.log())) or "The script has logged nothing."

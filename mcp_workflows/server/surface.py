@@ -136,8 +136,9 @@ TOOLS = [
             view=_typed(
                 "string",
                 "summary (default); the whole result; report, its Markdown; agents, a line per call; "
-                "agent, one call's transcript; log; guide, the script language.",
-                *("summary", "result", "report", "agents", "agent", "log", "guide"),
+                "agent, one call's transcript; cost, by phase, model and line; log; "
+                "guide, the script language.",
+                *("summary", "result", "report", "agents", "agent", "cost", "log", "guide"),
             ),
             agent=_AGENT,
             offset=_typed("integer", "Where to go on in a view that was cut."),
