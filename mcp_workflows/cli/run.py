@@ -60,6 +60,9 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Forecast calls and cost; spend nothing.")
     ] = False,
+    answers: Annotated[
+        Path | None, _text("FILE", "For --dry-run: JSON with an answer, or null, by label or pattern.")
+    ] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Leave it running in the background.")] = False,
     fail_on: FailOn = None,
     json: Json = False,
@@ -97,6 +100,7 @@ def run(
         reuse=reuse,
         retry_failed=retry_failed,
         dry_run=dry_run,
+        answers=_text_of(answers, "--answers") if answers else None,
         timeout_seconds=_limit("--timeout", timeout, _read_seconds),
         from_user=True,
         attended=sys.stdin is not None and sys.stdin.isatty(),
@@ -117,18 +121,23 @@ def _args(text: str | None, file: Path | None) -> str | None:
         return text
     if text is not None:
         raise Refusal("Give --args or --args-file, not both.")
+    text = _text_of(file, "--args-file")
     try:
-        data = file.read_bytes()
-        text = data.decode(json.detect_encoding(data))
         if file.suffix.lower() == ".json":
             json.loads(text, parse_constant=_no_number)
-    except (OSError, UnicodeDecodeError) as error:
-        raise Refusal(f"--args-file needs a UTF-8 file that can be read: {error}.") from None
     except (ValueError, RecursionError) as error:
         raise Refusal(
             f"{file} is not valid JSON: {error}. Mend it, or rename it to pass it as text."
         ) from None
     return text
+
+
+def _text_of(file: Path, flag: str) -> str:
+    try:
+        data = file.read_bytes()
+        return data.decode(json.detect_encoding(data))
+    except (OSError, UnicodeDecodeError) as error:
+        raise Refusal(f"{flag} needs a UTF-8 file that can be read: {error}.") from None
 
 
 def _no_number(word: str) -> NoReturn:

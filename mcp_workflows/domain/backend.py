@@ -58,6 +58,8 @@ class AgentTask:
     lasting_folder: bool = True
     # It goes on from an earlier run, whose temporary files and background commands are gone.
     in_new_session: bool = False
+    # The call's label, by which a dry run finds its given answer.
+    label: str = ""
 
 
 @dataclass(frozen=True)

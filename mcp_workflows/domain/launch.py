@@ -40,6 +40,8 @@ class Launch:
     reuse: Reuse = "finished"
     retry_failed: bool = True
     dry_run: bool = False
+    # What a dry run's agents answer, as JSON text.
+    answers: str | None = None
     save_as: str | None = None
     # The run stops itself after this long.
     timeout_seconds: float | None = None
@@ -73,3 +75,5 @@ class RunSettings:
     # The workspace, and the one that stands for it in keys: that of the first run of the chain.
     workspace: str | None = None
     key_workspace: str | None = None
+    # What a dry run's agents answer, as JSON text.
+    answers: str | None = None

@@ -11,6 +11,7 @@ from mcp_workflows.app import App
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.server import replies
+from mcp_workflows.server.first_model import own_command
 from mcp_workflows.server.long_poll import LongPoll, Wait
 from mcp_workflows.server.news import time_left
 from mcp_workflows.server.peer import Context, habits, takes_tasks
@@ -106,7 +107,7 @@ class FollowedRuns:
             ):
                 lines.append(
                     "If you can wait on a background command, this one saves polling: "
-                    f"mcp-workflows status {state.run_id} --wait --until-question"
+                    f"{own_command()} status {state.run_id} --wait --until-question"
                 )
         return replies.summary(run, "\n".join(filter(None, lines)), self.next_step(context, run))
 

@@ -18,10 +18,10 @@ from mcp_workflows.domain.text import printable
 from mcp_workflows.reports.wording import headline
 from mcp_workflows.server.client_requests import ClientRequests, Unanswered
 from mcp_workflows.server.news import News
-from mcp_workflows.server.peer import Context, can_push, capabilities
+from mcp_workflows.server.peer import Context, can_elicit, can_push
 from mcp_workflows.store.runs import StoredRun
 
-# Clients allow 10 rounds, and one may have gone on asking for the roots.
+# Clients allow 10 rounds, and two may have gone on asking for the roots and the model.
 _MAX_ROUNDS = 7
 _TICK_SECONDS = 0.1
 _PROGRESS_SECONDS = 1
@@ -63,8 +63,7 @@ class LongPoll:
         self.news = News()
         # The questions that the client is putting to the user, or that the user has answered.
         self.with_user: set[int] = set()
-        elicitation = capabilities(context).elicitation
-        self._can_elicit = elicitation is not None and (elicitation.form is not None or not elicitation.url)
+        self._can_elicit = can_elicit(context)
         self._tasks = tasks
         self._dialogs: dict[int, anyio.CancelScope] = {}
         self._with_assistant: set[int] = set()

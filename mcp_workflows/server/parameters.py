@@ -1,8 +1,9 @@
 """The tools' arguments, checked. The SDK's low-level server checks none."""
 
+import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_snake
 
 from mcp_workflows.config.settings import Dollars, Tokens
@@ -17,6 +18,10 @@ from mcp_workflows.reports.views import View
 _IGNORED = ("title", "description")
 # What models and clients put in a parameter that they do not mean. An answer may be either.
 UNSET = ("", "null")
+
+
+def _as_json_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 class Parameters(BaseModel):
@@ -66,6 +71,7 @@ class WorkflowParameters(Parameters):
     web: bool | None = None
     cwd: str | None = None
     dry_run: bool = False
+    answers: Annotated[str | None, BeforeValidator(_as_json_text)] = None
     detach: bool = False
     save_as: str | None = None
 

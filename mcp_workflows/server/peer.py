@@ -7,6 +7,8 @@ import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from mcp_workflows.agents.coding import clients
+
 Context = ServerRequestContext[Any]
 
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
@@ -20,15 +22,17 @@ class Habits:
     wait_seconds: float | None = None
     # False only where it is known that the end of a background command goes unnoticed.
     waits_on_commands: bool = True
+    # Set if the same program can run agents.
+    coding_agent: clients.CodingClient | None = None
 
 
 # By the name in `clientInfo`. Claude Code was seen to allow this much. Codex allows 300 s, and `install`
 # sets that for Gemini CLI.
 HABITS = {
-    "claude-code": Habits(1200),
-    "codex-mcp-client": Habits(280, waits_on_commands=False),
-    "gemini-cli-mcp-client": Habits(280),
-    "opencode": Habits(55, waits_on_commands=False),
+    "claude-code": Habits(1200, coding_agent=clients.CLAUDE_CODE),
+    "codex-mcp-client": Habits(280, waits_on_commands=False, coding_agent=clients.CODEX),
+    "gemini-cli-mcp-client": Habits(280, coding_agent=clients.GEMINI_CLI),
+    "opencode": Habits(55, waits_on_commands=False, coding_agent=clients.OPENCODE),
     "cursor-vscode": Habits(waits_on_commands=False),
     "claude-ai": Habits(waits_on_commands=False),
 }
@@ -46,6 +50,12 @@ def can_push(context: Context) -> bool:
 
 def capabilities(context: Context) -> types.ClientCapabilities:
     return context.session.client_capabilities or types.ClientCapabilities()
+
+
+def can_elicit(context: Context) -> bool:
+    """Whether it can show the user a form."""
+    elicitation = capabilities(context).elicitation
+    return elicitation is not None and (elicitation.form is not None or not elicitation.url)
 
 
 def takes_tasks(context: Context) -> bool:

@@ -10,7 +10,7 @@ import mcp_types as types
 from mcp.shared.exceptions import MCPError
 
 from mcp_workflows.agents.providers import SAMPLING
-from mcp_workflows.agents.routing import default_model
+from mcp_workflows.agents.routing import Router, default_model
 from mcp_workflows.app import App
 from mcp_workflows.app.detaching import launch_detached
 from mcp_workflows.domain.errors import Refusal
@@ -24,6 +24,7 @@ from mcp_workflows.reports.views import View, runs_text, view_text
 from mcp_workflows.server import live_view, replies, surface
 from mcp_workflows.server.announcer import Announcer
 from mcp_workflows.server.catalog import refuse_cursor
+from mcp_workflows.server.first_model import FirstModel
 from mcp_workflows.server.followed_runs import FollowedRuns
 from mcp_workflows.server.long_poll import LongPoll, Wait
 from mcp_workflows.server.parameters import (
@@ -61,6 +62,7 @@ class Tools:
         self._followed = followed
         self._tasks = tasks
         self._launches = live_view.Launches()
+        self._first_model = FirstModel(app)
         self._pager = _Pager()
 
     async def describe(
@@ -94,7 +96,9 @@ class Tools:
         given = WorkflowParameters.read("workflow", params.arguments or {})
         if wait := Wait.restored(params.request_state):
             run = self._app.find(wait.run_id)
-        elif question := self._roots.question(context, params):
+        elif question := (
+            self._roots.question(context, params) or await self._first_model.settle(context, params, given)
+        ):
             return question
         else:
             project = await self._roots.project(context)
@@ -197,9 +201,20 @@ class Tools:
         except Refusal as refusal:
             saved = [printable(str(refusal))]
         runs = self._app.store.summaries()
-        text = "\n".join([runs_text(runs[:_LISTED_RUNS]), "Saved workflows:", *saved, project.note])
+        models = ["Models that a script may use:", *self._models(context)]
+        text = "\n".join([runs_text(runs[:_LISTED_RUNS]), *models, "Saved workflows:", *saved, project.note])
         last = 'Next: workflow(name="…", args="…"), or workflow_status(run_id="…")'
         return replies.page(f"{counted(len(runs), 'run')}, newest first:", text.strip(), offset, last)
+
+    def _models(self, context: Context) -> list[str]:
+        try:
+            config = self._app.config()
+        except Refusal:
+            return ["None until the config is mended."]
+        default = default_model(config) or (SAMPLING if capabilities(context).sampling else None)
+        if default is None:
+            return ["No model is configured. A launch says how to set one, and a dry run needs none."]
+        return [printable(line) for line in Router(config, default, logger.info, pinned=False).choices()]
 
     async def _stop(self, context: Context, params: types.CallToolRequestParams) -> Reply:
         given = StopParameters.read("workflow_stop", params.arguments or {})
@@ -259,5 +274,6 @@ def _launch_of(given: WorkflowParameters, project: Path) -> Launch:
         reuse=given.reuse,
         retry_failed=given.retry_failed,
         dry_run=given.dry_run,
+        answers=given.answers,
         save_as=given.save_as,
     )
