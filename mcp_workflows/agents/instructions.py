@@ -20,11 +20,12 @@ from mcp_workflows.agents.tools.globs import Glob
 from mcp_workflows.agents.tools.tool import QUICK_THREADS, Tool
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.backend import Link, ToolKind
-from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.limits import KIB
 from mcp_workflows.workspace.access.paths import is_private, real, within
 from mcp_workflows.workspace.access.project_folders import project_folders
 from mcp_workflows.workspace.access.secrets import secrets_of
+from mcp_workflows.workspace.git.base_versions import BaseVersions
 
 if TYPE_CHECKING:
     from mcp_workflows.agents.tools.toolbox import Toolbox
@@ -42,7 +43,7 @@ def project_instructions(directory: Path, scope: Scope, warn: Callable[[str], No
     parts = [
         finder.sections(finder.at_start()),
         finder.waiting_rules(),
-        skills_index(directory, finder.workspace, warn),
+        skills_index(directory, finder.workspace, warn, finder.base),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -101,6 +102,12 @@ class _File:
     skipped_lines: int = 0
 
 
+def _base_of(top: Path, commit: str) -> BaseVersions:
+    if base := BaseVersions.of_work(top, commit):
+        return base
+    raise CallFailure(Cause.COMMAND, f"instructionsFrom names {commit!r}, which is no commit of {top}.")
+
+
 class _Finder:
     """Finds each text once, and only in the project or where the agent may read."""
 
@@ -110,6 +117,7 @@ class _Finder:
         self.looked_at: list[Path] = []
         self._directory, self._scope = directory, scope
         self._top = project_folders(self.workspace)[-1]
+        self.base = _base_of(self._top, scope.instructions_from) if scope.instructions_from else None
         self._entered: set[Path] = set()
         self._taken: set[Path | str] = set()
         # The rules that wait for a file, each with the folder that its globs start from.
@@ -185,7 +193,9 @@ class _Finder:
         if agents and claude and real(agents.path) not in map(real, self._imports(claude)):
             claude = None
         yield from filter(None, (agents, claude, *others))
-        for path in markdown_files(folder / ".claude/rules", self._top):
+        rules = list(markdown_files(folder / ".claude/rules", self._top))
+        changed = self.base.below(folder / ".claude/rules") if self.base else []
+        for path in (*rules, *(each for each in changed if each.suffix == ".md" and each not in rules)):
             if not (file := self._read(path)):
                 continue
             source = MarkdownFile(file.text)
@@ -203,6 +213,8 @@ class _Finder:
 
     def _read(self, path: Path) -> _File | None:
         self.looked_at.append(path)
+        if self.base and self.base.differs(path):
+            return _File(path, text) if (text := self.base.text(path)) else None
         if not os.path.lexists(path) or is_private(real(path), self._scope):
             return None
         try:
@@ -225,6 +237,10 @@ class _Finder:
         for path in self._imports(file):
             target = real(path)
             self.looked_at.append(path)
+            if self.base and self.base.differs(plain := Path(os.path.normpath(path))):
+                if depth and (earlier := self._read(plain)):
+                    files += self._with_imports(earlier, depth - 1)
+                continue
             # Most words after an @ are people and packages.
             if target in self._taken or not os.path.isfile(target):  # noqa: PTH113 - it never raises
                 continue
@@ -244,5 +260,5 @@ class _Finder:
         names = [
             name.replace("\\ ", " ").rstrip(".,;:!?)") for name in _IMPORT.findall(_CODE.sub("", file.text))
         ]
-        folder = real(file.path).parent
+        folder = (file.path if self.base and self.base.differs(file.path) else real(file.path)).parent
         return [folder / os.path.expanduser(name) for name in names if name]  # noqa: PTH111

@@ -11,6 +11,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.access.project_folders import holds_home, projects_at
+from mcp_workflows.workspace.git.base_versions import BaseVersions
 
 _FOLDERS = (".agents/skills", ".claude/skills")
 _FILE = "SKILL.md"
@@ -31,12 +32,16 @@ class _Skill:
         return self.file.prose("name") or self.folder.name
 
 
-def skills_index(directory: Path, workspace: Path, warn: Callable[[str], None]) -> str:
+def skills_index(
+    directory: Path, workspace: Path, warn: Callable[[str], None], base: BaseVersions | None = None
+) -> str:
     """For the prompt of an agent that works in `directory`. Empty if there are no skills."""
     skills: dict[str, _Skill] = {}
     for top, boundary in _tops(directory, workspace):
         for skill in _skills_in(top, boundary, warn):
-            skills.setdefault(skill.name.casefold(), skill)
+            # An agent is told to read and follow a skill, so one that is under review is not offered.
+            if not (base and (base.differs(skill.folder / _FILE) or base.below(skill.folder))):
+                skills.setdefault(skill.name.casefold(), skill)
     offered = [
         each for each in skills.values() if each.file.prose("disable-model-invocation").lower() != "true"
     ]

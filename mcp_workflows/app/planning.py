@@ -42,8 +42,11 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
     places, directory = _places(launch, choices, history, Places(launch.project, home, config))
     choices = replace(choices, cwd=str(directory))
     library = library_for(places.root_of(directory), home, config.extra_dirs)
-    script = _given_script(launch, places, library)
     args = decode_args(launch.args)
+    about_script: list[str] = []
+    script = _given_script(launch, places, library) or (
+        library.find(launch.name, args, about_script.append) if launch.name else None
+    )
     if old and history:
         script = script or _old_script(old, history)
         args = _old_args(old) if launch.args is None else args
@@ -51,6 +54,7 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
         raise Refusal("There is nothing to run. Give a script, a script_path, or a saved workflow's name.")
     model = _model(launch, choices, history, places, sampling=sampling)
     settings, warnings = settle(launch, choices, places, directory, model)
+    warnings += about_script
     check_needs(script, settings.access, web=settings.web)
     check_args(script, args)
     if config.temporal and _is_remote(model, config) and not launch.dry_run:
@@ -149,7 +153,7 @@ def _given_script(launch: Launch, places: Places, library: Library) -> Script | 
         return load_script(path, launch.language)
     if launch.script is not None:
         return read_script(launch.script, launch.language)
-    return library.find(launch.name) if launch.name else None
+    return None
 
 
 def _old_script(old: StoredRun, history: History) -> Script:

@@ -4,6 +4,26 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+MENTION = re.compile(r"(?<![A-Za-z0-9])mcp__[A-Za-z0-9][A-Za-z0-9_-]*")
+
+
+class Mentions:
+    """The tools that a run's scripts and args name. Diffs and output in a prompt grant nothing."""
+
+    def __init__(self) -> None:
+        self._words: set[str] = set()
+
+    def allow(self, text: str) -> None:
+        # In source and in JSON, a line break before a name is spelt with a letter.
+        self._words.update(word.rstrip("_-") for word in MENTION.findall(re.sub(r"\\[nrt]", " ", text)))
+
+    def among(self, prompt: str) -> str:
+        """Those in the prompt. A server's prefix stands for its tools, as a script may compose a name."""
+        words = dict.fromkeys(MENTION.findall(prompt)) if self._words else {}
+        return " ".join(
+            word for word in words if any(rule_covers(own, word.rstrip("_-")) for own in self._words)
+        )
+
 
 def tool_prefix(server: str) -> str:
     return f"mcp__{plain_name(server)}"

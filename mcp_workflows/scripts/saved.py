@@ -6,7 +6,7 @@ A broken file is listed with its error and hides no other. Saving never replaces
 import json
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,10 +21,13 @@ from mcp_workflows.scripts.language import parse
 from mcp_workflows.scripts.reading import BUILT_IN, load_script, read_script
 from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.access.project_folders import holds_home, project_folders
+from mcp_workflows.workspace.git.base_versions import BaseVersions
 
 _SAVE_FOLDER = ".agents/workflows"
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 _NAMES_SHOWN = 60
+# A branch must not bring along the workflow that reviews it.
+_REVIEW = "code-review"
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,10 @@ class Library:
             taken.update(entry.path.stem for entry in found if entry.script)
         return listed
 
-    def find(self, name: str) -> Script:
-        """Raises `Refusal`."""
+    def find(self, name: str, args: object = None, warn: Callable[[str], None] = lambda _: None) -> Script:
+        """Raises `Refusal`. `args` may name the base of a branch under review."""
         broken = None
-        for entry in self._matches(name):
+        for entry in self._reviews(args, warn) if name == _REVIEW else self._matches(name):
             if entry.script:
                 return entry.script
             broken = broken or entry
@@ -142,6 +145,29 @@ class Library:
                     by_stem.append(entry)
             yield from by_stem
 
+    def _reviews(self, args: object, warn: Callable[[str], None]) -> Iterator[Saved]:
+        """As `_matches`, with the files that the checked-out branch has changed as its base has them."""
+        top = project_folders(self._project)[-1] if self._project else None
+        own = [
+            folder
+            for folder, origin in self._origins.items()
+            if origin == "project" and folder.parent.exists()
+        ]
+        base = (
+            BaseVersions.of_branch(top, _base_in(args)) if top and own and (top / ".git").exists() else None
+        )
+        for folder in self.folders:
+            found = list(self._matches(_REVIEW, [folder]))
+            if base and folder in own:
+                for entry in (entry for entry in found if base.differs(entry.path)):
+                    warn(f"{entry.path} was not used, as this branch changes it. To run it, give its path.")
+                earlier = (_entry_at(base, path) for path in base.below(folder) if path.parent == folder)
+                found = [
+                    *(entry for entry in found if not base.differs(entry.path)),
+                    *(entry for entry in earlier if entry and _REVIEW in (entry.name, entry.path.stem)),
+                ]
+            yield from found
+
     def _read(self, folder: Path, first: str = "") -> Iterator[Saved]:
         try:
             paths = [path for path in folder.iterdir() if path.suffix in EXTENSIONS.values()]
@@ -190,6 +216,22 @@ def _entry(path: Path, origin: str) -> Saved:
         error = f"A saved workflow needs a meta. Start the file with: {_declaration(script, path.stem)}"
         return Saved(script.name, path, origin, None, error)
     return Saved(script.name, path, origin, script, None)
+
+
+def _entry_at(base: BaseVersions, path: Path) -> Saved | None:
+    source = base.text(path) if path.suffix in EXTENSIONS.values() else None
+    try:
+        script = read_script(source, path=path) if source else None
+    except Refusal:
+        return None
+    return script and Saved(script.name, path, "project", script, None)
+
+
+def _base_in(args: object) -> str | None:
+    """The `base` of a review, or the start of a range that is its `target`."""
+    given = args if isinstance(args, dict) else {"target": args}
+    start = re.match(r"([^.\s]\S*?)\.\.", str(given.get("target")))
+    return str(given["base"]) if given.get("base") else start and start[1]
 
 
 def _checked_name(name: str | None, script: Script) -> str:

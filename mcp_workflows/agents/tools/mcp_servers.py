@@ -1,7 +1,6 @@
 """The user's MCP servers, for one run: which call gets which of their tools."""
 
 import importlib
-import re
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -18,7 +17,7 @@ from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.agent_type import AgentType
 from mcp_workflows.domain.backend import Link, Observation
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
-from mcp_workflows.domain.mcp import McpChoice, rule_covers, tool_prefix
+from mcp_workflows.domain.mcp import MENTION, McpChoice, rule_covers, tool_prefix
 from mcp_workflows.domain.options import near_miss
 from mcp_workflows.domain.tasks import all_of, task_group
 from mcp_workflows.domain.text import one_line
@@ -26,7 +25,6 @@ from mcp_workflows.domain.text import one_line
 if TYPE_CHECKING:
     from mcp_workflows.agents.tools.mcp_client import McpConnection
 
-_MENTION = re.compile(r"(?<![A-Za-z0-9])mcp__[A-Za-z0-9][A-Za-z0-9_-]*")
 # After this many failed starts in a row, later calls fail without waiting for another.
 _STARTS = 3
 _NO_TYPE = AgentType("")
@@ -115,11 +113,10 @@ class McpServers(anyio.AsyncContextManagerMixin):
 
     def _mentioned_in(self, prompt: str) -> set[str]:
         mentioned = set[str]()
-        for word in dict.fromkeys(_MENTION.findall(prompt) if "mcp__" in prompt else ()):
+        for word in dict.fromkeys(MENTION.findall(prompt) if "mcp__" in prompt else ()):
             if servers := self._servers_of(word) or self._servers_of(word.rstrip("_-")):
                 mentioned |= servers
             else:
-                # It may be only a word in the code or the text that the agent is to work on.
                 name = one_line(word.split("__")[1], 60)
                 self._warn(f"A prompt mentions mcp__{name}. {self._not_configured(name)}")
         return mentioned

@@ -6,6 +6,7 @@ mounted, the layer is filled with a copy.
 """
 
 import contextlib
+import filecmp
 import itertools
 import json
 import os
@@ -20,6 +21,7 @@ from anyio import to_thread
 
 from mcp_workflows.domain.access import Overlay
 from mcp_workflows.domain.files import is_link
+from mcp_workflows.workspace.access.bulk import files_below
 from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.commands.caches import remove_folder
 from mcp_workflows.workspace.git.checkouts import support_folder
@@ -44,6 +46,8 @@ class Provided:
 
     layers: list[str] = field(default_factory=list)
     copies: list[str] = field(default_factory=list)
+    # Those of both that are the user's own files, from `.worktreeinclude`.
+    included: list[str] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:
@@ -122,6 +126,7 @@ def choose(repository: Path, top: Path, offer: Offer, closed: Iterable[Path]) ->
         if wanted.isdisjoint(map(str, PurePosixPath(name).parents)):
             is_layer = name in offer.folders or _is_bulky(repository / name)
             (provided.layers if is_layer else provided.copies).append(name)
+    provided.included = [name for name in provided.names if name not in found]
     return provided
 
 
@@ -138,6 +143,26 @@ def lay_out(repository: Path, top: Path, provided: Provided) -> None:
         # The user may have removed it since the offer was made.
         with contextlib.suppress(FileNotFoundError):
             Copier(repository, top, source, target).copy()
+
+
+def edited_includes(repository: Path, top: Path, since_ns: int = 0) -> dict[str, Path]:
+    """The included files that were changed in the worktree after that time, each with where it really is."""
+    provided, edited = provided_to(top), {}
+    since_ns = max(since_ns, _modified(support_folder(top) / "provided.json"))
+    for name in provided.included:
+        places = [top / name]
+        if name in provided.layers:
+            places.append(support_folder(top) / "changes" / str(provided.layers.index(name)) / "upper")
+        for place in places:
+            for file in files_below([place]) if place.is_dir() and not is_link(place) else [place]:
+                inner = PurePosixPath(name, file.relative_to(place).as_posix())
+                if file.is_file() and _modified(file) >= since_ns and not _is_same(file, repository / inner):
+                    edited[str(inner)] = file
+    return edited
+
+
+def _is_same(file: Path, original: Path) -> bool:
+    return original.is_file() and filecmp.cmp(file, original, shallow=False)
 
 
 def forget_layers(top: Path) -> None:
