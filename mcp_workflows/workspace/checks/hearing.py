@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.checks import Gate, Judgement, Outcome
 from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.file_kinds import configures_checks
 from mcp_workflows.workspace.checks import trouble, wording
 from mcp_workflows.workspace.checks.edits import Edits
 from mcp_workflows.workspace.checks.results import CommandResults, Results
@@ -19,8 +20,7 @@ _RUNS_TESTS = re.compile(
     r"\b(?:pytest|unittest|jest|vitest|mocha|tox|nox)\b|\s--test\b"
     r"|\b(?:go|cargo|npm|pnpm|yarn|make|just|run|manage\.py) +(?:-\S+ +)*(?:tests?|check)\b"
 )
-_DECIDES_WHAT_RUNS = re.compile(r"(?:^|/)(?:package\.json|Makefile|[Jj]ustfile|pyproject\.toml)$")
-_SCRIPT = re.compile(r"\.(?:sh|py|[cm]?js)$|(?:^|/)[^./]+$")
+_SCRIPT = re.compile(r"(?:^|[;&|(]) *(?:(?:(?:ba)?sh|python[\d.]*|node) +)?(?:\./)?([\w./-]+)")
 
 
 def needs_baseline(gate: Gate) -> bool:
@@ -136,10 +136,8 @@ class Hearing:
         return objections(gate, now, self._before, self._edits)
 
     def _may_have_dropped_all_tests(self) -> bool:
-        return any(
-            _DECIDES_WHAT_RUNS.search(file) or (file in self._gate.command and _SCRIPT.search(file))
-            for file in self._edits.modified
-        )
+        scripts = _SCRIPT.findall(self._gate.command)
+        return any(configures_checks(file) or file in scripts for file in self._edits.modified)
 
     async def _blocked(self, found: Sequence[Objection], now: Results) -> Judgement | None:
         if not any(map(trouble.may_be_the_machines, now.commands)):

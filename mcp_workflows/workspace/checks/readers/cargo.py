@@ -43,8 +43,10 @@ def _read_target(reading: Reading, target: str, text: str) -> None:
     hides = None if re.search(r"^error: \d+ targets? failed", reading.evidence.output, re.MULTILINE) else ""
     for name in sorted(states, key=lambda name: (len(name), name)):
         crash = _crash(reading, name, printed.get(name, "")) if states[name] == "failed" else None
+        # Unit tests lie in the files that they test.
+        place = crash.frames[0] if crash and crash.frames and crash.is_assertion else None
         reading.test(
-            reading.numbered(f"{target} > {_DOC_LINE.sub('', name)}"), states[name], crash, hides=hides
+            reading.numbered(f"{target} > {_DOC_LINE.sub('', name)}"), states[name], crash, place, hides
         )
     reading.unnamed += max(int(ends[-1]) - list(states.values()).count("passed"), 0) if ends else 0
 
@@ -55,4 +57,6 @@ def _crash(reading: Reading, test: str, printed: str) -> Crash:
     file, line = panic[1], int(panic[2])
     # A panic names no function.
     function = ["", *_FUNCTION.findall("\n".join(reading.evidence.lines_of(file)[:line]))][-1]
-    return Crash("panic", panic[3], [Frame(file, line, function)], is_assertion=test.endswith(function))
+    return Crash(
+        "panic", panic[3], [Frame(file, line, function)], is_assertion=test.rpartition("::")[2] == function
+    )

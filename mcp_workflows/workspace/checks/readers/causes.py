@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mcp_workflows.domain.checks import Failure
+from mcp_workflows.domain.file_kinds import is_test_file
 from mcp_workflows.domain.text import head_and_tail, one_line, printable
-from mcp_workflows.workspace.checks.readers.evidence import Evidence, is_test_file
+from mcp_workflows.workspace.checks.readers.evidence import Evidence
 
 _MESSAGE_BYTES = 1000
 _CAUSE_WIDTH = 200

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,9 +12,6 @@ from urllib.request import url2pathname
 
 _MOST_BYTES = 256 << 20
 _DEPENDENCIES = frozenset({"node_modules", "site-packages", "dist-packages", ".venv", ".tox", ".cargo"})
-_TEST_FILE = re.compile(
-    r"(^|/)(tests?/|__tests__/|specs?/|test_|conftest\.py|tests?\.\w+$)|[._](test|spec)\.\w+$"
-)
 
 
 @dataclass(frozen=True)
@@ -75,7 +71,3 @@ class Evidence:
         if path.is_relative_to(self.seen_top) and not path.is_relative_to(self.top):
             return self.top / path.relative_to(self.seen_top)
         return path
-
-
-def is_test_file(name: str) -> bool:
-    return bool(_TEST_FILE.search(name))

@@ -9,12 +9,13 @@ from mcp_workflows.workspace.checks.readers.causes import Crash, Frame
 from mcp_workflows.workspace.checks.readers.reading import Reading
 from mcp_workflows.workspace.checks.results import State
 
-_FRAME = re.compile(r"^ *at (?:async )?(?:(.+?) \()?([^()\n]+?):(\d+):\d+\)?(?: \{)?$", re.MULTILINE)
+_FRAME = re.compile(r"^ *at (?:async )?(?:(.*?) \()?([^()\n]+?):(\d+):\d+\)?(?: \{)?$", re.MULTILINE)
 # Node begins an uncaught error with its place.
 _PLACE = re.compile(r"^((?:file://|/|[A-Z]:\\).+):(\d+)$", re.MULTILINE)
 _ERROR = re.compile(r"^ *(\w*Error)(?: \[\w+\])?: ", re.MULTILINE)
 _ASSERTION = re.compile(r"^(?:Assertion|JestAssertion|Error: (?:expect|Snapshot))")
 _JESTS_HEADING = re.compile(r"^\s*● Test suite failed to run\s*")
+_VITESTS_FRAME = re.compile(r"^ \u276f (?:(.+) )?(\S+:\d+:\d+)$", re.MULTILINE)
 _STATES: dict[str, State] = {"passed": "passed", "failed": "failed"}
 
 
@@ -64,7 +65,14 @@ def read_jest_reports(reading: Reading) -> None:
                 place = Frame(file, (test.get("location") or {}).get("line"))
                 reading.test(name, _STATES.get(test["status"], "skipped"), crash, place)
             if suite["status"] == "failed" and all(test["status"] != "failed" for test in tests):
-                reading.unloaded(file, crash_in(suite["message"]), file, Frame(file, None))
+                crash = crash_in(_printed_by_vitest(evidence.output, file) or suite["message"])
+                reading.unloaded(file, crash, file, Frame(file, None))
+
+
+def _printed_by_vitest(output: str, file: str) -> str:
+    """Its report has no stack for a file that does not load."""
+    found = re.search(rf"^ FAIL .*\[ {re.escape(file)} \]\n(?: FAIL .*\n)*((?:.+\n)+)", output, re.MULTILINE)
+    return _VITESTS_FRAME.sub(r"    at \1 (\2)", found[1]) if found else ""
 
 
 def _id(file: str, titles: Sequence[str]) -> str:
