@@ -41,7 +41,7 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
     choices = _choices(launch, history, config)
     places, directory = _places(launch, choices, history, Places(launch.project, home, config))
     choices = replace(choices, cwd=str(directory))
-    library = library_for(places.root_of(directory), home, config.extra_dirs)
+    library = library_for(places.root_of(directory), home, config.extra_dirs, directory)
     args = decode_args(launch.args)
     about_script: list[str] = []
     script = _given_script(launch, places, library) or (

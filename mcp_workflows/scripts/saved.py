@@ -20,7 +20,7 @@ from mcp_workflows.scripts.javascript_tree import JavaScriptTree
 from mcp_workflows.scripts.language import parse
 from mcp_workflows.scripts.reading import BUILT_IN, load_script, read_script
 from mcp_workflows.workspace.access.paths import real
-from mcp_workflows.workspace.access.project_folders import holds_home, project_folders
+from mcp_workflows.workspace.access.project_folders import holds_home, project_folders, projects_at
 from mcp_workflows.workspace.git.base_versions import BaseVersions
 
 _SAVE_FOLDER = ".agents/workflows"
@@ -42,12 +42,15 @@ class Saved:
 
 
 class Library:
-    def __init__(self, project: Path | None, home: Home, extra_dirs: Sequence[Path]) -> None:
+    def __init__(
+        self, project: Path | None, home: Home, extra_dirs: Sequence[Path], directory: Path | None = None
+    ) -> None:
         of_user = [home.workflows, Path.home() / ".pi/agent/workflows", Path.home() / ".claude/workflows"]
         self._project = project
+        projects = projects_at(directory or project, project) if project else []
         self._origins: dict[Path, str] = {}
         for origin, folders in (
-            ("project", _in_project(project) if project else []),
+            ("project", [folder for each in projects for folder in _in_project(each)]),
             ("user", of_user),
             ("extra", extra_dirs),
             ("built-in", [BUILT_IN]),
@@ -192,8 +195,10 @@ class Library:
         )
 
 
-def library_for(project: Path, home: Home, extra_dirs: Sequence[Path]) -> Library:
-    return Library(None if holds_home(project) else project, home, extra_dirs)
+def library_for(
+    project: Path, home: Home, extra_dirs: Sequence[Path], directory: Path | None = None
+) -> Library:
+    return Library(None if holds_home(project) else project, home, extra_dirs, directory)
 
 
 def _in_project(project: Path) -> list[Path]:

@@ -102,9 +102,9 @@ async def offer_of(repository: Path) -> Offer:
 async def _included(repository: Path) -> list[str]:
     # Git reads only UTF-8, and PowerShell writes UTF-16.
     data = await anyio.Path(repository / INCLUDE_FILE).read_bytes()
-    rules = data.decode(json.detect_encoding(data), "surrogateescape").encode(errors="surrogateescape")
+    rules = data.decode(json.detect_encoding(data), "surrogateescape").replace("\r", "\n")
     async with anyio.TemporaryDirectory() as folder:
-        await (file := anyio.Path(folder, INCLUDE_FILE)).write_bytes(rules)
+        await (file := anyio.Path(folder, INCLUDE_FILE)).write_bytes(rules.encode(errors="surrogateescape"))
         options = ("--others", "--ignored", "--directory", f"--exclude-from={file}")
         return await git_records(repository, "ls-files", *options)
 
