@@ -21,6 +21,8 @@ ToolKind = Literal["read", "search", "edit", "shell", "web"]
 ToolEffect = Literal["read", "git", "edit", "command", "outside"]
 
 MOCK = "mock"
+# Stands where a tool's name would, in an observation of a file's bytes.
+FILE_OBSERVATION = "(file)"
 NO_SERVERS = McpChoice()
 
 
@@ -79,6 +81,21 @@ class Observation:
     arguments: dict[str, Any]
     digest: str
 
+    @property
+    def path(self) -> str | None:
+        """The file or folder that its answer came from, if it names one."""
+        names_one = self.tool in ("read", "list", "search", FILE_OBSERVATION)
+        return str(self.arguments.get("path") or ".") if names_one else None
+
+    @property
+    def sees_project(self) -> bool:
+        """Its answer may have come from anywhere in the project. Earlier releases kept no path of an edit."""
+        return self.tool in ("shell", "git", "edit", "write")
+
+    @property
+    def is_own_edit(self) -> bool:
+        return self.tool == FILE_OBSERVATION and "edited" in self.arguments
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -113,7 +130,7 @@ class Link(Protocol):
     async def turn(self, expected: Usage = NO_USAGE) -> None:
         """Wait for permission to send the next model request. Raises `CallFailure` past a limit.
 
-        `expected` is the request's input, priced. It is held against the budget until `spent`.
+        `expected` is the request's input and likely output, priced. The budget holds it until `spent`.
         """
 
     def take_messages(self, *, answered: bool = False) -> list[str]:

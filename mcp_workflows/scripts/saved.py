@@ -8,6 +8,7 @@ import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from mcp_workflows.config.home import Home
@@ -150,18 +151,11 @@ class Library:
 
     def _reviews(self, args: object, warn: Callable[[str], None]) -> Iterator[Saved]:
         """As `_matches`, with the files that the checked-out branch has changed as its base has them."""
-        top = project_folders(self._project)[-1] if self._project else None
-        own = [
-            folder
-            for folder, origin in self._origins.items()
-            if origin == "project" and folder.parent.exists()
-        ]
-        base = (
-            BaseVersions.of_branch(top, _base_in(args)) if top and own and (top / ".git").exists() else None
-        )
-        for folder in self.folders:
+        base_of = cache(lambda top: BaseVersions.of_branch(top, _base_in(args)))
+        for folder, origin in self._origins.items():
             found = list(self._matches(_REVIEW, [folder]))
-            if base and folder in own:
+            top = project_folders(folder.parents[1])[-1] if origin == "project" else None
+            if top and folder.parent.exists() and (top / ".git").exists() and (base := base_of(top)):
                 for entry in (entry for entry in found if base.differs(entry.path)):
                     warn(f"{entry.path} was not used, as this branch changes it. To run it, give its path.")
                 earlier = (_entry_at(base, path) for path in base.below(folder) if path.parent == folder)

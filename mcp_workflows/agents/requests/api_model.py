@@ -38,6 +38,8 @@ from mcp_workflows.domain.usage import Usage
 
 _NO_CAPACITY = re.compile("resource[_ ]unavailable|capacity|high demand", re.IGNORECASE)
 _WHOLE = ("complete", "suspended")
+# The output that is held against the budget. Short turns of tool calls say little of the answer to come.
+_FIRST_OUTPUT_TOKENS, _LEAST_OUTPUT_TOKENS = 32_000, 8_000
 
 
 class ApiModel:
@@ -65,6 +67,8 @@ class ApiModel:
         retention = self._model.resolve_cache_retention({"cache": True})
         self.cache_seconds = retention.total_seconds() if retention else CACHE_SECONDS
         self._warmup = Warmup()
+        # In tokens. None until a response has come.
+        self._longest_output: int | None = None
         self._queue = Queue.at(endpoint.base_url) if endpoint.api.is_local(endpoint) else None
         self._survey: Survey | None = None if self._queue else Survey()
         self._surveying = anyio.Lock()
@@ -171,9 +175,12 @@ class ApiModel:
 
     def _reserved(self, expected: Usage, wording: Wording) -> Usage:
         """What is not in the cache yet is written to it, which some providers charge more for."""
-        written = Usage(cache_read=expected.cache_read, cache_write=expected.input)
+        longest = self._longest_output
+        output = _FIRST_OUTPUT_TOKENS if longest is None else max(longest, _LEAST_OUTPUT_TOKENS)
+        output = min(output, self._endpoint.settings.max_output_tokens or output)
+        written = Usage(output=output, cache_read=expected.cache_read, cache_write=expected.input)
         cost = self.tariff.priced(written, flex=wording.flex)
-        return replace(expected, usd=cost.usd, unpriced=cost.unpriced)
+        return replace(expected, output=output, usd=cost.usd, unpriced=cost.unpriced)
 
     def _exchange(self, on_chunk: Callable[[], None]) -> Exchange:
         if self._survey and self._survey.ollama:
@@ -206,7 +213,10 @@ class ApiModel:
             response = mended(stream.get()) if stream else ModelResponse([], state="incomplete")
             if stream or _is_charged(exchange, failure):
                 spec = f"{self._endpoint.name}:{response.model_name or self._endpoint.model}"
-                link.spent(self._usage(response, wording, exchange, expected), spec)
+                usage = self._usage(response, wording, exchange, expected)
+                if response.state in _WHOLE:
+                    self._longest_output = max(self._longest_output or 0, usage.output)
+                link.spent(usage, spec)
         return response
 
     def _usage(self, response: ModelResponse, wording: Wording, exchange: Exchange, expected: Usage) -> Usage:

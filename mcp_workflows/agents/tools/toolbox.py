@@ -20,11 +20,11 @@ from mcp_workflows.agents.tools.seen import SeenFiles
 from mcp_workflows.agents.tools.shell import shell_tool
 from mcp_workflows.agents.tools.tool import OTHER_TYPE, QUICK_THREADS, Context, Tool, ToolAnswer
 from mcp_workflows.domain.access import Access, Denial, Scope
-from mcp_workflows.domain.backend import Link, Observation, ToolEffect, ToolKind
+from mcp_workflows.domain.backend import FILE_OBSERVATION, Link, Observation, ToolEffect, ToolKind
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.workspace.access.layers import commands_confined
-from mcp_workflows.workspace.access.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach
+from mcp_workflows.workspace.access.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach, writable
 from mcp_workflows.workspace.access.secrets import secrets_of
 from mcp_workflows.workspace.commands.sessions import call_session
 
@@ -35,8 +35,6 @@ _WITHHELD: dict[str, tuple[ToolKind, str]] = {
     "shell": ("shell", NEEDS_FULL),
     "fetch": ("web", "web: true"),
 }
-# Stands where a tool's name would in an observation made by `Toolbox.depends_on`.
-_FILE = "(file)"
 # Each command gets a new scratch folder, whose name would spoil every digest that it appears in.
 _SCRATCH = re.compile(r"(?<=/mcp-workflows-)\w{8}\b")
 # What answers did not say yet in version 0.1.0. Without it, they match the digests in its runs.
@@ -104,19 +102,24 @@ class Toolbox:
         tool = self._tools[name]
         with self._link.busy():
             answer = await _answer(tool, self._context, arguments)
-            # A change is never made again, so its text need not fill the journal twice.
-            recorded = {} if tool.effect in ("edit", "outside") else arguments
-            self._link.observed(Observation(name, recorded, _digest(name, answer)))
+            if tool is not EDIT and tool is not WRITE:
+                # A change is never made again, so its text need not fill the journal twice.
+                recorded = {} if tool.effect in ("edit", "outside") else arguments
+                self._link.observed(Observation(name, recorded, _digest(name, answer)))
+            elif not answer.failed:
+                await self.depends_on(writable(self._context.scope, str(arguments["path"])), edited=True)
             if answer.file and self._after_read and (more := await self._after_read(answer.file)):
                 answer = replace(
                     answer, text=f"{answer.text}\n\n{self._context.secrets.mask(well_formed(more))}"
                 )
         return answer
 
-    async def depends_on(self, path: Path) -> None:
-        """Observes a file that reached the agent by no tool, or the lack of that file."""
+    async def depends_on(self, path: Path, **facts: bool) -> None:
+        """Observes a file, or the lack of one, that the agent has edited or has got by no tool."""
         digest = await QUICK_THREADS.run(partial(fingerprint, path))
-        self._link.observed(Observation(_FILE, {"path": self._context.shown(path)}, digest))
+        self._link.observed(
+            Observation(FILE_OBSERVATION, {"path": self._context.shown(path), **facts}, digest)
+        )
 
     def _not_offered(self, name: str) -> ToolAnswer:
         # Not observed: the answer says nothing of the workspace.
@@ -134,7 +137,7 @@ async def still_holds(scope: Scope, observations: Sequence[Observation], extra: 
     if scope.access is not Access.READ:
         return False
     tools = {tool.name: tool for tool in (*_within(scope), *extra) if _only_reads(tool, scope)}
-    if any(seen.tool not in tools and seen.tool != _FILE for seen in observations):
+    if any(seen.tool not in tools and seen.tool != FILE_OBSERVATION for seen in observations):
         return False
     try:
         # As in a call, so that $TMPDIR lasts and cut output is saved.
@@ -149,7 +152,7 @@ async def still_holds(scope: Scope, observations: Sequence[Observation], extra: 
 
 
 async def _digests_now(seen: Observation, tools: dict[str, Tool], context: Context) -> list[str]:
-    if seen.tool == _FILE:
+    if seen.tool == FILE_OBSERVATION:
         path = context.scope.directory / seen.arguments["path"]
         return [await QUICK_THREADS.run(partial(fingerprint, path))]
     answer = await _answer(tools[seen.tool], context, seen.arguments)
