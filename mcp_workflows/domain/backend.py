@@ -4,12 +4,13 @@ A backend runs one task, once. Retries, backoff, budgets, watchdogs, schema chec
 gates and worktrees are the engine's, so they are the same for every backend.
 """
 
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from mcp_workflows.domain.access import Denial, Scope
-from mcp_workflows.domain.checks import Gate
+from mcp_workflows.domain.checks import Gate, Judgement
 from mcp_workflows.domain.mcp import McpChoice
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.worktree import Worktree
@@ -60,6 +61,8 @@ class AgentTask:
     lasting_folder: bool = True
     # It goes on from an earlier run, whose temporary files and background commands are gone.
     in_new_session: bool = False
+    # Judges the work as it is now, for the agent's `check` tool.
+    try_gate: Callable[[], Awaitable[Judgement]] | None = None
     # The call's label, by which a dry run finds its given answer.
     label: str = ""
 

@@ -19,6 +19,7 @@ from mcp_workflows.agents.coding.permissions import allowed_kinds, effect_of
 from mcp_workflows.agents.coding.program import Message, Program
 from mcp_workflows.agents.coding.progress import Progress
 from mcp_workflows.agents.instructions import LaterInstructions
+from mcp_workflows.agents.tools.check import check_tools
 from mcp_workflows.agents.tools.tool import Tool
 from mcp_workflows.agents.whereabouts import whereabouts
 from mcp_workflows.config.settings import Config
@@ -71,7 +72,7 @@ class Attempt:
         self.later_instructions = LaterInstructions(task.scope, link)
 
     async def lend_tools(self, extra: Sequence[Tool]) -> None:
-        self._toolbox = self.later_instructions.toolbox(self._lent_kinds, extra)
+        self._toolbox = self.later_instructions.toolbox(self._lent_kinds, [*check_tools(self.task), *extra])
         self.lent = await self.cleanup.enter_async_context(
             lend(self._toolbox, self.scratch, self._around_call)
         )

@@ -37,6 +37,7 @@ from mcp_workflows.agents.requests.model import (
 )
 from mcp_workflows.agents.requests.reasoning import blames_reasoning, without_reasoning
 from mcp_workflows.agents.requests.responses import UNREADABLE, check_finish, record
+from mcp_workflows.agents.tools.check import check_tools
 from mcp_workflows.agents.tools.tool import Tool, ToolAnswer
 from mcp_workflows.agents.whereabouts import whereabouts
 from mcp_workflows.domain.backend import AgentTask, Entry, Link, Reply
@@ -78,7 +79,7 @@ class Agent:
         self._task = task
         self._link = link
         self._instructions = LaterInstructions(task.scope, link, task.conversation or "")
-        self._toolbox = self._instructions.toolbox(task.tools, extra)
+        self._toolbox = self._instructions.toolbox(task.tools, [*check_tools(task), *extra])
         self._tools = {spec.name for spec in self._toolbox.specs}
         self._whereabouts = whereabouts(task, has_shell="shell" in self._tools)
         if task.conversation:

@@ -100,7 +100,12 @@ class Judge:
                 if base and not base.runs.latest:
                     # The folder has changed since, but git has its files.
                     base = await Subject.of(checker, replace(snapshot, commit=commit)) if snapshot else None
-                return await _hear(gate, checker, Subject(checker, None, Runs()), base, snapshot, commit)
+                # Only a pass is kept: what mends a failure, such as an install, may not show in the snapshot.
+                kept = self._memory[start, gate, snapshot] if snapshot else Runs()
+                work = Subject(checker, None, Runs(list(kept.results)))
+                judgement = await _hear(gate, checker, work, base, snapshot, commit)
+                kept.results = work.runs.results if judgement.outcome == "passed" else []
+                return judgement
         except CallFailure as failure:
             if failure.cause is not Cause.UNJUDGED:
                 raise

@@ -54,6 +54,9 @@ def failure_of(evidence: Evidence, test: str, crash: Crash, place: Frame | None 
     if is_in_test and called:
         at = called[0]
         cause = f"A wrong result of {at.function} in {at.file}"
+    elif is_in_test and at and crash.is_assertion and at.function.rpartition(".")[2].startswith("test"):
+        # Many classes may inherit it.
+        cause = f"{crash.type} in {at.function} of {at.file}"
     elif is_in_test and crash.is_assertion:
         cause = f"{crash.type or 'A failure'} in {test.partition('[')[0]}"
     elif is_in_test or not at or (NAMES_ITS_ORIGIN.search(text) and not crash.is_assertion):
