@@ -33,7 +33,7 @@ class ReportSection:
 def sections(state: RunState, most: int) -> list[ReportSection]:
     found = {
         "Error": _lines(state.error.message, most * 400) if state.error else [],
-        "Waiting": list(_waiting(state, most)),
+        "Waiting": list(filter(None, [one_line(state.notice or "", 300), questions_text(state)])),
         "Failures": list(_failures(state, most)),
         "Rejected work": _cut(_rejections(state), most * 2),
         "Doubts": _cut(_doubts(state), most * 2),
@@ -57,6 +57,19 @@ def trouble_lines(state: RunState, most: int) -> list[str]:
     return [*error, *noted, *_failures(state, most), *_script_errors(state, most)]
 
 
+def questions_text(state: RunState) -> str:
+    """Never cut or joined into one line: a person may approve what a question shows."""
+    texts = []
+    for question in state.questions.values():
+        parts = [f"Question #{question.number}: {question.text}"]
+        if question.choices:
+            parts.append(f"Choices: {' | '.join(question.choices)}")
+        if question.default:
+            parts.append(f"(default: {question.default})")
+        texts.append(("\n" if "\n" in question.text else " ").join(parts))
+    return printable("\n".join(texts))
+
+
 def totals(state: RunState) -> str:
     settings = state.started.settings
     reach = f"{settings.access} access{' and web' if settings.web else ''}"
@@ -70,18 +83,6 @@ def _lines(text: str, max_bytes: int) -> list[str]:
 
 def _cut(lines: list[str], most: int) -> list[str]:
     return lines if len(lines) <= most else [*lines[:most], f"… and {len(lines) - most:,} more"]
-
-
-def _waiting(state: RunState, most: int) -> Iterator[str]:
-    if state.notice:
-        yield one_line(state.notice, 300)
-    questions = [
-        f"Question #{question.number}: {one_line(question.text, 200 * most)}"
-        + (f" Choices: {one_line(' | '.join(question.choices), 100 * most)}" if question.choices else "")
-        + (f" (default: {one_line(question.default, 100)})" if question.default else "")
-        for question in state.questions.values()
-    ]
-    yield from _cut(questions, most)
 
 
 def _failures(state: RunState, most: int) -> Iterator[str]:

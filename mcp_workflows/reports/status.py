@@ -2,7 +2,7 @@
 
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.reports.sections import sections, totals
+from mcp_workflows.reports.sections import questions_text, sections, totals
 from mcp_workflows.reports.wording import headline, placeholder_note
 
 _LOG_LINES = 5
@@ -14,6 +14,8 @@ def status_text(state: RunState, max_bytes: int) -> str:
         if len(text.encode()) <= max_bytes:
             return text
     cut = "\n… cut here; the run's report has it all."
+    if questions_text(state) not in within_bytes(text, max_bytes - len(cut.encode())):
+        cut = f"\n… cut here. Before you answer, read: mcp-workflows status {state.run_id} --view questions"
     return within_bytes(text, max_bytes - len(cut.encode())) + cut
 
 

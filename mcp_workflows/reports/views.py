@@ -11,7 +11,7 @@ from mcp_workflows.domain.text import counted, one_line, printable
 from mcp_workflows.domain.usage import Usage
 from mcp_workflows.reports.costs import cost_text
 from mcp_workflows.reports.safe_markdown import fenced, safe_markdown
-from mcp_workflows.reports.sections import trouble_lines
+from mcp_workflows.reports.sections import questions_text, trouble_lines
 from mcp_workflows.reports.transcript import unread_messages
 from mcp_workflows.reports.wording import (
     call_name,
@@ -30,7 +30,7 @@ from mcp_workflows.reports.worktrees import kept_worktrees
 from mcp_workflows.store.runs import StoredRun
 from mcp_workflows.store.summary import summarize
 
-View = Literal["result", "report", "agents", "agent", "log", "cost"]
+View = Literal["result", "report", "agents", "agent", "log", "questions", "cost"]
 
 _REPORT_CHARS = 200_000
 _POSTED_REASONS = 10
@@ -59,6 +59,8 @@ def view_text(run: StoredRun, view: View, agent: int | None = None) -> str:
         return _report_to_post(run)
     if view == "agents":
         return "\n".join(map(call_line, run.state().calls)) or "The script has made no call."
+    if view == "questions":
+        return questions_text(run.state()) or "No question is open."
     if view == "cost":
         return cost_text(run.state())
     if view == "agent":

@@ -10,6 +10,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.status import CallStatus, RunStatus
 from mcp_workflows.domain.text import head_and_tail, printable
+from mcp_workflows.reports.sections import questions_text
 from mcp_workflows.reports.status import status_text, within_bytes
 from mcp_workflows.reports.views import result_report, result_text
 from mcp_workflows.reports.wording import headline, launch_note, placeholder_note
@@ -50,6 +51,8 @@ def summary(run: StoredRun, notes: str, last: str) -> str:
     notes = "\n".join(filter(None, [launch_note(run), within_bytes(notes, _NOTES_BYTES)]))
     report = result_report(run)
     head = f"{_status_with(report, state) if report else status_text(state, _STATUS_BYTES)}\n{notes}"
+    if (questions := questions_text(state)) not in head:
+        return page(headline(state), questions, 0, last, run_id=state.run_id, view="questions")
     if state.status.live or (result := result_text(run)) is None:
         return f"{head}\n{last}"
     if state.status is RunStatus.COMPLETED and result == "null" == run.folder.result_text():
@@ -101,7 +104,7 @@ def next_step(state: RunState, wait_seconds: float, with_user: Set[int]) -> str:
     resume = call("workflow", resume_from_run_id=run_id)
     if questions := state.questions.keys() - with_user:
         answer = call("workflow_stop", run_id=run_id, action="continue", agent=min(questions), answer="…")
-        return f"Next: put the question to the user and answer with {answer}. Then keep waiting: {wait}"
+        return f"Next: put the whole question to the user and answer with {answer}. Then keep waiting: {wait}"
     if state.status is RunStatus.PAUSED:
         return f"Next: {call('workflow_stop', run_id=run_id, action='continue')}, then keep waiting: {wait}"
     if state.status.live:

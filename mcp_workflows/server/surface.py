@@ -15,6 +15,8 @@ from mcp_workflows.scripts.saved import Saved
 _DESCRIPTION_BYTES = 4090
 # How much of each workflow's `whenToUse` is shown, tried in this order.
 _USE_WIDTHS = (200, 140, 110, 90, 70, 50)
+# These built-in workflows only show how one runs another. The room is better spent on the rest.
+_EXAMPLES = ("compose", "compose-child")
 
 INSTRUCTIONS = """\
 Runs multi-agent workflows: you write a short script that fans work out to many sub-agents, passes it \
@@ -71,7 +73,8 @@ _TASK = "It runs as a task, and you get its report when it ends: do not poll."
 
 _STATUS = """\
 Wait for a workflow run and read its progress, failures and result. While a run is live, call this \
-again with wait_seconds until it ends. With no run_id, it lists recent runs and saved workflows."""
+again with wait_seconds until it ends. With no run_id, it lists recent runs, saved workflows and \
+the models that a script may use."""
 
 _STOP = """\
 Stop or steer a workflow run: pause or continue it, skip or retry one agent, send running agents a \
@@ -119,6 +122,10 @@ TOOLS = [
             web=_typed("boolean", "Let agents search and fetch the web."),
             cwd=_typed("string", "The folder to work in. Default: the project."),
             dry_run=_typed("boolean", "Run on mock answers and forecast calls and cost. Spends nothing."),
+            answers=_typed(
+                "string",
+                'For dry_run, JSON text: answers by agent label or pattern. null fails: {"fix:*": null}.',
+            ),
             detach=_typed("boolean", "Keep running after this server exits."),
             save_as=_typed("string", "Also save the script in the project under this name."),
         ),
@@ -136,9 +143,9 @@ TOOLS = [
             view=_typed(
                 "string",
                 "summary (default); the whole result; report, its Markdown; agents, a line per call; "
-                "agent, one call's transcript; cost, by phase, model and line; log; "
+                "agent, one call's transcript; cost, by phase, model and line; log; questions; "
                 "guide, the script language.",
-                *("summary", "result", "report", "agents", "agent", "cost", "log", "guide"),
+                *("summary", "result", "report", "agents", "agent", "cost", "log", "questions", "guide"),
             ),
             agent=_AGENT,
             offset=_typed("integer", "Where to go on in a view that was cut."),
@@ -188,6 +195,7 @@ def tools(saved: Sequence[Saved], wait_seconds: float, *, tasks: bool, view: str
 def _saved_list(saved: Sequence[Saved], room: int) -> str:
     """Every name if possible, with as much as fits of when to use it. The project's own come first."""
     metas = [(one_line(each.name, 64), each.script.meta, each.origin) for each in saved if each.script]
+    metas = [each for each in metas if each[2] != "built-in" or each[0] not in _EXAMPLES]
 
     def listing(count: int, width: int, quiet: str) -> str:
         lines = ["", "", "Saved workflows (workflow_status gives their args):"]

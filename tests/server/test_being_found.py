@@ -29,6 +29,7 @@ async def test_a_workflow_that_anyone_saves_is_announced_and_described_within_th
 
         built_in = await description()
         assert "- code-review: To review" in built_in
+        assert "compose" not in built_in
         assert all(word in built_in for word in ("worktree(", "merge(", "git(", "vote(", "migrate"))
         assert client.server_capabilities.tools.list_changed
         if mode == "auto":

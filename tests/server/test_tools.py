@@ -310,6 +310,20 @@ async def test_save_as_makes_a_prompt_and_an_edited_file_runs_in_its_new_form(as
 
 
 @on_one_protocol
+@pytest.mark.parametrize("steps", [100, 1000])
+async def test_a_question_is_given_whole_and_with_its_lines_before_an_answer_is_asked_for(assistant, steps):
+    plan = "\n".join(f"  {number}. Move módulo {number}." for number in range(steps))
+    reply = await assistant.start("return await ask(args.p, {choices: ['Go']})", args={"p": plan}, wait=True)
+    shown = reply.body
+    while "offset" in reply.next_call[1]:
+        assert "workflow_stop" not in reply
+        reply = await assistant.call(reply.next_call[0], **reply.next_call[1])
+        shown += reply.body
+    assert f"{plan}\nChoices: Go" in shown
+    assert (await assistant.finish(await assistant.steer(reply.id, answer="Go"))).status == "completed"
+
+
+@on_one_protocol
 async def test_the_guide_fits_one_reply(assistant):
     assert await assistant.pages(view="guide") == [await assistant.read("workflow://guide")]
 
