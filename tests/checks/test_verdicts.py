@@ -163,6 +163,26 @@ async def test_no_diagnostic_may_be_new(court, before, after, fixes, outcome):
     assert verdict.outcome == outcome, verdict.message
 
 
+async def test_an_error_on_a_line_that_the_work_wrote_was_not_uncovered(court):
+    court.start({"said": SYNTAX, "a.py": "x = 1\ny = 2\n"})
+    work = {"said": WRONG + WRONG.replace(":1:", ":2:"), "a.py": "x = 1\ny = 3\n"}
+    verdict = await court.verdict("cat said; false", work, baseline=True)
+    assert "1 failure" in verdict.message
+    assert "(a.py:2)" in verdict.message
+
+
+async def test_a_baseline_that_was_cut_short_excuses_no_failure(court):
+    court.start(GREEN)
+    verdict = await court.verdict(f"test -e b || kill -9 $$; {TESTS}", {"b": "", **RED}, baseline=True)
+    assert verdict.outcome == "unjudged"
+
+
+@pytest.mark.parametrize(("declared", "outcome"), [("absent>=1\n", "unjudged"), ("", "failed")])
+async def test_a_declared_dependency_that_is_missing_is_not_the_works_fault(court, declared, outcome):
+    court.start({"test_a.py": "import absent", "requirements.txt": declared})
+    assert (await court.verdict(TESTS, {"b": ""})).outcome == outcome
+
+
 async def test_a_moved_file_keeps_its_diagnostics(court):
     court.start({"said": WRONG, "a.py": "x = 1\n"})
     work = {"said": WRONG.replace("a.py", "c.py"), "a.py": None, "c.py": "x = 1\n"}

@@ -21,6 +21,7 @@ from mcp_workflows.domain.checks import Failure
 from mcp_workflows.domain.gate_output import telling_lines
 from mcp_workflows.domain.text import head_and_tail, printable
 from mcp_workflows.workspace.access.secrets import secrets_of
+from mcp_workflows.workspace.checks.missing import missing_packages
 from mcp_workflows.workspace.checks.readers import read_all
 from mcp_workflows.workspace.checks.readers.causes import lasting, without_folders
 from mcp_workflows.workspace.checks.readers.evidence import Evidence
@@ -148,6 +149,7 @@ def _read(command: str, result: CommandResult, seconds: float, scope: Scope, wri
         timed_out=result.timed_out,
         trouble="" if ok else _trouble(result),
         denials=result.denials,
+        missing=missing_packages(findings, evidence),
     )
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from mcp_workflows.workspace.git.running import git_records
+from mcp_workflows.workspace.git.running import git, git_records
 
+_FILE = re.compile(r"^\+\+\+ b/([^\t\n]+)", re.MULTILINE)
+_HUNK = re.compile(r"^@@ \S+ \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 _BRACES = re.compile(r"\{([^{}]*)\}")
 
 
@@ -21,6 +23,10 @@ class Edits:
     # Those that are there before and after.
     modified: frozenset[str] = frozenset()
     new_names: Mapping[str, str] = field(default_factory=dict)
+    written_lines: Mapping[str, Sequence[range]] = field(default_factory=dict)
+
+    def wrote(self, file: str | None, line: int | None) -> bool:
+        return any(line in lines for lines in self.written_lines.get(file or "", ()))
 
     def leaves_alone(self, file: str | None) -> bool:
         return self.files is not None and file is not None and file not in self.files
@@ -34,7 +40,7 @@ class Edits:
         return re.compile(rf"(?<![^ ])(?:{'|'.join(map(re.escape, self.new_names))})(?![^: ])")
 
 
-async def edits_between(top: Path, folder: str, start: str, end: str) -> Edits:
+async def edits_between(top: Path, folder: str, start: str, end: str, *, with_lines: bool) -> Edits:
     """`folder` is the check's, from `top`."""
     records = iter(await git_records(top, "diff-tree", "-r", "-M", "--name-status", start, end))
     files, modified, new_names = set(), set(), {}
@@ -45,7 +51,17 @@ async def edits_between(top: Path, folder: str, start: str, end: str) -> Edits:
             new_names[names[0]] = names[1]
         elif status == "M":
             modified.add(names[0])
-    return Edits(frozenset(files), frozenset(modified), new_names)
+    lines = await _written_lines(top, folder, start, end) if with_lines else {}
+    return Edits(frozenset(files), frozenset(modified), new_names, lines)
+
+
+async def _written_lines(top: Path, folder: str, start: str, end: str) -> dict[str, list[range]]:
+    patch = await git(top, "-c", "core.quotePath=false", "diff-tree", "-p", "-U0", "-M", "-w", start, end)
+    _, *parts = _FILE.split(patch)
+    return {
+        _from(folder, name): [range(int(at), int(at) + int(count or 1)) for at, count in _HUNK.findall(hunks)]
+        for name, hunks in zip(parts[::2], parts[1::2], strict=True)
+    }
 
 
 async def changed_among(top: Path, folder: str, start: str, end: str, globs: Sequence[str]) -> list[str]:

@@ -52,6 +52,8 @@ class Hearing:
             if ended := await self._without_results(now):
                 return ended
             found = await self._objections(now)
+            if ended := self._without_baseline(now):
+                return ended
             if not found:
                 return self._passed(now, suspects)
             if blocked := await self._blocked(found, now):
@@ -127,6 +129,16 @@ class Hearing:
                 return self._judgement("unjudged", wording.unjudged(command, reason))
         return None
 
+    def _without_baseline(self, now: Results) -> Judgement | None:
+        """If the baseline was cut short, nobody knows which failures are new."""
+        if self._gate.baseline and self._before and self._before.commands:
+            for command, old in zip(now.commands, self._before.commands, strict=True):
+                if not command.ok and (reason := trouble.trouble_of(old)):
+                    return self._judgement(
+                        "unjudged", wording.unjudged(old, f"{reason} where the work began")
+                    )
+        return None
+
     async def _objections(self, now: Results) -> Sequence[Objection]:
         gate = self._gate
         if self._is_base:
@@ -156,6 +168,11 @@ class Hearing:
                 "or have it write JUnit XML or SARIF to $WORKFLOW_RESULTS)"
             )
             return self._judgement("unjudged", wording.unjudged(command, reason), now)
+        for command in self._before.commands if self._before and not self._gate.may_drop_tests else ():
+            if reason := trouble.trouble_of(command):
+                self._link.warn(
+                    f"Not all tests were counted where the work began: `{command.command}` {reason}."
+                )
         revision = self._work.revision
         commit = now.regenerated or (revision.commit if revision else "")
         return Judgement("passed", commit, result=now.summary(), flaky=tuple(sorted(flaky)))

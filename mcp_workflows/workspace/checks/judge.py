@@ -131,7 +131,7 @@ async def _hear(
         top, folder = Path(files.repository), checker.folder_in(files.repository)
         if rejection := await breach(files.commit):
             return rejection
-        edits = await edits_between(top, folder, start, files.commit)
+        edits = await edits_between(top, folder, start, files.commit, with_lines=gate.baseline)
     judgement = await Hearing(gate, work, base, edits, checker.scope.command_timeout, checker.link).verdict()
     for name in judgement.flaky:
         checker.link.warn(f"Flaky: {one_line(name, 200)} failed, and then passed on the same files.")

@@ -1,6 +1,6 @@
 """All that a run of a check found. It is plain data, so it can come from another machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from mcp_workflows.domain.access import Denial
@@ -24,6 +24,8 @@ class Finding:
     tool: str
     # How the ids begin of the results that it may keep from showing, as a syntax error does.
     hides: str | None = None
+    # The file that holds a test, which need not be the one at fault.
+    test_file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class CommandResults:
     # How the machine ended it, as in "was killed".
     trouble: str = ""
     denials: tuple[Denial, ...] = ()
+    # For failures that come from a dependency that is not installed: its name, by their id.
+    missing: dict[str, str] = field(default_factory=dict)
 
     def count(self, *states: State) -> int:
         named = sum(state in states for state in (self.tests or {}).values())
@@ -62,6 +66,10 @@ class Results:
     @property
     def ok(self) -> bool:
         return not self.failed_setup and all(command.ok for command in self.commands)
+
+    @property
+    def was_cut_short(self) -> bool:
+        return any(command.timed_out or command.trouble for command in self.commands)
 
     @property
     def counts_tests(self) -> bool:

@@ -148,12 +148,17 @@ class _Comparison:
         if before.ok or self._states.get(name) == "passed":
             return False
         if found.kind == "test":
-            is_hidden = name in self._states or found.tool not in before.tools
-            is_old_test = edits.leaves_alone(file) and not before.unnamed and not self._has_siblings(name)
-            return is_hidden or is_old_test or self._was_behind(name)
+            if name in self._states or found.tool not in before.tools or self._was_behind(name):
+                return True
+            if cases := _cases_of(name, self._states):
+                # Its parameters have changed.
+                return _cases_of(name, now.tests or {}).count("failed") <= cases.count("failed")
+            return edits.leaves_alone(found.test_file) and not before.unnamed
         if found.kind == "stop":
             ran = any(test.startswith(found.hides or "") for test in self._states)
             return not ran and (found.tool not in before.tools or self._was_behind(found.hides or ""))
+        if edits.wrote(file, found.failure.line):
+            return False
         if found.tool not in before.tools:
             if any(each.kind == "exit" for each in self._lifted):
                 return edits.leaves_alone(file)
@@ -170,9 +175,10 @@ class _Comparison:
     def _was_behind(self, name: str) -> bool:
         return any(name.startswith(self._edits.after_moves(each.hides or "")) for each in self._lifted)
 
-    def _has_siblings(self, name: str) -> bool:
-        stem = _without_parameters(name)
-        return stem != name and any(other.startswith(f"{stem}[") for other in self._states)
+
+def _cases_of(name: str, tests: dict[str, State]) -> list[State]:
+    stem = _without_parameters(name)
+    return [state for other, state in tests.items() if other.startswith(f"{stem}[")] if stem != name else []
 
 
 def _without_parameters(name: str) -> str:

@@ -48,11 +48,11 @@ class Subject:
         async with self.runs.running:
             if attempt >= len(self.runs.results):
                 results = await self._run(limits)
-                if any(each.timed_out or each.trouble for each in results.commands):
-                    self.runs.partial = results
+                if results.was_cut_short:
                     return results
                 await self._keep(results)
-        return await self._for_this_commit(*self.runs.results[attempt])
+            kept = self.runs.results[attempt]
+        return await self._for_this_commit(*kept)
 
     async def as_baseline(self) -> Results:
         async with self.runs.running:
@@ -60,7 +60,7 @@ class Subject:
                 results = await self._run(None)
                 if any(each.trouble for each in results.commands):
                     results = await self._run(None)
-                if any(each.timed_out or each.trouble for each in results.commands):
+                if results.was_cut_short:
                     self.runs.partial = results
                 else:
                     await self._keep(results)

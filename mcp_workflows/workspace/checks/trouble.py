@@ -37,7 +37,7 @@ def expected_seconds(before: CommandResults) -> float | None:
 
 
 def may_be_the_machines(command: CommandResults) -> bool:
-    return not command.ok and bool(command.denials or _missing_program(command))
+    return not command.ok and bool(command.denials or command.missing or _missing_program(command))
 
 
 def trouble_of(command: CommandResults, setting: str = "command_timeout_seconds in config.toml") -> str:
@@ -53,7 +53,9 @@ def obstacle(command: CommandResults, before: CommandResults | None = None) -> s
         return ""
     program = _missing_program(command)
     if program and (before is None or _missing_program(before) == program):
-        return f"could not find {program} (install it, or have `setup` do so)"
+        return _not_installed(program)
+    if command.missing and before is None:
+        return _not_installed(min(command.missing.values()))
     harmless = before.denials if before and before.ok else ()
     denial = next((each for each in command.denials if each not in harmless), None)
     return f"was not allowed to {denial.action} (that needs {denial.setting})" if denial else ""
@@ -67,6 +69,9 @@ def obstacle_behind(
     for number, command in enumerate(now.commands):
         old = before.commands[number] if before and before.commands else None
         own = [each for each in command.findings if each.failure.id in objected]
+        lacking = (command.missing.get(each.failure.id) for each in own)
+        if package := next((each for each in lacking if old and each in old.missing.values()), None):
+            return command, _not_installed(package)
         if not own or not (reason := obstacle(command, old)):
             continue
         # What was refused before the work too does not explain a test that passed then.
@@ -80,6 +85,10 @@ def obstacle_behind(
         if is_explained or not is_old_denial:
             return command, reason
     return None
+
+
+def _not_installed(name: str) -> str:
+    return f"could not find {name} (install it, or have `setup` do so)"
 
 
 def _missing_program(command: CommandResults) -> str:

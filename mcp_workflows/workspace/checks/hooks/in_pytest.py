@@ -35,7 +35,10 @@ class Recorder:
             config.option.maxfail = 0
             config.option.continue_on_collection_errors = True
         if Records.are_wanted() and not is_worker:
-            self._records, self._root = Records("pytest"), str(config.rootdir)
+            self._records, self._root = (
+                Records("pytest"),
+                str(getattr(config, "rootpath", None) or config.rootdir),
+            )
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._add(event="running", name=nodeid)

@@ -67,7 +67,7 @@ class Reading:
             failure = failure_of(
                 self.evidence, name, crash or Crash("", "It failed.", is_assertion=True), place
             )
-            self.findings[name] = Finding(failure, "test", self.tool, hides)
+            self.findings[name] = Finding(failure, "test", self.tool, hides, place.file if place else None)
 
     def unloaded(self, what: str, crash: Crash, tests: str, place: Frame | None = None) -> None:
         """`tests` is how the ids begin of those that could not run."""
