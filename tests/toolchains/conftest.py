@@ -15,9 +15,13 @@ from mcp_workflows.domain.access import Access, Grants
 from mcp_workflows.workspace.access.layers import NAMESPACES_VARIABLE, namespaces_available
 from mcp_workflows.workspace.commands import proxy
 from mcp_workflows.workspace.places import Places
+from tests.workspace.conftest import bench, way  # noqa: F401
 
 # Looked up before the environment is scrubbed.
-PROGRAMS = {name: shutil.which(name) for name in ("go", "gh", "node", "npm", "cargo")}
+PROGRAMS = {
+    name: shutil.which(name)
+    for name in ("go", "gh", "node", "npm", "cargo", "pnpm", "yarn", "turbo", "uv", "pre-commit")
+}
 RUSTUP_HOME = os.environ.get("RUSTUP_HOME") or str(Path.home() / ".rustup")
 
 

@@ -1,14 +1,11 @@
 """Real toolchains at `write`, with and without namespaces. bin/test-toolchains runs them, not as root."""
 
 import hashlib
-import io
 import json
 import socket
 import subprocess
 import sys
-import tarfile
 import venv
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -16,6 +13,7 @@ import pytest
 from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.workspace.commands.running import run_command
 from tests.support.repository import git, make_repository, write_files
+from tests.toolchains.registries import tarred, zipped
 
 pytestmark = [pytest.mark.anyio, pytest.mark.toolchains, pytest.mark.timeout(600)]
 
@@ -24,22 +22,6 @@ async def output(command, scope):
     result = await run_command(command, scope)
     assert (result.code, result.denials) == (0, ()), result.stdout + result.stderr
     return result.stdout + result.stderr
-
-
-def zipped(file, files):
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, text in files.items():
-            archive.writestr(name, text)
-
-
-def tarred(file, files):
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with tarfile.open(file, "w:gz") as archive:
-        for name, text in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(text)
-            archive.addfile(entry, io.BytesIO(text.encode()))
 
 
 async def test_pytest_passes_with_a_server_and_a_process_pool(namespaces, project, new_run):

@@ -17,6 +17,7 @@ from pathlib import Path
 from mcp_workflows.config.home import Home
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.workspace.access.hosts import AllowedHosts
+from mcp_workflows.workspace.commands.shelves import link_below
 from mcp_workflows.workspace.commands.toolchains import toolchain_variables
 
 # Most tools go by the first, though not on macOS.
@@ -121,7 +122,7 @@ def _link_locked_crates(scope: Scope, homes: list[Path], own: Path) -> None:
             for home in homes:
                 for file in _crate_files(home, crates):
                     if not os.path.lexists(own / "cargo" / file) and (home / file).is_file():
-                        _place_below(own, "cargo" / file, home / file)
+                        link_below(own, "cargo" / file, home / file)
 
 
 def _crate_files(home: Path, crates: list[tuple[str, str]]) -> Iterator[Path]:
@@ -132,21 +133,6 @@ def _crate_files(home: Path, crates: list[tuple[str, str]]) -> Iterator[Path]:
             shelf = {1: "1", 2: "2", 3: f"3/{short[0]}"}.get(len(short), f"{short[:2]}/{short[2:4]}")
             yield Path("registry/index", registry, ".cache", shelf, short)
             yield Path("registry/cache", registry, f"{name}-{version}.crate")
-
-
-def _place_below(top: Path, path: Path, target: Path) -> None:
-    """Makes a link without following any that a command has left on the way."""
-    folder = os.open(top, os.O_RDONLY)
-    try:
-        for name in path.parts[:-1]:
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(name, dir_fd=folder)
-            outer, folder = folder, os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-            os.close(outer)
-        with contextlib.suppress(FileExistsError):
-            os.symlink(target, path.name, dir_fd=folder)
-    finally:
-        os.close(folder)
 
 
 def _name_for(folder: Path) -> str:

@@ -24,7 +24,11 @@ _NEEDS_LOOPBACK = "allow_loopback = true in config.toml"
 _NEEDS_VARIABLE = "pass_env in config.toml"
 _MOVE_HOME = "MCP_WORKFLOWS_HOME outside the workspace"
 
-_NO_NAMES = r"EAI_AGAIN|failure in name resolution|could not resolve host|nodename nor servname|dial udp "
+_NO_NAMES = (
+    r"EAI_AGAIN|failure in name resolution|could not resolve host|nodename nor servname|dial udp "
+    # uv, which is told to stay offline where no host is allowed.
+    r"|network connectivity is disabled|network was disabled"
+)
 _NO_ROUTE = r"network is unreachable|ENETUNREACH"
 # As Landlock and macOS refuse it, and as curl and git word any failure.
 _NO_SOCKET = (

@@ -35,6 +35,7 @@ from mcp_workflows.workspace.commands.limits import limits_of
 from mcp_workflows.workspace.commands.output import Output
 from mcp_workflows.workspace.commands.sessions import CallSession, call_session, session_of
 from mcp_workflows.workspace.commands.shells import shell_command
+from mcp_workflows.workspace.commands.stores import lend_stores
 from mcp_workflows.workspace.commands.supervised import not_started, run_supervised
 from mcp_workflows.workspace.git import packed_refs
 from sandbox_worker.confinement.command import OVER_LIMIT_CODE, OVER_LIMIT_MARK
@@ -286,13 +287,15 @@ class _RunningCommand:
         scope = self._scope
         make_scratch(scope)
         variables = variables | prepare_caches(scope, folder / "home")
+        lent, for_stores = lend_stores(scope, self._text)
+        variables |= for_stores
         self._order["environment"] = (
             confined_environment(scope, folder, variables) | self._order["environment"]
         )
         own_caches = [scope.caches / scope.access] if scope.caches else []
         downloads = [scope.caches / Access.WRITE] if scope.caches else []
         own = OwnFolders(
-            readable=(folder / "output", *downloads, *certificate_paths(scope)),
+            readable=(folder / "output", *downloads, *lent, *certificate_paths(scope)),
             writable=(folder / "home", *scratch_folders(scope), *own_caches),
         )
         grants = grants_of(scope, untracked, own, namespaces=bool(layers.namespaces))

@@ -24,6 +24,7 @@ from mcp_workflows.workspace.access.secrets import secrets_of
 from mcp_workflows.workspace.commands.caches import remove_folder
 from mcp_workflows.workspace.commands.call_folders import make_call_folder
 from mcp_workflows.workspace.commands.environment import users_git_settings, write_git_config
+from mcp_workflows.workspace.commands.stores import write_npm_config
 from mcp_workflows.workspace.git.checkouts import pointer_in
 from sandbox_worker.confinement.command.order import Namespaces, WorktreeMounts
 
@@ -162,6 +163,7 @@ class CallSession:
                 await to_the_end(
                     anyio.to_thread.run_sync(write_git_config, folder / "home", settings, unstaged)
                 )
+                write_npm_config(folder / "home")
                 self._has_home = True
         return folder
 

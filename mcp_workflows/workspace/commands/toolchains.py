@@ -62,7 +62,7 @@ def toolchain_paths(scope: Scope) -> set[Path]:
         with contextlib.suppress(OSError):
             found.update(_for_programs_in(real(entry), home, entry.stat().st_mtime_ns))
     for folder in venvs:
-        found.update(_python_behind(folder, home))
+        found.update(python_behind(folder, home))
     return {*_system_paths(), *(path for path in found if not home.is_relative_to(path))}
 
 
@@ -96,11 +96,11 @@ def _installation(folder: Path, home: Path) -> tuple[Path, ...]:
     if prefix == home / ".local":  # Its `share` holds the data of every program, keyrings among them.
         return ()
     if any(os.path.lexists(prefix / mark) for mark in _TOOLCHAIN_MARKS):
-        return (prefix, *_python_behind(folder, home))
+        return (prefix, *python_behind(folder, home))
     return (folder, *(prefix / name for name in _BESIDE_BIN))
 
 
-def _python_behind(folder: Path, home: Path) -> Iterator[Path]:
+def python_behind(folder: Path, home: Path) -> Iterator[Path]:
     """The installation that a virtual environment was made from."""
     if not os.path.lexists(folder / "python"):
         return

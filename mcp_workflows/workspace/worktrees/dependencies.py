@@ -71,8 +71,6 @@ class Offer:
     products: frozenset[str] = frozenset()
     # What `.worktreeinclude` names.
     included: frozenset[str] = frozenset()
-    # The other untracked files, and the folders that are wholly untracked.
-    withheld: frozenset[str] = frozenset()
 
 
 async def provide(repository: Path, top: Path, closed: Iterable[Path]) -> None:
@@ -95,8 +93,8 @@ async def offer_of(repository: Path) -> Offer:
     products = {name for name in names if _matches(name, _INSTALL_PRODUCTS)}
     # Unless git ignores it, a folder called `target` may be new source code.
     ignored = await _ignored(repository, [*likely, *products])
-    lent = (sure | (likely & ignored), products & ignored, {name.removesuffix("/") for name in included})
-    return Offer(*map(frozenset, lent), withheld=frozenset(names).difference(*lent))
+    named = frozenset(name.removesuffix("/") for name in included)
+    return Offer(frozenset(sure | (likely & ignored)), frozenset(products & ignored), named)
 
 
 async def _included(repository: Path) -> list[str]:

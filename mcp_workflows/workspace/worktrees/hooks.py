@@ -53,6 +53,8 @@ async def run_pre_commit_hook(
             link.record(Entry("note", f"The pre-commit hook exited with code {result.code}:\n{output}"))
             if not result.code:
                 return HookResult(True, output, commit)
+            for denial in result.denials:
+                link.denied(denial)
             if trouble := machines_trouble(result):
                 raise CallFailure(Cause.UNJUDGED, f"The pre-commit hook {trouble}:\n{output}")
             if not rewritten:

@@ -1,7 +1,9 @@
 """Variables that lead from the main checkout to a worktree, so that tests there run the worktree's code."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from mcp_workflows.workspace.access.paths import real
@@ -9,10 +11,22 @@ from mcp_workflows.workspace.git.checkouts import support_folder
 from mcp_workflows.workspace.worktrees.dependencies import provided_to
 
 _PLACES = ("PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT")
+_OUTPUT_FOLDERS = (
+    *("CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "CARGO_BUILD_BUILD_DIR", "CARGO_LLVM_COV_TARGET_DIR"),
+    *("UV_PROJECT_ENVIRONMENT", "PYTHONPYCACHEPREFIX", "MYPY_CACHE_DIR", "TOX_WORK_DIR", "COVERAGE_FILE"),
+    *("NX_CACHE_DIRECTORY", "MIX_BUILD_ROOT", "MIX_BUILD_PATH", "DUNE_BUILD_DIR", "ZIG_LOCAL_CACHE_DIR"),
+    *("KBUILD_OUTPUT", "MAKEOBJDIR", "SWIFTPM_BUILD_DIR"),
+)
+_CARGO_FOLDER_KEY = re.compile(r"(?m)^\s*(?:build\.)?(target|build)-dir\s*=")
 
 
-def redirecting_variables(checkouts: Sequence[Path], top: Path, seen_at: Path) -> dict[str, str]:
-    """`checkouts` are the user's, the main one first. Commands see the worktree `top` at `seen_at`."""
+def redirecting_variables(
+    checkouts: Sequence[Path], top: Path, seen_at: Path, inherited: Collection[str]
+) -> dict[str, str]:
+    """`checkouts` are the user's, the main one first. Commands see the worktree `top` at `seen_at`.
+
+    `inherited` names the variables that commands get besides the usual ones.
+    """
     repository = checkouts[0]
 
     def moved(entry: str) -> str:
@@ -22,7 +36,15 @@ def redirecting_variables(checkouts: Sequence[Path], top: Path, seen_at: Path) -
                     return str(seen_at / place.relative_to(repository))
         return entry
 
-    variables = {}
+    # With hard links, an edit in one environment would change the user's cache and every other.
+    variables = {"UV_LINK_MODE": "copy"}
+    for name in os.environ.keys() & inherited:
+        # Such as a PROJECT_ROOT that direnv has set.
+        if (value := moved(os.environ[name])) != os.environ[name] and os.path.lexists(value):
+            variables[name] = value
+    variables |= {name: str(build_folder(top) / name) for name in _shared_builds(repository, inherited)}
+    # Turborepo would write to the main checkout, and replay the results that it finds there.
+    variables["TURBO_CACHE_DIR"] = "node_modules/.cache/turbo"
     for name in _PLACES:
         value = os.environ.get(name, "")
         if (changed := os.pathsep.join(map(moved, value.split(os.pathsep)))) != value:
@@ -38,6 +60,25 @@ def redirecting_variables(checkouts: Sequence[Path], top: Path, seen_at: Path) -
         # `uv run` would build the project again, which needs the network.
         variables["UV_NO_SYNC"] = "1"
     return variables
+
+
+def build_folder(top: Path) -> Path:
+    """Takes what tools would build in one folder for all checkouts, as the user has told them to."""
+    return support_folder(top) / "builds"
+
+
+def _shared_builds(repository: Path, inherited: Collection[str]) -> set[str]:
+    """Tools that go by times would take what another checkout built there for this one's."""
+    named = {name: os.environ.get(name, "") for name in _OUTPUT_FOLDERS if name in inherited}
+    cargo_home = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo")
+    shared = {name for name, value in named.items() if Path(value).is_absolute()}
+    if "HOME" in inherited:
+        for config in (cargo_home / "config.toml", *(at / ".cargo/config.toml" for at in repository.parents)):
+            with contextlib.suppress(OSError):
+                keys = _CARGO_FOLDER_KEY.findall(config.read_text("utf-8", "replace"))
+                shared |= {f"CARGO_BUILD_{key.upper()}_DIR" for key in keys}
+    # An environment in the project is borrowed with the other dependencies.
+    return shared - {name for name in _PLACES if real(named.get(name, "/")).is_relative_to(repository)}
 
 
 def _python_hook(checkouts: Sequence[Path], top: Path, seen_at: Path) -> Path:

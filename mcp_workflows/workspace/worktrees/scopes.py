@@ -20,6 +20,7 @@ from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.access.layers import namespaces_available
 from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.commands.running import run_command
+from mcp_workflows.workspace.commands.stores import PNPM_STORE
 from mcp_workflows.workspace.git.checkouts import Checkout, checkout_at, git_folder_alias, support_folder
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX, open_view, written_in_view
 from mcp_workflows.workspace.git.running import failing_as
@@ -30,7 +31,8 @@ from mcp_workflows.workspace.worktrees.dependencies import (
     overlays_of,
     provided_to,
 )
-from mcp_workflows.workspace.worktrees.redirects import redirecting_variables
+from mcp_workflows.workspace.worktrees.pnpm_store import match_pnpm_store
+from mcp_workflows.workspace.worktrees.redirects import build_folder, redirecting_variables
 
 # Some file systems take no overlay, and only a try tells. By the folder of the worktrees and those below.
 _mounts_work: dict[tuple[Path, ...], bool] = {}
@@ -62,10 +64,17 @@ async def with_dependencies(
     confined = outside.access is not Access.FULL and not own_shell
     mounts = await _mounts(checkout, repository, outside, inside) if confined else None
     await to_thread.run_sync(outdate_builds if mounts else _fill, repository, top)
-    variables = redirecting_variables(
-        _users_checkouts(checkout, repository), top, repository if mounts else top
+    inherited = outside.granted.pass_env if confined else os.environ
+    seen_at = repository if mounts else top
+    variables = redirecting_variables(_users_checkouts(checkout, repository), top, seen_at, inherited)
+    store = outside.caches / Access.WRITE / PNPM_STORE if confined and outside.caches else None
+    variables |= await to_thread.run_sync(match_pnpm_store, repository, top, store)
+    build_folder(top).mkdir(exist_ok=True)
+    inside = replace(
+        inside,
+        variables=tuple({**dict(inside.variables), **variables}.items()),
+        command_write_paths=(*inside.command_write_paths, build_folder(top)),
     )
-    inside = replace(inside, variables=tuple({**dict(inside.variables), **variables}.items()))
     if mounts:
         return replace(inside, mounts=mounts)
     # Whatever still names the main checkout's code then fails. Its dependencies may be named.
@@ -116,8 +125,16 @@ def describe_worktree(worktree: Worktree, scope: Scope) -> str:
     lines = [f"You work in a git worktree, {worktree.path}, on the branch {worktree.branch}.", place]
     if names := provided_to(Path(worktree.path)).layers:
         lines.append(f"The project's dependencies are installed ({', '.join(names[:5])}).")
+    if worktree.setup:
+        lines.append(f"`{worktree.setup}` has run there. Run it again if your edits outdate what it makes.")
     if scope.access is not Access.READ:
-        lines.append("What you leave there is committed for you, except for ignored files.")
+        lines.append(
+            "What you leave there is committed for you, except for ignored files. A gate judges that commit "
+            "in a clean checkout, so it sees no ignored file and no edit to an installed package. To change "
+            "a dependency, change the manifest and its lock file with the package manager, and install."
+        )
+        if worktree.setup:
+            lines.append(f"Before each gate, `{worktree.setup}` runs there too.")
     return " ".join(lines)
 
 

@@ -19,6 +19,8 @@ async def run_setup(command: str, scope: Scope, link: Link) -> None:
     result = await run_step(command, scope, link)
     link.record(Entry("note", f"The setup `{command}` exited with code {result.code}:\n{output_of(result)}"))
     if result.code:
+        for denial in result.denials:
+            link.denied(denial)
         raise failure_of(f"The setup `{command}`", result)
 
 
@@ -26,12 +28,8 @@ async def run_step(
     command: str | Sequence[str], scope: Scope, link: Link, env: Mapping[str, str] | None = None
 ) -> CommandResult:
     with link.busy():
-        result = await run_command(
-            command, scope, env=env, before_reaching=partial(link.before_tool, "outside")
-        )
-    for denial in result.denials if result.code else ():
-        link.denied(denial)
-    return result
+        reaching = partial(link.before_tool, "outside")
+        return await run_command(command, scope, env=env, before_reaching=reaching)
 
 
 def failure_of(what: str, result: CommandResult) -> CallFailure:

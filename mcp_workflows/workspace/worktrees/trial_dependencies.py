@@ -1,11 +1,14 @@
 """Keeps a trial checkout's dependencies from one commit to the next, exactly as they were installed."""
 
 import contextlib
+import glob
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from mcp_workflows.domain.access import Scope
 from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.commands.caches import remove_folder
 from mcp_workflows.workspace.git.checkouts import support_folder
@@ -18,6 +21,9 @@ from mcp_workflows.workspace.worktrees.dependencies import (
     lay_out,
     overlays_of,
 )
+from mcp_workflows.workspace.worktrees.installing.install import Installer
+from mcp_workflows.workspace.worktrees.installing.python import packages_folder
+from mcp_workflows.workspace.worktrees.redirects import build_folder
 
 # What Cargo checks against the sources before it uses it. The programs beside these could be stale.
 _CARGO_CACHES = (".fingerprint", "build", "deps", "incremental")
@@ -36,6 +42,7 @@ class TrialDependencies:
         self._installed: list[str] = []
         self._purpose: object = None
         self._stamps: _Stamps | None = None
+        self._search_first: dict[str, Path] = {}
 
     @property
     def is_sealed(self) -> bool:
@@ -46,6 +53,7 @@ class TrialDependencies:
         if self._stamps is not None and not _restore(self._watched(), self._stamps):
             self._stamps = None
         remove_folder(self._aside)
+        _empty_but_for_cargo_caches(build_folder(self._top))
         for name in {*self._layers, *self._installed, *_cargo_caches(self._top, "target")}:
             _move(self._top / name, self._aside / name)
 
@@ -58,6 +66,7 @@ class TrialDependencies:
         names = {*self._layers, *self._installed, *_cargo_caches(self._aside, "target")}
         if self._stamps is None:
             forget_layers(self._top)
+            remove_folder(packages_folder(self._top))
             names -= {*self._layers, *self._installed, *provided.layers}
             self._installed = []
         for name in names:
@@ -65,20 +74,29 @@ class TrialDependencies:
         self._layers, self._purpose = provided.layers, purpose
         lay_out(self._repository, self._top, provided)
 
-    def seal(self, installed: Iterable[str] = ()) -> None:
+    def seal(self, installer: Installer) -> None:
         """They are as they should be. Whatever commands do to them from now on is undone."""
-        self._installed = [name for name in installed if name not in self._layers]
-        self._stamps = dict(_stamps_below(self._watched()))
+        self._installed = [name for name in installer.made if name not in self._layers]
+        self._search_first = installer.search_first
+        if installer.is_lasting:
+            self._stamps = dict(_stamps_below(self._watched()))
+
+    def found_by(self, scope: Scope) -> Scope:
+        """The scope whose commands also find what was installed outside the checkout."""
+        variables = dict(scope.variables)
+        for name, folder in self._search_first.items():
+            variables[name] = os.pathsep.join(filter(None, (str(folder), variables.get(name))))
+        return replace(scope, variables=tuple(variables.items()))
 
     def _choose(self, offer: Offer) -> Provided:
         provided = choose(self._repository, self._top, offer, own_paths())
         builds = [name for name in provided.layers if _is_build(name) and name not in offer.included]
-        caches = [cache for name in builds for cache in _cargo_caches(self._repository, name)]
+        caches = [cache for name in builds for cache in _cargo_caches(self._repository, glob.escape(name))]
         return Provided([name for name in provided.layers if name not in builds] + caches, provided.copies)
 
     def _watched(self) -> list[Path]:
         """Where writes to them end up, with mounts and without."""
-        watched = [self._top / name for name in self._installed]
+        watched = [packages_folder(self._top), *(self._top / name for name in self._installed)]
         for overlay in overlays_of(self._repository, self._top):
             if not _is_build(overlay.place.parent.parent.name):
                 (overlay.changes / "upper").mkdir(parents=True, exist_ok=True)
@@ -91,9 +109,23 @@ def _is_build(name: str) -> bool:
 
 
 def _cargo_caches(top: Path, build: str) -> list[str]:
-    profiles = sorted(mark.parent for mark in (top / build).glob("*/.fingerprint"))
+    profiles = sorted(mark.parent for mark in top.glob(f"{build}/*/.fingerprint"))
     caches = (profile / name for profile in profiles for name in _CARGO_CACHES)
     return [cache.relative_to(top).as_posix() for cache in caches if cache.is_dir()]
+
+
+def _empty_but_for_cargo_caches(builds: Path) -> None:
+    kept = {builds / name for name in _cargo_caches(builds, "*")}
+    leading = {above for cache in kept for above in cache.parents}
+    for entry in [
+        entry
+        for folder in {builds, *leading}
+        if real(folder).is_relative_to(builds)
+        for entry in folder.glob("*")
+    ]:
+        if entry not in kept and entry not in leading:
+            remove_folder(entry)
+            entry.unlink(missing_ok=True)
 
 
 def _move(folder: Path, place: Path) -> None:

@@ -5,6 +5,7 @@ ever in use at once.
 """
 
 import contextlib
+import re
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio import to_thread
 
-from mcp_workflows.domain.access import Scope
+from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.checks import Revision
 from mcp_workflows.domain.errors import CallFailure, Cause
@@ -24,6 +25,8 @@ from mcp_workflows.workspace.commands.caches import remove_folder
 from mcp_workflows.workspace.commands.sessions import call_session
 from mcp_workflows.workspace.git.running import GitError
 from mcp_workflows.workspace.worktrees.dependencies import Offer, offer_of
+from mcp_workflows.workspace.worktrees.installing.install import Installer, MissingInstaller
+from mcp_workflows.workspace.worktrees.installing.planning import installs_for
 from mcp_workflows.workspace.worktrees.scopes import scope_in, with_dependencies
 from mcp_workflows.workspace.worktrees.setup import run_setup
 from mcp_workflows.workspace.worktrees.trial_checkout import TrialCheckout, users_checkout
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 _PREFIX = ".trials-"
+_INSTALLING = re.compile(r"\b(?:install|sync|ci)\b")
 
 
 @dataclass(frozen=True)
@@ -121,14 +125,24 @@ class Trials:
         offer = await self._offer(repository)
         await to_thread.run_sync(dependencies.set_aside)
         await files.show(revision.commit)
-        await to_thread.run_sync(dependencies.bring_back, offer, scope.access)
+        installs = await to_thread.run_sync(installs_for, repository, files.top, offer, scope.directory)
+        await to_thread.run_sync(dependencies.bring_back, offer, (scope.access, installs))
         inside = scope_in(checkout, repository, replace(scope, session=None))
         readable = (*inside.read_paths, checkout.common_folder)
         inside = replace(inside, read_paths=readable, command_write_paths=(checkout.git_folder,))
         inside = await with_dependencies(checkout, repository, scope, inside)
         if not dependencies.is_sealed:
-            await to_thread.run_sync(dependencies.seal)
-        return inside
+            # Also for a check that may only read.
+            access = Access.WRITE if scope.access is Access.READ else scope.access
+            installer = Installer(replace(inside, access=access, grants=scope.granted), link)
+            for install in installs:
+                try:
+                    await install.run(installer)
+                except MissingInstaller:
+                    if not _INSTALLING.search(revision.setup):
+                        raise
+            await to_thread.run_sync(dependencies.seal, installer)
+        return dependencies.found_by(inside)
 
     async def _offer(self, repository: Path) -> Offer:
         changed = (await anyio.Path(repository).stat()).st_mtime_ns

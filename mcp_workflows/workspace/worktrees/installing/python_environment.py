@@ -1,0 +1,59 @@
+"""What is installed in a Python environment, read from its files."""
+
+import re
+from collections.abc import Iterable
+from importlib.metadata import Distribution, PathDistribution
+from pathlib import Path
+
+from mcp_workflows.workspace.worktrees.installing.python_manifests import extras_of, name_of
+
+_ONLY_WITH_EXTRA = re.compile(r"""extra\s*==\s*['"]([^'"]+)""")
+_INSTALLERS = {"pip", "setuptools", "wheel", "uv"}
+
+
+class Installed:
+    def __init__(self, folders: Iterable[Path]) -> None:
+        """`folders` are as on `sys.path`: the first hides the others."""
+        records = [record for folder in folders for record in folder.glob("*.dist-info")]
+        self._records = {name_of(record.stem.partition("-")[0]): record for record in reversed(records)}
+        self.versions = {name: record.stem.partition("-")[2] for name, record in self._records.items()}
+
+    def has_all(self, requirements: Iterable[str]) -> bool:
+        """One with a marker may be meant for another system."""
+        return all(name_of(entry) in self.versions for entry in requirements if ";" not in entry)
+
+    def is_local(self, name: str) -> bool:
+        """Was it installed from a folder, as the project itself is?"""
+        return name in self.versions and '"dir_info"' in (
+            self._package(name).read_text("direct_url.json") or ""
+        )
+
+    def orphaned(self, dropped: set[str], kept: set[str]) -> set[str]:
+        """The packages that only the `dropped` requirements brought in."""
+        brought = self._needed_by(dropped)
+        if not brought:
+            return brought
+        others = {name for name in self.versions.keys() - brought if not self.is_local(name)}
+        return {
+            name for name in brought - self._needed_by(kept | others) - _INSTALLERS if not self.is_local(name)
+        }
+
+    def modules_of(self, name: str) -> set[str]:
+        """Its top-level modules and regular packages."""
+        files = map(str, self._package(name).files or ())
+        return {found[1] for file in files if (found := re.fullmatch(r"(\w+)(?:/__init__)?\.py", file))}
+
+    def _package(self, name: str) -> Distribution:
+        return PathDistribution(self._records[name])
+
+    def _needed_by(self, requirements: set[str]) -> set[str]:
+        seen, pending = set(), list(requirements)
+        while pending:
+            requirement = pending.pop()
+            if requirement not in seen and name_of(requirement) in self.versions:
+                seen.add(requirement)
+                for entry in self._package(name_of(requirement)).requires or ():
+                    extras = set(map(name_of, _ONLY_WITH_EXTRA.findall(entry)))
+                    if not extras or extras & extras_of(requirement):
+                        pending.append(entry)
+        return set(map(name_of, seen))
