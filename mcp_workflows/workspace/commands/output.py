@@ -30,6 +30,10 @@ class Output:
     def saved(self) -> Path | None:
         return self._file if self._saved_length else None
 
+    @property
+    def is_cut(self) -> bool:
+        return self._length > len(self._head) + len(self._tail)
+
     def add(self, data: bytes) -> None:
         if self._labels:
             data = self._held + data

@@ -63,6 +63,8 @@ class CommandResult:
     saved: tuple[Path, ...] = ()
     # Why it was stopped, with the setting, as in "used more than 200 MB of memory (the limit is ...)".
     limit: str | None = None
+    # The middle of a stream was cut.
+    truncated: bool = False
 
 
 async def run_command(
@@ -328,6 +330,7 @@ class _RunningCommand:
             reached_host=self._reached_host,
             saved=tuple(dict.fromkeys(filter(None, (out.saved, errors.saved)))),
             limit=_limit_named_in(errors.text()) if code == OVER_LIMIT_CODE else None,
+            truncated=out.is_cut or errors.is_cut,
         )
 
     async def _reach(self) -> None:
