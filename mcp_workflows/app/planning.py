@@ -19,6 +19,7 @@ from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Access, Grants
 from mcp_workflows.domain.backend import MOCK
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.given_answers import GivenAnswers
 from mcp_workflows.domain.launch import Choices, Launch
 from mcp_workflows.domain.script import Script
 from mcp_workflows.engine.plan import Plan, check_needs, check_search
@@ -38,6 +39,10 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
         raise Refusal("A workflow's agent cannot start workflows. Do the task yourself.")
     config = load_config(home)
     history = await _history(old) if old else None
+    if launch.answers is not None:
+        _check_answers(launch)
+        # An earlier dry run's answers would be replayed in place of these.
+        history = history and replace(history, records=[each for each in history.records if not each.made_up])
     choices = _choices(launch, history, config)
     places, directory = _places(launch, choices, history, Places(launch.project, home, config))
     choices = replace(choices, cwd=str(directory))
@@ -78,6 +83,7 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
     settings = replace(
         settings,
         can_search=launch.dry_run or model == MOCK or can_search(expanded(model, config).model, config),
+        answers=launch.answers,
         scratch=str(home.scratch / scratch),
         workspace=str(workspace),
         key_workspace=str(workspace) if history is None else first_workspace(history, places),
@@ -94,6 +100,12 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
         script, args, settings, granted(choices, settings), places, library, history, tuple(warnings), run_id
     )
     return await resumed(plan, launch, old) if old else plan
+
+
+def _check_answers(launch: Launch) -> None:
+    if not launch.dry_run:
+        raise Refusal("answers are only for a dry run. Add dry_run: true or --dry-run, or leave them out.")
+    GivenAnswers(launch.answers or "")
 
 
 async def _history(old: StoredRun) -> History:
