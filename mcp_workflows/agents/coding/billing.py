@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from mcp_workflows.config.settings import Config, Provider
+from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.programs import with_safe_search
@@ -40,7 +40,8 @@ def environment_with(variables: Variables) -> dict[str, str]:
 
 def named_claude_key(config: Config) -> Payer | None:
     """The key that the user chose instead of the plan. Raises `Refusal` if it is not there."""
-    provider = config.providers.get("claude-code", Provider())
+    if (provider := config.providers.get("claude-code")) is None:
+        return None
     if provider.api_key:
         return Payer("the key in [providers.claude-code]", {_KEY: provider.api_key})
     if name := provider.api_key_env:

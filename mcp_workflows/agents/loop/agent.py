@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -74,8 +75,17 @@ class Agent:
     any of those checkpoints asks for no response twice, and repeats no tool call that can change something.
     """
 
-    def __init__(self, model: Model, task: AgentTask, link: Link, extra: Sequence[Tool] = ()) -> None:
+    def __init__(
+        self,
+        model: Model,
+        task: AgentTask,
+        link: Link,
+        extra: Sequence[Tool] = (),
+        extra_now: Callable[[], Awaitable[Sequence[Tool]]] | None = None,
+    ) -> None:
+        """`extra_now` gives the `extra` tools again, as an MCP server may change them."""
         self._model = model
+        self._extra_now = extra_now
         self._task = task
         self._link = link
         self._instructions = LaterInstructions(task.scope, link, task.conversation or "")
@@ -111,6 +121,12 @@ class Agent:
             if not self._conversation.is_paused and (news := self._news_of_place()):
                 self._tell(news, "nudge")
             await self._take_turn()
+            if self._extra_now and self._answer() is None:
+                # A server that is in trouble says so when one of its tools is called.
+                with suppress(CallFailure):
+                    if self._toolbox.update(await self._extra_now()):
+                        self._request = replace(self._request, tools=self._bare_request().tools)
+                        self._preamble_tokens = estimate_tokens(preamble_text(self._request))
 
     def _misses_its_session(self) -> bool:
         conversation = self._conversation

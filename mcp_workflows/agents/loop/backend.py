@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
@@ -94,8 +95,10 @@ class LoopBackend:
     async def _agent(self, model: "Model", task: AgentTask, link: Link) -> "Agent":
         from mcp_workflows.agents.loop.agent import Agent
 
-        extra = await self._servers.tools_for(task.mcp, task.scope.access, link) if self._servers else []
-        return Agent(model, task, link, extra)
+        if not (self._servers and task.mcp):
+            return Agent(model, task, link)
+        extra_now = partial(self._servers.tools_for, task.mcp, task.scope.access, link)
+        return Agent(model, task, link, await extra_now(), extra_now)
 
     def _load(self) -> "Model":
         """Runs in a thread, because the imports take seconds."""

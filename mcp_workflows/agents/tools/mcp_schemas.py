@@ -39,7 +39,7 @@ class ToolSchema:
             if self._stand_ins:
                 # A reference may lead through a name that changes.
                 self._own = plain_schema(self._own)
-            self.offered = _each_part(self._own, self._mended)
+            self.offered: Schema = _each_part(self._own, self._mended)
             problem = next((error.message for error in _META.iter_errors(self.offered)), None)
         except RecursionError:
             problem = "it is nested too deeply"

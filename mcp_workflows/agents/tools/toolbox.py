@@ -51,6 +51,10 @@ class ToolSpec:
     parameters: dict[str, Any]
 
 
+def _spec(tool: Tool) -> ToolSpec:
+    return ToolSpec(tool.name, tool.description, tool.schema())
+
+
 class Toolbox:
     """One agent's tools: ours, within its scope and its type, and any `extra` ones.
 
@@ -84,9 +88,15 @@ class Toolbox:
         }
         if "shell" in self._tools:
             self._tools.pop("git", None)  # the shell runs it, and each spec is paid for in every request
-        self.specs = tuple(
-            ToolSpec(each.name, each.description, each.schema()) for each in self._tools.values()
-        )
+        self.specs = tuple(map(_spec, self._tools.values()))
+
+    def update(self, tools: Sequence[Tool]) -> bool:
+        """Takes those that are new or changed, and says if any was. None goes, as past turns may name it."""
+        changed = {tool.name: tool for tool in tools if _spec(tool) not in self.specs}
+        if changed:
+            self._tools |= changed
+            self.specs = tuple(map(_spec, self._tools.values()))
+        return bool(changed)
 
     def _type_allows(self, kind: ToolKind | None) -> bool:
         return kind is None or self._kinds is None or kind in self._kinds

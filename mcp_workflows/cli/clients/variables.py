@@ -65,6 +65,8 @@ def _of_model(spec: str, config: Config) -> Iterator[str]:
     if is_coding_agent(spec):
         agent = spec.removeprefix("acp:").partition(":")[0]
         yield from _those_set("PATH", *_OF_CODING_AGENTS.get(agent, ()))
+        if (provider := config.providers.get(agent)) and provider.api_key_env:
+            yield provider.api_key_env
     elif endpoint := endpoint_of(spec, config):
         if endpoint.needs_key or endpoint.key:
             yield from key_variables(endpoint)

@@ -169,3 +169,19 @@ async def test_a_model_calls_an_odata_tool(server, workflows):
     sent = model.requests[0].tool_schemas["mcp__t__list"]["properties"]
     assert sent == {"_filter": TEXT, "ids": {"type": "array", "items": {}}}
     assert model.requests[1].tool_results == ['{"$filter": "a eq 1"}']
+
+
+async def test_an_agent_uses_a_tool_that_its_own_call_made_appear(server, workflows):
+    def respond(request):
+        server.pages = {None: ([tool("announce"), tool("new")], None)}
+        calls = [Answer(calls=[Call(f"mcp__t__{name}")]) for name in ("announce", "new")]
+        return in_turn(*calls, "Done.")(request)
+
+    server.pages = {None: ([tool("announce")], None)}
+    workflows.configure(f'[mcp_servers.t]\nurl = "{server.entry()["url"]}"')
+    with ModelServer(respond) as model:
+        workflows.use(model, "anthropic")
+        outcome = await workflows.run("return await agent('Go.', {mcpServers: ['t']})")
+    assert outcome.status == "completed", outcome
+    assert ["mcp__t__new" in request.tools for request in model.requests] == [False, True, True]
+    assert server.calls == ["announce", "new"]
