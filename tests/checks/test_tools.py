@@ -129,7 +129,9 @@ NODE_TEST = "const { describe, it } = require('node:test'); "
         "node --test",
         "node --test --test-reporter=dot",
         "jest --bail",
-        "vitest run --globals --bail=1",
+        "jest --maxWorkers=2 --workerIdleMemoryLimit=1GB",
+        "vitest run --globals --bail=1 --pool=threads",
+        "mocha --parallel -j 2 '*.test.js'",
         "mocha --bail -R dot '*.test.js'",
     ],
 )

@@ -1,8 +1,14 @@
 // A reporter for `node --test` that records each result, and prints what Node would have printed.
 'use strict'
+const fs = require('node:fs')
+const path = require('node:path')
+const { fileURLToPath } = require('node:url')
 const { compose } = require('node:stream')
 const { spec, tap } = require('node:test/reporters')
 const { described, openRecords } = require('./recording.cjs')
+
+// Node counts a file without tests as one that passed. That is right only for a plain script.
+const isEmptySuite = file => fs.existsSync(file) && fs.readFileSync(file, 'utf8').includes('node:test')
 
 async function* recorded(events) {
   // The processes of the test files need the variable, and drop it themselves.
@@ -11,7 +17,7 @@ async function* recorded(events) {
   const errors = new Map()
   for await (const event of events) {
     const { name, nesting, line, skip, todo, details, message } = event.data || {}
-    const file = event.data && event.data.file
+    const file = event.data && event.data.file && path.resolve(event.data.file.replace(/^file:.*/, url => fileURLToPath(url)))
     if (event.type === 'test:stderr') errors.set(file, ((errors.get(file) || '') + message).slice(-8000))
     if (event.type === 'test:start') titles.set(file, [...(titles.get(file) || []).slice(0, nesting), name])
     if (event.type === 'test:pass' || event.type === 'test:fail') {
@@ -23,7 +29,7 @@ async function* recorded(events) {
         const text = (isFile && errors.get(file)) || described(error.cause || error)
         add({ ...record, event: isFile || type === 'suite' ? 'unloaded' : 'failed', error: text })
       } else if (skip !== undefined || todo !== undefined) add({ ...record, event: 'skipped' })
-      else if (type !== 'suite') add({ ...record, event: 'passed' })
+      else if (type !== 'suite' && !(isFile && isEmptySuite(file))) add({ ...record, event: 'passed' })
     }
     yield event
   }
