@@ -172,10 +172,11 @@ async def test_a_model_calls_an_odata_tool(server, workflows):
 
 
 async def test_an_agent_uses_a_tool_that_its_own_call_made_appear(server, workflows):
+    turns = in_turn(*(Answer(calls=[Call(f"mcp__t__{name}")]) for name in ("announce", "new")), "Done.")
+
     def respond(request):
         server.pages = {None: ([tool("announce"), tool("new")], None)}
-        calls = [Answer(calls=[Call(f"mcp__t__{name}")]) for name in ("announce", "new")]
-        return in_turn(*calls, "Done.")(request)
+        return turns(request)
 
     server.pages = {None: ([tool("announce")], None)}
     workflows.configure(f'[mcp_servers.t]\nurl = "{server.entry()["url"]}"')
