@@ -13,16 +13,26 @@ APP_NAME = "mcp-workflows"
 class Home:
     config_dir: Path
     data_dir: Path
+    # Where commands work, if not in `data_dir`. Makefiles and many scripts fail in a path with a space.
+    work_dir: Path | None = None
 
     @classmethod
     def locate(cls) -> "Home":
         if override := os.environ.get("MCP_WORKFLOWS_HOME"):
             folder = Path(override).expanduser().resolve()
             return cls(folder, folder)
-        return cls(
-            platformdirs.user_config_path(APP_NAME, appauthor=False).resolve(),
-            platformdirs.user_data_path(APP_NAME, appauthor=False).resolve(),
-        )
+        data = platformdirs.user_data_path(APP_NAME, appauthor=False).resolve()
+        work = (Path.home() / ".local/share" / APP_NAME).resolve() if " " in str(data) else None
+        config = platformdirs.user_config_path(APP_NAME, appauthor=False).resolve()
+        return cls(config, data, None if " " in str(work) else work)
+
+    def every(self, folder: Path) -> tuple[Path, ...]:
+        """`worktrees`, `scratch` or `caches`, and the one in `data_dir`, which stored runs may use."""
+        return tuple(dict.fromkeys((folder, self.data_dir / folder.name)))
+
+    def scratch_of(self, name: str) -> Path:
+        folders = [parent / name for parent in self.every(self.scratch)]
+        return next(filter(Path.exists, folders), folders[0])
 
     @property
     def config_file(self) -> Path:
@@ -38,17 +48,17 @@ class Home:
 
     @property
     def worktrees(self) -> Path:
-        return self.data_dir / "worktrees"
+        return (self.work_dir or self.data_dir) / "worktrees"
 
     @property
     def scratch(self) -> Path:
         """Holds a folder for each run, which its resumes share."""
-        return self.data_dir / "scratch"
+        return (self.work_dir or self.data_dir) / "scratch"
 
     @property
     def caches(self) -> Path:
         """Holds a folder of build caches for each project."""
-        return self.data_dir / "caches"
+        return (self.work_dir or self.data_dir) / "caches"
 
     @property
     def private(self) -> tuple[Path, ...]:

@@ -49,17 +49,18 @@ async def test_tmpdir_lasts_for_one_call_and_nothing_of_it_is_left(namespaces, i
     assert psutil.Process().num_fds() == descriptors
 
 
-def test_a_folder_that_a_killed_process_left_is_removed_and_one_in_use_is_not(monkeypatch, tmp_path):
+def test_a_folder_that_a_killed_process_left_is_removed_and_one_in_use_is_not(monkeypatch):
     monkeypatch.setenv("MCP_WORKFLOWS_NAMESPACES", "0")
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with contextlib.ExitStack() as call:
+        parent = Path(call.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))).resolve()
+        monkeypatch.setattr(tempfile, "tempdir", str(parent))
         in_use = make_call_folder(call)
-        left = shutil.copytree(in_use, tmp_path / "mcp-workflows-12345678")
-        (other := tmp_path / "mcp-workflows-projects").mkdir()
+        left = shutil.copytree(in_use, parent / "mcp-workflows-12345678")
+        (other := parent / "mcp-workflows-projects").mkdir()
         for folder in (in_use, left, other):
             os.utime(folder, (0, 0))
-        remove_abandoned(tmp_path)
-        assert sorted(tmp_path.iterdir()) == sorted([in_use, other])
+        remove_abandoned(parent)
+        assert sorted(parent.iterdir()) == sorted([in_use, other])
 
 
 async def test_the_scratch_folder_is_one_runs_own(namespaces, in_run):
@@ -97,6 +98,44 @@ async def test_a_workspace_under_tmp_keeps_its_limits(tmp_path, project, in_run)
     await output("echo x > new && git add new && git commit -qm New", in_run)
     assert git(project, "log", "-1", "--format=%s") == "New"
     assert await output("cat ../secret.txt", replace(reading, read_paths=(tmp_path / "secret.txt",)))
+
+
+@pytest.mark.needs("namespaces")
+@pytest.mark.parametrize(
+    "check",
+    ["sh {}", "{}", "test -f {}", "sh ./reads.sh", "python3 ./reads.py", "cd $(dirname {}) && exit 0"],
+)
+async def test_a_file_in_the_machines_tmp_is_named_however_it_is_missed(project, in_run, check):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        write_files(Path(folder), {"check.sh": ""})
+        file = f"{folder}/check.sh"
+        write_files(project, {"reads.sh": f". {file}", "reads.py": f"open('{file}')"})
+        result = await run_command(check.format(file), in_run)
+    assert Denial(f"read {file}", "read_paths in config.toml") in result.denials
+
+
+@pytest.mark.needs("namespaces")
+async def test_a_write_to_a_toolchain_under_tmp_is_named(monkeypatch, in_run):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{folder}")
+        result = await run_command(f"touch {folder}/new", in_run)
+    assert result.denials == (Denial(f"write {folder}/new", "write_paths in config.toml"),)
+
+
+async def test_a_long_temporary_folder_still_takes_a_unix_socket(namespaces, tmp_path, monkeypatch, in_run):
+    (long := tmp_path / ("folder" * 12)).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(long))
+    await output("python3 -c 'import multiprocessing; multiprocessing.Manager().list()'", in_run)
+
+
+def test_commands_work_in_a_path_without_a_space_and_old_folders_are_found(tmp_path, monkeypatch):
+    monkeypatch.delenv("MCP_WORKFLOWS_HOME")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "Application Support"))
+    home = Home.locate()
+    write_files(home.data_dir, {"scratch/old/note": "", "caches/old/file": ""})
+    assert " " not in f"{home.worktrees}{home.caches}{home.scratch_of('new')}"
+    assert (home.scratch_of("old") / "note").exists()
+    assert cache_folders(home) == [home.data_dir / "caches/old"]
 
 
 async def test_what_is_granted_in_part_stays_so_in_a_run(namespaces, project, in_run):

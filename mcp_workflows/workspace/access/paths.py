@@ -111,8 +111,11 @@ def replaces_tmp(scope: Scope) -> bool:
     return not within(TMP, opened) and namespaces_available()
 
 
-def outside_view(path: Path, scope: Scope) -> Path:
-    """Where a path that a command would use lies for this process. Links are not followed."""
+def outside_view(path: Path, scope: Scope, carried: Iterable[Path] = ()) -> Path:
+    """Where a path that a command would use lies for this process. Links are not followed.
+
+    `carried` are more paths that the command finds in their places, such as its toolchains.
+    """
     mounts = scope.mounts
     if mounts and path.is_relative_to(mounts.git_folder_at):
         return mounts.git_folder / path.relative_to(mounts.git_folder_at)
@@ -121,7 +124,7 @@ def outside_view(path: Path, scope: Scope) -> Path:
         return path if is_git else mounts.worktree / path.relative_to(mounts.project)
     if scope.scratch and path.is_relative_to(TMP):
         ours = (*_readable_folders(scope), *scope.private, *([scope.caches] if scope.caches else []))
-        is_carried = any(folder.parts[:3] == path.parts[:3] for folder in ours)
+        is_carried = any(folder.parts[:3] == path.parts[:3] for folder in (*ours, *carried))
         if not is_carried and replaces_tmp(scope):
             return scope.scratch / path.relative_to(TMP)
     return path

@@ -11,6 +11,7 @@ import re
 import shlex
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def caches_of(home: Home, project: Path) -> Path:
 
 def cache_folders(home: Home) -> list[Path]:
     """One for each project that has caches."""
-    return sorted(home.caches.glob("*"))
+    return sorted(folder for parent in home.every(home.caches) for folder in parent.glob("*"))
 
 
 def remove_folder(folder: Path) -> None:
@@ -81,6 +82,9 @@ def prepare_caches(scope: Scope, call_home: Path) -> dict[str, str]:
         return variables
     own = scope.caches / scope.access
     own.mkdir(parents=True, exist_ok=True)
+    if sys.platform == "darwin":
+        # Apple's git, python3 and make look themselves up through this cache.
+        variables["xcrun_db"] = str(own / "xcrun_db")
     variables |= {name: str(own / place) for name, place in _CACHES.items()}
     # With hard links, an edit in one environment would change the cache and every other.
     variables["UV_LINK_MODE"] = "copy"

@@ -14,8 +14,10 @@ from mcp_workflows.workspace.commands.caches import remove_folder
 
 _PREFIX = "mcp-workflows-"
 _PARTS = ("tmp", "home", "output")
-# Commands may have another folder at /tmp. The path must stay short enough for a unix socket beneath it.
+# Commands may have another folder at /tmp.
 _BESIDE_TMP = Path("/var/tmp")
+# A unix socket's path has 104 bytes on macOS. We add 27 to this, and Python's multiprocessing 32.
+_MAX_PARENT_BYTES = 40
 # A younger folder may be about to get its lock.
 _SETTLED_SECONDS = 3600
 
@@ -23,6 +25,9 @@ _SETTLED_SECONDS = 3600
 def make_call_folder(cleanup: contextlib.ExitStack) -> Path:
     """A new one, which goes when `cleanup` is closed."""
     parent = real(tempfile.gettempdir())
+    is_awkward = len(os.fsencode(parent)) > _MAX_PARENT_BYTES or " " in str(parent)
+    if is_awkward and sys.platform != "win32" and os.access(TMP, os.W_OK):
+        parent = real(TMP)
     if parent.is_relative_to(TMP) and os.access(_BESIDE_TMP, os.W_OK) and namespaces_available():
         parent = real(_BESIDE_TMP)
     _remove_abandoned_once(parent)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,10 +41,15 @@ _UNIX_SOCKET = re.compile(r"dial unix |unix://|\.sock\b")
 _PORT = re.compile(r"(?:[:=,]|port|-p) ?([0-9]{2,5})\b")
 _SECRET_NAME = re.compile(r"\b[A-Z][A-Z0-9_]{0,60}(?:TOKEN|KEY|SECRET|PASSWORD|URL)\b")
 
-# Mounts refuse with the next two, and the last is how a file in the machine's own /tmp looks.
-_REFUSED = (
-    r"(?:permission denied|operation not permitted|read-only file system|(?:device or )?resource busy"
-    r"|no such file or directory)"
+# Mounts refuse with the last two.
+_REFUSED = r"(?:permission denied|operation not permitted|read-only file system|(?:device or )?resource busy)"
+# How a file in the machine's own /tmp looks.
+_MISSING = (
+    r"no such file|not found|ENOENT|not exist|nonexistent"
+    r"|(?:can|could ?)n[o']t (?:be )?(?:find|found|open|read|load)"
+)
+_PATH = re.compile(
+    r"""(?<=['"`\u2018])(?:/tmp|\.\.)/[^'"`\u2018\u2019\n]+|(?<![\w./-])(?:/tmp|\.\.)/[^\s:;,'"`\u2019()<>|&]+"""
 )
 _QUOTED = r"""['"`\u2018](?P<path>[^'"`\u2018\u2019]+)['"\u2019]"""
 _SHAPES = [
@@ -71,15 +76,14 @@ def denials_in(
         if not match or not match["path"].isprintable() or _is_about_a_socket(line):
             continue
         written = scope.directory / match["path"]
-        path = paths.real(paths.outside_view(written, scope))
+        path = paths.real(paths.outside_view(written, scope, carried=reach.readable))
         writing = bool(_WRITING.search(line.replace(match["path"], "")))
         # The shell words a refused redirection in the same way for both directions.
         writing = writing or _has(rf""">\s*['"]?{re.escape(match["path"])}""", command)
-        if "no such file" in line.lower():
-            if _is_hidden_in_tmp(hidden := paths.real(written), writing, scope, reach):
-                found.append(_explain(hidden, writing, scope, reach))
-        elif code != _NOT_EXECUTABLE or not os.path.lexists(path) or os.access(path, os.X_OK):
+        if code != _NOT_EXECUTABLE or not os.path.lexists(path) or os.access(path, os.X_OK):
             found.append(_explain(path, writing or not os.path.lexists(path), scope, reach))
+    if paths.replaces_tmp(scope):
+        found += _hidden_in_tmp(output, command if code else "", scope, reach)
     return tuple(dict.fromkeys(filter(None, found)))[:_MAX_DENIALS]
 
 
@@ -143,10 +147,21 @@ def _machines_listening_ports() -> set[int]:
     return ports
 
 
-def _is_hidden_in_tmp(path: Path, writing: bool, scope: Scope, reach: CommandGrants) -> bool:
-    missed = path.parent if writing else path
-    is_there = paths.TMP in missed.parents and os.path.lexists(missed)
-    return is_there and not within(missed, (*reach.readable, *reach.writable)) and paths.replaces_tmp(scope)
+def _hidden_in_tmp(output: str, command: str, scope: Scope, reach: CommandGrants) -> Iterator[Denial | None]:
+    """The command finds another folder at /tmp, so nothing refuses these paths: they are just not there."""
+    granted = (*reach.readable, *reach.writable)
+    for text in (*_lines_with(_MISSING, output), command):
+        for named in filter(str.isprintable, _PATH.findall(text)[:_MAX_LINES]):
+            path = paths.real(scope.seen_at(scope.directory) / named)
+            is_written = text != command and bool(_WRITING.search(text.replace(named, "")))
+            is_written = is_written or _has(rf""">\s*['"]?{re.escape(named)}""", command)
+            missed = path.parent if is_written else path
+            if paths.TMP not in missed.parents or not os.path.lexists(missed) or within(missed, granted):
+                continue
+            own = scope.scratch and scope.scratch / missed.relative_to(paths.TMP)
+            leads_to_granted = any(folder.is_relative_to(missed) for folder in granted)
+            if not leads_to_granted and not (own and os.path.lexists(own)):
+                yield _explain(path, is_written, scope, reach)
 
 
 def _explain(path: Path, writing: bool, scope: Scope, reach: CommandGrants) -> Denial | None:

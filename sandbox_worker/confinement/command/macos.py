@@ -38,6 +38,11 @@ _START = """(version 1)
 (allow file-read* file-write* file-ioctl (literal "/dev/ptmx"))
 (allow file-read* file-write* file-ioctl
   (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))"""
+# Apple's bash keeps each here-document in /var/tmp, whatever TMPDIR says, if it may write there.
+# Its developer tools ask a service for the user's temporary folder, and complain if they get no answer.
+_APPLES_TOOLS = """(allow file-write-data (literal "/private/var/tmp"))
+(allow file-read* file-write* (regex #"^/private/var/tmp/sh-thd-[0-9]+$"))
+(allow mach-lookup (global-name "com.apple.bsd.dirhelper"))"""
 # F_MAKECOMPRESSED and F_TRANSFEREXTENTS change a file through a descriptor that is open only for reading.
 _END = "(deny system-fcntl (fcntl-command 80 110))"
 _PATH_RULES = {
@@ -62,7 +67,7 @@ def confine(order: CommandOrder) -> list[str]:
 def profile(limits: CommandLimits) -> str:
     sysctls = [f'(sysctl-name-prefix "{prefix}")' for prefix in _SYSCTL_PREFIXES]
     sysctls += [f'(sysctl-name "{name}")' for name in _SYSCTL_NAMES]
-    rules = [_START, "\n  ".join(["(allow sysctl-read", *sysctls]) + ")"]
+    rules = [_START, _APPLES_TOOLS, "\n  ".join(["(allow sysctl-read", *sysctls]) + ")"]
     rules += [_PATH_RULES[kind].format(_quoted(path)) for kind, path in limits["paths"]]
     for path in map(_quoted, limits["protected"]):
         # `subpath` alone would let a folder of that very name be made.
