@@ -42,7 +42,7 @@ class Bench:
     async def checkout(self, project, commit="main", setup=""):
         revision = Revision(str(project), git(project, "rev-parse", commit), setup)
         async with self.trials.checkout(revision, self.scope(project), self.link) as trial:
-            assert bool(trial.scope.mounts) == (self.way == "mounts")
+            assert self.way is None or bool(trial.scope.mounts) == (self.way == "mounts")
             yield trial
 
     async def output(self, project, command, commit="main", setup=""):

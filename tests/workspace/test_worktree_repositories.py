@@ -13,6 +13,7 @@ from mcp_workflows.workspace.git.uncommitted import uncommitted_files
 from mcp_workflows.workspace.worktrees.making import open_worktree, plan_worktree, settle_worktree
 from mcp_workflows.workspace.worktrees.scopes import enter_worktree
 from tests.support.repository import git, make_repository, write_files
+from tests.support.trials import Bench
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "symlinks", "confinement")]
 
@@ -226,6 +227,13 @@ async def test_work_reaches_the_branch_whatever_the_shape(tmp_path, project, sta
         "docs/new.md",
         "notes.txt",
     ]
+    subject = git(checkout, "log", "-1", "--format=%s", worktree.branch)
+    bench = Bench(tmp_path / "ours", None)
+    async with bench.checkout(checkout, worktree.branch) as trial:
+        look = "git status --short; git log --format=%s -1; cat docs/new.md src/app.py; echo b >> notes.txt"
+        seen = (await run_command(look, trial.scope)).stdout
+        assert seen.splitlines() == [subject] + ([] if shape is sparse else ["newx = 1"])
+        assert git(checkout, "diff", "--name-only", worktree.branch, await trial.regenerated()) == "notes.txt"
 
 
 async def test_a_filter_that_fails_fails_the_worktree(project, start):
@@ -266,3 +274,12 @@ async def test_an_edit_in_a_submodule_keeps_the_worktree(with_submodules, start,
     settled = await settle_worktree(await open_worktree(worktree), "Fix")
     assert (settled.kept, "not on the branch: libs/one." in settled.note) == (True, True)
     assert git(with_submodules, "status", "--short") == ""
+
+
+@pytest.mark.parametrize("way", ["mounts"], indirect=True)
+@pytest.mark.needs("namespaces")
+async def test_a_trial_has_clean_submodules_at_each_commit(with_submodules, bench):
+    show = "cat {libs/one,libs/one/deep,embedded}/version; git status --short; ls libs/one/deep"
+    mess = "echo 9 > libs/one/version; touch libs/one/deep/new"
+    assert await bench.output(with_submodules, f"{show}; {mess}") == "123version"
+    assert await bench.output(with_submodules, show) == "123version"

@@ -17,6 +17,7 @@ from mcp_workflows.workspace.checks import trouble, wording
 from mcp_workflows.workspace.checks.edits import Edits, changed_among, edits_between
 from mcp_workflows.workspace.checks.hearing import Hearing, needs_baseline
 from mcp_workflows.workspace.checks.memory import Memory, Runs
+from mcp_workflows.workspace.checks.missing_build import MissingBuilds
 from mcp_workflows.workspace.checks.runner import CheckOrder, CheckRunner, LocalRunner
 from mcp_workflows.workspace.checks.slots import CheckSlots
 from mcp_workflows.workspace.checks.subject import Checker, Subject
@@ -32,6 +33,16 @@ class Judge:
             trials, CheckSlots(home.data_dir / "check-slots", config.max_checks)
         )
         self._memory = Memory()
+        self._missing_builds = MissingBuilds()
+
+    async def require_build(self, gate: Gate, revision: Revision, scope: Scope, link: Link) -> None:
+        """Call it before an agent is paid. Raises `CallFailure` if the gate needs a `setup` and has none."""
+        with link.busy(), _as_unjudged():
+            await self._require_build(self._checker(gate, scope, link), revision)
+
+    async def _require_build(self, checker: Checker, revision: Revision | None) -> None:
+        if revision and (complaint := await self._missing_builds.complaint(checker, revision)):
+            raise CallFailure(Cause.UNJUDGED, complaint)
 
     async def check(
         self,
@@ -50,6 +61,7 @@ class Judge:
         checker = Checker(tuple(commands), scope, link, self._runner, self._memory)
         limits = [seconds or scope.command_timeout] * len(commands)
         with link.busy(), _as_unjudged():
+            await self._require_build(checker, revision)
             if revision is None or alone:
                 results = await self._runner.run(
                     CheckOrder(checker.commands, revision, limits, alone), scope, link
@@ -71,6 +83,7 @@ class Judge:
         checker = self._checker(gate, scope, link)
         try:
             with link.busy(), _as_unjudged():
+                await self._require_build(checker, revision)
                 work = await Subject.of(checker, revision)
                 base = await Subject.of(checker, replace(revision, commit=start))
                 return await _hear(gate, checker, work, base, revision, start)

@@ -1,0 +1,110 @@
+"""Notices a check that does less on a commit than in the user's checkout, which also holds ignored files.
+
+Without a compiled extension, say, its tests are skipped, and a gate would pass work that breaks it.
+"""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import cast
+
+import anyio
+
+from mcp_workflows.domain.access import Access, Denial
+from mcp_workflows.domain.backend import Link
+from mcp_workflows.domain.checks import Revision
+from mcp_workflows.domain.errors import CallFailure
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.workspace.checks.memory import Runs
+from mcp_workflows.workspace.checks.results import Results
+from mcp_workflows.workspace.checks.subject import Checker, Subject
+from mcp_workflows.workspace.commands.sessions import call_session
+from mcp_workflows.workspace.git.running import git_records
+from mcp_workflows.workspace.git.uncommitted import commit_working_tree, own_paths
+from mcp_workflows.workspace.worktrees.dependencies import offer_of
+
+_LEFTOVERS = (".*", "__pycache__", "*.pyc", "*.log", "htmlcov", "coverage*", "junit*.xml", "*~")
+_COMPILED = (".so", ".pyd", ".node", ".dylib", ".dll", ".wasm")
+_MAX_NAMED = 3
+
+
+class MissingBuilds:
+    """Looks once in a run for each check."""
+
+    def __init__(self) -> None:
+        self._looking = anyio.Lock()
+        self._found: dict[Hashable, str] = {}
+
+    async def complaint(self, checker: Checker, revision: Revision) -> str:
+        """Empty if nothing is missing, or if the user has given a `setup`."""
+        if revision.setup:
+            return ""
+        key = (revision.repository, checker.commands, checker.folder_in(revision.repository))
+        if key not in self._found:
+            async with self._looking:
+                if key not in self._found:
+                    self._found[key] = await _complaint(checker, Path(revision.repository))
+        return self._found[key]
+
+
+class _WithoutDenials:
+    """The user did not ask for the run at `read`, so what it is refused needs no setting."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._link, name)
+
+    def denied(self, denial: Denial) -> None:
+        pass
+
+
+async def _complaint(checker: Checker, top: Path) -> str:
+    if not checker.scope.directory.is_relative_to(top) or not (ignored := await _withheld(top, checker)):
+        return ""
+    # With the user's uncommitted work, so that only ignored files tell the two apart.
+    _, commit = await commit_working_tree(top, checker.scope.directory, own_paths())
+    trial = await Subject.of(checker, Revision(str(top), commit))
+    try:
+        clean = await trial.as_baseline()
+        if clean.failed_setup or clean.was_cut_short or (clean.ok and not clean.count("skipped")):
+            return ""
+        async with call_session(replace(checker.scope, access=Access.READ, session=None)) as reading:
+            reader = replace(checker, scope=reading, link=cast(Link, _WithoutDenials(checker.link)))
+            own = await Subject(reader, None, Runs()).results()
+        # A test that failed may be flaky.
+        if not (lost := _lost(own, clean)) or (not clean.ok and not _lost(own, await trial.results(1))):
+            return ""
+    except CallFailure:  # The check itself will meet that, and name it.
+        return ""
+    named = ", ".join(one_line(name, 100) for name in ignored[:_MAX_NAMED])
+    return (
+        f"`{'; '.join(checker.commands)}` {lost} in a clean checkout of the same files, where gates run. "
+        f"That lacks what git ignores, such as {named}. Give `setup` the command that builds it, or name "
+        "files that are not built in .worktreeinclude. To go on without them, give `true` as the `setup`."
+    )
+
+
+async def _withheld(top: Path, checker: Checker) -> list[str]:
+    """The ignored files that a check might use and a trial does not get, the likeliest first."""
+    if not (top / ".git").exists():
+        return []
+    listed = await git_records(top, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+    paths = {path for path in map(PurePosixPath, listed) if not any(map(path.match, _LEFTOVERS))}
+    if not paths:
+        return []
+    offer = await offer_of(top)
+    lent = {PurePosixPath(name) for name in offer.folders | offer.products | offer.included}
+    # Of Cargo's folder, a trial gets only the caches.
+    if any("target/" in command for command in checker.commands):
+        lent = {path for path in lent if path.name != "target"}
+    withheld = (path for path in paths if lent.isdisjoint((path, *path.parents)))
+    return [str(path) for path in sorted(withheld, key=lambda path: (path.suffix not in _COMPILED, path))]
+
+
+def _lost(own: Results, clean: Results) -> str:
+    more = own.count("passed") - clean.count("passed")
+    if more > 0:
+        return f"passes {own.count('passed'):,} tests in your checkout, but {more:,} fewer"
+    return "passes in your checkout, but fails" if own.ok and not clean.ok else ""

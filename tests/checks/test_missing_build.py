@@ -1,0 +1,41 @@
+"""A gate that runs less on a commit than in the user's checkout says so, and names `setup`."""
+
+import pytest
+
+from tests.support.repository import write_files
+
+pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "confinement")]
+
+TESTS = "python3 -m unittest"
+SUITE = """import os, unittest
+class T(unittest.TestCase):
+    def test_plain(self): pass
+    @unittest.skipUnless(os.path.exists("fast.so"), "not built")
+    def test_fast(self): pass
+"""
+WORK = {"new.txt": ""}
+
+
+@pytest.fixture
+def built(court):
+    court.start({"test_a.py": SUITE, ".gitignore": "*.so\n"})
+    write_files(court.project, {"fast.so": ""})
+    return court
+
+
+@pytest.mark.parametrize("check", [TESTS, "test -f fast.so"])
+async def test_a_missing_build_gives_no_verdict(built, check):
+    judgement = await built.verdict(check, WORK)
+    assert judgement.outcome == "unjudged"
+    assert "such as fast.so. Give `setup`" in judgement.message
+
+
+async def test_with_a_setup_all_tests_run(built):
+    judgement = await built.verdict(TESTS, WORK, setup="touch fast.so")
+    assert (judgement.outcome, judgement.result.passed) == ("passed", 2)
+
+
+async def test_an_ignored_file_that_the_check_does_not_use_is_no_matter(built):
+    (built.project / "fast.so").rename(built.project / "other.so")
+    write_files(built.project, {"test_uncommitted.py": SUITE})
+    assert (await built.verdict(TESTS, WORK)).outcome == "passed"
