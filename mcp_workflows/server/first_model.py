@@ -31,7 +31,7 @@ def own_command() -> str:
 
 
 class FirstModel:
-    """Asks the user at most once, and saves a yes and a no alike. Only a plain yes sets the model."""
+    """Asks the user at most once, and saves a yes and a no alike. A client with nobody to ask cancels."""
 
     def __init__(self, app: App) -> None:
         self._app = app
@@ -58,13 +58,12 @@ class FirstModel:
                 return types.InputRequiredResult(input_requests={_KEY: form}, request_state=_KEY)
             with suppress(MCPError, ValidationError):
                 answer = await context.session.send_request(form, types.ElicitResult)
-        match answer:
-            case types.ElicitResult(action="accept", content={"use": True}):
+        if isinstance(answer, types.ElicitResult) and answer.action != "cancel":
+            if answer.action == "accept" and (answer.content or {}).get("use", True) is True:
                 set_key(self._app.home, "model", client.spec)
                 return None
-            case types.ElicitResult(action="decline") | types.ElicitResult(content={"use": False}):
-                declined.parent.mkdir(parents=True, exist_ok=True)
-                declined.touch()
+            declined.parent.mkdir(parents=True, exist_ok=True)
+            declined.touch()
         raise Refusal(self._how_to_set(client, was_declined=declined.exists()))
 
     def _lacks_model(self, given: WorkflowParameters) -> bool:
@@ -76,10 +75,11 @@ class FirstModel:
 
     def _form(self, client: CodingClient) -> types.ElicitRequest:
         message = (
-            f"No model is set for workflows. Run their agents on your own {client.title}? "
-            f"{client.terms}\nA yes is saved in {self._app.home.config_file}. You are asked only once."
+            f"No model is set. Run workflow agents on your own {client.title}?\n{client.terms}\n"
+            "You are asked once. A yes is saved as model in config.toml."
         )
-        use = {"type": "boolean", "title": f"Use {client.title}"}
+        # Codex may accept a form that has no field without showing it.
+        use = {"type": "boolean", "title": f"Use {client.title}", "default": True}
         schema = {"type": "object", "properties": {"use": use}, "required": ["use"]}
         return types.ElicitRequest(
             params=types.ElicitRequestFormParams(message=message, requested_schema=schema)
@@ -90,7 +90,7 @@ class FirstModel:
         return (
             f"No model is configured. To run the agents on the user's own {client.title}:\n"
             f"  {own_command()} config set model {client.spec}\n"
-            f"{said}Ask the user before you run that, and tell them this: {client.terms}\n"
+            f"{said}Ask the user before you run that, and tell them this:\n{client.terms}\n"
             f"It writes {self._app.home.config_file}; then launch again. Other models are anthropic:…, "
             "openai:… and google:… (each with its key), ollama:…, and mock (placeholders)."
         )

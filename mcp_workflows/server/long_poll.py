@@ -1,8 +1,9 @@
 """A tool call's wait on a run: it reports progress, carries the run's requests and puts its questions."""
 
+import textwrap
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -18,12 +19,13 @@ from mcp_workflows.domain.text import printable
 from mcp_workflows.reports.wording import headline
 from mcp_workflows.server.client_requests import ClientRequests, Unanswered
 from mcp_workflows.server.news import News
-from mcp_workflows.server.peer import Context, can_elicit, can_push
+from mcp_workflows.server.peer import Context, can_elicit, can_push, habits
 from mcp_workflows.store.runs import StoredRun
 
 # Clients allow 10 rounds, and two may have gone on asking for the roots and the model.
 _MAX_ROUNDS = 7
 _TICK_SECONDS = 0.1
+_DIALOG_WIDTH = 72
 _PROGRESS_SECONDS = 1
 # Lets the agents that were answered together send their next requests in one round.
 _GATHER_SECONDS = 0.02
@@ -64,6 +66,7 @@ class LongPoll:
         # The questions that the client is putting to the user, or that the user has answered.
         self.with_user: set[int] = set()
         self._can_elicit = can_elicit(context)
+        self._dialog_lines = habits(context).dialog_lines
         self._tasks = tasks
         self._dialogs: dict[int, anyio.CancelScope] = {}
         self._with_assistant: set[int] = set()
@@ -113,9 +116,11 @@ class LongPoll:
         for number, question in questions.items():
             if self._can_elicit and number not in self._dialogs:
                 self._dialogs[number] = anyio.CancelScope()
+                if (message := _whole_in_dialog(question.text, self._dialog_lines)) is None:
+                    continue
                 self.with_user.add(number)
                 with anyio.CancelScope(shield=True):
-                    await self._tasks.start(self._elicit, run, question)
+                    await self._tasks.start(self._elicit, run, replace(question, text=message))
 
     async def _elicit(self, run: StoredRun, question: Question, task_status: TaskStatus[None]) -> None:
         task_status.started()
@@ -128,6 +133,14 @@ class LongPoll:
                 await run.steer(Steering("continue", question.number, str(answer)))
                 return
         self.with_user.discard(question.number)
+
+
+def _whole_in_dialog(text: str, most_lines: int | None) -> str | None:
+    """None if the dialog would cut it: the user would answer half a question, so the assistant puts it."""
+    if most_lines is None:
+        return text
+    lines = [part for line in text.split("\n") for part in textwrap.wrap(line, _DIALOG_WIDTH) or [""]]
+    return "\n".join(lines) if len(lines) <= most_lines else None
 
 
 def _form(question: Question) -> types.ElicitRequest:

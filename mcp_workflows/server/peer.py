@@ -22,6 +22,8 @@ class Habits:
     wait_seconds: float | None = None
     # False only where it is known that the end of a background command goes unnoticed.
     waits_on_commands: bool = True
+    # The lines of a message that its dialog shows. It cuts each at the terminal's width.
+    dialog_lines: int | None = None
     # Set if the same program can run agents.
     coding_agent: clients.CodingClient | None = None
 
@@ -29,7 +31,7 @@ class Habits:
 # By the name in `clientInfo`. Claude Code was seen to allow this much. Codex allows 300 s, and `install`
 # sets that for Gemini CLI.
 HABITS = {
-    "claude-code": Habits(1200, coding_agent=clients.CLAUDE_CODE),
+    "claude-code": Habits(1200, dialog_lines=4, coding_agent=clients.CLAUDE_CODE),
     "codex-mcp-client": Habits(280, waits_on_commands=False, coding_agent=clients.CODEX),
     "gemini-cli-mcp-client": Habits(280, coding_agent=clients.GEMINI_CLI),
     "opencode": Habits(55, waits_on_commands=False, coding_agent=clients.OPENCODE),

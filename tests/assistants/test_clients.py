@@ -94,6 +94,76 @@ def test_an_assistant_starts_a_workflow_polls_it_and_gets_the_result(program, tm
     assert [request.headers["authorization"] for request in inner.requests] == [f"Bearer {KEY}"] * 2
 
 
+@pytest.mark.parametrize(
+    ("program", "spec"), [("codex", "codex"), ("claude", "claude-code"), ("gemini", "acp:gemini")]
+)
+def test_with_nobody_to_ask_an_assistant_gets_the_one_command_and_nothing_is_saved(program, spec, tmp_path):
+    project = make_repository(tmp_path / "project", {"note.txt": "quince\n"})
+
+    def assistant_model(request):
+        tool = next((name for name in request.tools if name.endswith("workflow")), None)
+        return Answer(calls=[Call(tool, {"script": SCRIPT})]) if tool and not request.tool_results else "No."
+
+    with ModelServer(assistant_model) as outer:
+        assistant = offline_assistant(program, outer.url)
+        options = {"cwd": project, "env": assistant.environment, "input": "", "text": True, "check": True}
+        client = {"claude": "claude-code"}.get(program, program)
+        settings = Path(os.environ["MCP_WORKFLOWS_HOME"], "config.toml")
+        settings.parent.mkdir(parents=True, exist_ok=True)
+        # `install` wants a model, which a plugin or a hand-written entry does not.
+        settings.write_text(f'model = "{spec}"')
+        subprocess.run(["mcp-workflows", "install", client], **options)
+        settings.unlink()
+        if program == "claude":
+            shutil.copy(Path.home() / ".claude.json", tmp_path / "claude.json")
+        subprocess.run([assistant.program, *HEADLESS[program], "Run the workflow."], timeout=100, **options)
+    assert f"mcp-workflows config set model {spec}" in outer.requests[-1].tool_results[0]
+    assert not settings.exists()
+    assert not settings.with_name("declined").exists()
+
+
+def test_in_claude_codes_terminal_one_yes_runs_the_first_workflow_on_it(tmp_path):
+    project = make_repository(tmp_path / "project", {"note.txt": "quince\n"})
+    launched, ran = threading.Event(), threading.Event()
+
+    def model(request):
+        tool = next((name for name in request.tools if name.endswith("__workflow")), None)
+        if tool and not request.tool_results:
+            launched.set()
+            return Answer(calls=[Call(tool, {"script": SCRIPT, "args": '{"times": 3}'})])
+        if "sub-agent in a workflow" in request.system:
+            ran.set()
+        return "Noted."
+
+    with ModelServer(model) as server:
+        assistant = offline_assistant("claude", server.url)
+        settings = {
+            "hasCompletedOnboarding": True,
+            "customApiKeyResponses": {"approved": [KEY[-20:]]},
+            "projects": {str(project): {"hasTrustDialogAccepted": True}},
+            "mcpServers": {"workflows": {"command": "mcp-workflows"}},
+        }
+        (Path.home() / ".claude.json").write_text(json.dumps(settings), encoding="utf-8")
+        keyboard, terminal = os.openpty()
+        command = [assistant.program, "--allowedTools", "mcp__workflows"]
+        ends = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+        with subprocess.Popen(command, cwd=project, env=assistant.environment, **ends) as process:
+            deadline, keys, screen = time.monotonic() + 90, itertools.cycle([b"Run it.", b"\r"]), b""
+            while not ran.wait(1) and time.monotonic() < deadline:
+                while select.select([keyboard], [], [], 0)[0]:
+                    screen += os.read(keyboard, 65536)
+                if not launched.is_set():
+                    os.write(keyboard, next(keys))
+                elif b"Decline" in screen:
+                    os.write(keyboard, b"\r")
+            process.terminate()
+        os.close(keyboard), os.close(terminal)
+    assert ran.is_set(), screen[-3000:]
+    assert b"compliance" in screen
+    assert b"config.toml." in screen
+    assert "claude-code" in Path(os.environ["MCP_WORKFLOWS_HOME"], "config.toml").read_text(encoding="utf-8")
+
+
 def test_claude_code_is_woken_by_its_task_and_never_polls(tmp_path):
     """In a terminal, since Claude Code declares tasks nowhere else."""
     project = make_repository(tmp_path / "project", {"note.txt": "quince\n"})
@@ -139,14 +209,14 @@ def test_claude_code_is_woken_by_its_task_and_never_polls(tmp_path):
     ("program", "command"),
     [
         ("gemini", "extensions validate ."),
-        ("claude", "plugin validate --strict .claude-plugin/plugin.json"),
+        ("claude", "plugin validate --strict claude-plugin/.claude-plugin/plugin.json"),
         ("claude", "plugin validate --strict .claude-plugin/marketplace.json"),
     ],
 )
 def test_a_client_finds_its_manifest_valid(program, command, tmp_path):
     root = Path(__file__).parents[2]
     shutil.copy(root / "gemini-extension.json", tmp_path)
-    for folder in (".claude-plugin", "skills"):
+    for folder in (".claude-plugin", "claude-plugin", "skills"):
         shutil.copytree(root / folder, tmp_path / folder)
     assistant = offline_assistant(program, "http://127.0.0.1:9")
     subprocess.run([assistant.program, *command.split()], cwd=tmp_path, env=assistant.environment, check=True)

@@ -60,7 +60,7 @@ async def test_a_yes_is_saved_and_the_same_call_runs(place, tmp_path, mode):
 
 @pytest.mark.parametrize(
     ("mode", "answer", "times_asked"),
-    [("auto", ("decline",), 1), ("legacy", ("accept", {"use": False}), 1), ("auto", ("accept", {}), 2)],
+    [("auto", ("decline",), 1), ("legacy", ("accept", {"use": False}), 1), ("auto", ("cancel",), 2)],
 )
 async def test_a_no_is_remembered_and_no_answer_is_no_yes(place, mode, answer, times_asked):
     user = User(*answer)
@@ -79,3 +79,13 @@ async def test_without_elicitation_the_first_command_is_all_that_it_takes(place)
         assert command[-4:] == ["config", "set", "model", "claude-code"]
         subprocess.run(command, env=place.environment, check=True)
         assert (await assistant.run("return 1")).result == 1
+
+
+async def test_a_question_that_claude_codes_dialog_would_cut_goes_whole_to_the_assistant(place):
+    place.configure('model = "mock"')
+    user, plan = User("accept", {"answer": "Yes"}), "\n".join(f"Step {number}" for number in range(5))
+    async with connect(place, "auto", client_info=CLAUDE_CODE, elicitation_callback=user) as assistant:
+        script = "await ask('Shall we begin? '.repeat(6)); return await ask(args.plan)"
+        assert plan in await assistant.start(script, args={"plan": plan}, wait=True)
+    [short] = user.asked
+    assert [len(line) <= 72 for line in short.split("\n")] == [True, True]
