@@ -90,7 +90,7 @@ _NO_PATTERN = re.compile(
 )
 _TAKE_TEXT = ("--grep", "--author", "--committer", "--format", "-S", "-G")
 _FROM_TOP = re.compile(r":[!^]*/|:\([^)]*\btop\b")
-_CREDENTIALS = re.compile(r"://[^/\s]*@")
+_CREDENTIALS = re.compile(r"://[^/\t\n]*@")
 # As a shell and git itself give them.
 _NOT_FOUND_CODE, _FATAL_CODE = 127, 128
 
