@@ -181,6 +181,13 @@ async def test_pnpm_and_turborepo_work_in_a_worktree(bench, node, index):
     assert "app:test: 2.0.0" in await bench.output(project, "turbo test", settled.commit)
 
 
+@mounted
+async def test_a_version_that_uv_lock_lacks_is_the_works_fault(bench, python):
+    project = python("uv")
+    with pytest.raises(CallFailure, match="did not: update it"):
+        await bench.output(project, "true", changed_elsewhere(project, "uv version --frozen 2"))
+
+
 async def test_uv_follows_a_raised_pin_and_a_removed_package(bench, python, index):
     project = python("uv")
     changed = changed_elsewhere(project, "uv add --optional test tiny==2.0 && uv remove outer")

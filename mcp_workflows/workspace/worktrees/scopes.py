@@ -23,7 +23,7 @@ from mcp_workflows.workspace.commands.running import run_command
 from mcp_workflows.workspace.commands.stores import PNPM_STORE
 from mcp_workflows.workspace.git.checkouts import Checkout, checkout_at, git_folder_alias, support_folder
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX, open_view, written_in_view
-from mcp_workflows.workspace.git.running import failing_as
+from mcp_workflows.workspace.git.running import failing_as, inherited_environment
 from mcp_workflows.workspace.worktrees.dependencies import (
     fill_layers,
     is_filled,
@@ -64,7 +64,7 @@ async def with_dependencies(
     confined = outside.access is not Access.FULL and not own_shell
     mounts = await _mounts(checkout, repository, outside, inside) if confined else None
     await to_thread.run_sync(outdate_builds if mounts else _fill, repository, top)
-    inherited = outside.granted.pass_env if confined else os.environ
+    inherited = outside.granted.pass_env if confined else inherited_environment()
     seen_at = repository if mounts else top
     variables = redirecting_variables(_users_checkouts(checkout, repository), top, seen_at, inherited)
     store = outside.caches / Access.WRITE / PNPM_STORE if confined and outside.caches else None

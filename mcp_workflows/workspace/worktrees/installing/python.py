@@ -36,16 +36,9 @@ def python_installs(repository: Path, top: Path, lent: frozenset[str], here: str
         if all(folder != project for project, _ in projects):
             projects.append((folder, next((at for at in environments if at.parent in folder.parents), None)))
     for project, environment in projects:
-        folders = Folders(repository, top, project.as_posix())
-        places = [(side, pattern) for side in (folders.users, folders.own) for pattern in REQUIREMENT_FILES]
-        files = sorted(
-            {file.relative_to(side).as_posix() for side, pattern in places for file in side.glob(pattern)}
-        )
-        before = needs_of(lambda file: folders.texts(file)[0], files)  # noqa: B023
-        after = needs_of(lambda file: folders.texts(file)[1], files)  # noqa: B023
-        change = _Change(folders, environment, before, after)
-        if before != after or (environment and change.stale(change.in_environment())):
-            yield Install((project, environment, after), change.install)
+        change = _change_in(Folders(repository, top, project.as_posix()), environment)
+        if change.before != change.after or change.stale(change.installed):
+            yield Install((project, environment, change.after), change.install)
 
 
 def packages_folder(top: Path) -> Path:
@@ -58,23 +51,24 @@ class _Change:
     folders: Folders
     # From the top of the checkout.
     environment: PurePosixPath | None
+    # What that holds.
+    installed: Installed
+    members: list[str]
     before: Needs
     after: Needs
 
-    def in_environment(self) -> Installed:
-        assert self.environment
-        return Installed((self.folders.repository / self.environment).glob(_PACKAGES))
-
     def stale(self, installed: Installed) -> set[str]:
         """The packages that are installed at another version than the lock file's."""
-        locked = self.after.locked
-        return {
-            name for name, version in installed.versions.items() if version not in locked.get(name, [version])
+        # A part such as "+cpu" names the user's choice among the builds of one version.
+        locked = {
+            name: {each.partition("+")[0] for each in found} for name, found in self.after.locked.items()
         }
+        versions = {name: version.partition("+")[0] for name, version in installed.versions.items()}
+        return {name for name in versions.keys() & locked.keys() if versions[name] not in locked[name]}
 
     async def install(self, installer: Installer) -> None:
         if self.environment:
-            await self._install_inside(installer, self.in_environment())
+            await self._install_inside(installer, self.installed)
         elif not (found := await installer.attempt(self.folders, ["python3", "-c", _SHOW_PATH])).code:
             python, *path = found.stdout.splitlines()
             await self._install_beside(installer, python, Installed(map(Path, path)))
@@ -93,22 +87,17 @@ class _Change:
         if has_lock:
             groups = [group.partition(":") for group in self._groups_in(installed) if ":" in group]
             chosen = [f"--{kind}={name}" for kind, _, name in groups]
-            command = [
-                "uv",
-                "sync",
-                "--locked",
-                "--inexact",
-                *chosen,
-                *["--no-install-workspace"] * (not is_remade),
-            ]
+            chosen += ["--all-packages"] * bool(self.members) + ["--no-install-workspace"] * (not is_remade)
+            command = ["uv", "sync", "--locked", "--inexact", *chosen]
             env = {"UV_PROJECT_ENVIRONMENT": str(seen)}
             await installer.run(
                 folders, command, offline=["--offline"], outdated_lock=self._outdated(), env=env
             )
             return
         wanted = self._wanted(installed)
-        if is_remade and any(map(installed.is_local, installed.versions)):
-            wanted += ["--editable", "."]
+        if is_remade:
+            own = ["."] * (folders.users in installed.sources())
+            wanted += [f"--editable=./{member}" for member in (*own, *self.members)]
         if wanted:
             offline = ["--offline"] if target else []
             await installer.run(folders, [*pip, "install", *target, *wanted], offline=offline)
@@ -175,7 +164,20 @@ class _Change:
 
     def _outdated(self) -> str:
         old, new = self.folders.texts(LOCKS[0])
-        return LOCKS[0] if old == new and self.before != self.after else ""
+        is_changed = (self.before.groups, self.before.settings) != (self.after.groups, self.after.settings)
+        return LOCKS[0] if is_changed and old == new else ""
+
+
+def _change_in(folders: Folders, environment: PurePosixPath | None) -> _Change:
+    installed = Installed((folders.repository / environment).glob(_PACKAGES) if environment else ())
+    sides = (folders.users, folders.own)
+    found = ((side, file) for side in sides for pattern in REQUIREMENT_FILES for file in side.glob(pattern))
+    files = sorted({file.relative_to(side).as_posix() for side, file in found})
+    sources = (folder for folder in installed.sources() if folders.users in folder.parents)
+    members = sorted(folder.relative_to(folders.users).as_posix() for folder in sources)
+    before = needs_of(lambda file: folders.texts(file)[0], files, members)
+    after = needs_of(lambda file: folders.texts(file)[1], files, members)
+    return _Change(folders, environment, installed, members, before, after)
 
 
 def _pip(python: str, installed: Installed, *, prefers_uv: bool) -> tuple[list[str], list[str]]:

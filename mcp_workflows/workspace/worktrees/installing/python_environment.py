@@ -1,11 +1,17 @@
 """What is installed in a Python environment, read from its files."""
 
+import json
 import re
 from collections.abc import Iterable
-from importlib.metadata import Distribution, PathDistribution
 from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
 
+from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.worktrees.installing.python_manifests import extras_of, name_of
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
 
 _ONLY_WITH_EXTRA = re.compile(r"""extra\s*==\s*['"]([^'"]+)""")
 _INSTALLERS = {"pip", "setuptools", "wheel", "uv"}
@@ -28,6 +34,14 @@ class Installed:
             self._package(name).read_text("direct_url.json") or ""
         )
 
+    def sources(self) -> list[Path]:
+        """The folders that such packages came from."""
+        origins = (
+            self._package(name).read_text("direct_url.json") for name in filter(self.is_local, self.versions)
+        )
+        urls = (json.loads(origin or "{}").get("url", "") for origin in origins)
+        return [real(re.sub(r"^/(?=\w:)", "", unquote(urlsplit(url).path))) for url in urls]
+
     def orphaned(self, dropped: set[str], kept: set[str]) -> set[str]:
         """The packages that only the `dropped` requirements brought in."""
         brought = self._needed_by(dropped)
@@ -43,7 +57,9 @@ class Installed:
         files = map(str, self._package(name).files or ())
         return {found[1] for file in files if (found := re.fullmatch(r"(\w+)(?:/__init__)?\.py", file))}
 
-    def _package(self, name: str) -> Distribution:
+    def _package(self, name: str) -> "Distribution":
+        from importlib.metadata import PathDistribution
+
         return PathDistribution(self._records[name])
 
     def _needed_by(self, requirements: set[str]) -> set[str]:

@@ -3,6 +3,7 @@
 import ast
 import configparser
 import contextlib
+import itertools
 import re
 import tomllib
 from collections.abc import Callable, Iterator
@@ -12,7 +13,12 @@ from typing import Any
 # The group that every install has. The others are "extra:NAME", "group:NAME" or a file's name.
 MAIN = "main"
 LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
-REQUIREMENT_FILES = ("*requirements*.txt", "requirements/*.txt", "constraints*.txt")
+REQUIREMENT_FILES = (
+    "*requirements*.txt",
+    "requirements/*.txt",
+    "constraints*.txt",
+    "test*/requirements*.txt",
+)
 
 _NAME = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[([^\]]*)\])?")
 _LOCKED = re.compile(
@@ -31,16 +37,21 @@ class Needs:
     settings: list[object] = field(default_factory=list)
 
 
-def needs_of(read: Callable[[str], str], requirement_files: list[str]) -> Needs:
+def needs_of(read: Callable[[str], str], requirement_files: list[str], members: list[str]) -> Needs:
+    """`members` are the folders of the project's other packages."""
     needs = Needs()
-    for file, reader in (("pyproject.toml", _pyproject), ("setup.cfg", _setup_cfg), ("setup.py", _setup_py)):
+    readers = {"pyproject.toml": _pyproject, "setup.cfg": _setup_cfg, "setup.py": _setup_py}
+    for member, name in itertools.product((".", *members), readers):
+        text = read(f"{member}/{name}")
         try:
-            for group, requirements in reader(read(file), needs):
+            for own_group, requirements in readers[name](text, needs):
+                is_shared = member == "." or own_group == MAIN
+                group = own_group if is_shared else f"{member} {own_group.replace(':', ' ')}"
                 # A table among them names another group.
                 listed = {entry.strip() for entry in requirements if isinstance(entry, str)}
                 needs.groups.setdefault(group, set()).update(filter(_NAME.match, listed))
         except (ValueError, SyntaxError, TypeError, AttributeError, configparser.Error):
-            needs.settings.append(read(file))
+            needs.settings.append(text)
     for file in requirement_files:
         lines = (re.split(r"(?:^|\s)(?:#|--hash|\\$)", line)[0].strip() for line in read(file).splitlines())
         needs.groups[file] = {line for line in lines if _NAME.match(line) and not re.match(r"[\w+]+:", line)}
@@ -65,14 +76,11 @@ def extras_of(requirement: str) -> set[str]:
 
 def _pyproject(text: str, needs: Needs) -> Iterator[tuple[str, Any]]:
     manifest = tomllib.loads(text)
-    project, uv, poetry = (
-        manifest.get("project", {}),
-        *(manifest.get("tool", {}).get(at, {}) for at in ("uv", "poetry")),
-    )
+    project, tools = manifest.get("project", {}), manifest.get("tool", {})
+    uv, poetry = tools.get("uv", {}), tools.get("poetry", {})
     needs.products += filter(None, map(project.get, ("scripts", "gui-scripts", "entry-points")))
-    needs.settings += filter(
-        None, map(uv.get, ("sources", "override-dependencies", "constraint-dependencies"))
-    )
+    # uv.lock records all of these.
+    needs.settings += filter(None, (uv, *map(project.get, ("name", "version", "requires-python"))))
     yield MAIN, project.get("dependencies", ())
     yield "group:dev", uv.get("dev-dependencies", ())
     yield from (
