@@ -38,6 +38,8 @@ class Revision:
     commit: str
     # Runs before each check, such as a build.
     setup: str = ""
+    # Ignored files that it gets from the user's checkout, to find out whether a check needs them.
+    borrowed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -37,5 +37,5 @@ async def test_with_a_setup_all_tests_run(built):
 
 async def test_an_ignored_file_that_the_check_does_not_use_is_no_matter(built):
     (built.project / "fast.so").rename(built.project / "other.so")
-    write_files(built.project, {"test_uncommitted.py": SUITE})
+    write_files(built.project, {"test_copy.py": SUITE, ".git/info/exclude": "test_copy.py"})
     assert (await built.verdict(TESTS, WORK)).outcome == "passed"

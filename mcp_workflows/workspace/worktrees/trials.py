@@ -31,6 +31,7 @@ from mcp_workflows.workspace.worktrees.scopes import scope_in, with_dependencies
 from mcp_workflows.workspace.worktrees.setup import run_setup
 from mcp_workflows.workspace.worktrees.trial_checkout import TrialCheckout, users_checkout
 from mcp_workflows.workspace.worktrees.trial_dependencies import TrialDependencies
+from mcp_workflows.workspace.worktrees.worktree_site import AS_INSTALLED
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -123,6 +124,7 @@ class Trials:
         files, dependencies = slot.files, slot.dependencies
         repository, checkout = files.users.top, files.checkout
         offer = await self._offer(repository)
+        offer = replace(offer, included=offer.included.union(revision.borrowed))
         await to_thread.run_sync(dependencies.set_aside)
         await files.show(revision.commit)
         installs = await to_thread.run_sync(installs_for, repository, files.top, offer, scope.directory)
@@ -142,6 +144,8 @@ class Trials:
                     if not _INSTALLING.search(revision.setup):
                         raise
             await to_thread.run_sync(dependencies.seal, installer)
+        if revision.borrowed:
+            inside = replace(inside, variables=(*inside.variables, (AS_INSTALLED, "1")))
         return dependencies.found_by(inside)
 
     async def _offer(self, repository: Path) -> Offer:

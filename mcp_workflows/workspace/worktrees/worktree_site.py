@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
     from types import ModuleType
 
+# With this variable, a copy of the project that `pip install .` made is used as it is.
+AS_INSTALLED = "MCP_WORKFLOWS_AS_INSTALLED"
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 
 
@@ -137,7 +139,7 @@ def _text(*path: str) -> str:
 def _start() -> None:
     here = os.path.dirname(__file__)
     made, top, *checkouts = _text(here, "places").split("\0")
-    finder = WorktreeFinder(top, checkouts, float(made))
+    finder = WorktreeFinder(top, checkouts, 0 if AS_INSTALLED in os.environ else float(made))
     sys.path[:] = [finder.moved(folder) for folder in sys.path if folder != here]
     sys.meta_path.insert(0, finder)
     # This file hides the system's or the project's own.
