@@ -60,7 +60,8 @@ class ApiModel:
             self._connect()
         except Exception as error:
             raise failure_to_connect(error, endpoint) from None
-        self._retirement = None if self._stand_in else retirement_of(self._model, endpoint)
+        # By its own profile, and not that of a model which stands in for it.
+        self._retirement = retirement_of(self._connection.model(endpoint.model), endpoint)
         self._reconnecting = anyio.Lock()
         self._dialect = Dialect(endpoint, self._model.profile, config.stall_seconds)
         self._listed_window = self._model.context_window or (listing.info.context_window if listing else None)
