@@ -9,6 +9,7 @@ from operator import add
 from typing import Any, NamedTuple
 
 from sandbox_worker.channel import encoded, give_up
+from sandbox_worker.functions import FUNCTIONS, NESTING
 
 DIALECT_WARNING = (
     "The script read `.{}` on an agent's answer, which is plain text. Use the answer itself, or set "
@@ -52,7 +53,7 @@ class Ledger:
         self._log_bytes = 0
         self._last_request = 0
         self._open: dict[int, tuple[int, str]] = {}
-        self._calls = dict.fromkeys(("agent", "shell", "git", "worktree", "merge", "ask", "workflow"), 0)
+        self._calls = dict.fromkeys((*FUNCTIONS, NESTING), 0)
         self._spent: list[float] = [0] * 6
         self._text_answers: set[int] = set()
 
@@ -82,7 +83,7 @@ class Ledger:
         self._last_request += 1
         self._open[self._last_request] = script, function
         self._calls[function] += 1
-        self.needs_host |= function == "workflow"
+        self.needs_host |= function == NESTING
         return self._last_request
 
     def close_request(self, request: int, value: Any, refused: bool, usage: list[float] | None) -> int:
@@ -100,7 +101,7 @@ class Ledger:
 
     def usage(self) -> dict[str, Any]:
         fresh, output, cache_read, cache_write, usd, unpriced = self._spent
-        used = sum(self._calls.values()) - self._calls["workflow"]
+        used = self._calls["agent"]
         most = self.run_limits["max_agent_calls"]
         return {
             "input": fresh,

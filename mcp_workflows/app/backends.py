@@ -25,9 +25,9 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import CallFinished
 from mcp_workflows.domain.mcp import McpChoice
 from mcp_workflows.domain.place import Place
-from mcp_workflows.domain.tasks import all_of, task_group
+from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.engine.plan import Plan
-from mcp_workflows.workspace.local_place import DryPlace, LocalPlace
+from mcp_workflows.workspace.local_place import DryPlace, LocalPlace, local_place
 
 MOCK_LIST_LENGTH = 2
 
@@ -64,7 +64,7 @@ class RunBackends:
         self._mock = MockBackend(list_length)
         # `--model mock` must spend nothing, whatever the tiers say.
         self._all_mock = plan.settings.dry_run or plan.choices.model == MOCK
-        self._local = DryPlace(plan.dry_results) if plan.settings.dry_run else LocalPlace()
+        self._local: LocalPlace = DryPlace(plan.dry_results)
         self._backends: dict[str, Backend] = {}
         remote = plan.config.temporal
         self._workers = (
@@ -120,7 +120,7 @@ class RunBackends:
         if is_remote:
             return RemotePlace()
         has_own_shell = route and not self._all_mock and is_coding_agent(route.model)
-        return LocalPlace(own_shell=True) if has_own_shell else self._local
+        return self._local.for_coding_agents() if has_own_shell else self._local
 
     def _open(self, spec: str) -> Backend:
         return (
@@ -145,7 +145,9 @@ class RunBackends:
     async def __aenter__(self) -> Self:
         self._exits = AsyncExitStack()
         if not self._plan.settings.dry_run:
-            self._local = LocalPlace(await self._exits.enter_async_context(task_group()))
+            self._local = await self._exits.enter_async_context(
+                local_place(self._plan.places, self._plan.run_id)
+            )
         await self._exits.enter_async_context(self._servers)
         if self._workers:
             await self._exits.enter_async_context(self._workers)

@@ -22,6 +22,7 @@ from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.domain.text import counted, one_line
 from mcp_workflows.workspace.commands.caches import caches_of
 from mcp_workflows.workspace.commands.open_files import raise_open_files_limit
+from mcp_workflows.workspace.local_place import local_place
 from mcp_workflows.workspace.places import Places
 
 logger = logging.getLogger(__name__)
@@ -75,6 +76,7 @@ class RemoteWorker:
             grants=self._grants,
             caches=caches_of(self._home, self._home.worktrees),
             command_timeout=config.command_timeout_seconds,
+            ceilings=config.ceilings,
         )
 
     def _allows(self, spec: str) -> bool:
@@ -98,9 +100,12 @@ async def serve_queue(home: Home, config: Config, settings: Temporal, slots: int
     folder = home.worktrees / "worker"
     folder.mkdir(parents=True, exist_ok=True)
     transport = await GitTransport.reach(settings.git_remote, folder)
-    async with Clone.claim(folder, transport) as clone:
+    async with (
+        Clone.claim(folder, transport) as clone,
+        local_place(Places(folder, home, config), "worker") as place,
+    ):
         signalled = exit_requested()
-        async with Service(client, transport, clone, machine, host).worker(settings.task_queue, slots):
+        async with Service(client, transport, clone, machine, place, host).worker(settings.task_queue, slots):
             logger.info(
                 "%s serves the task queue %s with %s, up to %s access.",
                 *(host, settings.task_queue, counted(slots, "slot"), config.max_access),

@@ -1,5 +1,6 @@
 """What a resume takes over from the runs before it, and what its user must be told."""
 
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,11 +10,11 @@ from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import MOCK
 from mcp_workflows.domain.effects import OUTSIDE, WORKSPACE
 from mcp_workflows.domain.launch import Launch
-from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.store.history import History
 from mcp_workflows.store.runs import RunStore, StoredRun
 from mcp_workflows.workspace.git.changes import edited_since
+from mcp_workflows.workspace.merging.landed import as_they_stand, missing_commits
 from mcp_workflows.workspace.places import Places
 
 
@@ -57,12 +58,35 @@ async def resumed(plan: Plan, launch: Launch, old: StoredRun) -> Plan:
             f"The workspace was edited after {before.run_id} got its answers ({', '.join(edited)}), so "
             'they may be out of date. reuse: "verified" runs again the calls that saw what changed.'
         )
-    worktrees: tuple[Worktree, ...] = ()
+    plan = replace(plan, history=history, warnings=tuple(warnings))
     if elsewhere == str(plan.workspace) and (before.settings.access is not Access.READ or before.worktrees):
-        state = await anyio.to_thread.run_sync(StoredRun(old.folder).state)
+        return await anyio.to_thread.run_sync(_with_branches, plan, history, old)
+    return plan
+
+
+def _with_branches(plan: Plan, history: History, old: StoredRun) -> Plan:
+    """Adds the chain's worktrees, and what has become of them in git. It blocks."""
+    state = StoredRun(old.folder).state()
+    kept = [tree for tree in state.worktrees.values() if tree.kept]
+    commits = defaultdict(set, {base.repository: {base.commit} for base in state.bases.values()})
+    for tree in (*kept, *(record.worktree for record in history.records if record.worktree)):
+        commits[tree.repository] |= {tree.base, tree.tip}
+    lost = frozenset(
+        commit for repository, own in commits.items() for commit in missing_commits(repository, own)
+    )
+    return replace(
+        plan,
         # Each stops being left over once a call of this run reuses it.
-        worktrees = tuple(replace(tree, left_over=True) for tree in state.worktrees.values() if tree.kept)
-    return replace(plan, history=history, warnings=tuple(warnings), worktrees=worktrees)
+        worktrees=tuple(replace(tree, left_over=True) for tree in kept),
+        moved={
+            now.path: replace(now, left_over=False, built_on_rejected="")
+            for then, now in zip(kept, as_they_stand(kept), strict=True)
+            if now.tip != then.tip and not (then.dirty or then.is_target)
+        },
+        lost_commits=frozenset() if state.started.settings.dry_run else lost,
+        bases=tuple(base for base in state.bases.values() if base.commit not in lost),
+        landings=tuple(state.landings),
+    )
 
 
 def _old_workspace(history: History, places: Places) -> str:

@@ -80,4 +80,6 @@ def _started(plan: Plan) -> RunStarted:
         last_inherited_call=history.last_call if history else 0,
         resumed_from=history.started.run_id if history else None,
         worktrees=plan.worktrees,
+        bases=plan.bases,
+        landings=plan.landings,
     )

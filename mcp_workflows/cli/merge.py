@@ -1,8 +1,6 @@
 """`mcp-workflows merge`: lands the work of a run that has ended on one branch."""
 
 import asyncio
-import hashlib
-import os
 import shlex
 import sys
 from collections.abc import Iterator
@@ -22,29 +20,32 @@ from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.errors import CallFailure, Refusal
-from mcp_workflows.domain.tasks import first_of, to_the_end
+from mcp_workflows.domain.options import gate_of
+from mcp_workflows.domain.quiet_link import quiet_link
+from mcp_workflows.domain.run_state import RunState
+from mcp_workflows.domain.tasks import first_of
 from mcp_workflows.domain.text import counted, head_and_tail, one_line, printable
 from mcp_workflows.domain.worktree import Merge, Worktree
 from mcp_workflows.reports.views import as_json
 from mcp_workflows.reports.worktrees import kept_worktrees
 from mcp_workflows.store.runs import StoredRun
-from mcp_workflows.workspace.commands.running import run_command
-from mcp_workflows.workspace.commands.sessions import call_session
 from mcp_workflows.workspace.git.refs import is_ancestor
-from mcp_workflows.workspace.merging.landed import note_rejection
-from mcp_workflows.workspace.merging.queue import merge_work
+from mcp_workflows.workspace.local_place import local_place
+from mcp_workflows.workspace.merging.branches import Branch
+from mcp_workflows.workspace.merging.land import MergeOrder, land
+from mcp_workflows.workspace.merging.landed import note_merge
+from mcp_workflows.workspace.merging.offers import Terms
+from mcp_workflows.workspace.merging.queue import BranchQueue
 from mcp_workflows.workspace.places import Places
-from mcp_workflows.workspace.worktrees.making import open_worktree, plan_worktree, remove_worktree
-from mcp_workflows.workspace.worktrees.scopes import enter_worktree
+from mcp_workflows.workspace.worktrees.making import plan_worktree
 
 _NOT_FINISHED, _INCOMPLETE = 1, 3
-_OUTPUT_BYTES = 16 * 1024
 _SHOWN_BYTES = 2000
 
 
 def merge(
     run_id: RunId,
-    into: Annotated[str, typer.Option(metavar="BRANCH", help="A new branch, or one made for this run.")],
+    into: Annotated[str, typer.Option(metavar="BRANCH", help="A new branch, or one that a run made.")],
     gate: Annotated[str | None, typer.Option(metavar="CMD", help="The combination must pass it.")] = None,
     setup: Annotated[str | None, typer.Option(metavar="CMD", help="Runs before each gate.")] = None,
     base: Annotated[str | None, typer.Option(metavar="REF", help="Default: where the work began.")] = None,
@@ -57,11 +58,12 @@ def merge(
         raise Refusal("An empty command would pass whatever the work. Give one, or leave out its flag.")
     if gate is None and (setup or access):
         raise Refusal("--setup and --access are for the gate, so give --gate too.")
-    candidates, held = _sort_out(run, into, gated=gate is not None)
-    commands = [setup or next((work.setup for work in candidates if work.setup), ""), gate] if gate else []
+    state = run.state()
+    works = kept_worktrees(state)
+    candidates, skipped = _sort_out(state, works, into, gated=gate is not None)
     try:
         with _alone(run):
-            done = asyncio.run(_merge(run, candidates, into, base, list(filter(None, commands)), access))
+            done = asyncio.run(_merge(run, works, candidates, into, base, gate, setup, access))
     except CallFailure as failure:
         raise Refusal(failure.message) from None
     if done is None:
@@ -69,34 +71,34 @@ def merge(
         raise typer.Exit(_NOT_FINISHED)
     causes = {rejection.name: rejection.cause for rejection in done.rejected}
     for work in candidates:
-        note_rejection(work, causes.get(work.title))
-    skipped = asyncio.run(_as_it_turned_out(held, done))
+        if work.title not in done.unchanged:
+            note_merge(work, causes.get(work.title))
+    reasons = asyncio.run(_as_it_turned_out(skipped, done))
     if json:
-        print(as_json({**vars(done), "skipped": [{"name": name, "reason": why} for name, why in skipped]}))
+        print(
+            as_json({**done.as_value(), "skipped": [{"name": name, "reason": why} for name, why in reasons]})
+        )
     else:
-        print(printable("\n".join(_account(done, skipped, gate))))
-    raise typer.Exit(_INCOMPLETE if done.rejected or skipped else 0)
+        print(printable("\n".join(_account(done, reasons))))
+    raise typer.Exit(_INCOMPLETE if done.rejected or reasons else 0)
 
 
-def _sort_out(run: StoredRun, into: str, *, gated: bool) -> tuple[list[Worktree], list[tuple[Worktree, str]]]:
+def _sort_out(
+    state: RunState, works: list[Worktree], into: str, *, gated: bool
+) -> tuple[list[Worktree], list[tuple[Worktree, str]]]:
     """The work to merge, and the rest with the reason."""
-    state = run.state()
     if state.status.live:
         raise Refusal(f"{state.run_id} is still live. Wait for it to end, or stop it.")
     candidates, skipped = [], []
     # The run's own merges first, as they hold the conflicts that its agents resolved.
-    for work in sorted(kept_worktrees(state), key=lambda work: not work.is_target):
-        has_nothing = work.commit == work.base and not work.note and not work.held_back
-        if work.branch == into or work.left_over or has_nothing or (work.gone and work.merged):
+    for work in sorted(works, key=lambda work: not work.is_target):
+        has_nothing = work.tip == work.base and not work.note and not work.obstacle()
+        if work.branch == into or work.left_over or has_nothing or (work.gone and work.verdict.merged):
             continue
-        # An earlier merge's verdict was about that combination, so it may be tried in this one.
-        again = work.rejected == "conflict" or (work.rejected == "gate" and gated)
-        if (
-            reason := "its branch is gone"
-            if work.gone
-            else (replace(work, rejected=None) if again else work).held_back
-        ):
-            skipped.append((work, reason))
+        if work.gone:
+            skipped.append((work, "its branch is gone"))
+        elif obstacle := work.obstacle_in_merge(has_gate=gated):
+            skipped.append((work, obstacle.why))
         else:
             candidates.append(work)
     if not candidates:
@@ -108,8 +110,8 @@ def _sort_out(run: StoredRun, into: str, *, gated: bool) -> tuple[list[Worktree]
 async def _as_it_turned_out(skipped: list[tuple[Worktree, str]], done: Merge) -> list[tuple[str, str]]:
     named = []
     for work, reason in skipped:
-        has_commits = not work.gone and work.commit not in ("", work.base)
-        if has_commits and await is_ancestor(Path(work.repository), work.commit, done.commit):
+        has_commits = not work.gone and work.tip != work.base
+        if has_commits and await is_ancestor(Path(work.repository), work.tip, done.commit):
             reason += f". Its commits are on {done.branch} all the same, as other work was built on them"
         named.append((work.title, reason))
     return named
@@ -126,70 +128,64 @@ def _alone(run: StoredRun) -> Iterator[None]:
 
 async def _merge(
     run: StoredRun,
+    works: list[Worktree],
     candidates: list[Worktree],
     into: str,
     base: str | None,
-    commands: list[str],
+    command: str | None,
+    setup: str | None,
     access: Access | None,
 ) -> Merge | None:
     """None if a signal stopped it."""
-    stopped, scope = exit_requested(), _scope(run, access)
-    target = await open_worktree(await _target(run, candidates[0], into, base))
+    stopped, (places, scope) = exit_requested(), _scope(run, access)
+    link = quiet_link(lambda text: print(printable(text), file=sys.stderr))
+    setup = setup or next((work.setup for work in candidates if work.setup), "")
+    terms = Terms(gate_of(command, scope.access), setup, scope, link)
+    branch = await _branch(works, candidates[0], into, base)
+    # A branch that was there already is brought up to the base that is named.
+    order = MergeOrder(candidates, [work for work in works if work not in candidates], terms, onto=base)
     outcomes: list[Merge] = []
+    async with local_place(places, run.folder.run_id) as place:
 
-    async def gate() -> str | None:
-        async with call_session(await enter_worktree(target, scope)) as inside:
-            for command in commands:
-                print(printable(f"Running {one_line(command, 200)}"), file=sys.stderr)
-                result = await run_command(command, inside)
-                if result.code:
-                    ending = "timed out" if result.timed_out else f"exited with code {result.code}"
-                    output = head_and_tail(f"{result.stdout}\n{result.stderr}".strip(), _OUTPUT_BYTES)
-                    hints = (f"\nDenied: {one.action}. To allow it: {one.setting}" for one in result.denials)
-                    return f"`{command}` {ending}:\n{output}{''.join(hints)}"
-        return None
+        async def merge_all() -> None:
+            outcomes.append(await land(BranchQueue(branch, place), order))
 
-    async def land() -> None:
-        outcomes.append(await merge_work(target, candidates, gate if commands else None, None))
-
-    try:
-        await first_of(land, stopped.wait)
-    finally:
-        # Git lets only one checkout be on a branch, and that is to be the user's.
-        await to_the_end(remove_worktree(target))
+        await first_of(merge_all, stopped.wait)
     return next(iter(outcomes), None)
 
 
-async def _target(run: StoredRun, first: Worktree, into: str, base: str | None) -> Worktree:
-    own = next(
-        (work for work in run.state().worktrees.values() if work.branch == into and work.is_target), None
-    )
-    name = f"merge-{hashlib.sha256(os.fsencode(into)).hexdigest()[:12]}"
-    # The mark says that an earlier merge of this run made the branch, and from which --base.
-    mark, parent = run.folder.path / f"{name}.branch", Home.locate().worktrees / run.folder.run_id
+async def _branch(works: list[Worktree], first: Worktree, into: str, base: str | None) -> Branch:
     repository = Path(first.repository)
-    if own and base is None:
-        return own
-    if mark.exists() and base in (None, mark.read_text(encoding="utf-8")):
-        return replace(await plan_worktree(repository, parent, name, base=base or first.base), branch=into)
-    target = await plan_worktree(repository, parent, name, base=base or first.base, branch=into)
-    mark.write_text(base or "", encoding="utf-8")
-    return target
+    start = await plan_worktree(repository, repository, "merge", base=base or _root_base(first, works))
+    branch = Branch(repository, into)
+    if await branch.check_usable(is_known=any(work.is_target and work.branch == into for work in works)):
+        await branch.check_free()
+    else:
+        await branch.create(start.base, "")
+    return branch
 
 
-def _scope(run: StoredRun, access: Access | None) -> Scope:
+def _root_base(work: Worktree, works: list[Worktree]) -> str:
+    """Where the work began, below all the worktrees that it is built on."""
+    parent = next((each for each in works if each.tip == work.base != each.base), None)
+    return _root_base(parent, works) if parent else work.base
+
+
+def _scope(run: StoredRun, access: Access | None) -> tuple[Places, Scope]:
     """As the run had it. Its grants are the user's own flags, and the config's as they are now."""
     started, home = run.state().started, Home.locate()
     settings = started.settings
     scratch = Path(settings.scratch) if settings.scratch else None
     places = Places(Path(settings.project), home, load_config(home), scratch=scratch)
     places = replace(places, grants=users_grants(started.choices, places))
-    return places.scope(Path(settings.directory), access or settings.access, web=False)
+    return places, places.scope(Path(settings.directory), access or settings.access, web=False)
 
 
-def _account(done: Merge, skipped: list[tuple[str, str]], gate: str | None) -> Iterator[str]:
+def _account(done: Merge, skipped: list[tuple[str, str]]) -> Iterator[str]:
     if done.merged:
-        tested = f"It passes `{gate}`." if gate else "No gate has tested them together."
+        tested = (
+            f"It passes `{done.gate.command}`." if done.gate else "It is untested: no gate has run on it."
+        )
         names = ", ".join(done.merged)
         yield f"Merged {counted(len(done.merged), 'worktree')} into {done.branch}: {names}. {tested}"
     else:
@@ -197,6 +193,8 @@ def _account(done: Merge, skipped: list[tuple[str, str]], gate: str | None) -> I
     for rejection in done.rejected:
         yield f"Rejected {rejection.name} ({rejection.cause}):"
         yield from (f"  {line}" for line in head_and_tail(rejection.output, _SHOWN_BYTES).split("\n"))
+    if done.unchanged:
+        yield f"Unchanged: {', '.join(done.unchanged)}."
     for name, reason in skipped:
         yield f"Skipped {name}: {reason}."
     if done.merged:

@@ -11,6 +11,10 @@ class Access(StrEnum):
     WRITE = "write"
     FULL = "full"
 
+    @property
+    def can_write(self) -> bool:
+        return self is not Access.READ
+
     def covers(self, other: "Access") -> bool:
         return _RANK[self] >= _RANK[other]
 

@@ -72,8 +72,6 @@ class Reply:
     """With a schema, `text` is the value as JSON text, or whatever the model said instead."""
 
     text: str
-    # The task's gate ran and let the work pass.
-    gated: bool = False
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ class Cause(StrEnum):
     GATE = "gate"
     # Trouble on the machine kept a gate from a verdict. It says nothing about the work.
     UNJUDGED = "unjudged"
+    BLOCKED = "blocked"  # a change needs one that did not land
     INCOMPLETE = "incomplete"  # of no call: the result may be wrong or partial
     COMMAND = "command"
     WORKTREE = "worktree"
@@ -58,6 +59,7 @@ CUT_OFF_CAUSES = FATAL_CAUSES | {
     Cause.TURNS,
     Cause.WORKER,
     Cause.MCP,
+    Cause.UNJUDGED,
 }
 
 

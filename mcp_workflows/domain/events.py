@@ -4,10 +4,12 @@ A call's id is unique along a chain of resumed runs, so that inherited records k
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from mcp_workflows.domain.access import Denial
 from mcp_workflows.domain.backend import Effort, Entry, Observation
+from mcp_workflows.domain.change import Change, Landing, Role
+from mcp_workflows.domain.checks import Judgement
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.forecast import Forecast
 from mcp_workflows.domain.launch import Choices, RunSettings
@@ -16,14 +18,24 @@ from mcp_workflows.domain.status import CallStatus, Miss, RunStatus
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.worktree import Worktree
 
-Function = Literal["agent", "shell", "ask", "git", "worktree", "merge"]
-
 
 @dataclass
 class Problem:
     message: str
     line: int | None = None
     cause: Cause | None = None
+    # The worktree or the change that it is about, so that discarding that can withdraw it.
+    about: str = ""
+
+
+@dataclass
+class BaseChosen:
+    """What `HEAD` stands for in a repository, from now on in this chain of runs."""
+
+    repository: str
+    commit: str
+    # Empty if it was detached.
+    branch: str
 
 
 @dataclass
@@ -40,6 +52,8 @@ class RunStarted:
     resumed_from: str | None = None
     # Those that the earlier runs of the chain kept.
     worktrees: tuple[Worktree, ...] = ()
+    bases: tuple[BaseChosen, ...] = ()
+    landings: tuple[Landing, ...] = ()
 
 
 @dataclass
@@ -72,6 +86,21 @@ class ErrorCounted:
 
 
 @dataclass
+class ErrorsWithdrawn:
+    about: str
+
+
+@dataclass
+class ChangeNoted:
+    change: Change
+
+
+@dataclass
+class BranchMoved:
+    landing: Landing
+
+
+@dataclass
 class Paused:
     paused: bool
 
@@ -90,7 +119,7 @@ class RunEnded:
 @dataclass
 class CallAsked:
     call: int
-    function: Function
+    function: str
     key: str
     prompt: str
     label: str | None
@@ -110,6 +139,9 @@ class CallAsked:
     # The call of an earlier run whose turns, answer and worktree this one takes over.
     carries_on: int | None = None
     takes_messages: bool = False
+    # The call that made this one, if the script did not, and what an agent does for it.
+    parent: int | None = None
+    role: Role | None = None
 
 
 @dataclass
@@ -118,8 +150,8 @@ class CallStarted:
     # Whether it may write.
     effects: bool
     placeholder: bool = False
-    # The areas that it counts as changing and seeing from the start. None in format 1.
-    changed: tuple[str, ...] | None = None
+    # The areas that it counts as changing and seeing from the start.
+    changed: tuple[str, ...] = ()
     seen: tuple[str, ...] = ()
     # Its conversation can go on with another model.
     portable: bool = False
@@ -189,8 +221,16 @@ class MessagesWaiting:
 
 
 @dataclass
+class GateStarted:
+    """What a gate compares the user's own folder with: how it was before the agent's first turn."""
+
+    call: int
+    start: str
+
+
+@dataclass
 class CallAnswered:
-    """The agent's valid answer, while its gate has yet to run."""
+    """The agent's valid answer, while its work has yet to be saved or judged."""
 
     call: int
     value: Any
@@ -198,7 +238,7 @@ class CallAnswered:
 
 @dataclass
 class CallRecovered:
-    """Its gate rejected it, but a call that continued it has passed the same gate."""
+    """It failed, but is no error: later work made up for it, or the script discarded its worktree."""
 
     call: int
 
@@ -226,6 +266,13 @@ class CallFinished:
     hurried: bool = False
     # Something other than the call itself decided this outcome, so a resume runs it again.
     unsettled: bool = False
+    # Why its answer may be wrong or partial.
+    doubts: tuple[str, ...] = ()
+    # What the calls that it made have used.
+    usage_of_steps: Usage = NO_USAGE
+    # The verdict of an agent's gate, and the facts of a change.
+    judgement: Judgement | None = None
+    change: Change | None = None
 
 
 @dataclass
@@ -234,7 +281,7 @@ class CallReplayed:
 
     call: int
     record: int
-    function: Function
+    function: str
     title: str
     phase: str
     line: int | None
@@ -247,6 +294,8 @@ class CallReplayed:
     message: str = ""
     worktree: Worktree | None = None
     repairs: int = 0
+    parent: int | None = None
+    role: Role | None = None
 
 
 Event = (
@@ -256,6 +305,10 @@ Event = (
     | Warned
     | Noticed
     | ErrorCounted
+    | ErrorsWithdrawn
+    | BaseChosen
+    | ChangeNoted
+    | BranchMoved
     | Paused
     | Forecasted
     | RunEnded
@@ -263,6 +316,7 @@ Event = (
     | CallStarted
     | CallAffected
     | MessagesWaiting
+    | GateStarted
     | CallAnswered
     | CallRecovered
     | CallMoved

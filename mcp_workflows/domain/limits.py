@@ -12,6 +12,8 @@ MAX_ITEMS = 4096
 MAX_NESTED_WORKFLOWS = 256
 MAX_CONCURRENCY = 256
 MAX_AGENT_CALLS = 100_000
+# Calls that are not agents cost no tokens, so this only ends a loop that would never end.
+MAX_OTHER_CALLS = 200_000
 MAX_OPTIONS = 100
 MAX_OPTIONS_BYTES = MIB
 # Of all unfinished calls. They wait in the host, outside the script's own memory limit.

@@ -18,6 +18,7 @@ from pydantic.alias_generators import to_camel
 
 from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import Effort, Tier
+from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import MAX_ITEMS, MAX_OPTIONS, NAME_CHARS
 from mcp_workflows.domain.schemas import check_schema, idle_schema_warning
@@ -42,6 +43,7 @@ def worktree_name(value: Any) -> Any:
 
 
 WorktreeName = Annotated[Name, BeforeValidator(worktree_name)]
+BaseName = Annotated[Text, BeforeValidator(worktree_name)]
 
 
 class Options(BaseModel):
@@ -51,7 +53,42 @@ class Options(BaseModel):
 
 
 @final
-class AgentOptions(Options):
+class GateOptions(Options):
+    model_config = ConfigDict(extra="forbid", alias_generator=to_camel, populate_by_name=True)
+
+    check: Annotated[tuple[Text, ...], Field(min_length=1), BeforeValidator(_as_list)]
+    baseline: bool = False
+    fixes: Annotated[tuple[Text, ...], BeforeValidator(_as_list)] = ()
+    protect: Annotated[tuple[Text, ...], BeforeValidator(_as_list)] = ()
+    may_drop_tests: bool = False
+
+
+def _as_gate(value: Any) -> Any:
+    """A string stays one, as the keys of stored calls hold it so."""
+    if isinstance(value, list):
+        value = {"check": value}
+    if not isinstance(value, dict):
+        return value
+    try:
+        return GateOptions.model_validate({key: each for key, each in value.items() if each is not None})
+    except ValidationError as error:
+        first = error.errors()[-1]
+        keys = ", ".join(map(to_camel, GateOptions.model_fields))
+        raise Refusal(f"Bad key {first['loc'][0]} of a gate: {first['msg']}. A gate has {keys}.") from None
+
+
+GateOption = Annotated[Text | GateOptions, BeforeValidator(_as_gate)]
+
+
+def gate_of(option: str | GateOptions | None, access: Access) -> Gate | None:
+    if isinstance(option, GateOptions):
+        return Gate(
+            option.check, access, option.baseline, option.fixes, option.protect, option.may_drop_tests
+        )
+    return Gate((option,), access) if option else None
+
+
+class _AgentFields(Options):
     label: Name | None = None
     phase: str | None = None
     # pydantic keeps the name `schema` for itself.
@@ -66,7 +103,7 @@ class AgentOptions(Options):
     access: Access | None = None
     working_dir: str | None = None
     isolation: Literal["worktree"] | None = None
-    gate: str | None = None
+    gate: GateOption | Literal[""] | None = None
     resume: Name | None = None
     operator: Name | None = None
     fork: Name | None = None
@@ -79,6 +116,9 @@ class AgentOptions(Options):
     max_turns: Annotated[int, Field(ge=1)] | None = None
     mcp_servers: Annotated[tuple[Name, ...], BeforeValidator(_as_list)] = ()
 
+
+@final
+class AgentOptions(_AgentFields):
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if self.tier and (self.model or self.provider):
@@ -115,22 +155,80 @@ class GitOptions(Options):
 
 @final
 class WorktreeOptions(Options):
-    base: Annotated[Text, BeforeValidator(worktree_name)] | None = None
+    base: BaseName | Annotated[tuple[BaseName, ...], Field(min_length=1)] | None = None
     setup: Text | None = None
     # Why its work must not be merged.
     reject: Text | None = None
+    discard: bool = False
     label: str | None = None
     phase: str | None = None
+
+    @property
+    def bases(self) -> tuple[str, ...]:
+        return (self.base,) if isinstance(self.base, str) else tuple(dict.fromkeys(self.base or ()))
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.reject and self.discard:
+            raise Refusal(
+                "worktree() takes reject, which keeps the work, or discard, but not both. Drop one."
+            )
+        return self
 
 
 @final
 class MergeOptions(Options):
     into: Text | None = None
-    gate: Text | None = None
+    gate: GateOption | None = None
     # True, or the options of the agents that resolve conflicts.
     resolve: bool | dict[str, Any] = False
+    history: Literal["merge", "linear"] = "merge"
+    onto: Text | None = None
     label: str | None = None
     phase: str | None = None
+
+
+@final
+class ChangeOptions(_AgentFields):
+    name: Text | None = None
+    into: Text | None = None
+    item_gate: GateOption | None = None
+    after: Annotated[tuple[BaseName, ...], Field(max_length=MAX_ITEMS), BeforeValidator(_as_list)] = ()
+    base: BaseName | None = None
+    onto: Text | None = None
+    setup: Text | None = None
+    # False, or the options of the agent that reviews.
+    review: bool | dict[str, Any] = True
+    rounds: Annotated[int, Field(ge=1, le=100)] = 3
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if unfit := self.model_fields_set & {"resume", "operator", "fork", "worktree"}:
+            raise Refusal(f"A change has a worktree and a conversation of its own. Leave {min(unfit)} out.")
+        if self.output_schema is not None:
+            check_schema(self.output_schema)
+        return self
+
+    def for_writer(self, *, is_first: bool) -> dict[str, Any]:
+        """The options of `agent()` among them. A writer that goes on has had its inputs."""
+        names = self.model_fields_set & _AgentFields.model_fields.keys() - {
+            "output_schema",
+            "isolation",
+            "gate",
+        }
+        options = {name: getattr(self, name) for name in names if is_first or name != "inputs"}
+        gate = self.item_gate or self.gate
+        # The queue gates many changes at once, so it cannot tell which of them touched a protected file.
+        if self.item_gate and isinstance(self.gate, GateOptions) and self.gate.protect:
+            own = (
+                self.item_gate
+                if isinstance(self.item_gate, GateOptions)
+                else GateOptions(check=(self.item_gate,))
+            )
+            gate = own.model_copy(
+                update={"protect": tuple(dict.fromkeys((*own.protect, *self.gate.protect)))}
+            )
+        return {**options, "gate": gate}
 
 
 @final
@@ -147,7 +245,6 @@ class AskOptions(Options):
         return self
 
 
-CallOptions = AgentOptions | ShellOptions | AskOptions | GitOptions | WorktreeOptions | MergeOptions
 OPTIONS: dict[str, Any] = {
     "agent": AgentOptions,
     "shell": ShellOptions,
@@ -155,6 +252,7 @@ OPTIONS: dict[str, Any] = {
     "git": GitOptions,
     "worktree": WorktreeOptions,
     "merge": MergeOptions,
+    "change": ChangeOptions,
 }
 # The first release ignored these, and their near misses. A script that has one of those must still run.
 _LATER_OPTIONS = frozenset({"worktree", "gateAccess", "maxTurns", "mcpServers", "stdin", "env"})

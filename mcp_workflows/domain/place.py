@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Protocol
 
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import AgentTask, Link, Reply
+from mcp_workflows.domain.backend import Link
+from mcp_workflows.domain.checks import Gate, Judgement, Revision
 from mcp_workflows.domain.worktree import Worktree
 
 
@@ -34,8 +35,21 @@ class Place(Protocol):
     async def save_worktree(self, worktree: Worktree, message: str, *, keep: bool) -> Worktree:
         """Puts the work on its branch. Without `keep`, a worktree that holds none is removed."""
 
-    def enter(self, scope: Scope, worktree: Worktree | None) -> AbstractAsyncContextManager[Scope]:
-        """The scope for a call's tools, commands and gate. What they leave running ends with it."""
+    async def move_worktree(self, worktree: Worktree, commit: str) -> Worktree:
+        """Brings a saved worktree and its branch to a commit that was built on its work."""
 
-    async def run_gate(self, task: AgentTask, reply: Reply, link: Link) -> None:
-        """Returns only if the task's gate lets the work pass."""
+    async def remove_worktree(self, worktree: Worktree, *, branch: bool) -> None: ...
+
+    def enter(self, scope: Scope, worktree: Worktree | None) -> AbstractAsyncContextManager[Scope]:
+        """The scope for a call's tools and commands. What they leave running ends with it."""
+
+    async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
+        """Judges a commit as a clone would have it. `start` is where the work began."""
+
+    async def run_hooks(self, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
+        """Runs the project's pre-commit hook on what has changed since `start`. It may rewrite files."""
+
+    async def start_in_folder(self, gate: Gate, scope: Scope, link: Link) -> str:
+        """Before an agent with a gate works in the user's own folder: the `start` of that work."""
+
+    async def judge_folder(self, gate: Gate, start: str, scope: Scope, link: Link) -> Judgement: ...

@@ -6,13 +6,14 @@ It keeps a few small fields per call. Prompts, answers and transcripts stay in t
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mcp_workflows.domain import events
 from mcp_workflows.domain.access import Denial
+from mcp_workflows.domain.change import Change, Landing, Role
 from mcp_workflows.domain.errors import Cause
-from mcp_workflows.domain.events import Event, Function, Problem, RunStarted
+from mcp_workflows.domain.events import Event, Problem, RunStarted
 from mcp_workflows.domain.forecast import Forecast
 from mcp_workflows.domain.gate_output import brief_failure
 from mcp_workflows.domain.status import CallStatus, Miss, RunStatus
@@ -31,7 +32,7 @@ class CallState:
     number: int
     # The call in the journal that holds its prompt, transcript and answer.
     record: int
-    function: Function
+    function: str
     # Its label, else the start of its prompt. Like all text here, not yet safe for a terminal.
     title: str
     phase: str
@@ -57,6 +58,9 @@ class CallState:
     # How often its answer broke the schema.
     repairs: int = 0
     takes_messages: bool = False
+    # The number of the call that made this one, if the script did not, and what an agent does for it.
+    parent: int | None = None
+    role: Role | None = None
 
     @property
     def seconds(self) -> float:
@@ -92,10 +96,16 @@ class RunState:
         self.log_lines = 0
         self.denials: Counter[Denial] = Counter()
         self.worktrees: dict[str, Worktree] = {tree.path: tree for tree in started.worktrees}
+        self.bases = {base.repository: base for base in started.bases}
+        self.changes: dict[str, Change] = {}
+        self.landings: list[Landing] = list(started.landings)
+        self.agent_calls = 0
         self.questions: dict[int, Question] = {}
         self.forecast: Forecast | None = None
         # Grows with every event, so that a view can tell when to draw again.
         self.version = 0
+        # The name of each change, by the number of its call.
+        self._change_of: dict[int, str] = {}
         self._paused_at: float | None = None
         self._paused_seconds = 0.0
 
@@ -143,6 +153,19 @@ class RunState:
     def _error_counted(self, event: events.ErrorCounted) -> None:
         self.errors.append(event.problem)
 
+    def _errors_withdrawn(self, event: events.ErrorsWithdrawn) -> None:
+        self.errors = [error for error in self.errors if error.about != event.about]
+
+    def _base_chosen(self, event: events.BaseChosen) -> None:
+        self.bases[event.repository] = event
+
+    def _change_noted(self, event: events.ChangeNoted) -> None:
+        self.changes[event.change.name] = event.change
+        self._change_of[event.change.calls[0]] = event.change.name
+
+    def _branch_moved(self, event: events.BranchMoved) -> None:
+        self.landings.append(event.landing)
+
     def _paused(self, event: events.Paused) -> None:
         self.status = RunStatus.PAUSED if event.paused else RunStatus.RUNNING
         if self._paused_at:
@@ -174,7 +197,13 @@ class RunState:
             event.model,
             self.updated_at,
         )
+        call.parent, call.role = event.parent and self.call(event.parent).number, event.role
+        if call.parent and (change := self._change_of.get(call.parent)):
+            self.changes[change] = replace(
+                self.changes[change], calls=(*self.changes[change].calls, call.number)
+            )
         self.calls.append(call)
+        self.agent_calls += event.function == "agent"
         self.phases[event.phase] = None
         return call
 
@@ -193,7 +222,7 @@ class RunState:
         call.replayed = True
         self._settle(call, event)
         if event.worktree:
-            self.worktrees[event.worktree.path] = event.worktree.as_left_by(event.status, event.cause)
+            self.worktrees[event.worktree.path] = event.worktree
 
     def _call_started(self, event: events.CallStarted) -> None:
         call = self.call(event.call)
@@ -212,14 +241,12 @@ class RunState:
         self.denials[event.denial] += 1
 
     def _worktree_changed(self, event: events.WorktreeChanged) -> None:
-        self.worktrees[event.worktree.path] = event.worktree.as_left_by(CallStatus.RUNNING)
+        self.worktrees[event.worktree.path] = event.worktree
 
     def _call_finished(self, event: events.CallFinished) -> None:
         call = self.call(event.call)
         self._settle(call, event)
         self.questions.pop(call.number, None)
-        if (left := event.worktree) and not left.name and (latest := self.worktrees.get(left.path)):
-            self.worktrees[left.path] = latest.as_left_by(event.status, event.cause)
 
     def _call_recovered(self, event: events.CallRecovered) -> None:
         call = self.call(event.call)
@@ -238,6 +265,10 @@ _HANDLERS: dict[type, Callable[[RunState, Any], None]] = {
     events.Warned: RunState._warned,
     events.Noticed: RunState._noticed,
     events.ErrorCounted: RunState._error_counted,
+    events.ErrorsWithdrawn: RunState._errors_withdrawn,
+    events.BaseChosen: RunState._base_chosen,
+    events.ChangeNoted: RunState._change_noted,
+    events.BranchMoved: RunState._branch_moved,
     events.Paused: RunState._paused,
     events.Forecasted: RunState._forecasted,
     events.RunEnded: RunState._run_ended,

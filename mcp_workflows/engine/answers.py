@@ -1,4 +1,4 @@
-"""The order in which a script gets its answers, and what each looks like to it.
+"""The order in which a script gets its answers.
 
 Refusals come first, then recorded answers in their recorded order, then live ones as they finished.
 A script that is replayed therefore sees what it saw before, in the order that it saw it.
@@ -10,17 +10,9 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from mcp_workflows.domain.errors import Cause
-from mcp_workflows.domain.events import CallFinished
-from mcp_workflows.domain.options import AgentOptions
-from mcp_workflows.domain.status import CallStatus
-from mcp_workflows.engine.admission import reference
-from mcp_workflows.engine.call import AgentHandle, Call
-from mcp_workflows.engine.inputs import as_text
-from mcp_workflows.engine.worktrees import worktree_value
+from mcp_workflows.engine.calls.work import Work
 from mcp_workflows.sandbox.messages import Answer
 
-BUDGET_ERROR = "WorkflowBudgetExceededError"
 IMMEDIATE, LIVE = 0, math.inf
 _BATCH = 256
 
@@ -31,34 +23,11 @@ class Delivery:
     finished: float
     script: int = field(compare=False)
     answer: Answer = field(compare=False)
-    agent: AgentHandle | None = field(default=None, compare=False)
+    work: Work | None = field(default=None, compare=False)
     # The position by which the call had changed each area.
     changes: Mapping[str, float] | None = field(default=None, compare=False)
     # The priority of the calls that the script asks for on seeing it.
     priority: int = field(default=0, compare=False)
-
-
-def answer_for(call: Call, agent: AgentHandle | None, outcome: CallFinished, *, envelope: bool) -> Answer:
-    ok = outcome.status is CallStatus.SUCCEEDED
-    if envelope and agent and type(call.options) is AgentOptions:
-        value = {
-            "ok": ok,
-            "output": as_text(outcome.value) if ok else "",
-            "ref": reference(agent.origin),
-        }
-        if call.worktree and outcome.worktree:
-            value["worktree"] = worktree_value(outcome.worktree, call.worktree.name)
-        if not ok:
-            value["error"] = outcome.message
-        elif call.options.output_schema is not None:
-            value["structured"] = outcome.value
-        return Answer(call.request, value, usage=outcome.usage)
-    if outcome.cause is Cause.BUDGET:
-        return Answer(call.request, error=outcome.message, error_name=BUDGET_ERROR, usage=outcome.usage)
-    throws = outcome.cause or (not ok and call.function in ("worktree", "merge"))
-    if throws and call.function != "agent" and outcome.value is None:
-        return Answer(call.request, error=outcome.message)
-    return Answer(call.request, outcome.value, usage=outcome.usage)
 
 
 class AnswerQueue:

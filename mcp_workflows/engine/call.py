@@ -1,4 +1,4 @@
-"""One request of a script, checked and ready to be replayed or run."""
+"""One request, checked and ready to be replayed or run."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,10 @@ from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.agent_type import AgentType
 from mcp_workflows.domain.backend import Backend, Route
 from mcp_workflows.domain.checks import Gate
-from mcp_workflows.domain.events import Function
 from mcp_workflows.domain.mcp import McpChoice
-from mcp_workflows.domain.options import AgentOptions, CallOptions
-from mcp_workflows.domain.place import Place
-from mcp_workflows.engine.worktrees import SharedWorktree
+from mcp_workflows.domain.status import Miss
+from mcp_workflows.engine.worktrees.shared import SharedWorktree
+from mcp_workflows.store.history import Record
 
 
 class AgentSetup(NamedTuple):
@@ -25,6 +24,8 @@ class AgentSetup(NamedTuple):
     parent: "AgentHandle | None"
     mcp: McpChoice
     max_turns: int
+    stall_seconds: float | None
+    schema: dict[str, object] | None
 
 
 class AgentHandle(NamedTuple):
@@ -44,21 +45,17 @@ class AgentHandle(NamedTuple):
 
 
 class Call(NamedTuple):
-    """All that was decided about a request before anything is spent. It never changes."""
+    """What the scheduler, replay and the journal know of a call, whatever its kind. It never changes."""
 
     id: int
-    request: int
     script: int
     line: int | None
-    function: Function
+    function: str
     # The prompt with its inputs, the command, the question, or what stands for the call in reports.
     prompt: str
-    # Siblings may share these, so the label in them may be another call's.
-    options: CallOptions
     label: str | None
     phase: str
     scope: Scope
-    place: Place
     worktree: SharedWorktree | None
     # Calls with the same key ask for the same thing.
     key: str
@@ -69,15 +66,18 @@ class Call(NamedTuple):
     placeholder: bool
     # About the memory that its prompt and options take.
     size: int
+    # Set if it talks to a model.
     agent: AgentSetup | None
-    # The arguments of `git()`.
-    arguments: tuple[str, ...] = ()
-    # What `merge()` offers, under the names that the script gave.
-    candidates: tuple[tuple[str, SharedWorktree], ...] = ()
 
-    @property
-    def model_asked(self) -> str | None:
-        options = self.options
-        if type(options) is not AgentOptions:
-            return None
-        return options.tier or ":".join(filter(None, (options.provider, options.model))) or None
+
+class Rerun(NamedTuple):
+    """Why a call is not replayed, and what it can keep of an earlier attempt."""
+
+    miss: Miss | None = None
+    # The record whose turns, answer and worktree it carries on.
+    earlier: Record | None = None
+    # It starts afresh where an earlier attempt has made edits.
+    finds_edits: bool = False
+
+
+FIRST_RUN = Rerun()

@@ -4,8 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from mcp_workflows.domain.events import Function
-from mcp_workflows.domain.options import CallOptions
+from mcp_workflows.domain.options import Options
 from mcp_workflows.engine.call import AgentSetup
 
 # These do not change an answer, or are in the key through what they stand for.
@@ -26,11 +25,13 @@ _NOT_IN_KEY = frozenset(
         "worktree",
     )
 )
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+_canonical = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), check_circular=False, default=vars
+).encode
 
 
 def key_ends(
-    directory: str, options: CallOptions, agent: AgentSetup | None, more: list[Any]
+    directory: str, options: Options, agent: AgentSetup | None, more: list[Any]
 ) -> tuple[str, str | None]:
     """They hold what was asked for, so a new default model keeps the keys."""
     asked = {name: getattr(options, name) for name in options.model_fields_set - _NOT_IN_KEY}
@@ -40,10 +41,10 @@ def key_ends(
     end = _canonical(parts)[1:]
     if not (agent and agent.gate):
         return end, None
-    del asked["gate"]
+    asked.pop("gate", None)
     asked.pop("gate_access", None)
     return end, _canonical(parts)[1:]
 
 
-def call_key(function: Function, subject: str, end: str) -> str:
+def call_key(function: str, subject: str, end: str) -> str:
     return hashlib.sha256(f'["{function}",{_canonical(subject)},{end}'.encode()).hexdigest()[:32]

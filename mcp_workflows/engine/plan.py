@@ -1,13 +1,16 @@
 """A launch that has passed every check: all that a run starts from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from mcp_workflows.config.settings import Config
-from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.access import Access, Scope
+from mcp_workflows.domain.change import Landing
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.events import BaseChosen
 from mcp_workflows.domain.launch import Choices, RunSettings
 from mcp_workflows.domain.script import Script
 from mcp_workflows.domain.worktree import Worktree
@@ -34,6 +37,12 @@ class Plan:
     run_id: str
     # The worktrees that the earlier runs of the chain kept.
     worktrees: tuple[Worktree, ...] = ()
+    # Those of them that somebody else has committed to since, by path, as they are now.
+    moved: Mapping[str, Worktree] = field(default_factory=dict)
+    # The commits that the earlier runs recorded and that the repository no longer has.
+    lost_commits: frozenset[str] = frozenset()
+    bases: tuple[BaseChosen, ...] = ()
+    landings: tuple[Landing, ...] = ()
     # What a dry run's commands gave.
     dry_results: dict[object, CommandResult | str] = field(default_factory=dict)
 
@@ -44,6 +53,32 @@ class Plan:
     @property
     def directory(self) -> Path:
         return Path(self.settings.directory)
+
+    def scope(self, path: str | None, access: Access, option: str) -> Scope:
+        """For the folder that a call's `option` names, or else the run's. Raises `Refusal`."""
+        if (path, access) not in self._scopes:
+            directory = self.places.allowed(self.directory, path, option) if path else self.directory
+            self._scopes[path, access] = self.places.scope(directory, access, web=self.settings.web)
+        return self._scopes[path, access]
+
+    def as_it_stands(self, recorded: Worktree) -> Worktree:
+        """A person's commits in a worktree are part of the work that the chain last recorded there."""
+        moved, last = self.moved.get(recorded.path), self._last_records.get(recorded.path)
+        return moved if moved and last and recorded.tip == last.tip else recorded
+
+    def has_lost(self, recorded: Worktree) -> bool:
+        """Whether the work that a call left in a worktree is gone."""
+        last = self._last_records.get(recorded.path)
+        was_never_saved = recorded.dirty and last is not None and last.dirty
+        return recorded.tip in self.lost_commits or (was_never_saved and not Path(recorded.path).exists())
+
+    @cached_property
+    def _scopes(self) -> dict[tuple[str | None, Access], Scope]:
+        return {}
+
+    @cached_property
+    def _last_records(self) -> dict[str, Worktree]:
+        return {worktree.path: worktree for worktree in self.worktrees}
 
     def in_keys(self, directory: Path) -> str:
         """A folder as keys name it, so that they stay the same in another clone of the workspace."""

@@ -25,6 +25,7 @@ _LOGGED = (
     "seen",
     "usage",
 )
+ERROR_CHARS = 20_000
 _MAX_WARNINGS = 50
 _WARNING_CHARS = 1000
 
@@ -65,6 +66,9 @@ class Recorder:
         if (text := text[:_WARNING_CHARS]) not in self._doubts:
             self._doubts.add(text)
             self.record(ErrorCounted(Problem(text, line, Cause.INCOMPLETE)))
+
+    def count_error(self, text: str, line: int | None, cause: Cause, about: str = "") -> None:
+        self.record(ErrorCounted(Problem(text[:ERROR_CHARS], line, cause, about)))
 
     def notice(self, text: str) -> None:
         if text != self.state.notice:

@@ -7,8 +7,8 @@ in whatever order it is asked for, and nothing is reused that a write may have o
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 
 from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.effects import (
@@ -20,22 +20,13 @@ from mcp_workflows.domain.effects import (
 from mcp_workflows.domain.errors import CUT_OFF_CAUSES, FATAL_CAUSES, Cause
 from mcp_workflows.domain.launch import RunSettings
 from mcp_workflows.domain.status import CallStatus, Miss
-from mcp_workflows.engine.call import Call
+from mcp_workflows.engine.call import Call, Rerun
+from mcp_workflows.engine.calls.work import Work
 from mcp_workflows.store.history import Record
 
-
-@dataclass(frozen=True, slots=True)
-class Rerun:
-    """Why a call is not replayed, and what it can keep of an earlier attempt."""
-
-    miss: Miss | None = None
-    # The record whose turns, answer and worktree it carries on.
-    earlier: Record | None = None
-    # It starts afresh where an earlier attempt has made edits.
-    finds_edits: bool = False
-
-
-FIRST_RUN = Rerun()
+# For each area, the position of the latest change that a script, or a call that makes calls, has heard of.
+Heard = dict[str, float]
+_Objection = Callable[[Record], Awaitable[Miss | None]]
 
 
 class Replay:
@@ -58,50 +49,46 @@ class Replay:
         self._taken: set[int] = set()
         self._reused: set[int] = set()
         self._misses: dict[str, Miss] = {}
-        # For each area, the latest change that the script has heard of.
-        self._barriers: dict[str, float] = {}
         reusable = (record for record in records if self._fault(record) is None)
         self._by_finish = deque(sorted(reusable, key=lambda record: record.finished))
 
-    async def match(self, call: Call) -> Record | Rerun:
+    async def match(self, call: Call, work: Work, heard: Heard) -> Record | Rerun:
+        objection = partial(self._objection, call, work, heard)
         records = self._unused.get(call.key)
         while records:
             record = records.popleft()
             if record.call in self._taken:
                 continue
             self._taken.add(record.call)
-            miss = self._fault(record) or await self._objection(record, call)
+            miss = self._fault(record) or await objection(record)
             if miss is None:
                 self._reused.add(record.call)
                 return record
             self._passed_over[call.key].append((record, miss))
             self._misses[call.key] = miss
         if passed_over := self._passed_over.get(call.key):
-            return await self._second_attempt(call, *passed_over.popleft())
-        if records is None and (earlier := await self._with_another_gate(call)):
+            return await self._second_attempt(call, objection, *passed_over.popleft())
+        if records is None and (earlier := await self._with_another_gate(call, objection)):
             return self._carry_on(earlier, Miss.NEW_GATE)
         parent = call.agent and call.agent.parent
         new = Miss.NEW_CONVERSATION if parent and parent.record not in self._taken else Miss.NEW
-        return Rerun(self._misses.get(call.key, new), finds_edits=self._left_edits_in_worktree(call))
+        return Rerun(
+            self._misses.get(call.key, new),
+            finds_edits=work.can_find_edits and self._left_edits_in_worktree(call),
+        )
 
-    def changes_answered(self, changes: Mapping[str, float]) -> None:
-        """The script has heard from a call that changed those areas. A live one did so at infinity."""
+    def changes_answered(self, heard: Heard, changes: Mapping[str, float]) -> None:
+        """The asker has heard from a call that changed those areas. A live one did so at infinity."""
         if self._settings.reuse == "finished":
             for area, position in changes.items():
-                self._barriers[area] = max(self._barriers.get(area, 0), position)
+                heard[area] = max(heard.get(area, 0), position)
 
-    def next_finish(self) -> float:
+    def next_finish(self, heard: Heard) -> float:
         """The earliest finish among the records that a call might still take."""
         records = self._by_finish
-        while records and (records[0].call in self._taken or self._is_outdated(records[0])):
+        while records and (records[0].call in self._taken or _is_outdated(records[0], heard)):
             records.popleft()
         return records[0].finished if records else math.inf
-
-    def _is_outdated(self, record: Record) -> bool:
-        barriers, later = self._barriers, record.seen_later or {}
-        return bool(barriers) and any(
-            later.get(area, record.asked) < barriers.get(area, 0) for area in record.seen
-        )
 
     def _fault(self, record: Record) -> Miss | None:
         outcome = record.outcome
@@ -112,15 +99,25 @@ class Replay:
         if record.call in self.continued_failures or (record.succeeded and not outcome.unsettled):
             return None
         # These say nothing about the call itself, and are the very reasons to resume.
-        circumstantial = outcome.unsettled or outcome.cause is Cause.BUDGET or outcome.cause in FATAL_CAUSES
+        circumstantial = (
+            outcome.unsettled
+            or outcome.cause in (Cause.BUDGET, Cause.UNJUDGED)
+            or outcome.cause in FATAL_CAUSES
+        )
         return Miss.FAILED if self._settings.retry_failed or circumstantial else None
 
-    async def _objection(self, record: Record, call: Call) -> Miss | None:
+    async def _objection(self, call: Call, work: Work, heard: Heard, record: Record) -> Miss | None:
         if record.made_up and not call.placeholder:
             return Miss.PLACEHOLDER
-        if self._is_outdated(record):
+        if _is_outdated(record, heard):
             return Miss.AFTER_WRITE
-        if self._settings.reuse != "verified" or call.function == "ask":
+        if (
+            not (record.made_up and self._settings.dry_run)
+            and record.outcome
+            and not await work.still_holds(record)
+        ):
+            return Miss.CHANGED
+        if self._settings.reuse != "verified" or not work.looks_at_project:
             return None
         outcome = record.outcome
         if outcome is None or outcome.observations is None or call.may_write or not call.agent:
@@ -128,13 +125,13 @@ class Replay:
         holds = await self._backends.still_holds(call.scope, call.agent.type, outcome, record.finished_at)
         return None if holds else Miss.CHANGED
 
-    async def _second_attempt(self, call: Call, record: Record, miss: Miss) -> Rerun:
+    async def _second_attempt(self, call: Call, objection: _Objection, record: Record, miss: Miss) -> Rerun:
         if _was_cut_off(record) and self._can_carry_on(record, call):
-            objection = await self._objection(record, call)
-            if objection is None and (record.answered or not self._was_overtaken(record, call)):
+            against = await objection(record)
+            if against is None and (record.answered or not self._was_overtaken(record, call)):
                 return self._carry_on(record, miss)
             if record.started:
-                miss = objection or Miss.AFTER_WRITE
+                miss = against or Miss.AFTER_WRITE
         # A call that makes a worktree starts afresh in a new one.
         in_workspace = not (call.worktree or record.succeeded) and bool(
             {WORKSPACE, OUTSIDE} & record.changed.keys()
@@ -145,14 +142,14 @@ class Replay:
             or bool(call.agent and self._left_edits_in_worktree(call)),
         )
 
-    async def _with_another_gate(self, call: Call) -> Record | None:
+    async def _with_another_gate(self, call: Call, objection: _Objection) -> Record | None:
         for record in self._by_work.get(call.work_key, ()) if call.agent else ():
             gated = record.answered or (record.outcome and record.outcome.cause is Cause.GATE)
             if (
                 record.call not in self._taken
                 and (gated or (_was_cut_off(record) and not self._was_overtaken(record, call)))
                 and self._can_carry_on(record, call)
-                and await self._objection(record, call) is None
+                and await objection(record) is None
             ):
                 return record
         return None
@@ -181,17 +178,20 @@ class Replay:
         return any(writer.asked > record.finished and not writer.made_up for writer in writers)
 
     def _left_edits_in_worktree(self, call: Call) -> bool:
-        writers = (
-            self._writers.get(call.worktree.area, ())
-            if call.worktree and call.function in ("agent", "shell")
-            else ()
-        )
+        writers = self._writers.get(call.worktree.area, ()) if call.worktree else ()
         return any(writer.call not in self._reused and not writer.made_up for writer in writers)
+
+
+def _is_outdated(record: Record, heard: Heard) -> bool:
+    later = record.seen_later or {}
+    return bool(heard) and any(later.get(area, record.asked) < heard.get(area, 0) for area in record.seen)
 
 
 def _was_cut_off(record: Record) -> bool:
     outcome = record.outcome
-    return outcome is None or outcome.status is CallStatus.STOPPED or outcome.cause in CUT_OFF_CAUSES
+    if outcome is None or outcome.unsettled:
+        return True
+    return outcome.status is CallStatus.STOPPED or outcome.cause in CUT_OFF_CAUSES
 
 
 def _continued_failures(records: Sequence[Record]) -> set[int]:
@@ -204,7 +204,7 @@ def _continued_failures(records: Sequence[Record]) -> set[int]:
             # The script saw the gate's verdict and turned the work down.
             if record.outcome.cause is Cause.GATE and worktree.path in given_up:
                 continued.add(record.call)
-            elif worktree.rejected == "script":
+            elif worktree.verdict.rejected == "script":
                 given_up.add(worktree.path)
         parent = by_call.get(record.continues or 0)
         if parent and parent.outcome:

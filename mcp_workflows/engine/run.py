@@ -17,10 +17,13 @@ from mcp_workflows.domain.status import CallStatus, RunStatus
 from mcp_workflows.domain.steering import Steering, checked, listeners
 from mcp_workflows.domain.tasks import CleanUp, first_of, task_group
 from mcp_workflows.domain.watchdog import TICK_SECONDS
+from mcp_workflows.engine.dispatcher import Dispatcher
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.scheduler import Scheduler
 from mcp_workflows.engine.script_driver import ScriptDriver, ScriptFailure
+from mcp_workflows.engine.turns.shared import Shared
+from mcp_workflows.engine.worktrees.ending import check_claims, tidy
 from mcp_workflows.sandbox.sandbox import Sandbox, SandboxFailure
 from mcp_workflows.store.folder import write_whole
 from mcp_workflows.store.runs import POLL_SECONDS, OwnedRun, StoredRun, cache_summary
@@ -58,8 +61,10 @@ class Run(StoredRun):
         self._report = report
         self._forecaster = forecaster
         self._recorder = recorder
-        self._scheduler = Scheduler(plan, backends, recorder)
-        self._driver = ScriptDriver(plan, sandbox, backends, recorder, self._scheduler)
+        shared = Shared.of(plan, recorder)
+        self._worktrees, self._scheduler = shared.worktrees, Scheduler(shared)
+        dispatcher = Dispatcher(shared, backends, self._scheduler)
+        self._driver = ScriptDriver(plan, sandbox, recorder, dispatcher, self._scheduler)
         self._ending: RunEnded | None = None
         self._decided, self._ended, self._closed = anyio.Event(), anyio.Event(), anyio.Event()
         self._hurried, self._impatient = anyio.Event(), anyio.Event()
@@ -171,6 +176,7 @@ class Run(StoredRun):
     async def _run_script(self) -> None:
         try:
             write_whole(self.folder.result, await self._driver.run())
+            await check_claims(self._worktrees, self._backends.place(None))
             ending = RunEnded(RunStatus.COMPLETED if self.state().clean else RunStatus.COMPLETED_WITH_ERRORS)
         except ScriptFailure as failure:
             ending = RunEnded(RunStatus.FAILED, failure.problem)
@@ -229,7 +235,7 @@ class Run(StoredRun):
             await scheduler.drained()
         try:
             if not self._hurried.is_set():
-                await self._guarded(partial(scheduler.worktrees.remove_unchanged, self._backends.place(None)))
+                await self._guarded(partial(tidy, self._worktrees, self._backends.place(None)))
             self._record_end(ending)
         finally:
             self._ended.set()

@@ -1,33 +1,25 @@
-"""Decides when each live call starts, and collects the outcomes."""
+"""Decides when each live call starts, and hands on the outcomes."""
 
-import asyncio
 import heapq
 import logging
 from collections import defaultdict, deque
+from collections.abc import Callable
 from operator import itemgetter
 
 import anyio
 
-from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.errors import FATAL_CAUSES
 from mcp_workflows.domain.events import CallFinished, Problem
 from mcp_workflows.domain.status import CallStatus
-from mcp_workflows.engine.backoff import Backoff
-from mcp_workflows.engine.budget import Budget
-from mcp_workflows.engine.call import Call
-from mcp_workflows.engine.merging import ResolverRequest
-from mcp_workflows.engine.plan import Plan
-from mcp_workflows.engine.recorder import Recorder
-from mcp_workflows.engine.replay import Rerun
-from mcp_workflows.engine.running_call import RunningCall, Shared
-from mcp_workflows.engine.slots import Slots
-from mcp_workflows.engine.worktrees import Worktrees
-from mcp_workflows.workspace.access.grants import masker
+from mcp_workflows.engine.running_call import RunningCall
+from mcp_workflows.engine.turns.shared import Shared
 
 logger = logging.getLogger(__name__)
 
 # Every so often the oldest call goes first, or a loop that waits for its result would keep it out for ever.
 _OLDEST_EVERY = 64
+
+OnEnd = Callable[[RunningCall, CallFinished], None]
 
 
 class Scheduler:
@@ -38,91 +30,68 @@ class Scheduler:
     goes before older ones, so that money is spent on finishing what was begun.
     """
 
-    def __init__(self, plan: Plan, backends: Backends, recorder: Recorder) -> None:
+    def __init__(self, shared: Shared) -> None:
         self.tasks = anyio.create_task_group()
-        self.slots = Slots(plan.settings.concurrency)
-        # In the order in which they ended, until the script's driver takes them.
-        self.finished: deque[tuple[RunningCall, CallFinished]] = deque()
+        self.slots, self.budget, self._shared = shared.slots, shared.budget, shared
         # Why the run cannot go on, once a call has found that out.
         self.fatal: Problem | None = None
         self.waiting_bytes = 0
-        backoff = Backoff(self.slots, recorder, plan.config.throttle_timeout_seconds)
-        self.budget = Budget(recorder.state)
-        self.worktrees = Worktrees(recorder)
-        self.resolver_requests: deque[ResolverRequest] = deque()
-        mask = masker(plan.places.grants) if plan.places.grants.pass_env else None
-        self._shared = Shared(
-            plan,
-            backends,
-            recorder,
-            self.slots,
-            backoff,
-            self.budget,
-            self.worktrees,
-            mask,
-            self.resolver_requests,
-            {},
-        )
-        self._open: dict[int, RunningCall] = {}
+        self.is_closed = False
+        self._open: dict[int, tuple[RunningCall, OnEnd]] = {}
         self._running: set[RunningCall] = set()
         # A heap of each queued call's negated priority and its id.
         self._queue: list[tuple[int, int]] = []
+        self._slotless: deque[int] = deque()
         self._starts = 0
-        self._idle_runners: list[asyncio.Future[RunningCall | None]] = []
-        self._questions: list[RunningCall] = []
         self._followers: dict[int, list[RunningCall]] = defaultdict(list)
-        self._paused = self._closed = False
+        self._paused = False
 
-    def add(self, call: Call, rerun: Rerun, priority: int) -> None:
-        running = self._open[call.id] = RunningCall(call, rerun, priority, self._shared)
-        self.waiting_bytes += call.size
+    @property
+    def open_calls(self) -> int:
+        return len(self._open)
+
+    def add(self, running: RunningCall, on_end: OnEnd) -> None:
+        self._open[running.call.id] = running, on_end
+        self.waiting_bytes += running.call.size
         self._enqueue(running)
+        self.slots.wake()
 
-    def start_calls(self) -> None:
-        while self._questions and not self._closed:
-            if (question := self._questions.pop(0)).call.id in self._open:
-                self._start(question, has_slot=False)
+    def start_calls(self, *, only_in_slots: bool = False) -> None:
+        while self._slotless and not (only_in_slots or self._paused or self.is_closed):
+            if entry := self._open.get(self._slotless.popleft()):
+                self._start(entry[0])
         slots, queue, waiting = self.slots, self._queue, self.budget.waiting_priority
         # While calls wait for money, only those that finish earlier work go before them.
-        while queue and slots.taken < slots.limit and not (self._paused or self._closed):
+        while queue and slots.taken < slots.limit and not (self._paused or self.is_closed):
             if waiting is not None and -queue[0][0] <= waiting:
                 break
-            if (running := self._next_in_queue()) is None:
+            if (entry := self._open.get(self._next_in_queue())) is None:
                 continue
-            if running.call.agent and running.needs_model and (failure := self.budget.overspent()):
+            running = entry[0]
+            if running.needs_model and (failure := self.budget.overspent()):
                 self._collect(running, running.finish(CallStatus.FAILED, None, failure))
             else:
-                self._start(running, has_slot=slots.take())
+                slots.take(running.link.seat)
+                self._start(running)
         # Here and not later, so that no call has to wait for its start to be stored.
         self._shared.recorder.journal.commit()
         if waiting is not None:
             self.budget.wake(max(running.priority for running in self._running if running.call.agent))
 
-    async def run_until_news(self) -> None:
-        """Starts calls as slots come free, and returns when one has ended or asks for a resolver.
-
-        The driver comes here only when the script has seen every answer, so that a free slot goes to the call
-        that follows from the last one.
-        """
-        while not (self.finished or self.fatal or self.resolver_requests):
-            self.start_calls()
-            if not self.finished:
-                await self.slots.changed()
-
-    def stop_call(self, call: int, verdict: CallStatus, value: object = None) -> None:
+    def stop_call(self, call: int, ending: CallStatus, value: object = None) -> None:
         """Ends a call with that status, or with RUNNING starts it afresh."""
-        running = self._open.get(call)
+        running = self._open[call][0] if call in self._open else None
         if running and running.started:
-            running.stop(verdict, value)
-        elif running and verdict is not CallStatus.RUNNING:
-            self._collect(running, running.finish(verdict, value))
+            running.stop(ending, value)
+        elif running and ending is not CallStatus.RUNNING:
+            self._collect(running, running.finish(ending, value))
 
     def tell(self, call: int, message: str) -> None:
-        if running := self._open.get(call):
-            running.tell(message)
+        if entry := self._open.get(call):
+            entry[0].tell(message)
 
     def abandon(self, script: int) -> None:
-        for call in [each.call for each in reversed(self._open.values()) if each.call.script == script]:
+        for call in [each.call for each, _ in reversed(self._open.values()) if each.call.script == script]:
             self.stop_call(call.id, CallStatus.STOPPED)
 
     def pause(self, *, paused: bool) -> None:
@@ -131,18 +100,16 @@ class Scheduler:
 
     def tick(self) -> None:
         for running in self._running:
-            running.tick()
+            running.link.watchdog.tick()
 
     def close(self) -> None:
         """Nothing more starts, and no further request is sent."""
-        self._closed = True
+        self.is_closed = True
         self._shared.backoff.close()
-        while self._idle_runners:
-            self._idle_runners.pop().set_result(None)
 
-    def stop_running_calls(self, verdict: CallStatus) -> None:
+    def stop_running_calls(self, ending: CallStatus) -> None:
         for running in self._running:
-            running.stop(verdict)
+            running.stop(ending)
 
     async def drained(self) -> None:
         while self._running:
@@ -156,37 +123,25 @@ class Scheduler:
             ancestor = ancestor.setup.parent
         if ancestor:
             self._followers[ancestor.record].append(running)
-        elif call.function == "ask":
-            self._questions.append(running)
-        else:
+        elif running.job.needs_slot:
             heapq.heappush(self._queue, (-running.priority, call.id))
+        else:
+            self._slotless.append(call.id)
 
-    def _next_in_queue(self) -> RunningCall | None:
+    def _next_in_queue(self) -> int:
         queue = self._queue
         self._starts += 1
         if self._starts % _OLDEST_EVERY == 0 and len(queue) < 16 * _OLDEST_EVERY:
             oldest = min(queue, key=itemgetter(1))
             queue.remove(oldest)
             heapq.heapify(queue)
-            return self._open.get(oldest[1])
-        return self._open.get(heapq.heappop(queue)[1])
+            return oldest[1]
+        return heapq.heappop(queue)[1]
 
-    def _start(self, running: RunningCall, *, has_slot: bool) -> None:
-        running.start(has_slot=has_slot)
+    def _start(self, running: RunningCall) -> None:
+        running.start()
         self._running.add(running)
-        if self._idle_runners:
-            self._idle_runners.pop().set_result(running)
-        else:
-            self.tasks.start_soon(self._runner, running)
-
-    async def _runner(self, running: RunningCall | None) -> None:
-        """Runs one call after another: a task for each shows in the `pipeline` benchmark."""
-        while running:
-            await self._run(running)
-            if self._closed:
-                return
-            self._idle_runners.append(next_call := asyncio.get_running_loop().create_future())
-            running = await next_call
+        self.tasks.start_soon(self._run, running)
 
     async def _run(self, running: RunningCall) -> None:
         try:
@@ -200,11 +155,11 @@ class Scheduler:
 
     def _collect(self, running: RunningCall, outcome: CallFinished) -> None:
         call = running.call
-        del self._open[call.id]
+        _, on_end = self._open.pop(call.id)
         self.waiting_bytes -= call.size
         if outcome.cause in FATAL_CAUSES or (outcome.cause and outcome.unsettled):
             self._fail(Problem(outcome.message, call.line, outcome.cause))
-        self.finished.append((running, outcome))
+        on_end(running, outcome)
         for follower in self._followers.pop(call.id, ()):
             self._enqueue(follower)
         self.slots.wake()

@@ -8,14 +8,7 @@ from mcp_workflows.domain.events import MessagesWaiting
 from mcp_workflows.domain.run_state import CallState
 from mcp_workflows.store.reading import CallDetail, JournalReader
 
-_ASKED = {
-    "agent": "Prompt",
-    "shell": "Command",
-    "ask": "Question",
-    "git": "Git",
-    "worktree": "Worktree",
-    "merge": "Merge",
-}
+_ASKED = {"agent": "Prompt", "shell": "Command", "ask": "Question"}
 _SAID = {"user": "User", "assistant": "Agent", "tool_call": "Tool", "tool_result": "Result", "note": "Note"}
 
 
@@ -56,7 +49,9 @@ def unread_messages(reader: JournalReader, call: CallState, said: list[tuple[str
 def passages(detail: CallDetail) -> list[Passage]:
     asked, outcome, said = detail.asked, detail.finished, detail.transcript
     choices = f"\nChoices: {' | '.join(asked.choices)}" if asked.choices else ""
-    found = [Passage("prompt", _ASKED[asked.function], asked.prompt + choices)]
+    found = [
+        Passage("prompt", _ASKED.get(asked.function, asked.function.capitalize()), asked.prompt + choices)
+    ]
     # An agent's last words are its answer, which is shown once.
     if outcome and said and said[-1].role == "assistant" and said[-1].text == outcome.value:
         said = said[:-1]

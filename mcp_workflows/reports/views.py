@@ -42,7 +42,7 @@ def run_json(run: StoredRun) -> dict[str, Any]:
     state = run.state()
     forecast = {"forecast": state.forecast} if state.forecast else {}
     result = None if state.status.live else run.folder.read_result()
-    worktrees = [vars(worktree) for worktree in kept_worktrees(state)]
+    worktrees = [worktree.as_json() for worktree in kept_worktrees(state)]
     return {**summarize(state, run.folder), "worktrees": worktrees, "result": result, **forecast}
 
 

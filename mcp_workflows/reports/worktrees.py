@@ -13,31 +13,33 @@ from mcp_workflows.workspace.merging.landed import as_they_stand
 def kept_worktrees(state: RunState) -> list[Worktree]:
     """For a run that has ended, as they are in git now."""
     kept = [worktree for worktree in state.worktrees.values() if worktree.kept]
-    return kept if state.status.live else as_they_stand(kept)
+    # Only git can tell which work is built on what was rejected.
+    is_plain = state.status.live and not any(worktree.verdict.turned_down for worktree in kept)
+    return kept if is_plain else as_they_stand(kept)
 
 
 def worktree_lines(state: RunState, most: int) -> Iterator[str]:
     live = state.status.live
     kept = kept_worktrees(state)
-    done = [worktree for worktree in kept if worktree.merged or worktree.gone]
+    done = [worktree for worktree in kept if worktree.verdict.merged or worktree.gone]
     # What can be merged comes first, and before all the branch that the run merged into.
     waiting = sorted(
-        (worktree for worktree in kept if not worktree.merged and not worktree.gone),
-        key=lambda worktree: (bool(worktree.held_back), not worktree.is_target),
+        (worktree for worktree in kept if not worktree.verdict.merged and not worktree.gone),
+        key=lambda worktree: (bool(worktree.obstacle()), not worktree.is_target),
     )
     for worktree in waiting[:most]:
         yield from _worktree(worktree, most, live=live)
     if len(waiting) > most:
         yield f"… and {len(waiting) - most:,} more: {_names(waiting[most:], most * 4)}"
-    if merged := [worktree for worktree in done if worktree.merged]:
+    if merged := [worktree for worktree in done if worktree.verdict.merged]:
         yield f"Merged: {_names(merged, most * 4)}"
         for worktree in [each for each in merged if each.note and not each.gone][:most]:
             yield f"  {one_line(worktree.title, 80)}: {one_line(worktree.note, 400)}"
         if not live and not all(worktree.gone for worktree in merged):
             yield "  to remove their worktrees and branches: mcp-workflows clean --merged"
-    if gone := [worktree for worktree in done if not worktree.merged]:
+    if gone := [worktree for worktree in done if not worktree.verdict.merged]:
         yield f"Gone, as the branch was deleted: {_names(gone, most * 4)}"
-    offered = [worktree for worktree in waiting if worktree.changed_files and not worktree.held_back]
+    offered = [worktree for worktree in waiting if worktree.changed_files and not worktree.obstacle()]
     if len(offered) > 1 and not live and not merged:
         yield f"To test them together: mcp-workflows merge {state.run_id} --into BRANCH --gate COMMAND"
 
@@ -57,8 +59,10 @@ def _worktree(worktree: Worktree, most: int, *, live: bool) -> Iterator[str]:
         facts.append(f"made on {one_line(worktree.host, 60)}")
     elif live or Path(worktree.path).exists():
         facts.append(f"at {worktree.path}")
-    if worktree.gate == "passed":
+    if worktree.verdict.gate == "passed":
         facts.append("gate passed")
+    elif worktree.is_target and worktree.changed_files and not worktree.verdict.gate:
+        facts.append("untested")
     name = f"{one_line(worktree.name, 80)}: " if worktree.name not in ("", worktree.branch) else ""
     yield printable(name + ", ".join(facts))
     if worktree.changed_files:
@@ -67,11 +71,17 @@ def _worktree(worktree: Worktree, most: int, *, live: bool) -> Iterator[str]:
         yield f"  branches made: {_listed(worktree.branches, most)}"
     if worktree.note:
         yield f"  {one_line(worktree.note, 400)}"
-    elif not worktree.changed_files and not live and not worktree.host and Path(worktree.path).exists():
+    elif worktree.dirty and not live and not worktree.host and Path(worktree.path).exists():
         yield "  It may hold work that is not committed: look there before you merge."
-    if reason := worktree.held_back:
-        yield f"  Do not merge it as it is: {reason}."
+    if obstacle := worktree.obstacle():
+        yield f"  Do not merge it as it is: {one_line(obstacle.why, 300)}."
         return
+    if worktree.tip == worktree.base:
+        yield "  Its branch holds no work."
+        return
+    if moved := worktree.base_moved:
+        together = "still pass together" if moved.together else "merge cleanly, untested"
+        yield f"  {one_line(moved.branch, 80)} has moved since it was cut. The two {together}."
     if worktree.carried:
         yield "  The agent built on uncommitted changes of yours. The branch holds them, so stash them first."
     yield printable(f"  to merge: {merge_line(worktree)}")

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from mcp_workflows.domain.usage import NO_USAGE, Usage
+from sandbox_worker.functions import FUNCTIONS, NESTING
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Requested:
     script: int
     # Unique in the sandbox.
     id: int
-    function: Literal["agent", "shell", "ask", "git", "worktree", "merge", "workflow"]
+    function: Annotated[str, Field(pattern=f"^({'|'.join([*FUNCTIONS, NESTING])})$")]
     subject: Any
     options: Any
     line: int | None

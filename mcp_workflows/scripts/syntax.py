@@ -6,21 +6,12 @@ An offset counts characters from the start of the source. Lines and columns coun
 from dataclasses import dataclass
 from typing import Any
 
+from sandbox_worker.functions import FUNCTIONS, NESTING
+
 META_KEYS = frozenset(
     {"name", "description", "whenToUse", "when_to_use", "phases", "args", "access", "web", "dialect"}
 )
-ASYNC_GLOBALS = (
-    "agent",
-    "pipeline",
-    "parallel",
-    "workflow",
-    "shell",
-    "ask",
-    "git",
-    "worktree",
-    "merge",
-    "vote",
-)
+ASYNC_GLOBALS = (*FUNCTIONS, NESTING, "pipeline", "parallel", "vote")
 GLOBALS = (*ASYNC_GLOBALS, "phase", "log", "args", "budget", "usage")
 # Deeper than any schema that the limits allow, and far from the interpreter's own limit.
 MAX_LITERAL_DEPTH = 64

@@ -16,7 +16,6 @@ from pydantic import TypeAdapter
 
 from mcp_workflows.domain.access import Denial
 from mcp_workflows.domain.errors import Cause
-from mcp_workflows.domain.events import Function
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus, Miss
 from mcp_workflows.domain.usage import Usage
@@ -29,7 +28,7 @@ MIN_CALLS = 2000
 _NAME = "calls.jsonl"
 # These fields have few different values in a run, so each call only names one combination of them.
 _COMMON = ("function", "phase", "model", "status", "replayed", "miss", "cause", "continued", "repairs")
-_Common = tuple[Function, str, str | None, CallStatus, bool, Miss | None, Cause | None, bool, int]
+_Common = tuple[str, str, str | None, CallStatus, bool, Miss | None, Cause | None, bool, int]
 _REST = tuple(field.name for field in fields(CallState) if field.name not in (*_COMMON, "number", "usage"))
 
 
@@ -114,5 +113,6 @@ def restore_calls(state: RunState, journal: Path) -> bool:
         dict.fromkeys(head.phases),
         Counter(dict(head.denials)),
     )
+    state.agent_calls = sum(call.function == "agent" for call in state.calls)
     state.worktrees = {tree.path: tree for tree in head.worktrees}
     return True

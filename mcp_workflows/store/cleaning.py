@@ -15,13 +15,14 @@ from mcp_workflows.config.home import Home
 from mcp_workflows.domain.errors import CallFailure
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.store.folder import RunFolder
-from mcp_workflows.store.runs import RunStore
+from mcp_workflows.store.runs import RunStore, StoredRun
 from mcp_workflows.workspace.commands.caches import cache_folders, caches_of, remove_folder
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
 from mcp_workflows.workspace.git.refs import branch_tip, checked_out_at
 from mcp_workflows.workspace.git.running import GitError
 from mcp_workflows.workspace.merging.landed import has_landed
 from mcp_workflows.workspace.worktrees.making import has_uncommitted_work, remove_leftovers, remove_worktree
+from mcp_workflows.workspace.worktrees.trials import remove_abandoned_trials
 
 Summary = dict[str, Any]
 
@@ -116,6 +117,7 @@ class _Cleaner:
             else:
                 if not self._dry_run:
                     shutil.rmtree(folder.path)
+                    remove_abandoned_trials(self._home.worktrees / run_id)
                     remove_leftovers(self._home.worktrees / run_id)
                 self.done.removed.append(run_id)
 
@@ -150,7 +152,8 @@ class _Cleaner:
 
 
 def _worktrees(summaries: Iterable[Summary]) -> list[Worktree]:
-    return [Worktree(**fields) for summary in summaries for fields in summary["worktrees"]]
+    runs = (StoredRun(RunFolder(Path(summary["run_dir"]))) for summary in summaries if summary["worktrees"])
+    return [worktree for run in runs for worktree in run.state().worktrees.values() if worktree.kept]
 
 
 def _end_of(summary: Summary) -> float:

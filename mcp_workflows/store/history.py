@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from mcp_workflows.domain.backend import MOCK, Route
-from mcp_workflows.domain.effects import ALWAYS_SEEN, EVERYTHING, OUTSIDE, Effect
+from mcp_workflows.domain.effects import ALWAYS_SEEN, Effect
 from mcp_workflows.domain.events import (
     CallAffected,
     CallAnswered,
@@ -160,21 +160,17 @@ def _apply(record: Record, event: object, position: int, at: float, effects: dic
         # A second start of the same call is one that was asked to begin afresh.
         record.answered &= not (record.started and record.started.call == event.call)
         record.started = event
-        # Format 1 knows only whether a call could write.
-        changed = (OUTSIDE,) * event.effects if event.changed is None else event.changed
-        if event.changed is None or event.seen:
-            record.seen |= EVERYTHING if event.changed is None else frozenset(event.seen)
+        changed, record.seen = event.changed, record.seen.union(event.seen)
     elif isinstance(event, CallAffected):
         changed, record.seen = event.changed, record.seen.union(event.seen)
     elif isinstance(event, CallAnswered):
         record.answered = True
     elif isinstance(event, WorktreeChanged):
-        record.worktree = event.worktree.as_left_by(CallStatus.RUNNING)
+        record.worktree = event.worktree
     elif isinstance(event, CallFinished):
         record.finished, record.finished_at, record.outcome = position, at, event
         record.answered |= record.succeeded
-        if event.worktree:
-            record.worktree = event.worktree.as_left_by(event.status, event.cause)
+        record.worktree = event.worktree or record.worktree
         changed = effects.get(record.call, ())
     if record.carried_at and (news := record.seen - seen_before):
         record.seen_later = {**(record.seen_later or {}), **dict.fromkeys(news, record.carried_at)}

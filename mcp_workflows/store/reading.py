@@ -14,7 +14,7 @@ from mcp_workflows.domain.backend import Entry
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.store.call_cache import restore_calls
-from mcp_workflows.store.codec import FORMAT_VERSION, KINDS, decode
+from mcp_workflows.store.codec import FORMAT_VERSION, KINDS, decode_stored
 from mcp_workflows.store.texts import Fetch, conversation_text, expanded, is_shortened
 
 EventT = TypeVar("EventT")
@@ -22,7 +22,13 @@ EventT = TypeVar("EventT")
 # The folder, beside a journal, of the earlier journals that it takes calls and texts from.
 EARLIER = "earlier"
 
-_BULKY = (events.CallSaid, events.ConversationSaved, events.CallAnswered, events.CallAffected)
+_BULKY = (
+    events.CallSaid,
+    events.ConversationSaved,
+    events.CallAnswered,
+    events.CallAffected,
+    events.GateStarted,
+)
 _STATE_KINDS = [kind for kind in KINDS if kind not in (*_BULKY, events.RunStarted)]
 
 
@@ -129,7 +135,7 @@ class JournalReader:
                 for position, at, kind, data in self._query(query, values, path):
                     data = expanded(data, fetch) if isinstance(data, str) else data
                     if kind == checkpoint:
-                        saved = self._decoded(position, kind, data)
+                        [saved] = self._decoded(position, kind, data, FORMAT_VERSION)
                         data = json.dumps(
                             {"call": saved.call, "conversation": conversation_text(saved, fetch)}
                         )
@@ -176,18 +182,18 @@ class JournalReader:
     ) -> Iterator[tuple[int, float, Any]]:
         marks = ", ".join("?" * len(kinds))
         query = f"SELECT seq, at, kind, data FROM events WHERE {condition} AND kind IN ({marks}) ORDER BY seq"
-        with self._texts() as fetch:
-            for position, at, kind, data in self._query(
-                f"{query} {order}", [*values, *map(KINDS.get, kinds)], path
-            ):
+        with self._texts() as fetch, self._open(path or self.path) as (db, version):
+            for position, at, kind, data in db.execute(f"{query} {order}", [*values, *map(KINDS.get, kinds)]):
                 if isinstance(data, str) and is_shortened(data):
                     data = expanded(data, fetch)
-                yield position, at, self._decoded(position, kind, data)
+                for event in self._decoded(position, kind, data, version):
+                    if type(event) in kinds:
+                        yield position, at, event
 
-    def _decoded(self, position: int, kind: str, data: str) -> Any:
+    def _decoded(self, position: int, kind: str, data: str, version: int) -> list[Any]:
         try:
-            return decode(kind, data)
-        except (ValueError, TypeError):
+            return decode_stored(kind, data, version)
+        except (ValueError, TypeError, KeyError, AttributeError):
             raise self._damaged(f"event {position} is malformed") from None
 
     @contextmanager

@@ -12,6 +12,7 @@ from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.store.folder import RunFolder
 
 DAMAGED = "damaged"
+_OF_NO_CALL = (Cause.MERGE, Cause.UNJUDGED, Cause.BLOCKED, Cause.INCOMPLETE)
 
 
 def summarize(state: RunState, folder: RunFolder) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def summarize(state: RunState, folder: RunFolder) -> dict[str, Any]:
         "schema_repairs": sum(call.repairs for call in state.calls),
         "misses": dict(Counter(call.miss.value for call in state.calls if call.miss)),
         "questions": [vars(question) for question in state.questions.values()],
-        "worktrees": [vars(worktree) for worktree in state.worktrees.values() if worktree.kept],
+        "worktrees": [worktree.as_json() for worktree in state.worktrees.values() if worktree.kept],
     }
 
 
@@ -81,7 +82,7 @@ def count_calls(calls: Iterable[CallState]) -> dict[str, int]:
 def count_failures(state: RunState) -> Counter[str]:
     failures = Counter(call.cause.value for call in state.calls if call.cause)
     return failures + Counter(
-        error.cause.value if error.cause is Cause.MERGE else "script_error" for error in state.errors
+        error.cause.value if error.cause in _OF_NO_CALL else "script_error" for error in state.errors
     )
 
 

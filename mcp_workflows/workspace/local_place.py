@@ -1,7 +1,7 @@
 """The place of calls that work on this machine, and of those that only pretend to."""
 
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -10,18 +10,21 @@ from pathlib import Path
 from anyio.abc import TaskGroup
 
 from mcp_workflows.domain.access import Access, Grants, Scope
-from mcp_workflows.domain.backend import AgentTask, Entry, Link, Reply
-from mcp_workflows.domain.checks import Gate
+from mcp_workflows.domain.backend import Link
+from mcp_workflows.domain.checks import Gate, Judgement, Revision
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.domain.text import head_and_tail, one_line
-from mcp_workflows.domain.worktree import Merge, Worktree
+from mcp_workflows.domain.tasks import task_group
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.workspace.checks.judge import Judge
 from mcp_workflows.workspace.commands.running import CommandResult, run_command
 from mcp_workflows.workspace.commands.sessions import call_session
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
-from mcp_workflows.workspace.merging.queue import MergeGate, Resolver, merge_work
-from mcp_workflows.workspace.merging.target import rewind
+from mcp_workflows.workspace.places import Places
+from mcp_workflows.workspace.worktrees.hooks import run_pre_commit_hook
 from mcp_workflows.workspace.worktrees.making import (
     has_setup,
+    move_worktree,
     note_setup,
     open_worktree,
     plan_worktree,
@@ -29,8 +32,9 @@ from mcp_workflows.workspace.worktrees.making import (
     settle_worktree,
 )
 from mcp_workflows.workspace.worktrees.scopes import enter_worktree
+from mcp_workflows.workspace.worktrees.setup import run_setup
+from mcp_workflows.workspace.worktrees.trials import Trials
 
-_GATE_OUTPUT_BYTES = 16 * 1024
 _DRY_SECONDS = 10
 
 
@@ -39,9 +43,14 @@ class LocalPlace:
 
     gates_alone = True
 
-    def __init__(self, tasks: TaskGroup | None = None, *, own_shell: bool = False) -> None:
+    def __init__(
+        self, trials: Trials, judge: Judge, tasks: TaskGroup | None = None, *, own_shell: bool = False
+    ) -> None:
         """`own_shell` is for coding agents, which may start commands themselves."""
-        self._tasks, self._own_shell = tasks, own_shell
+        self._trials, self._judge, self._tasks, self._own_shell = trials, judge, tasks, own_shell
+
+    def for_coding_agents(self) -> "LocalPlace":
+        return LocalPlace(self._trials, self._judge, own_shell=True)
 
     def check(self, scope: Scope, *, has_worktree: bool, is_script_made: bool) -> None:
         """Any agent can work here."""
@@ -57,8 +66,7 @@ class LocalPlace:
     async def set_up(self, worktree: Worktree, scope: Scope, link: Link) -> None:
         if worktree.setup and not has_setup(worktree):
             async with self.enter(scope, worktree) as inside:
-                if complaint := await self._complaint("setup", worktree.setup, inside, link):
-                    raise CallFailure(Cause.SETUP, f"The setup `{worktree.setup}` failed. It {complaint}")
+                await run_setup(worktree.setup, inside, link)
             note_setup(worktree)
 
     async def save_worktree(self, worktree: Worktree, message: str, *, keep: bool) -> Worktree:
@@ -67,6 +75,12 @@ class LocalPlace:
             # Git would not let the user switch to a branch that is checked out there.
             await self.remove_worktree(settled, branch=False)
         return settled
+
+    async def move_worktree(self, worktree: Worktree, commit: str) -> Worktree:
+        moved = await move_worktree(worktree, commit)
+        if worktree.is_target:
+            await self.remove_worktree(moved, branch=False)
+        return moved
 
     async def remove_worktree(self, worktree: Worktree, *, branch: bool) -> None:
         await remove_worktree(worktree, branch=branch)
@@ -102,48 +116,40 @@ class LocalPlace:
             await link.before_tool("outside")
         return result
 
-    async def merge(
-        self,
-        target: Worktree,
-        candidates: Sequence[Worktree],
-        gate: MergeGate | None,
-        resolve: Resolver | None,
-        link: Link,
-    ) -> Merge:
-        old_tip, was_rewound = await rewind(target)
-        if old_tip and not was_rewound:
-            link.warn(
-                f"{target.branch} was changed by hand, so the merge builds on it as it is. "
-                "Whatever an earlier run landed there stays, even if this merge rejects or omits it."
-            )
-        merge = None
+    async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
+        return await self._judge.judge(gate, revision, start, scope, link)
+
+    async def run_hooks(self, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         try:
-            merge = await merge_work(target, candidates, gate, resolve)
-        finally:
-            if was_rewound and not (merge and merge.commit == old_tip):
-                link.warn(f"{target.branch} was made again from its base. Its old tip was {old_tip}.")
-        return merge
-
-    async def run_gate(self, task: AgentTask, reply: Reply, link: Link) -> None:
-        assert task.gate is not None
-        await self.check_work(task.gate, task.scope, link)
-
-    async def check_work(self, gate: Gate, scope: Scope, link: Link) -> None:
-        """Raises `CallFailure` with the gate's output unless it passes."""
-        if complaint := await self._complaint("gate", gate.command, replace(scope, access=gate.access), link):
-            raise CallFailure(Cause.GATE, f"The gate `{gate.command}` rejected the work. It {complaint}")
-
-    async def _complaint(self, kind: str, command: str, scope: Scope, link: Link) -> str | None:
-        """How a command that must pass ended, with its output, unless it passed."""
-        result = await self.run_command(command, scope, link, scope.command_timeout)
-        ending = "timed out" if result.timed_out else f"exited with code {result.code}"
-        output = f"{result.stdout}\n{result.stderr}".strip()
-        link.record(Entry("note", f"The {kind} `{command}` {ending}:\n{output}"))
-        return (
-            f"{ending}:\n{head_and_tail(output, _GATE_OUTPUT_BYTES)}"
-            if result.code or result.timed_out
-            else None
+            hook = await run_pre_commit_hook(self._trials, revision, start, scope, link)
+        except CallFailure as failure:
+            if failure.cause not in (Cause.SETUP, Cause.UNJUDGED):
+                raise
+            return Judgement(
+                "failed" if failure.cause is Cause.SETUP else "unjudged", revision.commit, failure.message
+            )
+        if hook.passed:
+            return Judgement("passed", hook.commit)
+        return Judgement(
+            "failed", hook.commit, f"The project's pre-commit hook rejected the work:\n{hook.output}"
         )
+
+    async def start_in_folder(self, gate: Gate, scope: Scope, link: Link) -> str:
+        return await self._judge.start_in_folder(gate, scope, link)
+
+    async def judge_folder(self, gate: Gate, start: str, scope: Scope, link: Link) -> Judgement:
+        return await self._judge.judge_folder(gate, start, scope, link)
+
+
+@asynccontextmanager
+async def local_place(places: Places, run_id: str) -> AsyncIterator[LocalPlace]:
+    """One run's. Its trial checkouts are removed when it is left."""
+    trials = Trials(places.home.worktrees / run_id)
+    try:
+        async with task_group() as tasks:
+            yield LocalPlace(trials, Judge(trials, places.home, places.config), tasks)
+    finally:
+        await trials.close()
 
 
 class DryPlace(LocalPlace):
@@ -151,7 +157,6 @@ class DryPlace(LocalPlace):
 
     def __init__(self, results: dict[object, CommandResult | str]) -> None:
         """A forecast's trials share `results`, so each command runs once. Text says why one failed."""
-        super().__init__()
         self._results = results
 
     async def plan_worktree(
@@ -162,13 +167,13 @@ class DryPlace(LocalPlace):
         )
 
     async def open_worktree(self, worktree: Worktree) -> Worktree:
-        return worktree
+        return replace(worktree, kept=False)
 
     async def set_up(self, worktree: Worktree, scope: Scope, link: Link) -> None:
         """There is no folder to set up."""
 
     async def save_worktree(self, worktree: Worktree, message: str, *, keep: bool) -> Worktree:
-        return worktree
+        return replace(worktree, kept=False, dirty=False)
 
     def enter(self, scope: Scope, worktree: Worktree | None) -> AbstractAsyncContextManager[Scope]:
         return nullcontext(scope)
@@ -195,18 +200,20 @@ class DryPlace(LocalPlace):
         )
         return CommandResult(0, "", "")
 
-    async def merge(
-        self,
-        target: Worktree,
-        candidates: Sequence[Worktree],
-        gate: MergeGate | None,
-        resolve: Resolver | None,
-        link: Link,
-    ) -> Merge:
-        return Merge(target.branch, target.base, tuple(candidate.name for candidate in candidates), ())
+    async def remove_worktree(self, worktree: Worktree, *, branch: bool) -> None:
+        """It was never made."""
 
-    async def check_work(self, gate: Gate, scope: Scope, link: Link) -> None:
-        """There is no work to check."""
+    async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
+        return Judgement("passed", revision.commit)
+
+    async def run_hooks(self, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
+        return Judgement("passed", revision.commit)
+
+    async def start_in_folder(self, gate: Gate, scope: Scope, link: Link) -> str:
+        return ""
+
+    async def judge_folder(self, gate: Gate, start: str, scope: Scope, link: Link) -> Judgement:
+        return Judgement("passed")
 
 
 async def _read_only(

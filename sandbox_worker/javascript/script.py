@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import _quickjs
 
 from sandbox_worker.channel import give_up
+from sandbox_worker.functions import FUNCTIONS
 from sandbox_worker.javascript import hooks
 from sandbox_worker.ledger import Fault, Limits, Port
 
@@ -111,7 +112,8 @@ class JavaScriptScript:
         for name, callback in callbacks.items():
             context.add_callable(f"${name}", callback)
         host = ", ".join(f"{name}: ${name}" for name in callbacks)
-        context.eval(f"globalThis.$host = {{{host}, maxItems: {limits.items}, maxDepth: {limits.depth}}}")
+        facts = f"maxItems: {limits.items}, maxDepth: {limits.depth}, functions: {json.dumps(FUNCTIONS)}"
+        context.eval(f"globalThis.$host = {{{host}, {facts}}}")
         entries = context.eval(self._hooks.watched(callbacks["source"]("workflow")))(context.get("$host"))
         self._compile, self._start, self._settle, self._flush = map(
             entries, ("compile", "start", "settle", "flush")

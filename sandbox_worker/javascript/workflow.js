@@ -200,13 +200,8 @@
   for (const name of ['groupEnd', 'time', 'timeEnd']) console[name] = () => {}
 
   const located = {
-    agent,
+    ...Object.fromEntries(Object.entries(host.functions).map(([name, subject]) => [name, caller(name, subject, 'options')])),
     vote,
-    shell: caller('shell', 'command', 'options'),
-    git: caller('git', 'arguments', 'options'),
-    worktree: caller('worktree', 'name', 'options'),
-    merge: caller('merge', 'names', 'options'),
-    ask: caller('ask', 'question', 'options'),
     workflow: caller('workflow', 'name', 'args'),
     pipeline,
     parallel,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from sandbox_worker.functions import FUNCTIONS, NESTING
 from sandbox_worker.ledger import Port
 from sandbox_worker.python import markdown
 from sandbox_worker.python.combinators import Combinators
@@ -41,7 +42,7 @@ def workflow_globals(
     """All but `args` and `budget`, which are known only when the script starts."""
 
     def call(name: str, role: str, subject: Any, options: Any, keywords: dict[str, Any]) -> Future:
-        second = "args" if name == "workflow" else "options"
+        second = "args" if name == NESTING else "options"
         if keywords:
             if options is not None and not isinstance(options, dict):
                 raise TypeError(f"{name}() takes its {second} as keywords or as one dict")
@@ -50,33 +51,31 @@ def workflow_globals(
             name, argument_json(subject, name, role, port), argument_json(options, name, second, port)
         )
 
-    def agent(prompt: Any, options: Any = None, **keywords: Any) -> Future:
-        return call("agent", "prompt", prompt, options, keywords)
+    def caller(name: str, role: str) -> Callable[..., Future]:
+        # Python scripts pass git() its `args` by that name, as they do for workflow().
+        first, second = "args" if role == "arguments" else role, "args" if name == NESTING else "options"
 
-    def shell(command: Any, options: Any = None, **keywords: Any) -> Future:
-        return call("shell", "command", command, options, keywords)
+        def function(*given: Any, **keywords: Any) -> Future:
+            if len(given) > 2:
+                raise TypeError(
+                    f"{name}() takes its {role} and its {second}, but {len(given)} arguments were given"
+                )
+            if not given and first not in keywords:
+                raise TypeError(f"{name}() missing 1 required positional argument: '{first}'")
+            subject = given[0] if given else keywords.pop(first)
+            return call(name, role, subject, given[1] if given[1:] else keywords.pop(second, None), keywords)
 
-    def git(args: Any, options: Any = None, **keywords: Any) -> Future:
-        return call("git", "arguments", args, options, keywords)
+        function.__name__ = name
+        return function
 
-    def worktree(name: Any, options: Any = None, **keywords: Any) -> Future:
-        return call("worktree", "name", name, options, keywords)
-
-    def merge(names: Any, options: Any = None, **keywords: Any) -> Future:
-        return call("merge", "names", names, options, keywords)
-
-    def ask(question: Any, options: Any = None, **keywords: Any) -> Future:
-        return call("ask", "question", question, options, keywords)
-
-    def workflow(name: Any, args: Any = None, **keywords: Any) -> Future:
-        return call("workflow", "name", name, args, keywords)
+    callers = {name: caller(name, role) for name, role in {**FUNCTIONS, NESTING: "name"}.items()}
 
     def vote(prompt: Any, options: Any = None, **keywords: Any) -> Future:
         if not isinstance(options, dict | None):
             raise TypeError("vote() takes its options as keywords or as one dict")
         if is_awaitable(prompt):
             missing_await()
-        return start_vote(scheduler, agent, prompt, (options or {}) | keywords)
+        return start_vote(scheduler, callers["agent"], prompt, (options or {}) | keywords)
 
     def escape_markdown(text: Any) -> str:
         return markdown.escape_markdown(text)
@@ -96,7 +95,7 @@ def workflow_globals(
     def usage() -> dict[str, Any]:
         return port.ledger.usage()
 
-    calls = (agent, vote, shell, git, worktree, merge, ask, workflow, pipeline, parallel)
+    calls = (*callers.values(), vote, pipeline, parallel)
     functions = (*calls, phase, log, usage, escape_markdown)
     for function in functions:
         function.__qualname__ = function.__name__

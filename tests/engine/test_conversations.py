@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mcp_workflows.engine.inputs import fair_shares
+from mcp_workflows.engine.calls.inputs import fair_shares
 from tests.support.model_server import Answer
 from tests.support.repository import write_files
 

@@ -9,7 +9,7 @@ import pytest
 from mcp_workflows.domain.backend import Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.watchdog import TICK_SECONDS, Watchdog
-from mcp_workflows.engine import backoff
+from mcp_workflows.engine.turns import backoff
 from tests.support.model_server import Answer, Call, ModelServer
 
 pytestmark = pytest.mark.anyio

@@ -11,7 +11,9 @@ from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.steering import Steering
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.usage import Usage
-from mcp_workflows.engine import running_call
+from mcp_workflows.engine.calls.agent import AgentWork
+from mcp_workflows.engine.turns import attempts, slots
+from mcp_workflows.engine.turns import link as call_link
 from mcp_workflows.workspace import local_place
 from tests.support.repository import make_repository
 from tests.support.runs import count, until
@@ -76,7 +78,8 @@ async def test_a_stop_while_work_is_being_committed_keeps_the_work_and_the_answe
 async def test_waiting_for_a_narrowed_slot_is_not_being_throttled(workflows, world, monkeypatch):
     clock, prompts, long_work = SimpleNamespace(ahead=0), [], asyncio.Event()
     later = SimpleNamespace(monotonic=lambda: time.monotonic() + clock.ahead)
-    monkeypatch.setattr(running_call, "time", later)
+    for module in (attempts, call_link, slots):
+        monkeypatch.setattr(module, "time", later)
 
     async def throttle_twice(task, link):
         await link.turn()
@@ -116,6 +119,6 @@ async def test_answers_in_flight_are_kept_when_a_spent_budget_ends_the_script(wo
 
 
 async def test_a_fault_in_finishing_a_call_fails_the_run_and_does_not_hang_it(workflows, world, monkeypatch):
-    monkeypatch.setattr(running_call, "_verifiable", lambda _: 1 / 0)
+    monkeypatch.setattr(AgentWork, "finishing", lambda *_: 1 / 0)
     outcome = await ended(workflows, await workflows.start("await agent('a')"))
     assert outcome.error.startswith("Internal error, ZeroDivisionError")

@@ -73,7 +73,7 @@ class Branches:
             await git(top, *OUR_IDENTITY, "update-ref", "--no-deref", ref, tip, current or "")
             changed = tuple(sorted(await changed_files(top, worktree.base, tip)))
         return replace(
-            worktree, kept=True, changed_files=changed, note=note, host=host, carried=tuple(sorted(carried))
+            worktree, kept=True, changed_files=changed, remark=note, host=host, carried=tuple(sorted(carried))
         )
 
 

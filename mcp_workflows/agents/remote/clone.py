@@ -20,7 +20,6 @@ from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
 from mcp_workflows.workspace.git.refs import branch_tip
 from mcp_workflows.workspace.git.running import GitError, git
 from mcp_workflows.workspace.worktrees.making import open_worktree, settle_worktree
-from mcp_workflows.workspace.worktrees.saving import UNSAVED
 from mcp_workflows.workspace.worktrees.scopes import worktree_scope
 
 _REMEMBERED_FETCHES = 10_000
@@ -97,8 +96,8 @@ class Clone:
         settled = await settle_worktree(worktree, order.commit_message)
         try:
             with failing_as("The agent's work could not be pushed to git_remote"):
-                if settled.note.startswith(UNSAVED):
-                    raise GitError(settled.note.partition(" as it is: ")[2])
+                if settled.unsaved:
+                    raise GitError(settled.unsaved)
                 tip = await branch_tip(self.repository, worktree.branch) if settled.kept else None
                 if tip is None or tip == worktree.base:
                     return None, ""

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcp_workflows.domain.access import Access, Scope
-from mcp_workflows.domain.backend import AgentTask, Link, Reply
+from mcp_workflows.domain.backend import Link
+from mcp_workflows.domain.checks import Gate, Judgement, Revision
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.git.refs import branch_tip
 from mcp_workflows.workspace.git.running import failing_as
-from mcp_workflows.workspace.worktrees.making import plan_worktree
+from mcp_workflows.workspace.worktrees.making import plan_worktree, remove_worktree
 
 
 class RemotePlace:
@@ -54,11 +55,26 @@ class RemotePlace:
     async def save_worktree(self, worktree: Worktree, message: str, *, keep: bool) -> Worktree:
         with failing_as(f"The branch {worktree.branch} could not be read"):
             tip = await branch_tip(Path(worktree.repository), worktree.branch)
-        return replace(worktree, commit=tip or worktree.base)
+        return replace(worktree, commit=tip or worktree.base, kept=tip is not None, dirty=False)
 
     def enter(self, scope: Scope, worktree: Worktree | None) -> AbstractAsyncContextManager[Scope]:
         return nullcontext(scope)
 
-    async def run_gate(self, task: AgentTask, reply: Reply, link: Link) -> None:
-        if not reply.gated:
-            raise CallFailure(Cause.WORKER, "The worker did not run the gate. Update it to this version.")
+    async def move_worktree(self, worktree: Worktree, commit: str) -> Worktree:
+        raise CallFailure(Cause.WORKTREE, "With [temporal], a worktree's branch is moved only by its agents.")
+
+    async def remove_worktree(self, worktree: Worktree, *, branch: bool) -> None:
+        await remove_worktree(worktree, branch=branch)
+
+    async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
+        """The worker gives an answer only after its gate has passed."""
+        return Judgement("passed", revision.commit)
+
+    async def run_hooks(self, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
+        raise CallFailure(Cause.UNJUDGED, "With [temporal], hooks cannot be run.")
+
+    async def start_in_folder(self, gate: Gate, scope: Scope, link: Link) -> str:
+        return ""
+
+    async def judge_folder(self, gate: Gate, start: str, scope: Scope, link: Link) -> Judgement:
+        return Judgement("passed")

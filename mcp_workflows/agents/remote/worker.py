@@ -20,10 +20,10 @@ from mcp_workflows.agents.remote.worker_link import HandedBack, Owners, WorkerLi
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.backend import AgentTask, Backend, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
+from mcp_workflows.domain.place import Place
 from mcp_workflows.domain.schemas import read_value
 from mcp_workflows.domain.tasks import first_of, task_group
 from mcp_workflows.domain.watchdog import TICK_SECONDS
-from mcp_workflows.workspace.local_place import LocalPlace
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +48,9 @@ class Service:
     """Runs each order in a fresh worktree: one attempt at the agent, and then its gate."""
 
     def __init__(
-        self, client: Client, transport: GitTransport, clone: Clone, machine: Machine, host: str
+        self, client: Client, transport: GitTransport, clone: Clone, machine: Machine, place: Place, host: str
     ) -> None:
+        self._place = place
         self._client = client
         self._transport = transport
         self._clone = clone
@@ -121,7 +122,7 @@ class Service:
             return Outcome(link.report())
         async with self._clone.worktree(order) as worktree:
             task = _task(order, self._clone.scope(order, worktree, own))
-            ending = await attempt.run(self._machine.backend(order), task, link)
+            ending = await attempt.run(self._machine.backend(order), task, link, self._place)
             work, note = (None, "") if order.head else await self._clone.hand_in(order, worktree)
         outcome = Outcome(link.report(), conversation=link.conversation, work=work, note=note)
         return (
@@ -136,13 +137,15 @@ class _Attempt:
         self.done = anyio.Event()
         self.result = b""
 
-    async def run(self, backend: Backend, task: AgentTask, link: WorkerLink) -> Reply | Failure | None:
+    async def run(
+        self, backend: Backend, task: AgentTask, link: WorkerLink, place: Place
+    ) -> Reply | Failure | None:
         """None if the call is handed back."""
         try:
             with self.agent:
                 async with task_group() as tasks:
                     tasks.start_soon(_tick, link)
-                    reply = await _answer_and_gate(backend, task, link)
+                    reply = await _answer_and_gate(backend, task, link, place)
                     tasks.cancel_scope.cancel()
                 return reply
         except HandedBack:
@@ -161,16 +164,17 @@ async def _tick(link: WorkerLink) -> None:
         link.watchdog.tick()
 
 
-async def _answer_and_gate(backend: Backend, task: AgentTask, link: WorkerLink) -> Reply:
-    place = LocalPlace()
+async def _answer_and_gate(backend: Backend, task: AgentTask, link: WorkerLink, place: Place) -> Reply:
     async with place.enter(task.scope, None) as scope:
-        task = replace(task, scope=scope)
-        reply = await link.watchdog.watch(backend.run(task, link))
+        start = await place.start_in_folder(task.gate, scope, link) if task.gate else ""
+        reply = await link.watchdog.watch(backend.run(replace(task, scope=scope), link))
         # An answer that breaks the schema goes back for repair, and the gate runs after that.
         if task.gate is None or (task.schema is not None and read_value(reply.text, task.schema)[1]):
             return reply
-        await place.run_gate(task, reply, link)
-        return replace(reply, gated=True)
+        judgement = await place.judge_folder(task.gate, start, scope, link)
+    if judgement.outcome != "passed":
+        raise CallFailure(Cause.GATE if judgement.outcome == "failed" else Cause.UNJUDGED, judgement.message)
+    return reply
 
 
 def _task(order: Order, scope: Scope) -> AgentTask:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from mcp_workflows.domain.text import one_line, printable
 from mcp_workflows.workspace.access.paths import real
-from mcp_workflows.workspace.git.running import GitError, git, git_records
+from mcp_workflows.workspace.git.checkouts import checkout_at
+from mcp_workflows.workspace.git.running import GitError, git, git_bytes, git_records
 
 FALLBACK_IDENTITY = {"user.name": "mcp-workflows", "user.email": "mcp-workflows@localhost"}
 OUR_IDENTITY = [word for key, value in FALLBACK_IDENTITY.items() for word in ("-c", f"{key}={value}")]
@@ -22,6 +23,43 @@ async def branch_tip(directory: Path, branch: str) -> str | None:
 
 async def is_ancestor(directory: Path, commit: str, descendant: str) -> bool:
     return not await git(directory, "rev-list", "-1", commit, f"^{descendant}", "--")
+
+
+async def branch_holds(repository: Path, branch: str, commit: str) -> bool:
+    try:
+        return await is_ancestor(repository, commit, f"refs/heads/{branch}")
+    except GitError:  # The branch or the commit is gone.
+        return False
+
+
+async def merge_base(repository: Path, *commits: str) -> str | None:
+    try:
+        return await git(repository, "merge-base", "--octopus", *commits)
+    except GitError:  # They have nothing in common.
+        return None
+
+
+async def read_head(top: Path) -> tuple[str, str] | None:
+    """The commit, and the branch unless it is detached. None before the first commit."""
+    try:
+        commit, name = (await git(top, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")).split()[:2]
+    except GitError:
+        return None
+    return commit, "" if name == "HEAD" else name.removeprefix("refs/heads/")
+
+
+async def common_folder(repository: Path) -> Path:
+    """The git folder that all of a repository's checkouts share."""
+    if checkout := checkout_at(repository):
+        return real(checkout.common_folder)
+    return real(repository / await git(repository, "rev-parse", "--git-common-dir"))
+
+
+async def diff_text(repository: Path, before: str, after: str) -> str:
+    shown = await git_bytes(
+        repository, "diff-tree", "-r", "-M", "--patch", "--no-ext-diff", "--no-textconv", before, after
+    )
+    return shown.decode(errors="replace")
 
 
 async def changed_files(directory: Path, before: str, after: str) -> list[str]:

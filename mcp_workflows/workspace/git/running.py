@@ -26,11 +26,22 @@ _LONG_PATHS = ("-c", "core.longpaths=true")
 class GitError(Exception):
     """Git failed or could not be started. The message is git's own."""
 
+    def __init__(self, message: str, code: int | None = None, output: str = "") -> None:
+        super().__init__(message)
+        self.code, self.output = code, output
+
 
 async def git(
-    directory: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: str | None = None
+    directory: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: str | bytes | None = None
 ) -> str:
-    """Git's output, without its final newline. `env` is added to our own environment.
+    """Git's output, without its final newline."""
+    return os.fsdecode(await git_bytes(directory, *arguments, env=env, stdin=stdin)).removesuffix("\n")
+
+
+async def git_bytes(
+    directory: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: str | bytes | None = None
+) -> bytes:
+    """`env` is added to our own environment.
 
     If the caller is cancelled, git is ended and has removed its lock files before this returns.
     """
@@ -61,8 +72,9 @@ async def git(
         raise
     if process.returncode:
         said = errors.decode(errors="replace").strip()
-        raise GitError(said or f"git {arguments[0]} ended with code {process.returncode}")
-    return os.fsdecode(output).removesuffix("\n")
+        code = process.returncode
+        raise GitError(said or f"git {arguments[0]} ended with code {code}", code, os.fsdecode(output))
+    return output
 
 
 async def git_records(directory: Path, subcommand: str, *arguments: str) -> list[str]:
@@ -75,7 +87,7 @@ async def _read(stream: ByteReceiveStream | None) -> bytes:
     return b"".join([chunk async for chunk in stream])
 
 
-async def _feed(process: Process, text: str) -> bytes:
+async def _feed(process: Process, text: str | bytes) -> bytes:
     assert process.stdin is not None
     # Git says itself why it stopped reading.
     with contextlib.suppress(anyio.BrokenResourceError, ConnectionError):

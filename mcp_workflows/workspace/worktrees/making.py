@@ -13,19 +13,23 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
-from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.worktree import WORKING_TREE, Worktree
 from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.commands.caches import remove_folder
 from mcp_workflows.workspace.git.checkouts import Checkout, checkout_at, pointer_in, support_folder
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX, close_view, view_of
-from mcp_workflows.workspace.git.refs import OUR_IDENTITY, branch_tip, changed_files, checked_out_at
-from mcp_workflows.workspace.git.running import GitError, as_pattern, failing_as, git, git_records
+from mcp_workflows.workspace.git.refs import (
+    OUR_IDENTITY,
+    branch_tip,
+    changed_files,
+    checked_out_at,
+    common_folder,
+)
+from mcp_workflows.workspace.git.running import GitError, failing_as, git, git_records
 from mcp_workflows.workspace.git.uncommitted import carried_by, commit_working_tree, own_paths
-from mcp_workflows.workspace.worktrees.dependencies import DEPENDENCY_FOLDERS, provide, provided_to
+from mcp_workflows.workspace.worktrees.dependencies import provide
 from mcp_workflows.workspace.worktrees.saving import (
-    UNSAVED,
     clear_stale_locks,
     is_unsaved,
     save_work,
@@ -42,7 +46,7 @@ async def plan_worktree(
 ) -> Worktree:
     """Where the worktree will be and what it is cut from. Creates no folder and no branch.
 
-    `base` is a git ref, a commit or "working-tree". A `branch` that is given must be new.
+    `base` is a git ref, a commit or "working-tree".
     """
     with failing_as(f"A worktree needs a git repository, and none was found at {directory}"):
         top = real(await git(directory, "rev-parse", "--show-toplevel"))
@@ -51,8 +55,6 @@ async def plan_worktree(
         await git(top, "check-ref-format", f"refs/heads/{own_branch}")
         if own_branch.startswith("-") or own_branch in ("HEAD", "@"):
             raise GitError("git would take it for something else")
-    if branch is not None:
-        await _check_new(top, branch)
     planned = Worktree(str(top), str(real(parent) / name), own_branch)
     commit = await _base_commit(top, real(directory), real(parent), base)
     with failing_as(f"The base {commit} could not be read"):
@@ -74,29 +76,15 @@ async def _base_commit(top: Path, directory: Path, parent: Path, base: str | Non
         return (await commit_working_tree(top, directory, [*own_paths(), parent]))[1]
 
 
-async def _check_new(top: Path, branch: str) -> None:
-    with failing_as(f"The branches of {top} could not be listed"):
-        names = await git(top, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")
-    for name in names.split():
-        if name == branch:
-            raise CallFailure(
-                Cause.WORKTREE, f"The branch {branch} exists, and this run did not make it. Name a new one."
-            )
-        if name.startswith(f"{branch}/") or branch.startswith(f"{name}/"):
-            raise CallFailure(
-                Cause.WORKTREE, f"Git cannot have a branch {branch} beside {name}. Name another."
-            )
-
-
 async def open_worktree(worktree: Worktree) -> Worktree:
     """Create it, reopen it as it is, or make it again from its branch, its last commit or its base."""
     with failing_as(f"The worktree {worktree.path} could not be opened"):
         await to_the_end(_open(worktree))
-    return replace(worktree, kept=True, note="")
+    return replace(worktree, kept=True)
 
 
 def has_setup(worktree: Worktree) -> bool:
-    """Has its `setup` command run since the folder was made or `check_out` last swept it?"""
+    """Has its `setup` command run since the folder was made?"""
     return setup_mark(Path(worktree.path)).exists()
 
 
@@ -117,7 +105,7 @@ async def settle_worktree(worktree: Worktree, message: str, *, keep: bool = Fals
 async def remove_worktree(worktree: Worktree, *, branch: bool = False) -> None:
     """Removes its folder, whatever that holds. With `branch` that goes too, unless it is checked out."""
     with failing_as(f"The worktree {worktree.path} could not be removed"):
-        common = await _common_folder(worktree)
+        common = await common_folder(Path(worktree.repository))
         tip = await branch_tip(Path(worktree.repository), worktree.branch) if branch else None
         await to_the_end(_remove(worktree, common, tip))
 
@@ -134,39 +122,28 @@ def remove_leftovers(parent: Path) -> None:
 async def has_uncommitted_work(worktree: Worktree) -> bool:
     """Would anything but ignored files be lost with its folder? For one that no run is using."""
     top = Path(worktree.path)
-    if not top.exists() or _trial_mark(top).exists():
+    if not top.exists():
         return False
     with failing_as(f"The worktree {top} could not be checked"):
         return await is_unsaved(await _take_back(worktree))
 
 
-async def check_out(worktree: Worktree, commit: str) -> None:
-    """Shows just `commit` there, for a trial. Until `return_to_branch`, nothing in the folder is work."""
-    checkout = await _take_back(worktree)
-    top = checkout.top
-    _trial_mark(top).touch()
-    await git(top, "update-ref", "--no-deref", "HEAD", commit)
-    await git(top, "reset", "--quiet", "--hard", "--no-recurse-submodules")
-    # What was built from another commit could pass for this one's.
-    setup_mark(top).unlink(missing_ok=True)
-    spared = [*(f"/{as_pattern(name)}" for name in provided_to(top).names), *DEPENDENCY_FOLDERS, ".venv"]
-    await git(top, "clean", "--quiet", "--force", "-dx", *(f"--exclude={pattern}" for pattern in spared))
-    await check_out_submodules(Path(worktree.repository), checkout)
-
-
-async def return_to_branch(worktree: Worktree) -> None:
-    top, own = Path(worktree.path), f"refs/heads/{worktree.branch}"
-    if _trial_mark(top).exists():
-        await check_out(worktree, own)
-        await git(top, "symbolic-ref", "HEAD", own)
-        # The trials are no work, so they must not keep the worktree.
-        await git(top, "reflog", "expire", "--expire=all", "HEAD")
-        _trial_mark(top).unlink()
+async def move_worktree(worktree: Worktree, commit: str) -> Worktree:
+    """Brings a saved worktree and its branch to a commit that was built on its work."""
+    with failing_as(f"The worktree {worktree.path} could not be brought up to date"):
+        await _open(worktree)
+        top = Path(worktree.path)
+        await git(top, *OUR_IDENTITY, "reset", "--quiet", "--hard", "--no-recurse-submodules", commit)
+        await check_out_submodules(Path(worktree.repository), await _take_back(worktree))
+        # What was built from the earlier commit would pass for this one's.
+        setup_mark(top).unlink(missing_ok=True)
+        changed = await changed_files(top, worktree.base, commit)
+    return replace(worktree, kept=True, commit=commit, changed_files=tuple(changed))
 
 
 async def _open(worktree: Worktree) -> None:
     top, repository = Path(worktree.path), Path(worktree.repository)
-    common = await _common_folder(worktree)
+    common = await common_folder(Path(worktree.repository))
     async with _exclusively(common):
         git_folder = await to_thread.run_sync(_registration, common, top)
         is_whole = git_folder and top.exists() and not _is_half_made(git_folder)
@@ -176,9 +153,6 @@ async def _open(worktree: Worktree) -> None:
     support_folder(top).mkdir(exist_ok=True)
     if is_whole:
         await _take_back(worktree)
-        await return_to_branch(worktree)
-        # An earlier version made it with none.
-        await provide(repository, top, own_paths())
         return
     # The slow part needs no lock.
     await _pin_to_folder(checkout)
@@ -240,17 +214,12 @@ def _is_half_made(git_folder: Path) -> bool:
     return lock.read_bytes().strip() == _BEING_MADE.encode()
 
 
-def _trial_mark(top: Path) -> Path:
-    return support_folder(top) / "trial"
-
-
 async def _settle(worktree: Worktree, message: str, keep: bool) -> Worktree:
     top, repository = Path(worktree.path), Path(worktree.repository)
     try:
-        common = await _common_folder(worktree)
+        common = await common_folder(Path(worktree.repository))
         git_folder = await to_thread.run_sync(_registration, common, top)
         if git_folder and top.exists() and not _is_half_made(git_folder):
-            await return_to_branch(worktree)
             settled = await save_work(worktree, await _take_back(worktree), message)
             if keep:
                 return replace(settled, kept=True)
@@ -258,16 +227,21 @@ async def _settle(worktree: Worktree, message: str, keep: bool) -> Worktree:
             raise GitError(f"it is not a worktree of {repository}")
         elif (tip := await branch_tip(repository, worktree.branch)) and tip != worktree.base:
             changed = tuple(await changed_files(repository, worktree.base, tip))
-            note = "Its folder is gone, but its branch holds commits."
-            return replace(worktree, kept=True, commit=tip, changed_files=changed, note=note)
+            remark = "" if worktree.is_target else "Its folder is gone, but its branch holds commits."
+            return replace(_emptied(worktree), kept=True, commit=tip, changed_files=changed, remark=remark)
         else:
-            settled = replace(worktree, kept=False, commit=worktree.base, changed_files=(), note="")
-        if not settled.kept:
+            settled = replace(_emptied(worktree), kept=False, commit=worktree.base, changed_files=())
+        if not (settled.kept or keep):
             # Git refuses if the branch has moved from its base in the meantime.
             await _remove(worktree, common, worktree.base)
     except (GitError, OSError) as error:
-        return replace(worktree, kept=True, note=f"{UNSAVED}, and is left in {top} as it is: {error}")
+        return replace(worktree, kept=True, unsaved=str(error))
     return settled
+
+
+def _emptied(worktree: Worktree) -> Worktree:
+    """Its record once its folder is gone."""
+    return replace(worktree, dirty=False, unsaved="", nested=(), overlooked=(), ignored=(), remark="")
 
 
 async def _remove(worktree: Worktree, common: Path, branch_at: str | None) -> None:
@@ -299,7 +273,7 @@ async def _take_back(worktree: Worktree) -> Checkout:
 
     Those calls are not confined, so they must not follow a config or a link that a command chose.
     """
-    top, common = Path(worktree.path), await _common_folder(worktree)
+    top, common = Path(worktree.path), await common_folder(Path(worktree.repository))
     checkout = checkout_at(top)
     if (
         checkout is None
@@ -331,11 +305,6 @@ async def _risky_settings(config: Path) -> set[str]:
         for setting in settings
         if setting.startswith(("filter.", "merge.", "include", "core.worktree"))
     }
-
-
-async def _common_folder(worktree: Worktree) -> Path:
-    repository = Path(worktree.repository)
-    return real(repository / await git(repository, "rev-parse", "--git-common-dir"))
 
 
 def _registration(common: Path, top: Path) -> Path | None:

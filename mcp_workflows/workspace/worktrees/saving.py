@@ -22,14 +22,10 @@ from mcp_workflows.workspace.git.running import GitError, as_pattern, git, git_r
 from mcp_workflows.workspace.worktrees.dependencies import provided_to
 from mcp_workflows.workspace.worktrees.submodules import SUBMODULE_MODE, is_untouched
 
-# How the note starts when the branch may lack some of the work.
-UNSAVED = "The work could not be checked or committed"
-IN_NESTED = "Work in nested repositories is only in the folder, not on the branch"
-IN_REFLOG = "The branch is unchanged, but `git reflog` in the folder shows other commits."
-
 _WITHOUT_CACHES = [f":(exclude,glob)**/{name}/**" for name in CACHE_FOLDERS]
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
-_MAX_NAMED = 5
+# A build can leave any number of them.
+_MOST_IGNORED = 200
 
 
 async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Worktree:
@@ -47,22 +43,22 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
     await _unstage_untouched(top)
     head, notes = await _commit(worktree, top, message)
     changed = await changed_files(top, worktree.base, head)
-    if edited:
-        notes.append(f"{IN_NESTED}: {_named(edited)}.")
-    if unwatched:
-        notes.append(f"Git was told to overlook changes to: {_named(unwatched)}.")
-    if ignored := await _ignored(top, own_files):
-        notes.append(f"Ignored files are only in the folder, not on the branch: {_named(ignored)}.")
-    if head == worktree.base and not notes:
-        visited = await git(top, "rev-list", "--walk-reflogs", "HEAD", "--")
-        if set(visited.split()) - {head}:
-            notes.append(IN_REFLOG)
+    ignored = await _ignored(top, own_files)
+    has_work = head != worktree.base or bool(notes or edited or unwatched or ignored)
+    visited = "" if has_work else await git(top, "rev-list", "--walk-reflogs", "HEAD", "--")
+    is_in_reflog = bool(set(visited.split()) - {head})
     return replace(
         worktree,
-        kept=head != worktree.base or bool(notes),
+        kept=has_work or is_in_reflog,
         commit=head,
         changed_files=tuple(changed),
-        note=" ".join(notes),
+        dirty=False,
+        unsaved="",
+        nested=tuple(edited),
+        overlooked=tuple(unwatched),
+        ignored=tuple(ignored[:_MOST_IGNORED]),
+        only_in_reflog=is_in_reflog,
+        remark=" ".join(notes),
         branches=tuple(dict.fromkeys((*worktree.branches, *created_branches(top)))),
     )
 
@@ -183,8 +179,3 @@ async def _ignored(top: Path, own_files: list[str]) -> list[str]:
     return await to_thread.run_sync(
         lambda: [name for name in names if (top / name).lstat().st_ctime_ns >= ready]
     )
-
-
-def _named(names: list[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + more

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.engine.recorder import Recorder
-from mcp_workflows.engine.slots import Slots
+from mcp_workflows.engine.turns.slots import Slots
 
 _FIRST_SECONDS = 1.0
 _LONGEST_SECONDS = 60.0

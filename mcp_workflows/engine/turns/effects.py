@@ -8,7 +8,7 @@ from mcp_workflows.domain.effects import BRANCHES, NO_EFFECT, OUTSIDE, SCRATCH, 
 from mcp_workflows.domain.events import CallAffected, CallStarted
 from mcp_workflows.engine.call import Call
 from mcp_workflows.engine.recorder import Recorder
-from mcp_workflows.engine.worktrees import SharedWorktree, Worktrees
+from mcp_workflows.engine.worktrees.names import Worktrees
 from mcp_workflows.workspace.git.changes import NO_FILES, fingerprint
 
 
@@ -28,15 +28,9 @@ class EffectTracker:
         # The scratch folder's fingerprint before the first tool that could write there.
         self._scratch: int | None = None
 
-    def start(self, *, after_crash: bool) -> CallStarted:
-        call, tree = self._call, self._call.worktree
+    def start(self, seen: Effect, *, after_crash: bool) -> CallStarted:
+        call, self._seen = self._call, seen
         capabilities = call.agent.backend.capabilities if call.agent else None
-        if tree:
-            self._seen = frozenset({tree.area})
-            if call.function == "worktree" and tree.base:
-                self._seen |= {tree.base.area if isinstance(tree.base, SharedWorktree) else BRANCHES}
-            if self._worktrees.refer_to_another(call.prompt, tree):
-                self._seen |= {BRANCHES}
         if capabilities and not capabilities.reports_effects:
             self.changed, self._seen = self._writing(call.scope.access), self._seen | self._visible("command")
         if after_crash:
@@ -67,7 +61,11 @@ class EffectTracker:
 
     async def check_scratch(self) -> None:
         folder = self._call.scope.scratch
-        if folder and await anyio.to_thread.run_sync(fingerprint, folder) != self._scratch:
+        if (
+            self.must_check_scratch
+            and folder
+            and await anyio.to_thread.run_sync(fingerprint, folder) != self._scratch
+        ):
             self.add(frozenset({SCRATCH}), NO_EFFECT)
 
     def add(self, changed: Effect, seen: Effect) -> None:

@@ -1,0 +1,123 @@
+"""What is known of a piece of work, and the one rule of whether it may land."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from mcp_workflows.domain.checks import Gate, Judgement, Outcome
+
+RejectionCause = Literal["conflict", "gate", "unjudged"]
+
+_MERGE_REJECTIONS: dict[RejectionCause, str] = {
+    "conflict": "it conflicts with other work",
+    "gate": "it failed the gate of the merge",
+    "unjudged": "the gate of the merge could not judge it",
+}
+
+
+@dataclass(frozen=True)
+class Began:
+    """An agent or a merge has started to work on it."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    """That agent or merge has come to its end."""
+
+
+@dataclass(frozen=True)
+class Judged:
+    gate: Gate
+    judgement: Judgement
+
+
+@dataclass(frozen=True)
+class TurnedDown:
+    """By the script or a reviewer. No gate can overrule that."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """By a merge. That was about one combination, so another merge may try again."""
+
+    cause: RejectionCause
+
+
+@dataclass(frozen=True)
+class Merged:
+    pass
+
+
+News = Began | Finished | Judged | TurnedDown | LeftOut | Merged
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why work must not land as it is."""
+
+    cause: RejectionCause
+    why: str
+    # What can clear it: any new merge, a merge with a gate of its own, or only new work.
+    cleared_by: Literal["merge", "gate", "work"] = "work"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """It is about one commit. An edit makes a new commit, of which nothing is known yet."""
+
+    commit: str = ""
+    gate: Outcome | None = None
+    gate_output: str = ""
+    rejected: RejectionCause | Literal["script"] | None = None
+    reason: str = ""
+    merged: bool = False
+
+    # The rest is about the work, and outlasts its commits.
+    unfinished: bool = False
+    # The gate that it was last held to.
+    held_to: Gate | None = None
+    # The last commit that was turned down. Other work may have been built on it.
+    turned_down: str = ""
+
+    def about(self, commit: str) -> "Verdict":
+        if commit == self.commit:
+            return self
+        return Verdict(commit, unfinished=self.unfinished, held_to=self.held_to, turned_down=self.turned_down)
+
+    def after(self, news: News) -> "Verdict":
+        match news:
+            case Began() | Finished():
+                return replace(self, unfinished=isinstance(news, Began))
+            case Judged(gate, judgement) if judgement.commit == self.commit:
+                output = judgement.message or (judgement.result.output if judgement.result else "")
+                return replace(self, gate=judgement.outcome, gate_output=output, held_to=gate)
+            case Judged(gate):
+                return replace(self, held_to=gate)
+            case TurnedDown(reason):
+                return replace(self, rejected="script", reason=reason, turned_down=self.commit)
+            case _ if self.rejected == "script":
+                return self
+            case LeftOut(cause):
+                return replace(self, rejected=cause, merged=False)
+            case _:
+                return replace(self, rejected=None, merged=True)
+
+    def obstacle(self) -> Obstacle | None:
+        if self.rejected == "script":
+            return Obstacle("gate", "the workflow rejected it")
+        if self.unfinished:
+            return Obstacle("gate", "its agent did not finish")
+        if self.gate == "failed":
+            # Another gate would not know what this one protected or required.
+            is_strict = self.held_to and (self.held_to.protect or self.held_to.fixes)
+            return Obstacle("gate", "it failed its gate", "work" if is_strict else "gate")
+        if self.gate == "unjudged":
+            return Obstacle("unjudged", "its gate could not judge it", "gate")
+        if self.rejected:
+            cleared_by: Literal["merge", "gate"] = "merge" if self.rejected == "conflict" else "gate"
+            return Obstacle(self.rejected, _MERGE_REJECTIONS[self.rejected], cleared_by)
+        return None
+
+
+NOTHING_KNOWN = Verdict()

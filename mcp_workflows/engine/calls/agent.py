@@ -1,0 +1,337 @@
+"""`agent()`: one task for a model, in the workspace or a worktree, and then its gate."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from mcp_workflows.domain.access import Scope
+from mcp_workflows.domain.backend import AgentTask, Entry
+from mcp_workflows.domain.change import Role
+from mcp_workflows.domain.checks import Gate, Judgement
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.events import CallAnswered, CallAsked, CallFinished, CallRecovered
+from mcp_workflows.domain.limits import NAME_CHARS
+from mcp_workflows.domain.options import AgentOptions
+from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.domain.verdict import Began, Finished, Judged
+from mcp_workflows.engine.call import AgentHandle, AgentSetup, Call
+from mcp_workflows.engine.calls.casting import Casting
+from mcp_workflows.engine.calls.conversations import reference
+from mcp_workflows.engine.calls.gating import (
+    as_a_write,
+    judge_worktree,
+    raise_unless_passed,
+    run_hooks,
+    start_in_folder,
+)
+from mcp_workflows.engine.calls.inputs import as_text, with_inputs
+from mcp_workflows.engine.calls.work import Context, Request, Work
+from mcp_workflows.engine.running_call import RunningCall
+from mcp_workflows.engine.turns.attempts import Attempts
+from mcp_workflows.engine.turns.keeping_warm import keeping_warm
+from mcp_workflows.engine.worktrees.shared import SharedWorktree
+from mcp_workflows.sandbox.messages import Answer
+from mcp_workflows.store.history import Record
+
+_EDITS_LEFT = (
+    "\n\nAn earlier attempt at this task may have left edits in your working folder. "
+    "Check the files as they are now before you change them."
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a call decides for an agent that works for it, beyond what options can say."""
+
+    role: Role
+    worktree: SharedWorktree
+    continues: AgentHandle | None = None
+    # Stands for the prompt in its key.
+    key_subject: str | None = None
+    key_parts: tuple[Any, ...] = ()
+    # Told of the agent's answer. False says that there is nothing to judge.
+    before_gate: Callable[[Any], bool] = lambda _: True
+
+
+class AgentWork(Work):
+    function = "agent"
+    can_find_edits = True
+    options: AgentOptions
+    agent: AgentSetup
+
+    def __init__(self, request: Request, context: Context, part: Part | None = None) -> None:
+        super().__init__(request, context)
+        self._part, self.role = part, part.role if part else None
+        self._task_text = self.prompt = self.read_text(request.subject)
+        self.options = options = self.read_options(AgentOptions)
+        if options.inputs:
+            self.prompt = with_inputs(
+                self.prompt, [self._input(name) for name in dict.fromkeys(options.inputs)]
+            )
+        parent = part.continues if part else context.conversations.parent(options, request.script)
+        self.agent, self.scope, worktree = Casting(options, request.script, context).cast(self.prompt, parent)
+        self.worktree = tree = part.worktree if part else worktree
+        self.folder_option = "workingDir" if options.working_dir is not None else None
+        self.place = context.backends.place(self.agent.route)
+        self.place.check(
+            self.scope, has_worktree=tree is not None, is_script_made=bool(tree and tree.by_script)
+        )
+        gate = self.agent.gate
+        self.may_write = self.scope.access.can_write or bool(gate and gate.access.can_write)
+        self._repairs = 0
+        self._judgement: Judgement | None = None
+
+    @property
+    def label(self) -> str | None:
+        label = self.options.resume if self.options.label is None else self.options.label
+        return label and label[:NAME_CHARS]
+
+    def key_subject(self) -> str:
+        return (self._part and self._part.key_subject) or self.prompt
+
+    def key_parts(self) -> list[Any]:
+        # A continuation's worktree is in the key through the call that it continues.
+        own = [] if self.agent.parent else super().key_parts()
+        return [*own, *self._part.key_parts] if self._part else own
+
+    def begin(self, call: Call, earlier: Record | None, *, replayed: bool) -> None:
+        super().begin(call, earlier, replayed=replayed)
+        setup, origin = self.agent, earlier.origin if earlier else call.id
+        if earlier and earlier.route and (replayed or earlier.answered):
+            setup = setup._replace(route=earlier.route)
+        record = earlier.call if earlier and replayed else call.id
+        conversation = setup.parent.conversation if setup.parent and self.options.fork is None else origin
+        self.handle = AgentHandle(
+            call.id, record, origin, conversation, call.label, setup, self.scope, self.worktree
+        )
+        self.context.conversations.asked(self.handle, self.options.operator)
+
+    def describe(self, asked: CallAsked) -> None:
+        options, setup = self.options, self.handle.setup
+        asked.model_asked = options.tier or ":".join(filter(None, (options.provider, options.model))) or None
+        asked.model, asked.effort = setup.route.model, setup.route.effort
+        asked.continues = setup.parent.record if setup.parent else None
+        asked.takes_messages = setup.backend.capabilities.takes_messages
+
+    async def run(self, running: RunningCall) -> Any:
+        self._running, self._link = running, running.link
+        self._attempts = Attempts(self.agent.backend, running.link)
+        self._judgement = None
+        self.context.conversations.resting.pop(self.options.operator or "", None)
+        try:
+            value = await (self._in_worktree(self.worktree) if self.worktree else self._in_folder())
+        finally:
+            self._repairs = self._attempts.repairs
+        if self._judgement:
+            raise_unless_passed(self._judgement)
+        if self.options.operator is not None:
+            resting = self.agent.backend, await self._attempts.continued(self._task)
+            self.context.conversations.resting[self.options.operator] = resting
+        return value
+
+    def finishing(self, running: RunningCall, outcome: CallFinished) -> None:
+        super().finishing(running, outcome)
+        link, earlier, agent = running.link, running.earlier, self.agent
+        has_kept_answer = earlier and earlier.answered and earlier.outcome
+        outcome.repairs = (
+            earlier.outcome.repairs if earlier and earlier.outcome and has_kept_answer else self._repairs
+        )
+        outcome.judgement = self._judgement
+        is_verifiable = agent.backend.capabilities.verifies and not self.may_write and not agent.gate
+        if running.started and is_verifiable and link.observations is not None and not link.effects.changed:
+            outcome.observations = tuple(link.observations)
+            outcome.instructions = self.context.backends.instructions_digest(self.scope, agent.type)
+        if link.inbox.messages and (outcome.status is CallStatus.SUCCEEDED or outcome.cause is Cause.GATE):
+            link.warn(f"A message came too late for the agent {self.title!r}: it had given its answer.")
+
+    def settle(self, outcome: CallFinished) -> None:
+        recorder = self.context.recorder
+        if outcome.judgement and self.worktree:
+            self.worktree.keep_result(outcome.judgement)
+        if outcome.status is not CallStatus.SUCCEEDED:
+            return
+        if outcome.hurried:
+            recorder.warn(
+                f"The agent {self.title!r} was told to wrap up as a limit was near. "
+                "Its work may be incomplete."
+            )
+        gate, earlier = self.agent.gate, self.agent.parent
+        while gate and earlier:
+            was_rejected = recorder.state.call(earlier.call).cause in (Cause.GATE, Cause.UNJUDGED)
+            if was_rejected and earlier.setup.gate and earlier.setup.gate.commands == gate.commands:
+                recorder.record(CallRecovered(earlier.call))
+            earlier = earlier.setup.parent
+
+    def answer(self, request: int, outcome: CallFinished, *, envelope: bool) -> Answer:
+        if not envelope:
+            return super().answer(request, outcome, envelope=False)
+        ok = outcome.status is CallStatus.SUCCEEDED
+        value = {
+            "ok": ok,
+            "output": as_text(outcome.value) if ok else "",
+            "ref": reference(self.handle.origin),
+        }
+        if self.worktree and outcome.worktree:
+            value["worktree"] = self.worktree.value(self.worktree.name, outcome.worktree)
+        if not ok:
+            value["error"] = outcome.message
+        elif self.options.output_schema is not None:
+            value["structured"] = outcome.value
+        return Answer(request, value, usage=outcome.usage)
+
+    @staticmethod
+    def refused(request: int, message: str, *, envelope: bool) -> Answer:
+        if envelope:
+            return Answer(request, {"ok": False, "output": "", "error": message})
+        return Answer(request, error=message)
+
+    def throws(self, outcome: CallFinished) -> bool:
+        return False
+
+    def heard(self) -> None:
+        self.context.conversations.answered(self.handle, self.call.script)
+
+    def _input(self, name: str) -> tuple[str, CallFinished]:
+        agent = self.context.conversations.finished("inputs", name, self.request.script)
+        outcome = self.context.recorder.reader.last(CallFinished, agent.record)
+        assert outcome is not None, "an answer is stored before the script sees it"
+        return agent.label or "result", outcome
+
+    @property
+    def _keeps_answer(self) -> bool:
+        """An earlier run got the agent's answer, so only the gate is left to do."""
+        earlier = self._running.earlier
+        return bool(earlier and earlier.answered and (self.place.gates_alone or not self.agent.gate))
+
+    async def _in_folder(self) -> Any:
+        gate, link = self.agent.gate, self._link
+        async with AsyncExitStack() as stack:
+            if self.may_write:
+                await stack.enter_async_context(self.context.worktrees.around.bases.followed())
+            scope = await stack.enter_async_context(self.place.enter(self.scope, None))
+            start = await start_in_folder(gate, scope, self.place, link) if gate else ""
+            value = await self._answer(scope)
+            if gate:
+                async with self._gating(gate):
+                    self._judgement = await self.place.judge_folder(gate, start, scope, link)
+        return value
+
+    async def _in_worktree(self, tree: SharedWorktree) -> Any:
+        gate, running, call = self.agent.gate, self._running, self.call.id
+        if self._has_lost_its_edits(tree):
+            lost = f"The worktree of {self.title!r} was removed with its edits, so it starts afresh."
+            self._link.warn(lost)
+            running.start_afresh(lost)
+            # What earlier runs committed comes back with the folder.
+            running.finds_edits = bool(tree.made.changed_files)
+        await self.note_setup(running)
+        self._visit = visit = self.visit(running, self._task_text)
+        async with tree.visited(visit) as worktree:
+            if visit.is_writer:
+                tree.learn(Began(), call)
+            try:
+                async with self.place.enter(self.scope, worktree) as scope:
+                    value = await self._answer(scope)
+            except CallFailure as failure:
+                # A worker runs the gate along with the agent.
+                if failure.cause is not Cause.GATE:
+                    raise
+                value, self._judgement = None, Judgement("failed", message=failure.message)
+            if visit.is_writer:
+                tree.learn(Finished(), call)
+        if gate and self._judgement:
+            tree.learn(Judged(gate, replace(self._judgement, commit=tree.made.tip)), call)
+        elif self._part is None or self._part.before_gate(value):
+            await self._judge(tree)
+        return value
+
+    async def _judge(self, tree: SharedWorktree) -> None:
+        if self.role == "writer" and (objection := await run_hooks(tree, self.place, self._link)):
+            self._judgement = objection
+        elif gate := self.agent.gate:
+            async with self._gating(gate):
+                self._judgement = await judge_worktree(gate, tree, self.place, self._link)
+
+    def _has_lost_its_edits(self, tree: SharedWorktree) -> bool:
+        earlier, worktree = self._running.earlier, tree.current
+        if not (earlier and worktree and self.place.gates_alone and tree.area in earlier.changed):
+            return False
+        return worktree.kept and worktree.dirty and not Path(worktree.path).exists()
+
+    @asynccontextmanager
+    async def _gating(self, gate: Gate) -> AsyncIterator[None]:
+        # Only a call that has a name can be continued.
+        can_go_on = (self.label or self.options.operator) and not self._keeps_answer
+        resting = [(self.agent.backend, await self._attempts.continued(self._task))] if can_go_on else []
+        async with (
+            as_a_write(gate, self._link, is_alone=self._keeps_answer),
+            keeping_warm(resting, self._link),
+        ):
+            yield
+
+    async def _answer(self, scope: Scope) -> Any:
+        link, recorder, timeout_ms = self._link, self.context.recorder, self.options.timeout_ms
+        self._task = self._new_task(scope)
+        if self._keeps_answer:
+            link.observations = None
+            link.record(Entry("note", "The answer and the work of an earlier run are kept."))
+            return self._kept_answer()
+        with anyio.move_on_after(timeout_ms and timeout_ms / 1000):
+            value = await self._attempts.valid_answer(self._carried_on(self._task))
+            if (masked := link.masked(value)) != value:
+                link.warn(f"The answer of {self.title!r} held a value of pass_env. The script got it masked.")
+            if self.agent.gate or self.worktree:
+                recorder.record(CallAnswered(self.call.id, masked))
+            return value
+        raise CallFailure(Cause.TIMEOUT, f"The agent was not done within its timeoutMs of {timeout_ms:g}.")
+
+    def _kept_answer(self) -> Any:
+        earlier, reader = self._running.earlier, self.context.recorder.reader
+        assert earlier is not None
+        if answered := reader.last(CallAnswered, earlier.call):
+            return answered.value
+        # It had no gate when it answered.
+        outcomes = (reader.last(CallFinished, call) for call in (earlier.call, *reversed(earlier.carried_on)))
+        return next(each.value for each in outcomes if each and each.status is CallStatus.SUCCEEDED)
+
+    def _new_task(self, scope: Scope) -> AgentTask:
+        agent, options, reader = self.agent, self.options, self.context.recorder.reader
+        before = agent.parent and reader.last(CallFinished, agent.parent.record)
+        gate_news = f"{before.message}\n\n" if before and before.cause is Cause.GATE else ""
+        # The nearest conversation that was saved: a call may have ended before its model said anything.
+        conversation, parent = None, agent.parent
+        while parent and not (conversation := reader.conversation(parent.record)):
+            parent = parent.setup.parent
+        edits_left = _EDITS_LEFT if self._running.finds_edits and self.may_write else ""
+        return AgentTask(
+            prompt=gate_news + self.prompt + edits_left,
+            route=agent.route,
+            scope=scope,
+            schema=options.output_schema,
+            instructions=self.context.backends.instructions(self.scope, agent.type),
+            tools=agent.type.tools if agent.type else None,
+            conversation=conversation,
+            fork=options.fork is not None,
+            mcp=agent.mcp,
+            gate=agent.gate,
+            worktree=self.worktree.current if self.worktree else None,
+            stall_seconds=agent.stall_seconds,
+            commit_message=self._visit.message if self.worktree else "",
+        )
+
+    def _carried_on(self, task: AgentTask) -> AgentTask:
+        """The task from the last turn of an earlier run's call, if there is one that it can go on from."""
+        if (earlier := self._running.earlier) is None:
+            return task
+        conversation = self.context.recorder.reader.conversation(earlier.call)
+        if not (conversation and self.agent.backend.capabilities.continues):
+            has_edits = bool(earlier.changed) and self.may_write
+            return replace(task, prompt=f"{task.prompt}{_EDITS_LEFT}") if has_edits else task
+        observations = earlier.outcome.observations if earlier.outcome else None
+        self._link.observations = None if observations is None else list(observations)
+        self._link.record(Entry("note", "A resume goes on from here."))
+        return replace(task, prompt=None, conversation=conversation, fork=False, in_new_session=True)

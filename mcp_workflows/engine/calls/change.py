@@ -1,0 +1,206 @@
+"""`change()`: takes one task to a branch. Its writer, reviewer and landing are ordinary calls."""
+
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mcp_workflows.domain.change import Change, ChangeStatus
+from mcp_workflows.domain.effects import BRANCHES, NO_EFFECT, Effect
+from mcp_workflows.domain.errors import CUT_OFF_CAUSES, CallFailure, Cause, Refusal
+from mcp_workflows.domain.events import CallFinished
+from mcp_workflows.domain.gate_output import brief_failure
+from mcp_workflows.domain.options import ChangeOptions, gate_of
+from mcp_workflows.domain.quiet_link import quiet_link
+from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.engine.call import Call
+from mcp_workflows.engine.calls.change_rounds import Ending, Rounds
+from mcp_workflows.engine.calls.changes import about_change
+from mcp_workflows.engine.calls.work import Context, Request, Work
+from mcp_workflows.engine.running_call import RunningCall
+from mcp_workflows.engine.worktrees.shared import NO_CALL, SharedWorktree
+from mcp_workflows.engine.worktrees.target import Target
+from mcp_workflows.store.history import Record
+from mcp_workflows.workspace.git.refs import changed_files
+from mcp_workflows.workspace.git.running import failing_as
+from mcp_workflows.workspace.merging.offers import Terms
+from mcp_workflows.workspace.merging.trailers import task_id
+
+# What a script calls the branch of the changes that name none.
+DEFAULT_TARGET = "changes"
+_CAUSES: dict[ChangeStatus, Cause] = {
+    "blocked": Cause.BLOCKED,
+    "rejected": Cause.MERGE,
+    "unjudged": Cause.UNJUDGED,
+}
+
+
+class ChangeWork(Work):
+    function = "change"
+    needs_slot = False
+    options: ChangeOptions
+    worktree: Target
+
+    def __init__(self, request: Request, context: Context) -> None:
+        super().__init__(request, context)
+        self.prompt = self.read_text(request.subject)
+        self.options = options = self.read_options(ChangeOptions)
+        self._name = one_line(options.name or options.label or f"change-{task_id(self.prompt)[:8]}", 200)
+        self.scope = self.scope_at(options.working_dir, self.scope.access, "workingDir")
+        self.worktree = context.worktrees.target(options.into) or self._new_target()
+        self._gate = gate_of(options.gate, options.gate_access or self.scope.access)
+        after = tuple(dict.fromkeys(one_line(name, 200) for name in options.after))
+        into = options.into or DEFAULT_TARGET
+        self._asked = Change(self._name, self.prompt, into, after, self._gate.command if self._gate else "")
+        context.changes.check_new(self._asked)
+        self._tree = SharedWorktree(
+            context.worktrees.around,
+            self._name,
+            base=self.worktree,
+            setup=options.setup or "",
+            by_script=True,
+        )
+        self._rounds = Rounds(self._asked, options, request, self._tree, self.worktree, context)
+        self._rounds.check_writer()
+
+    @property
+    def label(self) -> str:
+        return self._name
+
+    def key_parts(self) -> list[Any]:
+        return [self._name]
+
+    async def still_holds(self, record: Record) -> bool:
+        change = record.outcome and record.outcome.change
+        if not (change and change.status and record.worktree) or self.context.plan.settings.dry_run:
+            return True
+        if change.status != "landed":
+            return record.worktree.base not in self.context.plan.lost_commits
+        return await self.worktree.still_has(record.worktree, change)
+
+    def begin(self, call: Call, earlier: Record | None, *, replayed: bool) -> None:
+        changes, worktrees = self.context.changes, self.context.worktrees
+        if changes.has(self._name) and (previous := worktrees.find(self._name, call.script)):
+            worktrees.forget(previous, call.script)
+        super().begin(call, earlier, replayed=replayed)
+        worktrees.add_target(self.options.into, self.worktree)
+        self._number = call.id - self.context.recorder.state.started.last_inherited_call
+        changes.note(replace(self._asked, calls=(self._number,)))
+        if replayed and earlier and earlier.outcome and (change := earlier.outcome.change):
+            self._take_over(change)
+
+    def sees(self) -> Effect:
+        return NO_EFFECT
+
+    async def run(self, running: RunningCall) -> dict[str, Any]:
+        changes, name = self.context.changes, self._name
+        ending = await self._ending(running)
+        changes.update(
+            name, **{"stage": "done", **ending.facts, "status": ending.status, "reason": ending.reason}
+        )
+        return changes[name].as_value()
+
+    def finishing(self, running: RunningCall, outcome: CallFinished) -> None:
+        super().finishing(running, outcome)
+        changes, tree = self.context.changes, self._tree
+        if changes[self._name].status is None:
+            changes.update(
+                self._name, stage="done", status="unjudged", reason=outcome.message or "It was stopped."
+            )
+        path = tree.current.path if tree.current else ""
+        outcome.change = change = replace(changes[self._name], worktree=path, origin=tree.origin)
+        outcome.unsettled |= outcome.cause is None and change.status in ("blocked", "unjudged")
+
+    def settle(self, outcome: CallFinished) -> None:
+        change, target = self.context.changes[self._name], self.worktree
+        if change.is_done:
+            self._tree.forgive_its_calls()
+            target.terms = Terms(
+                self._gate, self._tree.setup, self.scope, quiet_link(self.context.recorder.warn)
+            )
+            target.onto = self.options.onto or target.onto
+        elif outcome.status is CallStatus.SUCCEEDED and change.status:
+            error = f"The change {self._name} is {change.status}: {brief_failure(change.reason)}"
+            self.context.recorder.count_error(
+                error, self.call.line, _CAUSES[change.status], about_change(self._name)
+            )
+
+    def throws(self, outcome: CallFinished) -> bool:
+        return True
+
+    def _new_target(self) -> Target:
+        options = self.options
+        base = options.base or options.onto
+        start = (base and self.context.worktrees.find(base, self.request.script)) or base
+        if isinstance(start, SharedWorktree):
+            start.check_idle("change() starts from")
+        around, setup = self.context.worktrees.around, options.setup or ""
+        return Target(around, options.into or DEFAULT_TARGET, options.into, start, setup, base)
+
+    def _take_over(self, change: Change) -> None:
+        """Its steps are not replayed, so it alone tells of its worktree."""
+        self.context.changes.note(replace(change, calls=(self._number,)))
+        if change.origin:
+            self.context.worktrees.add(self._tree, self.call.script, change.origin)
+        if kept := next((each for each in self.context.plan.worktrees if each.path == change.worktree), None):
+            self._tree.note(NO_CALL, replace(kept, left_over=False))
+
+    async def _ending(self, running: RunningCall) -> Ending:
+        target, changes = self.worktree, self.context.changes
+        if self.context.plan.settings.dry_run:
+            await target.pretend(self.call.id, self.place, self.scope)
+        else:
+            await target.queue(self.call.id, self.place, self.scope)
+        changes.update(self._name, repository=target.made.repository)
+        for name in self._asked.after:
+            if reason := await self._why_blocked_by(name):
+                return Ending("blocked", reason)
+        async with changes.room, AsyncExitStack() as turn:
+            if commit := (await target.landed_as(self._name)).get(task_id(self.prompt)):
+                return await self._landed_before(running, commit)
+            try:
+                ending = await self._rounds.run(running, self._gate, turn)
+            except Refusal as refusal:
+                return Ending("unjudged", str(refusal))
+            except CallFailure as failure:
+                if failure.cause is Cause.BUDGET or failure.cause not in CUT_OFF_CAUSES | {Cause.WORKTREE}:
+                    raise
+                return Ending("unjudged", failure.message)
+            if ending.status == "landed":
+                running.link.effects.add(frozenset({target.area, BRANCHES}), NO_EFFECT)
+            if ending.status in ("landed", "unchanged"):
+                await self._tree.remove(self.place)
+            return ending
+
+    async def _why_blocked_by(self, name: str) -> str | None:
+        changes = self.context.changes
+        # It may have landed in an earlier run.
+        if not changes.has(name) and await self.worktree.landed_as(name) and not changes.has(name):
+            return None
+        if (needed := await changes.ended(name, self._name)) is None:
+            raise CallFailure(
+                Cause.BLOCKED,
+                f"after names {one_line(name, 80)!r}, but no change has that name, "
+                "in this run or on the branch.",
+            )
+        if needed.into != self._asked.into:
+            return f"It needs {name}, which lands on {needed.into} and not on {self._asked.into}."
+        return None if needed.is_done else f"It needs {name}, which is {needed.status}."
+
+    async def _landed_before(self, running: RunningCall, commit: str) -> Ending:
+        repository = Path(self.worktree.made.repository)
+        with failing_as(f"The commit {commit} could not be read"):
+            files = await changed_files(repository, f"{commit}^", commit)
+        # A kill may have come between its landing and the removal of its worktree.
+        for left in list(self.context.recorder.state.worktrees.values()) if running.earlier else ():
+            if (
+                left.name == self._name
+                and left.left_over
+                and left.kept
+                and not (left.is_target or left.verdict.rejected)
+            ):
+                self._tree.current = left
+                await self._tree.remove(self.place)
+        facts = {"base": f"{commit}^", "commit": commit, "changed_files": tuple(files)}
+        return Ending("landed", facts=facts)

@@ -1,0 +1,192 @@
+"""Takes each call through admission and replay to the scheduler. It knows no kind of call by name."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+
+from mcp_workflows.domain.backends import Backends
+from mcp_workflows.domain.effects import EVERYTHING, NO_EFFECT
+from mcp_workflows.domain.errors import CUT_OFF_CAUSES
+from mcp_workflows.domain.events import CallAsked, CallFinished, CallReplayed
+from mcp_workflows.domain.run_state import TITLE_CHARS
+from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.engine.admission import Admission, check_options_size
+from mcp_workflows.engine.call import FIRST_RUN, Call, Rerun
+from mcp_workflows.engine.calls.changes import Changes
+from mcp_workflows.engine.calls.conversations import Conversations
+from mcp_workflows.engine.calls.table import KINDS
+from mcp_workflows.engine.calls.work import Context, Request, Work
+from mcp_workflows.engine.replay import Heard, Replay
+from mcp_workflows.engine.running_call import RunningCall
+from mcp_workflows.engine.scheduler import Scheduler
+from mcp_workflows.engine.turns.shared import Shared
+from mcp_workflows.store.history import Record
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    work: Work
+    outcome: CallFinished
+    # The position of a recorded finish, or infinity for a live one.
+    finished: float
+    # The position by which the call had changed each area.
+    changes: Mapping[str, float]
+    priority: int
+
+
+@dataclass
+class Asker:
+    """A script, or a call that makes calls of its own."""
+
+    phase: str
+    # Leads the phase titles of a nested script.
+    group: str
+    heard: Heard
+    # Of the calls that it asks for now: one more than that of the call whose answer led to them.
+    priority: int
+    # The id of that call, if it is one.
+    call: int | None = None
+
+
+class Dispatcher:
+    def __init__(self, shared: Shared, backends: Backends, scheduler: Scheduler) -> None:
+        self._shared, self._scheduler = shared, scheduler
+        self._plan, self._recorder = plan, recorder = shared.plan, shared.recorder
+        self._admission = Admission(plan, recorder)
+        self.replay = Replay(plan.history.records if plan.history else [], plan.settings, backends)
+        changes = Changes(recorder, plan.settings.concurrency)
+        self._context = Context(
+            plan, backends, recorder, shared.worktrees, Conversations(), changes, self._step
+        )
+        self._askers: dict[int, Asker] = {}
+        # A call has its id from its admission, and replay may wait before the journal hears of it.
+        self._one_at_a_time = anyio.Lock(fast_acquire=True) if plan.history else nullcontext()
+
+    async def ask(
+        self, function: str, request: Request, asker: Asker, on_end: Callable[[Ended], None]
+    ) -> None:
+        """Raises `Refusal`."""
+        check_options_size(function, request.options)
+        await self._dispatch(KINDS[function](request, self._context), asker, on_end)
+
+    async def run_until(self, has_news: Callable[[], object]) -> None:
+        """Starts calls as slots come free.
+
+        The driver comes here only when the script has seen every answer, so that a free slot goes to the call
+        that follows from the last one.
+        """
+        scheduler, changes = self._scheduler, self._context.changes
+        while not (has_news() or scheduler.fatal):
+            scheduler.start_calls()
+            if changes.waiting and changes.waiting == scheduler.open_calls:
+                changes.give_up_on_unknown_names()
+            if not has_news():
+                await scheduler.slots.changed()
+
+    async def _step(self, running: RunningCall, work: Work) -> CallFinished:
+        asker, ended, done = self._askers[running.call.id], list[Ended](), anyio.Event()
+
+        def on_end(end: Ended) -> None:
+            ended.append(end)
+            done.set()
+
+        call = await self._dispatch(work, asker, on_end)
+        try:
+            await done.wait()
+        finally:
+            if not (ended or self._scheduler.is_closed):
+                self._scheduler.stop_call(call.id, CallStatus.SKIPPED)
+        [end] = ended
+        asker.priority = end.priority + 1
+        self.replay.changes_answered(asker.heard, end.changes)
+        running.usage_of_steps += end.outcome.usage
+        running.link.doubts += end.outcome.doubts
+        running.link.effects.add(EVERYTHING.intersection(end.changes), NO_EFFECT)
+        await self._recorder.journal.committed()
+        return end.outcome
+
+    async def _dispatch(self, work: Work, asker: Asker, on_end: Callable[[Ended], None]) -> Call:
+        own_phase: str | None = getattr(work.options, "phase", None)
+        phase = asker.group + own_phase[:TITLE_CHARS] if own_phase else asker.phase
+        async with self._one_at_a_time:
+            call = self._admission.admit(work, phase, self._scheduler.waiting_bytes)
+            found = await self.replay.match(call, work, asker.heard) if self._plan.history else FIRST_RUN
+            is_replayed = isinstance(found, Record)
+            work.begin(call, found if isinstance(found, Record) else found.earlier, replayed=is_replayed)
+            asked = CallAsked(
+                call.id, call.function, call.key, call.prompt, call.label, call.phase, call.line
+            )
+            asked.role, asked.parent = work.role, asker.call
+            work.describe(asked)
+            if isinstance(found, Record):
+                on_end(self._reuse(work, asked, found, asker.priority))
+            else:
+                self._queue(work, asked, found, asker, on_end)
+        return call
+
+    def _queue(
+        self, work: Work, asked: CallAsked, rerun: Rerun, asker: Asker, on_end: Callable[[Ended], None]
+    ) -> None:
+        call, earlier = work.call, rerun.earlier
+        asked.miss, asked.carries_on = rerun.miss, earlier.call if earlier else None
+        asked.work_key = None if call.work_key == call.key else call.work_key
+        self._recorder.record(asked)
+        if call.worktree and call.worktree.current:
+            call.worktree.note(call.id, call.worktree.current)
+        if rerun.finds_edits and call.worktree:
+            self._recorder.warn(
+                f"The worktree {one_line(call.worktree.name, 80)} still holds the edits of calls "
+                "that this run did not reuse. To start from a clean one, give it another name."
+            )
+        priority = asker.priority + bool(earlier and earlier.started)
+        if not work.needs_slot:
+            # Its own calls know what the script knew now, whatever the script hears while they run.
+            self._askers[call.id] = Asker(call.phase, asker.group, dict(asker.heard), priority, call.id)
+        running = RunningCall(call, work, rerun, priority, self._shared)
+        self._scheduler.add(running, partial(self._live_call_ended, work, on_end))
+
+    def _live_call_ended(
+        self, work: Work, on_end: Callable[[Ended], None], running: RunningCall, outcome: CallFinished
+    ) -> None:
+        self._askers.pop(running.call.id, None)
+        work.settle(outcome)
+        on_end(Ended(work, outcome, math.inf, running.changes, running.priority))
+
+    def _reuse(self, work: Work, asked: CallAsked, record: Record, priority: int) -> Ended:
+        call, outcome = work.call, record.outcome
+        assert outcome is not None
+        if record.call in self.replay.continued_failures and outcome.cause in CUT_OFF_CAUSES:
+            self._recorder.warn(
+                f"The call {work.title!r} was cut off ({outcome.cause}), but is not run again: later calls "
+                "continued its conversation and would be lost. Change its prompt to redo them all."
+            )
+        self._recorder.record(
+            CallReplayed(
+                call=call.id,
+                record=record.call,
+                function=call.function,
+                title=(call.label or call.prompt)[:TITLE_CHARS],
+                phase=call.phase,
+                line=call.line,
+                status=outcome.status,
+                usage=outcome.usage,
+                model_asked=asked.model_asked,
+                model=outcome.model or (record.route.model if record.route else None),
+                tool_calls=outcome.tool_calls,
+                cause=outcome.cause,
+                message=outcome.message,
+                worktree=call.worktree.current if call.worktree else None,
+                repairs=outcome.repairs,
+                role=asked.role,
+                parent=asked.parent,
+            )
+        )
+        for doubt in outcome.doubts:
+            self._recorder.doubt(doubt, call.line)
+        work.settle(outcome)
+        return Ended(work, outcome, record.finished, record.changed, priority)

@@ -1,0 +1,1 @@
+"""What a backend sees of its call, and what governs each model request."""

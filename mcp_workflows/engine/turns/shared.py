@@ -1,0 +1,39 @@
+"""What all of a run's live calls share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mcp_workflows.engine.plan import Plan
+from mcp_workflows.engine.recorder import Recorder
+from mcp_workflows.engine.turns.backoff import Backoff
+from mcp_workflows.engine.turns.budget import Budget
+from mcp_workflows.engine.turns.slots import Slots
+from mcp_workflows.engine.worktrees.bases import Bases
+from mcp_workflows.engine.worktrees.names import Worktrees
+from mcp_workflows.engine.worktrees.shared import Surroundings
+from mcp_workflows.workspace.access.grants import masker
+
+
+@dataclass(frozen=True)
+class Shared:
+    plan: Plan
+    recorder: Recorder
+    slots: Slots
+    backoff: Backoff
+    budget: Budget
+    worktrees: Worktrees
+    # Hides the values of `pass_env`. None if there are none.
+    mask: Callable[[str], str] | None
+
+    @staticmethod
+    def of(plan: Plan, recorder: Recorder) -> "Shared":
+        slots, grants = Slots(plan.settings.concurrency), plan.places.grants
+        return Shared(
+            plan,
+            recorder,
+            slots,
+            Backoff(slots, recorder, plan.config.throttle_timeout_seconds),
+            Budget(recorder.state),
+            Worktrees(Surroundings(plan, recorder, Bases(recorder))),
+            masker(grants) if grants.pass_env else None,
+        )

@@ -1,0 +1,1 @@
+"""A run's worktrees and target branches, among the calls that share them."""

@@ -1,0 +1,106 @@
+"""When a script has returned: makes what the run says of its branches true, or says that it is not."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from anyio import to_thread
+
+from mcp_workflows.domain.errors import CallFailure
+from mcp_workflows.domain.gate_output import brief_failure
+from mcp_workflows.domain.place import Place
+from mcp_workflows.domain.quiet_link import quiet_link
+from mcp_workflows.domain.text import one_line
+from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.engine.recorder import Recorder
+from mcp_workflows.engine.worktrees.names import Worktrees
+from mcp_workflows.engine.worktrees.shared import NO_CALL
+from mcp_workflows.engine.worktrees.target import Target
+from mcp_workflows.workspace.git.refs import OUR_IDENTITY, is_ancestor
+from mcp_workflows.workspace.git.running import failing_as, git
+from mcp_workflows.workspace.merging.landed import as_they_stand
+from mcp_workflows.workspace.merging.moved_base import with_moved_base
+
+
+async def tidy(worktrees: Worktrees, place: Place) -> None:
+    for tree in worktrees:
+        await tree.tidy(place)
+
+
+async def check_claims(worktrees: Worktrees, place: Place) -> None:
+    recorder = worktrees.around.recorder
+    if worktrees.around.plan.settings.dry_run or not recorder.state.worktrees:
+        return
+    await tidy(worktrees, place)
+    try:
+        with failing_as("The run's branches could not be looked at"):
+            for tree in worktrees:
+                if isinstance(tree, Target) and tree.current:
+                    await _meet_base(tree, place, recorder)
+            await _check_branches(recorder)
+    except CallFailure as failure:
+        recorder.doubt(failure.message)
+
+
+async def _meet_base(target: Target, place: Place, recorder: Recorder) -> None:
+    """A merge that is clean can still fail, so the user is not offered one that was never tried."""
+    if target.terms is None:
+        return
+    terms = replace(target.terms, link=quiet_link(recorder.warn))
+    if target.onto:
+        await (await target.queue(NO_CALL, place, terms.scope)).follow(target.onto, terms)
+    moved = await with_moved_base(target.made, target.onto or target.made.base_branch, place, terms)
+    target.note(NO_CALL, replace(target.made, base_moved=moved))
+    if moved and moved.together in ("failed", "unjudged"):
+        verb = "no longer passes" if moved.together == "failed" else "could not be judged"
+        recorder.doubt(
+            f"{moved.branch} has moved since {target.made.branch} was cut from it, and that branch {verb} "
+            f"together with it. {brief_failure(moved.output)}"
+        )
+
+
+async def _check_branches(recorder: Recorder) -> None:
+    kept = [worktree for worktree in recorder.state.worktrees.values() if worktree.kept]
+    standing = await to_thread.run_sync(as_they_stand, kept)
+    for worktree in standing:
+        if worktree.left_over:
+            continue
+        if worktree.unsaved:
+            recorder.doubt(f"{one_line(worktree.title, 80)}: {worktree.note}")
+        if worktree.is_target:
+            await _check_target(worktree, standing, recorder)
+        elif worktree.gone and worktree.changed_files and not worktree.verdict.merged:
+            # Its calls were replayed, and the script may have returned the branch's name.
+            reference = f"refs/heads/{worktree.branch}"
+            await git(
+                Path(worktree.repository),
+                *OUR_IDENTITY,
+                "update-ref",
+                "--no-deref",
+                reference,
+                worktree.tip,
+                "",
+            )
+
+
+async def _check_target(target: Worktree, others: list[Worktree], recorder: Recorder) -> None:
+    if target.gone:
+        recorder.doubt(
+            f"The branch {target.branch} was deleted during the run. Resume the run to make it again."
+        )
+        return
+    for other in others:
+        is_unwanted = other.left_over or other.verdict.rejected == "script"
+        if (
+            not (is_unwanted and other.changed_files and other.repository == target.repository)
+            or other.is_target
+        ):
+            continue
+        repository = Path(target.repository)
+        if target.built_on_rejected == other.title or (
+            other.verdict.merged and await is_ancestor(repository, other.tip, target.tip)
+        ):
+            recorder.doubt(
+                f"{target.branch} holds the work of {one_line(other.title, 80)}, which this run "
+                f"{'did not merge' if other.left_over else 'rejected'}. It had landed before, and the branch "
+                "only moves forward. Revert that work there, or merge into a new branch."
+            )

@@ -1,0 +1,219 @@
+"""A branch that work lands on. It has a folder only while a call works in it."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+
+from mcp_workflows.domain.access import Scope
+from mcp_workflows.domain.change import Change, Landing
+from mcp_workflows.domain.checks import Judgement
+from mcp_workflows.domain.events import BranchMoved
+from mcp_workflows.domain.place import Place
+from mcp_workflows.domain.verdict import Finished, Judged
+from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.engine.worktrees.shared import (
+    NO_CALL,
+    Base,
+    SharedWorktree,
+    Surroundings,
+    Visit,
+    check_write_access,
+)
+from mcp_workflows.workspace.git.refs import branch_tip, changed_files, is_ancestor, merge_base
+from mcp_workflows.workspace.git.running import GitError, failing_as
+from mcp_workflows.workspace.merging.branches import Branch
+from mcp_workflows.workspace.merging.offers import Offer, Terms
+from mcp_workflows.workspace.merging.queue import BranchQueue
+from mcp_workflows.workspace.merging.trailers import LandedChanges, task_id
+
+# Its record is stored at each move, so it names only the first few. Reports ask git for all.
+_MOST_FILES_RECORDED = 50
+
+
+class Target(SharedWorktree):
+    def __init__(
+        self,
+        around: Surroundings,
+        name: str,
+        branch: str | None,
+        base: Base,
+        setup: str,
+        base_name: str | None,
+    ) -> None:
+        """With no `branch`, it gets one of ours. `base_name` is the ref that `base` came from."""
+        super().__init__(around, name, base=base, setup=setup)
+        self._base_name = base_name
+        self.branch = branch
+        # The branch that it follows, and the terms of the latest call that landed work on it.
+        self.onto: str | None = None
+        self.terms: Terms | None = None
+        self._queue: BranchQueue | None = None
+        self._opening = anyio.Lock()
+        self._remake_from: str | None = None
+        self._in_base: LandedChanges | None = None
+        self._at_start: LandedChanges | None = None
+
+    async def queue(self, call: int, place: Place, scope: Scope) -> BranchQueue:
+        """Makes the branch on first use. Raises `CallFailure` if work may not land on it."""
+        check_write_access(self._around.plan.settings.access)
+        async with self._opening:
+            if self._queue is None:
+                with failing_as(f"The branch {self.branch or self.name} could not be prepared"):
+                    self._queue = BranchQueue(await self._open_branch(call, place, scope), place, self._moved)
+        return self._queue
+
+    def take_remake_point(self) -> str | None:
+        """For the run's first merge into it: from where it can be made again, losing only our merges."""
+        point, self._remake_from = self._remake_from, None
+        return point
+
+    async def tip_if_usable(self, scope: Scope) -> str | None:
+        """Raises `CallFailure` if work may not land on it. It makes nothing."""
+        head = await self._around.bases.of(scope.directory)
+        if not (head and self.branch):
+            return None
+        branch = Branch(Path(head.repository), self.branch)
+        earlier = self._earlier()
+        tip = await branch.check_usable(is_known=bool(earlier))
+        if not (self.current or (earlier and Path(earlier.path).exists())):
+            await branch.check_free()
+        return tip
+
+    async def landed_as(self, name: str) -> dict[str, str]:
+        """The commit of each task of that name that it holds, or that its base has gained since."""
+        if self._queue is None:
+            return {}
+        record = self.made
+        async with self._opening:
+            if self._in_base is None:
+                self._in_base = LandedChanges(repository := Path(record.repository))
+                with failing_as(f"The history of {record.base_branch} could not be read"):
+                    tip = record.base_branch and await branch_tip(repository, record.base_branch)
+                    if tip and tip != record.base:
+                        await self._in_base.read(tip, since=record.base)
+        return self._in_base.tasks(name) | await self._queue.landed_as(name)
+
+    async def still_has(self, recorded: Worktree, change: Change) -> bool:
+        """Whether the branch, as it was when this run began, holds a change that an earlier run landed."""
+        async with self._opening:
+            if self._at_start is None:
+                self._at_start = LandedChanges(repository := Path(recorded.repository))
+                with suppress(GitError):
+                    if tip := await branch_tip(repository, recorded.branch):
+                        await self._at_start.read(tip)
+        return self._at_start.tasks(change.name).get(task_id(change.task)) == change.commit
+
+    async def look(self, call: int, place: Place, scope: Scope) -> None:
+        """Brings its record up to the branch as it is now."""
+        if not self._around.plan.settings.dry_run:
+            tip = await (await self.queue(call, place, scope)).tip()
+            if tip != self.made.tip:
+                self.current = replace(self.made, ours_since=tip)
+                await self.refresh(call, tip)
+
+    async def refresh(self, call: int, commit: str) -> None:
+        changed = await changed_files(Path(self.made.repository), self.made.base, commit)
+        self.note(
+            call, replace(self.made, commit=commit, changed_files=tuple(changed[:_MOST_FILES_RECORDED]))
+        )
+
+    async def starting_point(self, place: Place) -> str:
+        if self._around.plan.settings.dry_run:
+            return self.made.tip
+        with failing_as(f"The branch {self.made.branch} could not be read"):
+            return await branch_tip(Path(self.made.repository), self.made.branch) or self.made.tip
+
+    @asynccontextmanager
+    async def visited(self, visit: Visit, *, saves: bool = False) -> AsyncIterator[Worktree]:
+        if self._around.plan.settings.dry_run:
+            yield self.made
+            return
+        queue = await self.queue(visit.call, visit.place, visit.scope)
+        if visit.is_writer:
+            self._remake_from = None
+            self.note(visit.call, replace(self.made, ours_since=""))
+        async with queue.branch.visited(), super().visited(visit, saves=saves) as worktree:
+            yield worktree
+
+    @property
+    def bases(self) -> tuple[str | SharedWorktree, ...]:
+        """Only until it is made: calls that come later must not depend on what it was cut from."""
+        return () if self.current else super().bases
+
+    def take_over(self, worktree: Worktree, position: int) -> None:
+        if self._queue is None:
+            super().take_over(worktree, position)
+
+    async def pretend(self, call: int, place: Place, scope: Scope) -> Worktree:
+        """For a dry run, which makes nothing but refuses the same branches."""
+        async with self._opening:
+            if self.current is None:
+                await self.tip_if_usable(scope)
+                self.note(call, await self._planned(call, place, scope, self.branch))
+        return self.made
+
+    def _earlier(self) -> Worktree | None:
+        """Its record as the earlier runs of the chain left it."""
+        branch = self.current.branch if self.current else self.branch
+        return next(
+            (each for each in self._around.plan.worktrees if each.is_target and each.branch == branch), None
+        )
+
+    async def _open_branch(self, call: int, place: Place, scope: Scope) -> Branch:
+        earlier = self._earlier()
+        replayed = self.current
+        record = replayed or (earlier and replace(earlier, commit=earlier.base))
+        if record is None or record.base in self._around.plan.lost_commits:
+            record = await self._new_record(call, place, scope)
+        repository, branch = Path(record.repository), Branch(Path(record.repository), record.branch)
+        tip = await branch.check_usable(is_known=bool(earlier))
+        if earlier and Path(earlier.path).exists():
+            # A kill has left the folder of a call that worked there, which keeps the branch checked out.
+            await (
+                place.save_worktree(earlier, self.name, keep=False)
+                if earlier.dirty
+                else place.remove_worktree(earlier, branch=False)
+            )
+            tip = await branch.tip()
+        await branch.check_free()
+        ours_since = tip or record.tip
+        if tip and earlier and earlier.ours_since and tip == earlier.commit:
+            ours_since = earlier.ours_since
+            is_later = await is_ancestor(repository, ours_since, record.tip)
+            self._remake_from = record.tip if is_later else ours_since
+        if tip and not earlier:
+            base = await merge_base(repository, record.base, tip) or tip
+            record = replace(record, base=base, base_branch=await branch.base_branch() or record.base_branch)
+        self.current = replace(
+            record, kept=True, left_over=False, dirty=False, base_moved=None, ours_since=ours_since
+        )
+        await self.refresh(call, tip or record.tip)
+        self.learn(Finished())
+        await self._recorder.journal.committed()
+        await (branch.adopt(record.base_branch) if tip else branch.create(record.tip, record.base_branch))
+        return branch
+
+    async def _new_record(self, call: int, place: Place, scope: Scope) -> Worktree:
+        named, planned = self._base_name, await self._planned(call, place, scope, self.branch)
+        repository, head = Path(planned.repository), await self._around.bases.of(scope.directory)
+        if named and await branch_tip(repository, named):
+            base_branch = named
+        else:
+            base_branch = head.branch if head and (head.commit == planned.base or planned.carried) else ""
+        return replace(planned, is_target=True, base_branch=base_branch)
+
+    async def _moved(self, landing: Landing, offers: Sequence[Offer], judgement: Judgement | None) -> None:
+        record, self._remake_from = self.made, None
+        # Only what `merge()` lands can be made again. A change is not repeated once the branch holds it.
+        if not all(offer.can_be_remade for offer in offers):
+            self.current = replace(record, ours_since=landing.commit)
+        elif landing.base != record.tip or not record.ours_since:
+            self.current = replace(record, ours_since=landing.base)
+        await self.refresh(NO_CALL, landing.commit)
+        if judgement and (gate := offers[0].terms.gate):
+            self.learn(Judged(replace(gate, fixes=()), judgement))
+            self.keep_result(judgement)
+        self._recorder.record(BranchMoved(landing))

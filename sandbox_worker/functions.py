@@ -1,0 +1,14 @@
+"""The functions by which a script asks the host for something, in both languages."""
+
+# Each with what its first argument is called. The second is its options.
+FUNCTIONS = {
+    "agent": "prompt",
+    "shell": "command",
+    "git": "arguments",
+    "worktree": "name",
+    "merge": "names",
+    "change": "task",
+    "ask": "question",
+}
+# It runs another script, and its second argument is that script's args.
+NESTING = "workflow"
