@@ -84,7 +84,7 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
         settings,
         can_search=launch.dry_run or model == MOCK or can_search(expanded(model, config).model, config),
         answers=launch.answers,
-        scratch=str(home.scratch / scratch),
+        scratch=str(home.scratch_of(scratch)),
         workspace=str(workspace),
         key_workspace=str(workspace) if history is None else first_workspace(history, places),
     )
@@ -94,7 +94,7 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
             update={"read_paths": (*config.read_paths, *skill_folders(directory, workspace))}
         )
     places = replace(
-        places, config=config, grants=users_grants(choices, places), scratch=home.scratch / scratch
+        places, config=config, grants=users_grants(choices, places), scratch=home.scratch_of(scratch)
     )
     plan = Plan(
         script, args, settings, granted(choices, settings), places, library, history, tuple(warnings), run_id

@@ -100,6 +100,8 @@ class _Cleaner:
             self.done.removed_branches += [branch] * is_ours
 
     def remove_runs(self) -> None:
+        if not self._dry_run:
+            remove_abandoned_trials(*self._home.worktrees.glob("*"))
         for run_id in sorted(self._store.run_ids()):
             folder = RunFolder(self._store.root / run_id)
             summary = self._summaries.get(run_id)
@@ -117,8 +119,8 @@ class _Cleaner:
             else:
                 if not self._dry_run:
                     shutil.rmtree(folder.path)
-                    remove_abandoned_trials(self._home.worktrees / run_id)
-                    remove_leftovers(self._home.worktrees / run_id)
+                    for parent in self._home.every(self._home.worktrees):
+                        remove_leftovers(parent / run_id)
                 self.done.removed.append(run_id)
 
     def remove_scratch_folders(self) -> None:
@@ -127,7 +129,7 @@ class _Cleaner:
         needed = set(map(self._scratch_of, self._summaries_of(staying)))
         for name in set(map(self._scratch_of, self._summaries_of(self.done.removed))) - needed:
             if not self._dry_run:
-                remove_folder(self._home.scratch / name)
+                remove_folder(self._home.scratch_of(name))
 
     def remove_caches(self, cutoff: float) -> None:
         in_use = {

@@ -164,6 +164,16 @@ async def test_a_checkout_that_lags_behind_its_lock_file_is_not_trusted(bench, n
     assert (await bench.output(project, check)).startswith("2.0")
 
 
+@mounted
+@pytest.mark.parametrize("manager", ["pnpm", "yarn"])
+async def test_a_package_of_the_project_that_was_copied_is_copied_again(bench, node, manager):
+    project = node(manager)
+    write_files(project, {"own/package.json": '{"name": "own", "version": "1.0.0"}', "own/index.js": ""})
+    committed(project, f"npm pkg set dependencies.own=file:own && {manager} install")
+    edited = commit_beside(project, {"own/index.js": "console.log('edited')"})
+    assert await bench.output(project, "node -e \"require('own')\"", edited) == "edited"
+
+
 async def test_pnpm_and_turborepo_work_in_a_worktree(bench, node, index):
     project = node("pnpm")
     committed(

@@ -41,6 +41,14 @@ def script(path, text):
     path.chmod(0o755)
 
 
+async def test_safecrlf_does_not_keep_work_from_being_saved(project, worktree, top):
+    git(project, "config", "core.autocrlf", "input")
+    git(project, "config", "core.safecrlf", "true")
+    write_files(top, {"notes.txt": "from Windows\r\n"})
+    settled = await settle_worktree(worktree, "Fix")
+    assert (settled.changed_files, settled.note) == (("notes.txt",), "")
+
+
 async def test_planning_creates_nothing(tmp_path, project, planned):
     assert (planned.branch, planned.path) == ("mcp-workflows/run/fix", str(tmp_path / "worktrees/run/fix"))
     assert planned.base == git(project, "rev-parse", "HEAD")

@@ -18,7 +18,15 @@ from mcp_workflows.workspace.programs import find_program, with_safe_search
 
 NO_GIT = "it is in no folder of PATH. Install git, or add its folder to PATH."
 _GRACE_SECONDS = 5
-_SWITCHED_OFF = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+# With `safecrlf`, git would refuse to save any file whose line ends it converts.
+_SWITCHED_OFF = (
+    "-c",
+    f"core.hooksPath={os.devnull}",
+    "-c",
+    "core.fsmonitor=false",
+    "-c",
+    "core.safecrlf=false",
+)
 # A worktree lies deeper than its project, and Git for Windows stops at 260 characters unless told not to.
 _LONG_PATHS = ("-c", "core.longpaths=true")
 

@@ -24,7 +24,7 @@ from mcp_workflows.workspace.worktrees.trial_git_folder import TrialGitFolder
 
 # With the user's own values, git could overlook an edit or write to the user's git folder.
 _SETTINGS = (
-    *("core.splitIndex=false", "core.untrackedCache=false", "index.sparse=false", "core.safecrlf=false"),
+    *("core.splitIndex=false", "core.untrackedCache=false", "index.sparse=false"),
     *("core.ignoreStat=false", "core.trustctime=true", "core.checkStat=default"),
 )
 _COMMIT = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")

@@ -1,5 +1,6 @@
 """npm, pnpm, Yarn and Bun."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.worktrees.installing.install import Folders, Install, Installer
 
 _PNPM = ("pnpm", "install", "--frozen-lockfile")
@@ -25,9 +27,11 @@ _WITHOUT_LOCK = {
     "bun": ("bun", "install", "--no-save"),
 }
 _LISTS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
-_KEYS = (*_LISTS, "overrides", "resolutions", "pnpm", "workspaces")
+_KEYS = (*_LISTS, "overrides", "resolutions", "dependenciesMeta", "pnpm", "workspaces")
 # Where a manager notes what it has installed.
 _RECORDS = ("node_modules/.package-lock.json", "node_modules/.pnpm/lock.yaml")
+_BY_FILE = re.compile(r'"file:([^"]+)"')
+_INJECTED = re.compile(r'"injected": true|inject-?workspace-?packages\s*[:=]\s*true', re.IGNORECASE)
 _CHECKSUM = re.compile(r"sha512-[\w+/=]+")
 
 
@@ -46,22 +50,23 @@ def node_installs(repository: Path, top: Path, lent: frozenset[str], here: str) 
             continue
         lock = next((name for name in _LOCKS if (folders.own / name).is_file()), "")
         texts = [folders.texts(name) for name in (lock, "pnpm-workspace.yaml", *_patches(folders))]
-        if before != after or any(old != new for old, new in texts) or _lags(folders, texts[0][1]):
+        edited = [] if _manager(folders, lock) == "npm" else list(_edits_to_copied_packages(folders, after))
+        if edited or before != after or any(old != new for old, new in texts) or _lags(folders, texts[0][1]):
             outdated = lock if before != after and texts[0][0] == texts[0][1] else ""
-            purpose = (root, after, [new for _, new in texts])
-            yield Install(purpose, partial(_install, folders, members, lock, outdated))
+            purpose = (root, after, [new for _, new in texts], edited)
+            yield Install(purpose, partial(_install, folders, members, lock, outdated, bool(edited)))
 
 
 async def _install(
-    folders: Folders, members: list[str], lock: str, outdated_lock: str, installer: Installer
+    folders: Folders, members: list[str], lock: str, outdated_lock: str, has_edits: bool, installer: Installer
 ) -> None:
-    # Git may ignore the user's lock file.
-    manager = next((_LOCKS[name][0] for name in _LOCKS if (folders.users / name).exists()), "npm")
-    command = _LOCKS[lock] if lock else _WITHOUT_LOCK[manager]
+    command = _LOCKS[lock] if lock else _WITHOUT_LOCK[_manager(folders, lock)]
     if command[0] == "yarn" and (folders.own / ".yarnrc.yml").exists():
         command, offline = ("yarn", "install", *(["--immutable"] if lock else [])), []
     else:
         offline = [] if command[0] == "bun" else ["--offline"]
+    if has_edits and offline and command[0] == "yarn":
+        command += ("--force",)
     if lock and command[0] == "npm":
         # `npm install` would mend a lock file that `npm ci` refuses, and `npm ci` needs every package anew.
         trial = ("npm", "ci", "--dry-run", "--ignore-scripts", "--no-audit")
@@ -71,6 +76,27 @@ async def _install(
     installer.made += [folder.as_posix() for folder in made if (folders.top / folder).is_dir()]
     # Plug'n'Play writes files beside the source, which do not outlast the check.
     installer.is_lasting &= not (folders.own / ".pnp.cjs").exists()
+
+
+def _manager(folders: Folders, lock: str) -> str:
+    # Git may ignore the user's lock file.
+    lock = lock or next((name for name in _LOCKS if (folders.users / name).exists()), "package-lock.json")
+    return _LOCKS[lock][0]
+
+
+def _edits_to_copied_packages(folders: Folders, needs: dict[str, dict[str, Any]]) -> Iterator[object]:
+    """Only npm links a package that is named by `file:`. pnpm also copies those that are "injected"."""
+    settings = (folders.texts(name)[1] for name in (".npmrc", "pnpm-workspace.yaml"))
+    is_injected = _INJECTED.search(f"{json.dumps(needs)} {' '.join(settings)}")
+    copied = {folders.own / member for member in needs if is_injected and member != "."}
+    for member, listed in needs.items():
+        copied |= {real(folders.own / member / path) for path in _BY_FILE.findall(json.dumps(listed))}
+    for package in sorted(package for package in copied if package.is_relative_to(folders.top)):
+        for file in sorted(file for file in (package, *package.rglob("*")) if file.is_file()):
+            name = file.relative_to(folders.top)
+            users = folders.repository / name
+            if not file.is_symlink() and not (users.is_file() and users.read_bytes() == file.read_bytes()):
+                yield name, hashlib.sha256(file.read_bytes()).digest()
 
 
 def _root(top: Path, folder: PurePosixPath) -> PurePosixPath:
