@@ -4,6 +4,7 @@
 FUNCTIONS = {
     "agent": "prompt",
     "shell": "command",
+    "check": "command",
     "git": "arguments",
     "worktree": "name",
     "merge": "names",

@@ -20,7 +20,7 @@ from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.errors import CallFailure, Refusal
-from mcp_workflows.domain.options import gate_of
+from mcp_workflows.domain.options import GateOptions, MergeOptions, gate_of, read_options
 from mcp_workflows.domain.quiet_link import quiet_link
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.tasks import first_of
@@ -47,6 +47,10 @@ def merge(
     run_id: RunId,
     into: Annotated[str, typer.Option(metavar="BRANCH", help="A new branch, or one that a run made.")],
     gate: Annotated[str | None, typer.Option(metavar="CMD", help="The combination must pass it.")] = None,
+    baseline: Annotated[bool, typer.Option("--baseline", help="Tolerate what fails on the base.")] = False,
+    fixes: Annotated[list[str] | None, typer.Option(metavar="ID", help="A test that must now pass.")] = None,
+    protect: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Files to leave alone.")] = None,
+    may_drop_tests: Annotated[bool, typer.Option("--may-drop-tests", help="Let fewer tests run.")] = False,
     setup: Annotated[str | None, typer.Option(metavar="CMD", help="Runs before each gate.")] = None,
     base: Annotated[str | None, typer.Option(metavar="REF", help="Default: where the work began.")] = None,
     access: Annotated[Access | None, typer.Option(help="For the gate. Default: the run's.")] = None,
@@ -58,12 +62,16 @@ def merge(
         raise Refusal("An empty command would pass whatever the work. Give one, or leave out its flag.")
     if gate is None and (setup or access):
         raise Refusal("--setup and --access are for the gate, so give --gate too.")
+    rules = {"baseline": baseline, "fixes": fixes, "protect": protect, "may_drop_tests": may_drop_tests}
+    if gate is None and (rule := next((name for name in rules if rules[name]), None)):
+        raise Refusal(f"--{rule.replace('_', '-')} is for the gate, so give --gate too.")
+    option = read_options(MergeOptions, "merge", {"gate": gate and {"check": gate, **rules}})[0].gate
     state = run.state()
     works = kept_worktrees(state)
     candidates, skipped = _sort_out(state, works, into, gated=gate is not None)
     try:
         with _alone(run):
-            done = asyncio.run(_merge(run, works, candidates, into, base, gate, setup, access))
+            done = asyncio.run(_merge(run, works, candidates, into, base, option, setup, access))
     except CallFailure as failure:
         raise Refusal(failure.message) from None
     if done is None:
@@ -132,7 +140,7 @@ async def _merge(
     candidates: list[Worktree],
     into: str,
     base: str | None,
-    command: str | None,
+    gate: str | GateOptions | None,
     setup: str | None,
     access: Access | None,
 ) -> Merge | None:
@@ -140,7 +148,7 @@ async def _merge(
     stopped, (places, scope) = exit_requested(), _scope(run, access)
     link = quiet_link(lambda text: print(printable(text), file=sys.stderr))
     setup = setup or next((work.setup for work in candidates if work.setup), "")
-    terms = Terms(gate_of(command, scope.access), setup, scope, link)
+    terms = Terms(gate_of(gate, scope.access), setup, scope, link)
     branch = await _branch(works, candidates[0], into, base)
     # A branch that was there already is brought up to the base that is named.
     order = MergeOrder(candidates, [work for work in works if work not in candidates], terms, onto=base)

@@ -62,6 +62,12 @@ class GateOptions(Options):
     protect: Annotated[tuple[Text, ...], BeforeValidator(_as_list)] = ()
     may_drop_tests: bool = False
 
+    @model_validator(mode="after")
+    def _check_globs(self) -> Self:
+        if negated := [glob for glob in self.protect if glob.startswith("!")]:
+            raise Refusal(f"protect takes no exception such as {negated[0]!r}. List only what is protected.")
+        return self
+
 
 def _as_gate(value: Any) -> Any:
     """A string stays one, as the keys of stored calls hold it so."""
@@ -143,6 +149,17 @@ class ShellOptions(Options):
     worktree: WorktreeName | None = None
     stdin: str | None = None
     env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], str] | None = None
+
+
+@final
+class CheckOptions(Options):
+    cwd: str | None = None
+    timeout_ms: Milliseconds | None = None
+    label: str | None = None
+    phase: str | None = None
+    worktree: WorktreeName | None = None
+    # For a measurement: it runs afresh, with no other check beside it.
+    alone: bool = False
 
 
 @final
@@ -248,6 +265,7 @@ class AskOptions(Options):
 OPTIONS: dict[str, Any] = {
     "agent": AgentOptions,
     "shell": ShellOptions,
+    "check": CheckOptions,
     "ask": AskOptions,
     "git": GitOptions,
     "worktree": WorktreeOptions,

@@ -8,7 +8,7 @@ from mcp_workflows.domain.events import MessagesWaiting
 from mcp_workflows.domain.run_state import CallState
 from mcp_workflows.store.reading import CallDetail, JournalReader
 
-_ASKED = {"agent": "Prompt", "shell": "Command", "ask": "Question"}
+_ASKED = {"agent": "Prompt", "shell": "Command", "check": "Command", "ask": "Question"}
 _SAID = {"user": "User", "assistant": "Agent", "tool_call": "Tool", "tool_result": "Result", "note": "Note"}
 
 

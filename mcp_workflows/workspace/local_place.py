@@ -1,26 +1,30 @@
 """The place of calls that work on this machine, and of those that only pretend to."""
 
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from anyio.abc import TaskGroup
 
 from mcp_workflows.domain.access import Access, Grants, Scope
 from mcp_workflows.domain.backend import Link
-from mcp_workflows.domain.checks import Gate, Judgement, Revision
+from mcp_workflows.domain.checks import CheckResult, Gate, Judgement, Revision
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import task_group
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.checks.judge import Judge
+from mcp_workflows.workspace.checks.rehearsal import rehearse
 from mcp_workflows.workspace.commands.running import CommandResult, run_command
 from mcp_workflows.workspace.commands.sessions import call_session
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
+from mcp_workflows.workspace.git.running import failing_as
 from mcp_workflows.workspace.places import Places
+from mcp_workflows.workspace.worktrees.drafts import commit_draft
 from mcp_workflows.workspace.worktrees.hooks import run_pre_commit_hook
 from mcp_workflows.workspace.worktrees.making import (
     has_setup,
@@ -119,6 +123,23 @@ class LocalPlace:
     async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         return await self._judge.judge(gate, revision, start, scope, link)
 
+    async def judge_draft(self, gate: Gate, worktree: Worktree, scope: Scope, link: Link) -> Judgement:
+        with failing_as("The work could not be committed for its check"):
+            revision = Revision(worktree.repository, await commit_draft(worktree), worktree.setup)
+        return await self.judge(gate, revision, worktree.base, scope, link)
+
+    async def run_check(
+        self,
+        commands: Sequence[str],
+        revision: Revision | None,
+        scope: Scope,
+        link: Link,
+        seconds: float | None,
+        *,
+        alone: bool,
+    ) -> CheckResult:
+        return await self._judge.check(commands, revision, scope, link, seconds, alone=alone)
+
     async def run_hooks(self, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         try:
             hook = await run_pre_commit_hook(self._trials, revision, start, scope, link)
@@ -155,7 +176,7 @@ async def local_place(places: Places, run_id: str) -> AsyncIterator[LocalPlace]:
 class DryPlace(LocalPlace):
     """A dry run's place. It makes no worktree, runs no gate, and runs commands only to read."""
 
-    def __init__(self, results: dict[object, CommandResult | str]) -> None:
+    def __init__(self, results: dict[object, Any]) -> None:
         """A forecast's trials share `results`, so each command runs once. Text says why one failed."""
         self._results = results
 
@@ -206,6 +227,31 @@ class DryPlace(LocalPlace):
     async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         return Judgement("passed", revision.commit)
 
+    async def judge_draft(self, gate: Gate, worktree: Worktree, scope: Scope, link: Link) -> Judgement:
+        return Judgement("passed", worktree.tip)
+
+    async def run_check(
+        self,
+        commands: Sequence[str],
+        revision: Revision | None,
+        scope: Scope,
+        link: Link,
+        seconds: float | None,
+        *,
+        alone: bool,
+    ) -> CheckResult:
+        asked = (tuple(commands), scope.directory)
+        if asked not in self._results:
+            limit = min(seconds or _DRY_SECONDS, _DRY_SECONDS)
+            self._results[asked] = await rehearse(commands, _narrowed(scope), limit) or ""
+        if isinstance(result := self._results[asked], CheckResult):
+            return result
+        link.warn(
+            f"The forecast rests on a pass for `{one_line('; '.join(commands), 80)}`, which gave no results "
+            f"in {_DRY_SECONDS} s at read access. The real run may make more calls."
+        )
+        return CheckResult(True, 0)
+
     async def run_hooks(self, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         return Judgement("passed", revision.commit)
 
@@ -216,12 +262,15 @@ class DryPlace(LocalPlace):
         return Judgement("passed")
 
 
+def _narrowed(scope: Scope) -> Scope:
+    return replace(scope, access=Access.READ, grants=Grants(), scratch=None)
+
+
 async def _read_only(
     command: str, scope: Scope, seconds: float, stdin: str | None, env: Mapping[str, str] | None
 ) -> CommandResult | str:
-    narrowed = replace(scope, access=Access.READ, grants=Grants(), scratch=None)
     try:
-        result = await run_command(command, narrowed, timeout=seconds, stdin=stdin, env=env)
+        result = await run_command(command, _narrowed(scope), timeout=seconds, stdin=stdin, env=env)
     except CallFailure:
         return "could not be run"
     if result.timed_out:

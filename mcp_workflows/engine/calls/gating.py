@@ -1,6 +1,6 @@
 """The gate of an agent: on its worktree's commit, or else on the folder that it worked in."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -14,6 +14,7 @@ from mcp_workflows.domain.verdict import Judged
 from mcp_workflows.engine.turns.link import CallLink
 from mcp_workflows.engine.worktrees.shared import SharedWorktree
 from mcp_workflows.workspace.git.changes import work_fingerprint
+from mcp_workflows.workspace.local_place import LocalPlace
 
 
 async def judge_worktree(gate: Gate, tree: SharedWorktree, place: Place, link: CallLink) -> Judgement:
@@ -61,6 +62,24 @@ async def start_in_folder(gate: Gate, scope: Scope, place: Place, link: CallLink
     start = started.start if started else await place.start_in_folder(gate, scope, link)
     recorder.record(GateStarted(call.id, start))
     return start
+
+
+def gate_to_try(
+    gate: Gate | None, scope: Scope, start: str, place: Place, link: CallLink
+) -> Callable[[], Awaitable[Judgement]] | None:
+    """What the agent's `check` tool runs. The judge remembers its results, so the gate need not run again."""
+    if not (gate and scope.access.can_write and isinstance(place, LocalPlace)):
+        return None
+    call = link.call
+
+    async def try_gate() -> Judgement:
+        await link.effects.before("command", gate.access)
+        await link.shared.recorder.journal.committed()
+        if call.worktree:
+            return await place.judge_draft(gate, call.worktree.made, call.scope, link)
+        return await place.judge_folder(gate, start, scope, link)
+
+    return try_gate
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 from mcp_workflows.engine.calls.agent import AgentWork
 from mcp_workflows.engine.calls.ask import AskWork
 from mcp_workflows.engine.calls.change import ChangeWork
+from mcp_workflows.engine.calls.check import CheckWork
 from mcp_workflows.engine.calls.command import GitWork, ShellWork
 from mcp_workflows.engine.calls.merge import MergeWork
 from mcp_workflows.engine.calls.work import Work
@@ -10,5 +11,5 @@ from mcp_workflows.engine.calls.worktree import WorktreeWork
 
 KINDS: dict[str, type[Work]] = {
     kind.function: kind
-    for kind in (AgentWork, ShellWork, GitWork, AskWork, WorktreeWork, MergeWork, ChangeWork)
+    for kind in (AgentWork, ShellWork, CheckWork, GitWork, AskWork, WorktreeWork, MergeWork, ChangeWork)
 }

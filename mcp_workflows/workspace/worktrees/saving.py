@@ -35,11 +35,11 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
     if any((checkout.git_folder / name).exists() for name in _UNFINISHED):
         raise GitError("a merge or rebase is unfinished")
     note_unconfined_branches(checkout)
-    own_files = _own_files(top)
+    own_files = own_files_in(top)
     repositories, edited, unwatched = await _beyond_commits(top, own_files)
     # Git would run inside a nested repository, under a config that the agent wrote.
     sparse = ["--sparse"] if (checkout.git_folder / "info/sparse-checkout").exists() else []
-    await git(top, "add", "--all", *sparse, "--", *own_files, *_without(repositories))
+    await git(top, "add", "--all", *sparse, "--", *own_files, *without(repositories))
     await _unstage_untouched(top)
     head, notes = await _commit(worktree, top, message)
     changed = await changed_files(top, worktree.base, head)
@@ -65,7 +65,7 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
 
 async def is_unsaved(checkout: Checkout) -> bool:
     """Does the checkout hold work that is on no branch, ignored files aside?"""
-    top, own_files = checkout.top, _own_files(checkout.top)
+    top, own_files = checkout.top, own_files_in(checkout.top)
     _, edited, unwatched = await _beyond_commits(top, own_files)
     options = ("--porcelain", "--untracked-files=all", "--ignore-submodules=all")
     return bool(
@@ -141,11 +141,11 @@ async def _commit(worktree: Worktree, top: Path, message: str) -> tuple[str, lis
     return head, notes
 
 
-def _own_files(top: Path) -> list[str]:
-    return [".", *_WITHOUT_CACHES, *_without(provided_to(top).names)]
+def own_files_in(top: Path) -> list[str]:
+    return [".", *_WITHOUT_CACHES, *without(provided_to(top).names)]
 
 
-def _without(names: Sequence[str]) -> list[str]:
+def without(names: Sequence[str]) -> list[str]:
     # `git add` fails on a pathspec that plainly starts with an ignored name, even one that excludes it.
     patterns = [re.sub(r"^[\w.-]", r"[\g<0>]", as_pattern(name)) for name in names]
     return [f":(exclude,glob){pattern}{below}" for pattern in patterns for below in ("", "/**")]
