@@ -23,6 +23,7 @@ from mcp_workflows.domain.agent_type import AgentType
 from mcp_workflows.domain.backend import MOCK, Backend, Effort, Route, SamplingChannel, Tier
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import CallFinished
+from mcp_workflows.domain.given_answers import GivenAnswers
 from mcp_workflows.domain.mcp import McpChoice
 from mcp_workflows.domain.place import Place
 from mcp_workflows.domain.tasks import all_of
@@ -61,7 +62,8 @@ class RunBackends:
         self._plan, self._warn = plan, warn
         self._config = economy(plan.config) if plan.settings.economy else plan.config
         self._sampling = sampling
-        self._mock = MockBackend(list_length)
+        self.given_answers = GivenAnswers(plan.settings.answers) if plan.settings.answers else None
+        self._mock = MockBackend(list_length, self.given_answers)
         # `--model mock` must spend nothing, whatever the tiers say.
         self._all_mock = plan.settings.dry_run or plan.choices.model == MOCK
         self._local: LocalPlace = DryPlace(plan.dry_results)

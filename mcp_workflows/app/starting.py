@@ -8,7 +8,9 @@ import anyio
 from mcp_workflows.app.backends import MOCK_LIST_LENGTH, RunBackends
 from mcp_workflows.domain.backend import SamplingChannel
 from mcp_workflows.domain.errors import Refusal
-from mcp_workflows.domain.events import RunStarted
+from mcp_workflows.domain.events import Problem, RunStarted
+from mcp_workflows.domain.forecast import Forecast
+from mcp_workflows.domain.given_answers import GivenAnswers
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
@@ -49,7 +51,20 @@ async def start_run(
         raise
     recorder = Recorder(owned.journal, RunState(started, asked_at))
     backends = RunBackends(plan, recorder.warn, recorder.notice, sampling, list_length)
+    if forecaster and backends.given_answers:
+        forecaster = _naming_unused(backends.given_answers, recorder, forecaster)
     return Run(plan, owned, recorder, sandbox, backends, markdown_report, forecaster)
+
+
+def _naming_unused(answers: GivenAnswers, recorder: Recorder, forecaster: Forecaster) -> Forecaster:
+    """The forecast is a dry run's last step, when every agent has been asked."""
+
+    async def conclude(state: RunState, error: Problem | None) -> Forecast:
+        for warning in answers.unused():
+            recorder.warn(warning)
+        return await forecaster(state, error)
+
+    return conclude
 
 
 async def _compiled(plan: Plan, pool: SandboxPool) -> Sandbox:

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from fnmatch import fnmatchcase
 from typing import Any
+from unicodedata import normalize
 
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.options import near_miss
@@ -24,16 +25,18 @@ class GivenAnswers:
         if not isinstance(values, dict):
             raise Refusal(f"answers must give a value or null for each label. {_EXAMPLE}")
         self.values: dict[str, Any] = values
-        # The pattern that spells out the most wins, wherever it stands.
-        self._patterns = sorted(values, key=lambda key: key.count("*") + key.count("?") - len(key))
+        self._patterns = sorted(values, key=_vagueness)
         self._used: set[str] = set()
         self._labels: set[str] = set()
 
     def key_for(self, label: str) -> str | None:
         """The label itself or the pattern that it takes its answer from."""
         self._labels.add(label)
-        # Labels are often paths such as app/[id]/page.tsx, so a bracket stands for itself.
-        fitting = (key for key in self._patterns if fnmatchcase(label, key.replace("[", "[[]")))
+        # Labels are often paths: a bracket in app/[id] stands for itself, and a Mac may split an accent off.
+        name = normalize("NFC", label)
+        fitting = (
+            key for key in self._patterns if fnmatchcase(name, normalize("NFC", key).replace("[", "[[]"))
+        )
         key = label if label in self.values else next(fitting, None)
         if key is not None:
             self._used.add(key)
@@ -49,6 +52,11 @@ class GivenAnswers:
             for key in self.values
             if key not in self._used
         ]
+
+
+def _vagueness(key: str) -> tuple[int, int]:
+    """The pattern that spells out the most wins, wherever it stands."""
+    return key.count("*") + key.count("?") - len(key), key.count("*")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -137,3 +137,10 @@ def test_control_characters_from_a_script_never_reach_the_terminal(cli, run, pro
     for done in outputs:
         assert done.out + done.err
         assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]", done.out + done.err), done
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_dry_run_takes_its_answers_from_a_file(cli, project, encoding):
+    (project / "s.js").write_text("return await agent('Say it.', {label: 'café'})", encoding="utf-8")
+    (project / "answers.json").write_text('{"café": "Oui."}', encoding=encoding)
+    assert cli("run", "s.js", "--dry-run", "--answers", "answers.json", "--json").json["result"] == "Oui."

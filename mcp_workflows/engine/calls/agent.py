@@ -321,6 +321,7 @@ class AgentWork(Work):
             worktree=self.worktree.current if self.worktree else None,
             stall_seconds=agent.stall_seconds,
             commit_message=self._visit.message if self.worktree else "",
+            label=self.label or "",
         )
 
     def _carried_on(self, task: AgentTask) -> AgentTask:
