@@ -11,6 +11,7 @@ from mcp_workflows.domain.backend import Effort, Entry, Observation
 from mcp_workflows.domain.change import Change, Landing, Role
 from mcp_workflows.domain.checks import Judgement
 from mcp_workflows.domain.errors import Cause
+from mcp_workflows.domain.finding import Finding
 from mcp_workflows.domain.forecast import Forecast
 from mcp_workflows.domain.launch import Choices, RunSettings
 from mcp_workflows.domain.script import Dialect, Language, PlannedPhase
@@ -142,6 +143,10 @@ class CallAsked:
     # The call that made this one, if the script did not, and what an agent does for it.
     parent: int | None = None
     role: Role | None = None
+    # The worktree whose conflict it resolves, or whose resolution it reviews.
+    serves: str = ""
+    # The call that it carries on had got no answer from its model.
+    starts_afresh: bool = False
 
 
 @dataclass
@@ -296,6 +301,8 @@ class CallReplayed:
     repairs: int = 0
     parent: int | None = None
     role: Role | None = None
+    serves: str = ""
+    finding: Finding | None = None
 
 
 Event = (

@@ -14,6 +14,7 @@ from mcp_workflows.domain.access import Denial
 from mcp_workflows.domain.change import Change, Landing, Role
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.events import Event, Problem, RunStarted
+from mcp_workflows.domain.finding import Finding, finding_of
 from mcp_workflows.domain.forecast import Forecast
 from mcp_workflows.domain.gate_output import brief_failure
 from mcp_workflows.domain.status import CallStatus, Miss, RunStatus
@@ -61,6 +62,14 @@ class CallState:
     # The number of the call that made this one, if the script did not, and what an agent does for it.
     parent: int | None = None
     role: Role | None = None
+    # The worktree whose conflict it resolves.
+    serves: str = ""
+    # The path of the worktree that it works in, and that worktree's base and tip when the call ended.
+    worktree: str = ""
+    base: str = ""
+    commit: str = ""
+    # A reviewer's reason is in `message`.
+    finding: Finding | None = None
 
     @property
     def seconds(self) -> float:
@@ -198,6 +207,7 @@ class RunState:
             self.updated_at,
         )
         call.parent, call.role = event.parent and self.call(event.parent).number, event.role
+        call.serves = event.serves
         if call.parent and (change := self._change_of.get(call.parent)):
             self.changes[change] = replace(
                 self.changes[change], calls=(*self.changes[change].calls, call.number)
@@ -211,7 +221,7 @@ class RunState:
         call = self._add_call(event, event.call, event.label or event.prompt)
         call.miss, call.continued, call.takes_messages = (
             event.miss,
-            bool(event.carries_on),
+            bool(event.carries_on) and not event.starts_afresh,
             event.takes_messages,
         )
         if event.function == "ask" and self.started.settings.attended:
@@ -219,7 +229,7 @@ class RunState:
 
     def _call_replayed(self, event: events.CallReplayed) -> None:
         call = self._add_call(event, event.record, event.title)
-        call.replayed = True
+        call.replayed, call.finding = True, event.finding
         self._settle(call, event)
         if event.worktree:
             self.worktrees[event.worktree.path] = event.worktree
@@ -242,11 +252,22 @@ class RunState:
 
     def _worktree_changed(self, event: events.WorktreeChanged) -> None:
         self.worktrees[event.worktree.path] = event.worktree
+        if event.call > self.started.last_inherited_call and (call := self.call(event.call)).status.open:
+            call.worktree = event.worktree.path
 
     def _call_finished(self, event: events.CallFinished) -> None:
         call = self.call(event.call)
         self._settle(call, event)
         self.questions.pop(call.number, None)
+        call.finding, reason = finding_of(
+            call.function, call.role, event.value, in_worktree=bool(call.commit)
+        )
+        call.message = call.message or reason[:_MESSAGE_CHARS]
+        if call.function == "merge" and call.finding:
+            left_out = {rejection["name"] for rejection in event.value["rejected"]}
+            for step in self.calls[call.number :]:
+                if (step.parent, step.role) == (call.number, "resolver") and step.serves in left_out:
+                    step.finding = "unresolved"
 
     def _call_recovered(self, event: events.CallRecovered) -> None:
         call = self.call(event.call)
@@ -257,6 +278,8 @@ class RunState:
         call.status, call.cause, call.message = event.status, event.cause, message
         call.usage, call.tool_calls, call.ended_at = event.usage, event.tool_calls, self.updated_at
         call.repairs = event.repairs
+        if left := event.worktree:
+            call.worktree, call.base, call.commit = left.path, left.base, left.tip
 
 
 _HANDLERS: dict[type, Callable[[RunState, Any], None]] = {

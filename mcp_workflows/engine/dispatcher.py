@@ -12,6 +12,7 @@ from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.effects import EVERYTHING, NO_EFFECT
 from mcp_workflows.domain.errors import CUT_OFF_CAUSES
 from mcp_workflows.domain.events import CallAsked, CallFinished, CallReplayed
+from mcp_workflows.domain.finding import finding_of
 from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import one_line
@@ -134,6 +135,7 @@ class Dispatcher:
     ) -> None:
         call, earlier = work.call, rerun.earlier
         asked.miss, asked.carries_on = rerun.miss, earlier.call if earlier else None
+        asked.starts_afresh = bool(earlier and not self._had_answers(earlier))
         asked.work_key = None if call.work_key == call.key else call.work_key
         self._recorder.record(asked)
         if call.worktree and call.worktree.current:
@@ -150,6 +152,13 @@ class Dispatcher:
         running = RunningCall(call, work, rerun, priority, self._shared)
         self._scheduler.add(running, partial(self._live_call_ended, work, on_end))
 
+    def _had_answers(self, record: Record) -> bool:
+        """Whether a model had answered it, if only for one turn."""
+        if record.answered or not (record.started and record.route):
+            return record.answered
+        transcript = self._recorder.reader.detail(record.call).transcript
+        return any(entry.role in ("assistant", "tool_call") for entry in transcript)
+
     def _live_call_ended(
         self, work: Work, on_end: Callable[[Ended], None], running: RunningCall, outcome: CallFinished
     ) -> None:
@@ -165,6 +174,7 @@ class Dispatcher:
                 f"The call {work.title!r} was cut off ({outcome.cause}), but is not run again: later calls "
                 "continued its conversation and would be lost. Change its prompt to redo them all."
             )
+        finding, reason = finding_of(call.function, work.role, outcome.value, in_worktree=bool(call.worktree))
         self._recorder.record(
             CallReplayed(
                 call=call.id,
@@ -179,11 +189,13 @@ class Dispatcher:
                 model=outcome.model or (record.route.model if record.route else None),
                 tool_calls=outcome.tool_calls,
                 cause=outcome.cause,
-                message=outcome.message,
+                message=outcome.message or reason,
                 worktree=call.worktree.current if call.worktree else None,
                 repairs=outcome.repairs,
                 role=asked.role,
                 parent=asked.parent,
+                serves=asked.serves,
+                finding=finding,
             )
         )
         for doubt in outcome.doubts:

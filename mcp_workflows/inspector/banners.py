@@ -23,7 +23,7 @@ from mcp_workflows.reports.wording import MISSES, call_name, cost, look, models,
 
 _BAR = {
     CallStatus.SUCCEEDED: GREEN,
-    CallStatus.RECOVERED: GREEN,
+    CallStatus.RECOVERED: AMBER,
     CallStatus.FAILED: RED,
     CallStatus.SKIPPED: AMBER,
     CallStatus.UNCERTAIN: AMBER,
@@ -43,6 +43,13 @@ def run_banner(run: RunView, width: int) -> Text:
     figures = Text(f"{clock(run.elapsed)} · {tokens} · {cost(run.usage)}")
     bar = _bar(whole, max(min(width // 4, width - figures.cell_len - len(counts) - 2), len(_BAR)))
     lines = [spread(title, faint(run.run_id), width), spread(bar.append(counts), figures, width)]
+    for branch in run.changes.branches[:2]:
+        name = Text.assemble(faint("Branch "), (one_line(branch.name, width // 2), "bold"))
+        lines.append(spread(name, faint(run.changes.tally), width))
+        if not run.status.live:
+            lines.append(
+                Text(one_line(f"{branch.advice} {branch.command}", 1000), GREEN if branch.command else AMBER)
+            )
     if run.failures:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in run.failures.most_common())
         lines.append(Text(f"✗ Failures: {causes}", RED))

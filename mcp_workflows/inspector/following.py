@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from mcp_workflows.domain.run_state import CallState, Question, RunState
 from mcp_workflows.domain.status import CallStatus, RunStatus
 from mcp_workflows.domain.usage import Usage
+from mcp_workflows.reports.changes.model import Changes, changes_of
 from mcp_workflows.reports.wording import by_phase, placeholder_note
 from mcp_workflows.store.folder import RunFolder
 from mcp_workflows.store.runs import StoredRun
@@ -38,6 +39,7 @@ class RunView:
     questions: list[Question]
     error: str
     notice: str
+    changes: Changes
 
 
 class FollowedRun(StoredRun):
@@ -46,10 +48,18 @@ class FollowedRun(StoredRun):
     def __init__(self, folder: RunFolder) -> None:
         super().__init__(folder)
         self.reading = threading.RLock()
+        self._changes = -1, Changes([], [])
 
     def state(self) -> RunState:
         with self.reading:
             return super().state()
+
+    def changes(self) -> Changes:
+        """Git is asked again only when the run has moved on."""
+        with self.reading:
+            if (state := self.state()).version != self._changes[0]:
+                self._changes = state.version, changes_of(state)
+            return self._changes[1]
 
     def snapshot(self) -> RunView:
         with self.reading:
@@ -66,6 +76,7 @@ class FollowedRun(StoredRun):
                 questions=list(state.questions.values()),
                 error=state.error.message if state.error else "",
                 notice=state.notice or placeholder_note(state),
+                changes=self.changes(),
             )
 
 

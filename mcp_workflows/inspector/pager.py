@@ -15,9 +15,10 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from mcp_workflows.domain.text import one_line, printable
-from mcp_workflows.inspector.styles import BLUE, FAINT, TEXT
+from mcp_workflows.inspector.styles import BLUE, FAINT, GREEN, RED, TEXT
 
 _INDENT = "  "
+_PATCH_COLOURS = {"+": GREEN, "-": RED, "@": FAINT}
 _MEASURER = Console(color_system=None)
 
 # Its text and its style.
@@ -34,6 +35,8 @@ class Block:
     most: int | None = None
     # Whether a blank line comes before it.
     apart: bool = True
+    # Its lines are coloured by their first character.
+    is_patch: bool = False
 
 
 class Typesetter:
@@ -53,6 +56,12 @@ def _block_lines(block: Block, width: int) -> list[Line]:
     lines = [("", TEXT)] if block.apart else []
     lines.append((one_line(block.heading, width), f"bold {block.colour}"))
     width = max(width - len(_INDENT), 10)
+    if block.is_patch:
+        return lines + [
+            (_INDENT + part, _PATCH_COLOURS.get(line[:1], TEXT))
+            for line in block.text.split("\n")
+            for part in _wrapped(line, width)
+        ]
     text = block.text if block.most is None else block.text[: (block.most + 1) * width]
     body = list(_wrapped(text, width))
     shown = body[: block.most]

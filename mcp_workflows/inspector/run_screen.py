@@ -11,12 +11,14 @@ from mcp_workflows.domain.run_state import CallState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.inspector.banners import call_banner, run_banner
+from mcp_workflows.inspector.changes import CHANGE_COLUMNS, ChangeScreen, change_banner
 from mcp_workflows.inspector.following import FollowedRun, Phase, RunView
 from mcp_workflows.inspector.inside_run import InsideRun
 from mcp_workflows.inspector.screen import Banner
 from mcp_workflows.inspector.styles import VIOLET, clock, faint, mark, short_count
 from mcp_workflows.inspector.table import Column, Table
 from mcp_workflows.inspector.text_screens import CallScreen, OverviewScreen
+from mcp_workflows.reports.changes.model import ChangeRow
 from mcp_workflows.reports.wording import look, phase_name
 
 # A phase is marked by the first of these that any of its calls has.
@@ -87,11 +89,13 @@ class RunScreen(InsideRun[RunView]):
 
     def __init__(self, run: FollowedRun) -> None:
         super().__init__(run)
+        self._changes = Table(CHANGE_COLUMNS, lambda row: row.name, id="changes")
         self._phases = Table(_PHASE_COLUMNS, lambda phase: phase.title, id="phases")
         self._calls = Table(_CALL_COLUMNS, lambda call: call.number, id="calls")
         self._facts = Banner(id="facts")
 
     def body(self) -> ComposeResult:
+        yield self._changes
         yield Horizontal(self._phases, self._calls)
         yield self._facts
 
@@ -99,7 +103,14 @@ class RunScreen(InsideRun[RunView]):
         return self.followed.snapshot()
 
     def show(self, reading: RunView) -> None:
-        self.snapshot = reading
+        is_first, self.snapshot = self.snapshot is None, reading
+        rows = reading.changes.rows if reading.status.live else reading.changes.urgent_first
+        self._changes.display = bool(rows)
+        # Its heading and its border take a line each.
+        self._changes.styles.height = len(rows) + 2
+        self._changes.show(rows)
+        if rows and is_first:
+            self.set_focus(self._changes)
         self.banner.show(run_banner(reading, self.text_width))
         self._calls.placeholder = "No calls yet." if reading.status.live else "No calls."
         self._phases.show([reading.whole, *reading.phases])
@@ -108,8 +119,14 @@ class RunScreen(InsideRun[RunView]):
     def _show_calls(self) -> None:
         if (phase := self._phases.selected) and phase.calls is not self._calls.rows:
             self._calls.show(phase.calls)
-        call = self._calls.selected
-        self._facts.show(call_banner(call, self.text_width) if call else Text())
+        if row := self._change():
+            self._facts.show(change_banner(row))
+        else:
+            call = self._calls.selected
+            self._facts.show(call_banner(call, self.text_width) if call else Text())
+
+    def _change(self) -> ChangeRow | None:
+        return self._changes.selected if self.focused is self._changes else None
 
     def call(self) -> CallState | None:
         return self._calls.selected if self.focused is self._calls else None
@@ -120,17 +137,21 @@ class RunScreen(InsideRun[RunView]):
         )
         seeing = {"c": "conversation"} if self.call() else {}
         rest = {"o": "overview", "w": "report", **failures, "esc": "back", "q": "quit"}
-        return {"enter": "open", **super().keys(), **seeing, **rest}
+        other = {"tab": "calls" if self._change() else "next list"} if self._changes.rows else {}
+        return {"enter": "diff" if self._change() else "open", **other, **super().keys(), **seeing, **rest}
 
     def on_table_moved(self) -> None:
         self._show_calls()
         self.show_keys()
 
     def on_descendant_focus(self) -> None:
+        self._show_calls()
         self.show_keys()
 
     def action_choose(self) -> None:
-        if (call := self.call()) is None:
+        if row := self._change():
+            self.open(ChangeScreen(self.followed, row))
+        elif (call := self.call()) is None:
             self._show_calls()
             self.set_focus(self._calls if self._calls.rows else self._phases)
         elif look(call) == "asking":

@@ -36,7 +36,8 @@ _KEYS = """\
 g  G          first, last; at the end, a transcript is followed
 enter  → l    open
 esc  ← h      back
-c             a call's whole conversation
+tab           the next list: changes, phases, calls
+c             a call's whole conversation, or a change's transcripts
 o             overview: failures, worktrees, log and result
 f             the next failed call
 x             stop the run

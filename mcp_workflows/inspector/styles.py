@@ -26,7 +26,7 @@ _STATES = {
     "paused": ("‖", AMBER),
     "succeeded": ("✓", GREEN),
     "done": ("✓", FAINT),
-    "recovered": ("↷", GREEN),
+    "recovered": ("↷", AMBER),
     "completed": ("✓", GREEN),
     "completed_with_errors": ("!", AMBER),
     "replayed": ("↺", VIOLET),
@@ -37,6 +37,16 @@ _STATES = {
     "interrupted": ("?", AMBER),
     "uncertain": ("?", AMBER),
     "asking": ("?", AMBER),
+    "check_failed": ("✗", RED),
+    **dict.fromkeys(("objected", "unresolved", "gave_up", "nonzero_exit", "not_landed"), ("!", AMBER)),
+    # Of changes.
+    "landed": ("✓", GREEN),
+    "unchanged": ("=", FAINT),
+    "rejected": ("✗", RED),
+    "discarded": ("■", FAINT),
+    "waiting": ("·", FAINT),
+    **dict.fromkeys(("blocked", "unjudged", "unfinished", "not merged"), ("!", AMBER)),
+    **dict.fromkeys(("writing", "checking", "reviewing"), ("●", BLUE)),
 }
 
 

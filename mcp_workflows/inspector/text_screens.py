@@ -35,6 +35,12 @@ _PASSAGES = {
 }
 
 
+def passage_block(passage: Passage, *, whole: bool) -> Block:
+    colour, text_colour, most = _PASSAGES[passage.kind]
+    apart = passage.kind != "tool_result"
+    return Block(passage.heading, passage.text, colour, text_colour, None if whole else most, apart)
+
+
 class TextScreen(InsideRun[Page]):
     def __init__(self, run: FollowedRun) -> None:
         super().__init__(run)
@@ -77,9 +83,7 @@ class CallScreen(TextScreen):
         return blocks
 
     def _block(self, passage: Passage) -> Block:
-        colour, text_colour, most = _PASSAGES[passage.kind]
-        most, apart = None if self._whole else most, passage.kind != "tool_result"
-        return Block(passage.heading, passage.text, colour, text_colour, most, apart)
+        return passage_block(passage, whole=self._whole)
 
     def show(self, reading: Page) -> None:
         self.snapshot, lines = reading

@@ -2,6 +2,9 @@
 
 import re
 
+from mcp_workflows.reports.changes.markdown import changes_markdown
+from mcp_workflows.reports.changes.model import changes_of
+from mcp_workflows.reports.ending import ending
 from mcp_workflows.reports.safe_markdown import fenced
 from mcp_workflows.reports.sections import sections, totals
 from mcp_workflows.reports.views import call_line, result_report, result_text
@@ -16,8 +19,10 @@ _RESULT_CHARS = 200_000
 def markdown_report(run: StoredRun) -> str:
     state = run.state()
     parts = [_escaped(headline(state)), placeholder_note(state)]
-    if report := result_report(run):
-        parts += [report, "## The run"]
+    changes, report = changes_markdown(changes_of(state), with_command=True), result_report(run) or ""
+    parts += [changes, report, "## The run" * bool(changes or report)]
+    if how := ending(state):
+        parts += [_escaped(f"{how.happened} {how.kept} {how.advice}"), fenced(how.command)]
     parts.append(_escaped(totals(state)))
     for section in sections(state, _MOST):
         parts += [f"## {section.title}", fenced("\n".join(section.lines))]

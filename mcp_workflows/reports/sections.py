@@ -12,9 +12,12 @@ from mcp_workflows.domain.text import counted, head_and_tail, one_line, printabl
 from mcp_workflows.reports.forecast import forecast_lines
 from mcp_workflows.reports.wording import (
     MISSES,
+    agent_calls,
     by_phase,
     call_name,
+    count_succeeded,
     duration,
+    look,
     phase_name,
     savings,
     spend,
@@ -148,15 +151,23 @@ def _ended_the_run(problem: Problem, state: RunState) -> bool:
 
 def _phases(state: RunState, most: int) -> Iterator[str]:
     for title, calls in by_phase(state).items():
-        statuses = Counter(call.status for call in calls)
-        done = statuses.pop(CallStatus.SUCCEEDED, 0)
-        rest = "".join(f", {count:,} {status}" for status, count in statuses.items())
-        yield f"{phase_name(title)}: " + (f"{done:,}/{len(calls):,} succeeded{rest}" if calls else "no calls")
-        if statuses[CallStatus.RUNNING]:
-            running = [call for call in calls if call.status is CallStatus.RUNNING]
+        yield f"{phase_name(title)}: {_phase_tally(calls)}"
+        if running := [
+            call for call in calls if call.status is CallStatus.RUNNING and call.function != "change"
+        ]:
             for call in running[:most]:
                 facts = [duration(call.seconds), counted(call.tool_calls, "tool call"), *whereabouts(call)]
                 yield f"  {call_name(call)} ({', '.join(facts)})"
+
+
+def _phase_tally(calls: list[CallState]) -> str:
+    """Only agents count as work. Of the other calls, only trouble is told."""
+    agents = agent_calls(calls)
+    told = (call for call in calls if call.function not in ("change", "land") or call.cause)
+    looks = Counter(each for each in map(look, told) if each not in ("succeeded", "replayed", "done"))
+    parts = [f"{count_succeeded(agents):,}/{len(agents):,} succeeded"] if agents else []
+    parts += [f"{count:,} {each.replace('_', ' ')}" for each, count in looks.items()]
+    return ", ".join(parts) or ("no agent calls" if calls else "no calls")
 
 
 def _resume(state: RunState) -> Iterator[str]:
@@ -167,7 +178,7 @@ def _resume(state: RunState) -> Iterator[str]:
         yield f"{counted(replayed, 'call')} {reused} from {old}, replayed at no cost."
         for miss, count in Counter(call.miss for call in state.calls if call.miss).most_common():
             yield f"{count:,} {'would run' if dry else 'ran live'}: {MISSES[miss]}"
-        if continued := sum(call.continued for call in state.calls):
+        if continued := sum(call.continued and bool(call.started_at) for call in state.calls):
             went = "would go" if dry else "went"
             yield f"{counted(continued, 'call')} {went} on from turns that were already paid for."
 

@@ -9,6 +9,9 @@ from mcp_workflows.domain.status import RunStatus
 from mcp_workflows.domain.steering import numbered_call
 from mcp_workflows.domain.text import counted, one_line, printable
 from mcp_workflows.domain.usage import Usage
+from mcp_workflows.reports.changes.markdown import changes_markdown
+from mcp_workflows.reports.changes.model import changes_of
+from mcp_workflows.reports.changes.text import call_file_lines, diff_text
 from mcp_workflows.reports.costs import cost_text
 from mcp_workflows.reports.safe_markdown import fenced, safe_markdown
 from mcp_workflows.reports.sections import questions_text, trouble_lines
@@ -20,6 +23,7 @@ from mcp_workflows.reports.wording import (
     duration,
     headline,
     history,
+    look,
     models,
     phase_name,
     placeholder_note,
@@ -30,7 +34,7 @@ from mcp_workflows.reports.worktrees import kept_worktrees
 from mcp_workflows.store.runs import StoredRun
 from mcp_workflows.store.summary import summarize
 
-View = Literal["result", "report", "agents", "agent", "log", "questions", "cost"]
+View = Literal["result", "report", "agents", "agent", "log", "questions", "cost", "diff"]
 
 _REPORT_CHARS = 200_000
 _POSTED_REASONS = 10
@@ -63,6 +67,8 @@ def view_text(run: StoredRun, view: View, agent: int | None = None) -> str:
         return questions_text(run.state()) or "No question is open."
     if view == "cost":
         return cost_text(run.state())
+    if view == "diff":
+        return diff_text(run.state(), numbered_call(run.state(), agent) if agent else None)
     if view == "agent":
         return call_text(run, numbered_call(run.state(), agent))
     return printable("\n".join(run.reader.log())) or "The script has logged nothing."
@@ -98,10 +104,11 @@ def _report_to_post(run: StoredRun) -> str:
     state = run.state()
     report = result_report(run)
     account = fenced("\n".join([headline(state), *trouble_lines(state, _POSTED_REASONS)]))
-    if report is None:
+    changes = changes_markdown(changes_of(state), with_command=False)
+    if not (report or changes):
         return f"This run has no report.\n\n{account}"
     trouble = "" if state.status is RunStatus.COMPLETED else account
-    return "\n\n".join(filter(None, [placeholder_note(state), report, trouble]))
+    return "\n\n".join(filter(None, [placeholder_note(state), report, changes, trouble]))
 
 
 def call_line(call: CallState) -> str:
@@ -115,8 +122,9 @@ def call_line(call: CallState) -> str:
             duration(call.seconds),
         ]
     facts += history(call)
+    outcome = look(call).replace("_", " ") if call.finding not in (None, "approved") else call.status
     failure = f" {call.cause}: {one_line(call.message, 200)}" if call.cause else ""
-    return f"{call_name(call)}: {call.status} [{', '.join(facts)}]{failure}"
+    return f"{call_name(call)}: {outcome} [{', '.join(facts)}]{failure}"
 
 
 def call_text(run: StoredRun, call: CallState) -> str:
@@ -124,6 +132,8 @@ def call_text(run: StoredRun, call: CallState) -> str:
     effort = f", effort {detail.asked.effort}" if detail.asked.effort else ""
     parts = [f"{call_line(call)}\nScript line {call.line}{effort}; {spend(call.usage)}"]
     # Before the transcript, which may run to many pages.
+    if files := call_file_lines(run.state(), call, detail):
+        parts.append("\n".join(["[changed files]", *files]))
     if (outcome := detail.finished) and outcome.message:
         parts.append(f"[{outcome.cause or outcome.status}]\n{outcome.message}")
     if outcome and outcome.value is not None:

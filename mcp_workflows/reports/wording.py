@@ -9,6 +9,7 @@ from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus, Miss
 from mcp_workflows.domain.text import counted, one_line
 from mcp_workflows.domain.usage import Usage
+from mcp_workflows.reports.changes.fates import LEFT_OUT, landing_tally
 from mcp_workflows.store.runs import StoredRun
 from mcp_workflows.store.summary import count_failures
 
@@ -27,6 +28,9 @@ MISSES = {
     Miss.NEW_GATE: "only its changed gate ran",
 }
 _ALSO_COUNTED = (
+    "objected",
+    "gave_up",
+    "unresolved",
     CallStatus.RECOVERED,
     CallStatus.RUNNING,
     CallStatus.QUEUED,
@@ -39,11 +43,11 @@ _ALSO_COUNTED = (
 def headline(state: RunState) -> str:
     """The status and the id, then the agents' work and whatever went wrong, counted by cause."""
     agents = agent_calls(state.calls)
-    statuses = Counter(call.status for call in agents)
+    looks = Counter(map(look, agents))
     if failures := Counter(call.cause for call in agents if call.cause):
         parts = [f"{failures.total():,} of {counted(len(agents), 'call')} failed ({_causes(failures)})"]
     elif agents:
-        parts = [f"{statuses[CallStatus.SUCCEEDED]:,} of {counted(len(agents), 'call')} succeeded"]
+        parts = [f"{count_succeeded(agents):,} of {counted(len(agents), 'call')} succeeded"]
     else:
         parts = ["no agent calls"]
     others = [call for call in state.calls if call.function != "agent"]
@@ -52,16 +56,25 @@ def headline(state: RunState) -> str:
     if skipped := sum(call.status is CallStatus.SKIPPED for call in others):
         parts.append(f"{counted(skipped, 'other call')} skipped")
     errors = count_failures(state)
-    if rejected := errors[Cause.MERGE.value]:
+    fates = landing_tally(state)
+    if (rejected := errors[Cause.MERGE.value]) > fates["rejected"]:
         parts.append(f"{counted(rejected, 'worktree')} rejected")
     if doubts := errors[Cause.INCOMPLETE.value]:
         parts.append(counted(doubts, "doubt"))
     if script_errors := errors["script_error"]:
         parts.append(counted(script_errors, "script error"))
-    parts += [f"{statuses[status]:,} {status}" for status in _ALSO_COUNTED if statuses[status]]
+    parts += [f"{looks[each]:,} {each.replace('_', ' ')}" for each in _ALSO_COUNTED if looks[each]]
     if state.questions:
         parts.append(f"question #{min(state.questions)} open")
-    return f"{state.status} {state.run_id} ({one_line(state.started.name, 60)}): {', '.join(parts)}"
+    told = "; ".join(filter(None, [_landed_text(fates), ", ".join(parts)]))
+    return f"{state.status} {state.run_id} ({one_line(state.started.name, 60)}): {told}"
+
+
+def _landed_text(fates: Counter[str]) -> str:
+    if not fates:
+        return ""
+    rest = "".join(f", {fates[fate]:,} {fate}" for fate in ("unchanged", *LEFT_OUT) if fates[fate])
+    return f"{fates['landed']:,} of {counted(fates.total(), 'change')} landed{rest}"
 
 
 def _causes(failures: Counter[Cause]) -> str:
@@ -73,11 +86,16 @@ def agent_calls(calls: Iterable[CallState]) -> list[CallState]:
     return [call for call in calls if call.function == "agent"]
 
 
+def count_succeeded(calls: Iterable[CallState]) -> int:
+    return sum(look(call) in ("succeeded", "replayed") for call in calls)
+
+
 def progress(state: RunState) -> list[tuple[str, str, str]]:
     """The figures that say how far the work is: a name, a number, and what that is out of."""
+    if fates := landing_tally(state):
+        return [("Landed", f"{fates['landed']:,}", f"of {counted(fates.total(), 'change')}")]
     agents = agent_calls(state.calls)
-    succeeded = sum(call.status is CallStatus.SUCCEEDED for call in agents)
-    return [("Succeeded", f"{succeeded:,}", f"of {counted(len(agents), 'call')}")]
+    return [("Succeeded", f"{count_succeeded(agents):,}", f"of {counted(len(agents), 'call')}")]
 
 
 def look(call: CallState) -> str:
@@ -86,6 +104,8 @@ def look(call: CallState) -> str:
         return "asking"
     if call.status is not CallStatus.SUCCEEDED:
         return call.status.value
+    if call.finding and call.finding != "approved":
+        return call.finding
     if call.replayed:
         return "replayed"
     return "succeeded" if call.function == "agent" else "done"

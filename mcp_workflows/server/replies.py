@@ -13,7 +13,7 @@ from mcp_workflows.domain.text import head_and_tail, printable
 from mcp_workflows.reports.sections import questions_text
 from mcp_workflows.reports.status import status_text, within_bytes
 from mcp_workflows.reports.views import result_report, result_text
-from mcp_workflows.reports.wording import headline, launch_note, placeholder_note
+from mcp_workflows.reports.wording import headline, launch_note
 from mcp_workflows.store.runs import StoredRun
 
 MAX_BYTES = 8000
@@ -68,11 +68,10 @@ def summary(run: StoredRun, notes: str, last: str) -> str:
 
 
 def _status_with(report: str, state: RunState) -> str:
-    """Only the lines that say how far the report can be trusted stand above it."""
-    shown = _with_the_rest(within_bytes(report, _REPORT_BYTES), report, state, "report")
-    above = "\n".join(filter(None, [headline(state), placeholder_note(state)]))
-    below = status_text(state, _STATUS_BYTES - len(shown.encode())).removeprefix(above)
-    return f"{above}\n\n{shown}\n{below}"
+    # The changes stand above the report, and tell much of what it would.
+    room = _REPORT_BYTES // 2 if state.changes or state.landings else _REPORT_BYTES
+    shown = _with_the_rest(within_bytes(report, room), report, state, "report")
+    return status_text(state, _STATUS_BYTES, shown)
 
 
 def _with_the_rest(shown: str, text: str, state: RunState, view: str) -> str:

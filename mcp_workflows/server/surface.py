@@ -143,9 +143,10 @@ TOOLS = [
             view=_typed(
                 "string",
                 "summary (default); the whole result; report, its Markdown; agents, a line per call; "
-                "agent, one call's transcript; cost, by phase, model and line; log; questions; "
-                "guide, the script language.",
-                *("summary", "result", "report", "agents", "agent", "cost", "log", "questions", "guide"),
+                "agent, one call's transcript and files; diff, of the branch or of call agent; "
+                "cost, by phase, model and line; log; questions; guide, the script language.",
+                *("summary", "result", "report", "agents", "agent", "diff", "cost"),
+                *("log", "questions", "guide"),
             ),
             agent=_AGENT,
             offset=_typed("integer", "Where to go on in a view that was cut."),

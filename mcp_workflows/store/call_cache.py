@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 
 from mcp_workflows.domain.access import Denial
 from mcp_workflows.domain.errors import Cause
+from mcp_workflows.domain.finding import Finding
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus, Miss
 from mcp_workflows.domain.usage import Usage
@@ -27,8 +28,19 @@ MIN_CALLS = 2000
 
 _NAME = "calls.jsonl"
 # These fields have few different values in a run, so each call only names one combination of them.
-_COMMON = ("function", "phase", "model", "status", "replayed", "miss", "cause", "continued", "repairs")
-_Common = tuple[str, str, str | None, CallStatus, bool, Miss | None, Cause | None, bool, int]
+_COMMON = (
+    "function",
+    "phase",
+    "model",
+    "status",
+    "replayed",
+    "miss",
+    "cause",
+    "continued",
+    "repairs",
+    "finding",
+)
+_Common = tuple[str, str, str | None, CallStatus, bool, Miss | None, Cause | None, bool, int, Finding | None]
 _REST = tuple(field.name for field in fields(CallState) if field.name not in (*_COMMON, "number", "usage"))
 
 
@@ -61,7 +73,7 @@ class _CachedCall(CallState):
         self.number, self._rest = number, rest
         (
             self.function, self.phase, self.model, self.status, self.replayed, self.miss, self.cause,
-            self.continued, self.repairs,
+            self.continued, self.repairs, self.finding,
         ) = common  # fmt: skip
 
     def __getattr__(self, name: str) -> Any:

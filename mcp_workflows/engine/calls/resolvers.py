@@ -5,7 +5,7 @@ from typing import Any
 
 from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.errors import CUT_OFF_CAUSES, CallFailure, Cause, Refusal
-from mcp_workflows.domain.events import CallFinished
+from mcp_workflows.domain.events import CallAsked, CallFinished
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.engine.calls.agent import AgentWork, Part
 from mcp_workflows.engine.calls.work import Context, Request
@@ -47,6 +47,16 @@ APPROVAL = {
 }
 # The options of a resolver that choose its model, and so go for its reviewer too.
 MODEL_OPTIONS = ("tier", "model", "provider", "effort", "phase")
+
+
+class _ConflictWork(AgentWork):
+    """Names the worktree that conflicted, so that reports count the agent towards that change."""
+
+    serves = ""
+
+    def describe(self, asked: CallAsked) -> None:
+        super().describe(asked)
+        asked.serves = self.serves
 
 
 class MergeResolvers:
@@ -110,7 +120,8 @@ class MergeResolvers:
     ) -> CallFinished:
         call = self._running.call
         try:
-            work = AgentWork(Request(prompt, options, call.script, call.line), self._context, part)
+            work = _ConflictWork(Request(prompt, options, call.script, call.line), self._context, part)
+            work.serves = conflict.name
             outcome = await self._context.step(self._running, work)
         except Refusal as refusal:
             outcome = CallFinished(call.id, CallStatus.FAILED, message=str(refusal))

@@ -9,8 +9,10 @@ from importlib.resources import files
 
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.text import counted, head_and_tail, one_line
+from mcp_workflows.reports.changes.model import Changes, changes_of
 from mcp_workflows.reports.ending import ending
 from mcp_workflows.reports.html.calls import call_folds
+from mcp_workflows.reports.html.changes import branches_html, changes_html
 from mcp_workflows.reports.html.costs import costs
 from mcp_workflows.reports.html.markup import Child, Markup, badge, tag
 from mcp_workflows.reports.html.timeline import timeline
@@ -26,12 +28,13 @@ _UNFOLDED_FAILURES = 10
 
 
 def style_sheet() -> str:
-    return files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    sheets = (files(__package__).joinpath(name) for name in ("page.css", "changes.css"))
+    return "".join(sheet.read_text(encoding="utf-8") for sheet in sheets)
 
 
 def html_report(run: StoredRun) -> str:
     state = run.state()
-    style = style_sheet()
+    changes, style = changes_of(state), style_sheet()
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
     head = tag(
@@ -42,15 +45,16 @@ def html_report(run: StoredRun) -> str:
         tag("title", f"{one_line(state.started.name, 80)}: {state.status}"),
         tag("style", Markup(style)),
     )
-    parts = {title.lower().replace(" ", "-"): (title, body) for title, body in _parts(run, state)}
+    parts = {title.lower().replace(" ", "-"): (title, body) for title, body in _parts(run, state, changes)}
     links = tag("nav", (tag("a", title, href=f"#{anchor}") for anchor, (title, _) in parts.items()))
     main = tag(
         "main", (tag("section", tag("h2", title), body, id=key) for key, (title, body) in parts.items())
     )
-    return f"<!doctype html>\n{tag('html', head, tag('body', _header(state), links, main), lang='en')}\n"
+    body = tag("body", _header(state, changes), links, main)
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _header(state: RunState) -> Markup:
+def _header(state: RunState, changes: Changes) -> Markup:
     figures: dict[str, Child] = {
         **{name: (value, " ", tag("small", whole)) for name, value, whole in progress(state)},
         "Elapsed": duration(state.elapsed),
@@ -65,6 +69,7 @@ def _header(state: RunState) -> Markup:
         tag("p", headline(state)),
         tag("p", f"Started {started}. {totals(state)}", class_="aside"),
         (tag("p", note, class_="notice") for note in notes if note),
+        branches_html(changes),
         _ending(state),
         tag("dl", (tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items())),
     )
@@ -73,10 +78,17 @@ def _header(state: RunState) -> Markup:
 def _ending(state: RunState) -> Iterator[Markup]:
     if how := ending(state):
         what = tag("p", tag("b", how.happened), " ", how.kept)
-        yield tag("div", what, tag("p", how.advice, " ", tag("code", how.command)), class_="ending")
+        yield tag(
+            "div",
+            what,
+            tag("p", how.advice, " ", tag("code", how.command, class_="command")),
+            class_="ending",
+        )
 
 
-def _parts(run: StoredRun, state: RunState) -> Iterator[tuple[str, Child]]:
+def _parts(run: StoredRun, state: RunState, changes: Changes) -> Iterator[tuple[str, Child]]:
+    if changes.rows:
+        yield "Changes", changes_html(changes, state)
     if report := result_report(run):
         yield "Report", tag("div", Markup(markdown_html(report)), class_="report")
     for section in sections(state, _MOST):

@@ -42,7 +42,7 @@ function confirmation() {
 function ending([{ happened, kept, advice, command }, later]) {
   const next = later
     ? [element('p', {}, `It has been resumed as ${later}.`), button('Show that run', () => follow(later), 'primary')]
-    : [element('p', {}, `${advice} `, element('code', {}, command)), actionButton('Resume', resume, 'primary')]
+    : [element('p', {}, `${advice} `, element('code', { className: 'command' }, command)), actionButton('Resume', resume, 'primary')]
   return element('div', { className: 'ending' }, element('p', {}, element('b', {}, happened), ` ${kept}`), next)
 }
 

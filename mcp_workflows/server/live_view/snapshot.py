@@ -6,6 +6,7 @@ from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.steering import numbered_call
 from mcp_workflows.domain.text import counted, head_and_tail, one_line, printable
+from mcp_workflows.reports.changes.model import changes_of
 from mcp_workflows.reports.ending import ending, out_of_contact
 from mcp_workflows.reports.safe_markdown import markdown_html
 from mcp_workflows.reports.sections import sections
@@ -23,6 +24,7 @@ from mcp_workflows.reports.wording import (
     spend,
     whereabouts,
 )
+from mcp_workflows.server.live_view.changes import changes_json
 from mcp_workflows.server.news import time_left
 from mcp_workflows.server.parameters import LiveQuery
 from mcp_workflows.store.runs import StoredRun
@@ -56,7 +58,7 @@ def overview(run: StoredRun, query: LiveQuery) -> Json:
         "ending": (how := ending(state)) and vars(how),
         "cutOff": vars(out_of_contact(state)),
         "progress": progress(state),
-        "changes": None,
+        "changes": changes_json(changes_of(state), state, query),
         "elapsed": duration(state.elapsed),
         "left": time_left(state),
         "cost": cost(state.usage),
@@ -79,15 +81,24 @@ def overview(run: StoredRun, query: LiveQuery) -> Json:
         "logLines": state.log_lines,
         "hasMoreLog": state.log_lines > len(state.recent_log),
         "phases": list(dict.fromkeys(map(phase_name, state.phases))),
-        "calls": [_call(call) for call in state.calls if not live or _has_changed(call, query.since)],
+        "calls": [_call(call) for call in _listed(state) if not live or _has_changed(call, query.since)],
         "report": report and markdown_html(report),
         "result": result and head_and_tail(result, _RESULT_BYTES),
     }
 
 
+def _listed(state: RunState) -> list[CallState]:
+    """A change has a row of its own, which tells of its own call and of its landings, unless those broke."""
+    if state.started.settings.dry_run:
+        return state.calls
+    return [call for call in state.calls if call.function not in ("change", "land") or call.cause]
+
+
 def _has_changed(call: CallState, since: float) -> bool:
-    # A failed call turns into a recovered one long after it has ended.
-    if call.status is CallStatus.RECOVERED or (call.status.open and call.started_at):
+    # A call turns into one of these long after it has ended.
+    if call.status is CallStatus.RECOVERED or call.finding == "unresolved":
+        return True
+    if call.status.open and call.started_at:
         return True
     return (call.ended_at or call.asked_at) >= since
 

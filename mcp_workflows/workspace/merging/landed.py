@@ -1,7 +1,5 @@
 """What has become of a run's branches since it recorded them. The user may have merged or deleted any."""
 
-import os
-import subprocess
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,13 +9,12 @@ from typing import cast
 from mcp_workflows.domain.verdict import Finished, LeftOut, Merged, RejectionCause
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.git.checkouts import support_folder
+from mcp_workflows.workspace.git.diffs import ask_git
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
 from mcp_workflows.workspace.git.refs import branch_tip, changed_files
-from mcp_workflows.workspace.git.running import GitError, git, inherited_environment
+from mcp_workflows.workspace.git.running import GitError, git
 from mcp_workflows.workspace.merging.combining import combine, tree_of
-from mcp_workflows.workspace.programs import find_program
 
-_PATIENCE_SECONDS = 60
 # Bounds on the search for a squashed or rebased copy of some work.
 _MOST_BRANCHES_SEARCHED = 10
 _MOST_COMMITS_SEARCHED = 30
@@ -34,7 +31,7 @@ def as_they_stand(worktrees: Iterable[Worktree]) -> list[Worktree]:
         own = [worktree for worktree in current.values() if worktree.repository == repository]
         try:
             current.update((worktree.path, worktree) for worktree in _looked_up(repository, own))
-        except (OSError, subprocess.SubprocessError):
+        except (OSError, GitError):
             continue
     return list(current.values())
 
@@ -102,7 +99,7 @@ def missing_commits(repository: str, commits: Collection[str]) -> set[str]:
     """Those that `git gc` has removed, or all if the repository is gone. It blocks."""
     try:
         return set(commits) - set(_ask(repository, ["cat-file", "--batch-check=%(objectname)"], commits))
-    except (OSError, subprocess.SubprocessError):
+    except (OSError, GitError):
         return set(commits)
 
 
@@ -137,7 +134,7 @@ def _at(repository: str, worktree: Worktree, tip: str | None) -> Worktree:
         return _with_noted_merge(replace(worktree, gone=tip is None))
     changed: Sequence[str] = worktree.changed_files
     # Its base may be gone, if the user has rebased it.
-    with suppress(subprocess.CalledProcessError):
+    with suppress(GitError):
         changed = _ask(
             repository, ["diff-tree", "-r", "-z", "--name-only", "--no-renames", worktree.base, tip], end="\0"
         )
@@ -168,15 +165,4 @@ def _with_rejected_parents(repository: str, worktrees: list[Worktree], known: se
 
 
 def _ask(repository: str, arguments: list[str], lines: Iterable[str] = (), end: str = "\n") -> list[str]:
-    program = find_program("git")
-    if program is None:
-        raise FileNotFoundError("git")
-    done = subprocess.run(
-        [program, "-C", repository, *arguments],
-        input="".join(f"{line}\n" for line in lines).encode(),
-        env={**inherited_environment(), "GIT_NO_LAZY_FETCH": "1"},
-        capture_output=True,
-        check=True,
-        timeout=_PATIENCE_SECONDS,
-    )
-    return os.fsdecode(done.stdout).split(end)[:-1]
+    return ask_git(repository, arguments, lines).split(end)[:-1]
