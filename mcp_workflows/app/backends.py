@@ -77,7 +77,7 @@ class RunBackends:
         router = Router(plan.config, plan.settings.model, warn, pinned=plan.choices.model is not None)
         self._route = cache(router.route)
         self._agent_type = cache(partial(find_agent_type, project=plan.workspace))
-        self._instructions: dict[Path, str] = {}
+        self._instructions: dict[tuple[Path, str], str] = {}
         self._servers = McpServers(
             plan.config.mcp_servers, plan.workspace, warn, remote=bool(remote) and not self._all_mock
         )
@@ -91,9 +91,9 @@ class RunBackends:
         return self._agent_type(name)
 
     def instructions(self, scope: Scope, kind: AgentType | None) -> str:
-        if (folder := scope.directory) not in self._instructions:
-            self._instructions[folder] = project_instructions(folder, scope, self._warn)
-        project = self._instructions[folder]
+        if (origin := (scope.directory, scope.instructions_from)) not in self._instructions:
+            self._instructions[origin] = project_instructions(scope.directory, scope, self._warn)
+        project = self._instructions[origin]
         return (
             "\n\n".join(filter(None, (project, kind.instructions, kind.skills))).strip() if kind else project
         )

@@ -31,6 +31,8 @@ def clean(
     verb = "Would remove" if dry_run else "Removed"
     if merged:
         print(f"{verb} {counted(len(done.removed_worktrees), 'worktree')} whose work has landed.")
+    for folder in done.moved.values():
+        print(printable(f"Moved a worktree's ignored files to {folder}, where they last as long as its run."))
     for branch in done.removed_branches:
         print(printable(f"{verb} the branch {branch}."))
     if caches or done.removed_caches:

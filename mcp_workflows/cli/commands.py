@@ -13,6 +13,7 @@ from mcp_workflows.cli.doctor import doctor
 from mcp_workflows.cli.install import install
 from mcp_workflows.cli.merge import merge
 from mcp_workflows.cli.report import report
+from mcp_workflows.cli.undo import undo
 from mcp_workflows.cli.watch import watch
 from mcp_workflows.cli.worker import worker
 from mcp_workflows.domain.errors import Refusal
@@ -39,6 +40,7 @@ commands.add_typer(config.commands, name="config")
 commands.command()(install)
 commands.command()(doctor)
 commands.command()(merge)
+commands.command()(undo)
 commands.command()(clean)
 commands.command()(worker)
 

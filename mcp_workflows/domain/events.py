@@ -112,6 +112,17 @@ class Forecasted:
 
 
 @dataclass
+class LeftBehind:
+    """What the run has left outside its worktrees."""
+
+    # It has changed the user's checkout, or may have.
+    can_undo: bool = False
+    # The first files in the scratch folder, by their real paths.
+    scratch_files: tuple[str, ...] = ()
+    has_more: bool = False
+
+
+@dataclass
 class RunEnded:
     status: RunStatus
     error: Problem | None = None
@@ -318,6 +329,7 @@ Event = (
     | BranchMoved
     | Paused
     | Forecasted
+    | LeftBehind
     | RunEnded
     | CallAsked
     | CallStarted

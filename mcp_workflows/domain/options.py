@@ -108,6 +108,7 @@ class _AgentFields(Options):
     agent_type: str | None = None
     access: Access | None = None
     working_dir: str | None = None
+    instructions_from: str | None = None
     isolation: Literal["worktree"] | None = None
     gate: GateOption | Literal[""] | None = None
     resume: Name | None = None

@@ -101,6 +101,7 @@ class RunState:
         self.errors: list[Problem] = []
         self.warnings: list[str] = []
         self.notice = ""
+        self.left_behind = events.LeftBehind()
         self.recent_log: deque[str] = deque(maxlen=_RECENT_LOG_LINES)
         self.log_lines = 0
         self.denials: Counter[Denial] = Counter()
@@ -158,6 +159,9 @@ class RunState:
 
     def _noticed(self, event: events.Noticed) -> None:
         self.notice = event.text
+
+    def _left_behind(self, event: events.LeftBehind) -> None:
+        self.left_behind = event
 
     def _error_counted(self, event: events.ErrorCounted) -> None:
         self.errors.append(event.problem)
@@ -287,6 +291,7 @@ _HANDLERS: dict[type, Callable[[RunState, Any], None]] = {
     events.Logged: RunState._logged,
     events.Warned: RunState._warned,
     events.Noticed: RunState._noticed,
+    events.LeftBehind: RunState._left_behind,
     events.ErrorCounted: RunState._error_counted,
     events.ErrorsWithdrawn: RunState._errors_withdrawn,
     events.BaseChosen: RunState._base_chosen,

@@ -57,6 +57,8 @@ class Worktree:
     host: str = ""
     # Files whose uncommitted changes the branch holds too, because the agent built on them.
     carried: tuple[str, ...] = ()
+    # The uncommitted files that its base lacks, because they hold a secret.
+    secret_files: tuple[str, ...] = ()
     # Other branches that were created in it.
     branches: tuple[str, ...] = ()
 
@@ -68,6 +70,8 @@ class Worktree:
     nested: tuple[str, ...] = ()
     overlooked: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
+    with_secrets: tuple[str, ...] = ()
+    edited_includes: tuple[str, ...] = ()
     only_in_reflog: bool = False
     # Anything else that a person should know. No code reads it.
     remark: str = ""
@@ -91,7 +95,7 @@ class Worktree:
 
     @property
     def off_branch(self) -> tuple[str, ...]:
-        return (*self.nested, *self.overlooked, *self.ignored)
+        return (*self.nested, *self.overlooked, *self.with_secrets, *self.edited_includes, *self.ignored)
 
     def after(self, news: News) -> "Worktree":
         return replace(self, last_verdict=self.verdict.after(news))
@@ -103,6 +107,8 @@ class Worktree:
             return Obstacle("conflict", "some of its work is not committed")
         if self.nested:
             return Obstacle("conflict", "some of its work is only in a nested repository")
+        if self.with_secrets:
+            return Obstacle("conflict", f"some of its work holds a secret: {_named(self.with_secrets)}")
         if self.built_on_rejected and self.verdict.rejected != "script":
             return Obstacle("gate", f"it holds the work of {self.built_on_rejected}, which was rejected")
         if (moved := self.base_moved) and moved.together in ("failed", "unjudged"):
@@ -130,6 +136,8 @@ class Worktree:
                 _named(self.nested),
                 "Work in nested repositories is only in the folder, not on the branch: {}.",
             ),
+            (_named(self.with_secrets), "These files hold a secret, so they are only in the folder: {}."),
+            (_named(self.edited_includes), "Edits of included files are only in the folder: {}."),
             (_named(self.overlooked), "Git was told to overlook changes to: {}."),
             (_named(self.ignored), "Ignored files are only in the folder, not on the branch: {}."),
             (

@@ -1,5 +1,6 @@
 """A launch that has passed every check: all that a run starts from."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from mcp_workflows.domain.change import Landing
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import BaseChosen
 from mcp_workflows.domain.launch import Choices, RunSettings
+from mcp_workflows.domain.mcp import Mentions
 from mcp_workflows.domain.script import Script
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.scripts.arguments import check_args, decode_args
@@ -73,6 +75,12 @@ class Plan:
         return recorded.tip in self.lost_commits or (was_never_saved and not Path(recorded.path).exists())
 
     @cached_property
+    def mentions(self) -> Mentions:
+        mentions = Mentions()
+        mentions.allow(f"{self.script.source} {json.dumps(self.args)}")
+        return mentions
+
+    @cached_property
     def _scopes(self) -> dict[tuple[str | None, Access], Scope]:
         return {}
 
@@ -120,7 +128,7 @@ def nested_script(plan: Plan, reference: Any, given_args: Any) -> tuple[Script, 
         case {"scriptPath": str(path)} | {"script_path": str(path)}:
             script = load_script(plan.places.script_path(plan.directory, path, plan.library.folders))
         case str(name) | {"name": str(name)}:
-            script = plan.library.find(name)
+            script = plan.library.find(name, decode_args(given_args))
         case _:
             raise Refusal(
                 "workflow() takes the name of a saved workflow, or {scriptPath}, and then its args."
@@ -129,4 +137,6 @@ def nested_script(plan: Plan, reference: Any, given_args: Any) -> tuple[Script, 
     check_needs(script, plan.settings.access, web=plan.settings.web)
     check_search(script, plan.settings)
     check_args(script, args)
+    # Not its args, which its caller may have made of a diff.
+    plan.mentions.allow(script.source)
     return script, args

@@ -47,6 +47,8 @@ def sections(state: RunState, most: int) -> list[ReportSection]:
         "Phases": _cut(list(_phases(state, most)), most * 6),
         "Resume": list(_resume(state)),
         "Worktrees": list(worktree_lines(state, most)),
+        "Your checkout": _undo(state),
+        "Scratch folder": _scratch_files(state, most),
         "Denied": _cut(_denials(state), most),
         "Warnings": _cut([one_line(warning, 400) for warning in all_warnings(state)], most * 2),
     }
@@ -181,6 +183,19 @@ def _resume(state: RunState) -> Iterator[str]:
         if continued := sum(call.continued and bool(call.started_at) for call in state.calls):
             went = "would go" if dry else "went"
             yield f"{counted(continued, 'call')} {went} on from turns that were already paid for."
+
+
+def _undo(state: RunState) -> list[str]:
+    is_due = state.left_behind.can_undo and not state.status.live
+    return [f"To take back what this run changed there: mcp-workflows undo {state.run_id}"] * is_due
+
+
+def _scratch_files(state: RunState, most: int) -> list[str]:
+    """Agents call that folder /tmp."""
+    left = state.left_behind
+    lines = [one_line(path, 400) for path in left.scratch_files[:most]]
+    has_more = left.has_more or len(left.scratch_files) > most
+    return [*lines, f"… and more in {printable(state.started.settings.scratch or '')}"] if has_more else lines
 
 
 def _denials(state: RunState) -> list[str]:

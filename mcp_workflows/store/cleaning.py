@@ -13,6 +13,7 @@ from typing import Any
 
 from mcp_workflows.config.home import Home
 from mcp_workflows.domain.errors import CallFailure
+from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.store.folder import RunFolder
 from mcp_workflows.store.runs import RunStore, StoredRun
@@ -22,6 +23,7 @@ from mcp_workflows.workspace.git.refs import branch_tip, checked_out_at
 from mcp_workflows.workspace.git.running import GitError
 from mcp_workflows.workspace.merging.landed import has_landed
 from mcp_workflows.workspace.worktrees.making import has_uncommitted_work, remove_leftovers, remove_worktree
+from mcp_workflows.workspace.worktrees.saving import move_output
 from mcp_workflows.workspace.worktrees.trials import remove_abandoned_trials
 
 Summary = dict[str, Any]
@@ -33,6 +35,8 @@ class Cleaning:
     # Old runs, and branches whose work has landed, that stay, with the reason.
     kept: dict[str, str] = field(default_factory=dict)
     removed_worktrees: list[str] = field(default_factory=list)
+    # For each of those that held ignored output, the folder that has it now.
+    moved: dict[str, str] = field(default_factory=dict)
     removed_branches: list[str] = field(default_factory=list)
     removed_caches: list[str] = field(default_factory=list)
 
@@ -84,6 +88,10 @@ class _Cleaner:
         repository, top, branch = Path(worktree.repository), Path(worktree.path), worktree.branch
         # A branch that the user named is theirs to delete.
         is_ours = branch.startswith(BRANCH_PREFIX) and bool(await branch_tip(repository, branch))
+        if top.exists() and worktree.off_branch and await branch_tip(repository, branch) == worktree.base:
+            names = one_line(", ".join(worktree.off_branch), 200)
+            self.done.kept[branch] = f"its only output is in {top}, and on no branch: {names}"
+            return
         if not (is_ours or top.exists()) or not await has_landed(
             worktree, self.done.removed_branches, created
         ):
@@ -95,9 +103,15 @@ class _Cleaner:
         else:
             had_folder = top.exists()
             if not self._dry_run:
+                if had_folder and await move_output(worktree, folder := self._output_folder(top)):
+                    self.done.moved[worktree.path] = str(folder)
                 await remove_worktree(worktree, branch=is_ours)
             self.done.removed_worktrees += [worktree.path] * had_folder
             self.done.removed_branches += [branch] * is_ours
+
+    def _output_folder(self, top: Path) -> Path:
+        """In the folder of the run that made the worktree, so that it lasts as long as that run."""
+        return self._home.runs / top.parent.name / "output" / top.name
 
     def remove_runs(self) -> None:
         if not self._dry_run:

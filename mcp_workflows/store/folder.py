@@ -48,6 +48,11 @@ class RunFolder:
         return self.path / "run.log"
 
     @property
+    def snapshots(self) -> Path:
+        """The user's uncommitted work, as it was before the run first wrote in their checkout."""
+        return self.path / "undo"
+
+    @property
     def summary(self) -> Path:
         """A cache of how the run ended, which keeps listings quick."""
         return self.path / "summary.json"

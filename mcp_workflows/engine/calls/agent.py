@@ -211,7 +211,9 @@ class AgentWork(Work):
         gate, link = self.agent.gate, self._link
         async with AsyncExitStack() as stack:
             if self.may_write:
-                await stack.enter_async_context(self.context.worktrees.around.bases.followed())
+                await stack.enter_async_context(
+                    self.context.worktrees.around.writing_in_checkout(self.scope, link)
+                )
             scope = await stack.enter_async_context(self.place.enter(self.scope, None))
             start = await start_in_folder(gate, scope, self.place, link) if gate else ""
             value = await self._answer(scope)
@@ -281,9 +283,10 @@ class AgentWork(Work):
             link.record(Entry("note", "The answer and the work of an earlier run are kept."))
             return self._kept_answer()
         with anyio.move_on_after(timeout_ms and timeout_ms / 1000):
-            value = await self._attempts.valid_answer(self._carried_on(self._task))
+            async with self.context.plan.places.secrets.searched_meanwhile():
+                value = await self._attempts.valid_answer(self._carried_on(self._task))
             if (masked := link.masked(value)) != value:
-                link.warn(f"The answer of {self.title!r} held a value of pass_env. The script got it masked.")
+                link.warn(f"The answer of {self.title!r} held a secret. The script got it masked.")
             if self.agent.gate or self.worktree:
                 recorder.record(CallAnswered(self.call.id, masked))
             return value
@@ -308,7 +311,7 @@ class AgentWork(Work):
             parent = parent.setup.parent
         edits_left = _EDITS_LEFT if self._running.finds_edits and self.may_write else ""
         return AgentTask(
-            prompt=gate_news + self.prompt + edits_left,
+            prompt=self.context.plan.places.secrets.mask(gate_news + self.prompt + edits_left),
             route=agent.route,
             scope=scope,
             schema=options.output_schema,

@@ -37,7 +37,9 @@ class _CommandWork(Work):
                 await self.note_setup(running)
                 worktree = await stack.enter_async_context(tree.visited(self.visit(running)))
             elif self.may_write:
-                await stack.enter_async_context(self.context.worktrees.around.bases.followed())
+                await stack.enter_async_context(
+                    self.context.worktrees.around.writing_in_checkout(self.scope, running.link)
+                )
             scope = await stack.enter_async_context(self.place.enter(self.scope, worktree))
             result = await self._result(scope, running.link)
         value: dict[str, Any] = {"code": result.code, "stdout": result.stdout, "stderr": result.stderr}

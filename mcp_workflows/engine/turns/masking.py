@@ -1,4 +1,4 @@
-"""Hides the values of `pass_env` in what a call stores, and leaves the shape of its JSON alone."""
+"""Hides secrets in what a call stores, and leaves the shape of its JSON alone."""
 
 import json
 import re
@@ -24,7 +24,8 @@ class Mask:
         return set(map(json.loads, JSON_STRING.findall(json.dumps(self._schema))))
 
     def value(self, value: Any) -> Any:
-        return json.loads(JSON_STRING.sub(self._string, json.dumps(value)))
+        text = json.dumps(value)
+        return value if self.text(text) == text else json.loads(JSON_STRING.sub(self._string, text))
 
     def checkpoint(self, lines: str) -> str:
         if self.text(lines) == lines:

@@ -9,6 +9,7 @@ from mcp_workflows.engine.turns.backoff import Backoff
 from mcp_workflows.engine.turns.budget import Budget
 from mcp_workflows.engine.turns.slots import Slots
 from mcp_workflows.engine.worktrees.bases import Bases
+from mcp_workflows.engine.worktrees.checkout import UsersCheckout
 from mcp_workflows.engine.worktrees.names import Worktrees
 from mcp_workflows.engine.worktrees.shared import Surroundings
 from mcp_workflows.workspace.access.grants import masker
@@ -34,6 +35,6 @@ class Shared:
             slots,
             Backoff(slots, recorder, plan.config.throttle_timeout_seconds),
             Budget(recorder.state),
-            Worktrees(Surroundings(plan, recorder, Bases(recorder))),
+            Worktrees(Surroundings(plan, recorder, Bases(recorder), UsersCheckout(plan, recorder))),
             masker(grants) if grants.pass_env else None,
         )

@@ -22,6 +22,7 @@ from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.worktrees.bases import Bases
+from mcp_workflows.engine.worktrees.checkout import UsersCheckout
 from mcp_workflows.workspace.git.uncommitted import uncommitted_files
 from mcp_workflows.workspace.merging.joining import joined
 
@@ -36,6 +37,12 @@ class Surroundings:
     plan: Plan
     recorder: Recorder
     bases: Bases
+    checkout: UsersCheckout
+
+    @asynccontextmanager
+    async def writing_in_checkout(self, scope: Scope, link: Link) -> AsyncIterator[None]:
+        async with self.bases.followed(), self.checkout.written(scope, link):
+            yield
 
 
 @dataclass(frozen=True)
@@ -284,6 +291,12 @@ class SharedWorktree:
                 f"Worktrees start from HEAD, so they lack the uncommitted work in "
                 f"{counted(len(left_out), 'file')} ({one_line(', '.join(left_out), 200)}). "
                 'Commit it, or use worktree(name, {base: "working-tree"}).'
+            )
+        if planned.secret_files:
+            self._recorder.warn(
+                "A working-tree base leaves out what holds a secret: "
+                f"{one_line(', '.join(planned.secret_files), 200)}. "
+                "If a gate needs such a file, name it in .worktreeinclude."
             )
         return replace(planned, name=self.name, setup=self.setup)
 

@@ -10,8 +10,8 @@ import os
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -26,6 +26,7 @@ from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.limits import KIB
+from mcp_workflows.domain.tasks import task_group
 from mcp_workflows.workspace.access.asking_git import ask_names
 from mcp_workflows.workspace.access.bulk import files_below
 from mcp_workflows.workspace.access.project_folders import project_folders
@@ -122,6 +123,16 @@ class Secrets:
 
     async def found(self) -> "Secrets":
         return self if self._is_searched else await to_thread.run_sync(self.find)
+
+    @asynccontextmanager
+    async def searched_meanwhile(self) -> AsyncIterator[None]:
+        """Around an agent, which may find a secret by tools of its own, but need not wait for the search."""
+        if self._is_searched:
+            yield
+            return
+        async with task_group() as tasks:
+            tasks.start_soon(self.found)
+            yield
 
     def mask(self, text: str) -> str:
         """`text` with `[masked NAME]` for each secret, and for the body of any private key."""

@@ -12,7 +12,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
@@ -73,10 +73,11 @@ class Offer:
     included: frozenset[str] = frozenset()
 
 
-async def provide(repository: Path, top: Path, closed: Iterable[Path]) -> None:
-    """Does nothing the second time. Nothing in or around the `closed` paths is taken."""
+async def provide(repository: Path, top: Path, closed: Iterable[Path], also: Iterable[str] = ()) -> None:
+    """Does nothing the second time. Nothing in or around the `closed` paths is taken. `also` is included."""
     if not (support_folder(top) / "provided.json").exists() and (repository / ".git").exists():
         offer = await offer_of(repository)
+        offer = replace(offer, included=offer.included.union(also))
         await to_thread.run_sync(lambda: lay_out(repository, top, choose(repository, top, offer, closed)))
 
 

@@ -7,6 +7,7 @@ branch ever moves but the worktree's own and those that were created in it.
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,18 +15,21 @@ from pathlib import Path
 from anyio import to_thread
 
 from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.workspace.access.bulk import BULK_NAMES
 from mcp_workflows.workspace.git.changes import CACHE_FOLDERS
 from mcp_workflows.workspace.git.checkouts import Checkout, support_folder
 from mcp_workflows.workspace.git.new_branches import created_branches, note_unconfined_branches
 from mcp_workflows.workspace.git.refs import branch_tip, changed_files, commit_message, missing_identity
 from mcp_workflows.workspace.git.running import GitError, as_pattern, git, git_records
-from mcp_workflows.workspace.worktrees.dependencies import provided_to
+from mcp_workflows.workspace.worktrees.dependencies import DEPENDENCY_FOLDERS, edited_includes, provided_to
+from mcp_workflows.workspace.worktrees.leaks import without_leaks
 from mcp_workflows.workspace.worktrees.submodules import SUBMODULE_MODE, is_untouched
 
 _WITHOUT_CACHES = [f":(exclude,glob)**/{name}/**" for name in CACHE_FOLDERS]
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 # A build can leave any number of them.
 _MOST_IGNORED = 200
+_INSTALLED = BULK_NAMES | {".venv", *DEPENDENCY_FOLDERS}
 
 
 async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Worktree:
@@ -42,9 +46,13 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
     await git(top, "add", "--all", *sparse, "--", *own_files, *without(repositories))
     await _unstage_untouched(top)
     head, notes = await _commit(worktree, top, message)
+    head, with_secrets = await without_leaks(worktree, top, head)
     changed = await changed_files(top, worktree.base, head)
+    includes = await _edited_includes(worktree)
     ignored = await _ignored(top, own_files)
-    has_work = head != worktree.base or bool(notes or edited or unwatched or ignored)
+    has_work = head != worktree.base or bool(
+        notes or edited or unwatched or ignored or with_secrets or includes
+    )
     visited = "" if has_work else await git(top, "rev-list", "--walk-reflogs", "HEAD", "--")
     is_in_reflog = bool(set(visited.split()) - {head})
     return replace(
@@ -57,6 +65,8 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
         nested=tuple(edited),
         overlooked=tuple(unwatched),
         ignored=tuple(ignored[:_MOST_IGNORED]),
+        with_secrets=tuple(with_secrets),
+        edited_includes=tuple(includes)[:_MOST_IGNORED],
         only_in_reflog=is_in_reflog,
         remark=" ".join(notes),
         branches=tuple(dict.fromkeys((*worktree.branches, *created_branches(top)))),
@@ -74,6 +84,34 @@ async def is_unsaved(checkout: Checkout) -> bool:
         or await git(top, "status", *options, "--", *own_files)
         or await git(top, "rev-list", "-1", "HEAD", "--not", "--branches", "--")
     )
+
+
+async def move_output(worktree: Worktree, folder: Path) -> bool:
+    """Moves what agents left that git does not take, for a worktree that is about to be removed."""
+    top = Path(worktree.path)
+    files = {
+        name: top / name
+        for name in await _ignored(top, own_files_in(top))
+        if _INSTALLED.isdisjoint(name.split("/"))
+    }
+    files |= await _edited_includes(worktree)
+
+    def move() -> None:
+        for name, file in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(file, folder / name)
+
+    await to_thread.run_sync(move)
+    return bool(files)
+
+
+async def _edited_includes(worktree: Worktree) -> dict[str, Path]:
+    """What `setup` made of them can be made again."""
+    top = Path(worktree.path)
+    if not provided_to(top).included:
+        return {}
+    ready = setup_mark(top).stat().st_mtime_ns if setup_mark(top).exists() else 0
+    return await to_thread.run_sync(edited_includes, Path(worktree.repository), top, ready)
 
 
 def setup_mark(top: Path) -> Path:
