@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import get_args
 
@@ -29,6 +30,18 @@ def expanded(name: str, config: Config) -> Route:
     return Route(alias.model, alias.effort) if alias and alias.model else Route(name)
 
 
+def fallback_models(config: Config) -> list[str]:
+    names = [*config.fallback, *(name for tier in config.tiers.values() for name in tier.fallback or ())]
+    return list(dict.fromkeys(names))
+
+
+def named_models(config: Config) -> list[str]:
+    """Every spec, alias and pattern that the config lets agents run on."""
+    choices = [*config.tiers.values(), *config.aliases.values()]
+    named = [config.model, *(choice.model for choice in choices), *fallback_models(config)]
+    return [*filter(None, named), *config.allowed_models]
+
+
 def check_spec(spec: str, config: Config) -> None:
     """Raises `Refusal` if no agent could run on it, as when its key or its program is missing."""
     spec = expanded(spec, config).model
@@ -49,7 +62,29 @@ def can_search(spec: str, config: Config) -> bool:
         return False
 
 
-def _in_words(route: Route) -> str:
+def _runner(spec: str) -> str:
+    """What holds a conversation on this model. No other can go on with it."""
+    if is_coding_agent(spec):
+        return spec.removeprefix("acp:").partition(":")[0]
+    return MOCK if spec == MOCK else "the tool loop"
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """What a name in a script stands for in the config."""
+
+    model: str
+    effort: Effort | None = None
+    # A tier's own, in place of that at the top of the config.
+    fallback: tuple[str, ...] | None = None
+
+
+def _chosen(name: str, config: Config) -> _Choice:
+    route = expanded(name, config)
+    return _Choice(route.model, route.effort)
+
+
+def _in_words(route: Route | _Choice) -> str:
     return f"{route.model} (effort {route.effort})" if route.effort else route.model
 
 
@@ -59,11 +94,10 @@ class Router:
     def __init__(self, config: Config, default: str, warn: Callable[[str], None], *, pinned: bool) -> None:
         """A `pinned` default was given for this very run, so it outranks the standard tier."""
         self._config = config
-        self._default = expanded(default, config)
+        self._default = _chosen(default, config)
         self._pinned = pinned
         self._warn = warn
-        choices = [*config.tiers.values(), *config.aliases.values()]
-        named = [default, config.model, *(choice.model for choice in choices), *config.allowed_models]
+        named = [default, *named_models(config)]
         self._allowed = list(dict.fromkeys(expanded(name, config).model for name in named if name))
         self._allowed += [
             for_tier(spec, tier) for spec in self._allowed if spec in OWN_MODELS for tier in get_args(Tier)
@@ -81,9 +115,14 @@ class Router:
             route = self._default if self._pinned and not tier else self._tier(tier)
             # Built-in workflows name the standard tier only to let its effort outrank theirs.
             if self._pinned and tier == "standard" and effort:
-                route = Route(for_tier(self._default.model, tier), self._default.effort or route.effort)
+                route = replace(
+                    route,
+                    model=for_tier(self._default.model, tier),
+                    effort=self._default.effort or route.effort,
+                )
         # A script that names a tier leaves the choice to the user, so its effort is only a default.
-        return Route(route.model, (route.effort or effort) if tier else (effort or route.effort))
+        effort = (route.effort or effort) if tier else (effort or route.effort)
+        return Route(route.model, effort, self._fallback(route, effort))
 
     def choices(self) -> list[str]:
         """What a script may name, a line for each kind."""
@@ -99,20 +138,32 @@ class Router:
         default = _in_words(self.route(None, None, None, None))
         return [f"Default: {default}", *lines, f"Models: {', '.join(dict.fromkeys(self._allowed))}"]
 
-    def _tier(self, tier: Tier | None) -> Route:
+    def _tier(self, tier: Tier | None) -> _Choice:
         """A call that names no tier gets the standard one, but leaves a coding agent on its own default."""
         choice = self._config.tiers.get(tier or "standard")
-        route = expanded(choice.model, self._config) if choice and choice.model else self._default
+        route = _chosen(choice.model, self._config) if choice and choice.model else self._default
         model = for_tier(route.model, tier) if tier and not (choice and choice.model) else route.model
-        return Route(model, (choice and choice.effort) or route.effort)
+        return _Choice(model, (choice and choice.effort) or route.effort, choice.fallback if choice else None)
 
-    def _model(self, name: str) -> Route:
+    def _fallback(self, choice: _Choice, effort: Effort | None) -> tuple[Route, ...]:
+        routes = []
+        for name in self._config.fallback if choice.fallback is None else choice.fallback:
+            other = expanded(name, self._config)
+            if _runner(other.model) == _runner(choice.model):
+                routes.append(Route(other.model, other.effort or effort))
+            elif choice.model != MOCK:
+                self._warn(
+                    f"{name} cannot go on with a conversation of {choice.model}, so it is no fallback for it."
+                )
+        return tuple(route for route in routes if route.model != choice.model)
+
+    def _model(self, name: str) -> _Choice:
         if alias := self._config.aliases.get(name):
-            return Route(alias.model or self._default.model, alias.effort)
+            return _Choice(alias.model or self._default.model, alias.effort)
         if tier := _FAMILIES.get(name.lower()):
             return self._tier(tier)
         if spec := self._find(name):
-            return Route(spec)
+            return _Choice(spec)
         # Scripts written for one assistant name its models by their bare ids.
         bare = ":" not in name and "/" not in name
         for family, tier in _FAMILIES.items():
@@ -124,10 +175,10 @@ class Router:
             return self._default
         raise self._not_allowed(name)
 
-    def _named(self, name: str) -> Route:
+    def _named(self, name: str) -> _Choice:
         of_provider = (spec for spec in self._exact if spec.startswith(f"{name}:"))
         if spec := self._find(name) or next(of_provider, None):
-            return Route(spec)
+            return _Choice(spec)
         raise self._not_allowed(name)
 
     def _find(self, name: str) -> str | None:

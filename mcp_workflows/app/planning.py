@@ -9,7 +9,7 @@ import anyio
 
 from mcp_workflows.agents.providers import SAMPLING
 from mcp_workflows.agents.remote.backend import check_remote_model, reach_workers
-from mcp_workflows.agents.routing import can_search, check_spec, default_model, expanded
+from mcp_workflows.agents.routing import can_search, check_spec, default_model, expanded, fallback_models
 from mcp_workflows.agents.skills import skill_folders
 from mcp_workflows.app.ceilings import granted, inherit, settle
 from mcp_workflows.app.resuming import first_workspace, resumed
@@ -198,10 +198,12 @@ def _model(
             f"That writes {places.home.config_file}; MCP_WORKFLOWS_MODEL and --model work too. Or: "
             "openai:…, google:…, ollama:…, claude-code or codex (no key), mock (placeholders)."
         )
-    if _is_remote(model, config):
-        check_remote_model(expanded(model, config).model)
-    else:
-        check_spec(model, config)
+    # A fallback that cannot be used would otherwise show only when it is needed.
+    for spec in (model, *(fallback_models(config) if model != MOCK else ())):
+        if _is_remote(spec, config):
+            check_remote_model(expanded(spec, config).model)
+        else:
+            check_spec(spec, config)
     return model
 
 

@@ -78,6 +78,11 @@ class ModelChoice(Section):
     effort: Effort | None = None
 
 
+class TierChoice(ModelChoice):
+    # None leaves it to the one at the top of the config.
+    fallback: tuple[Name, ...] | None = None
+
+
 class Provider(Section):
     """`[providers.NAME]`, used as `NAME:model`, or with `command` as `acp:NAME`."""
 
@@ -142,7 +147,8 @@ class McpServer(Section):
 
 class Config(Section):
     model: str | None = None
-    tiers: dict[Tier, Annotated[ModelChoice, BeforeValidator(_as_choice)]] = {}
+    fallback: tuple[Name, ...] = ()
+    tiers: dict[Tier, Annotated[TierChoice, BeforeValidator(_as_choice)]] = {}
     aliases: dict[str, Annotated[ModelChoice, BeforeValidator(_as_choice)]] = {}
     allowed_models: tuple[str, ...] = ()
     providers: dict[str, Provider] = {}
@@ -197,7 +203,7 @@ class Config(Section):
 
 
 SECTIONS: dict[str, type[Section]] = {
-    "tiers": ModelChoice,
+    "tiers": TierChoice,
     "aliases": ModelChoice,
     "providers": Provider,
     "prices": Price,

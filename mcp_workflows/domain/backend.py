@@ -33,6 +33,8 @@ class Route:
 
     model: str
     effort: Effort | None = None
+    # The models that a conversation goes on with, in turn, when this one is out of service.
+    fallback: tuple["Route", ...] = ()
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,8 @@ CUT_OFF_CAUSES = FATAL_CAUSES | {
     Cause.MCP,
     Cause.UNJUDGED,
 }
+# The `status` of a failure for a model that is retired or unknown.
+NO_SUCH_MODEL = 404
 
 
 class CallFailure(Exception):

@@ -26,6 +26,8 @@ class AgentSetup(NamedTuple):
     max_turns: int
     stall_seconds: float | None
     schema: dict[str, object] | None
+    # Who goes on with the conversation, in turn, if its model is out of service.
+    fallback: tuple[tuple[Route, Backend], ...]
 
 
 class AgentHandle(NamedTuple):

@@ -85,6 +85,20 @@ async def test_a_prompt_that_always_gets_504_fails_alone(workflows, model, items
     assert len(model.requests) <= items + 8
 
 
+@pytest.mark.parametrize(("items", "concurrency"), [(3, 16), (30, 1), (30, 4)])
+async def test_a_prompt_that_always_gets_503_fails_alone(workflows, model, items, concurrency):
+    model.respond = lambda request: Answer(error="overloaded") if request.last_prompt == "item 1" else "done"
+    outcome = await workflows.run(FAN_OUT, args=items, concurrency=concurrency)
+    assert (outcome.status, outcome.result.count("done")) == ("completed_with_errors", items - 1)
+    assert len(model.requests) == items + 6
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+async def test_a_burst_of_503s_fails_no_call(workflows, model, concurrency):
+    model.respond = lambda request: Answer(error="overloaded") if 10 < request.number <= 30 else "done"
+    assert (await workflows.run(FAN_OUT, args=30, concurrency=concurrency)).status == "completed"
+
+
 async def test_a_stream_that_always_breaks_is_not_paid_for_without_end(workflows, model):
     model.respond = lambda request: (
         Answer("Some text", breaks="drop") if request.after_tool else Answer(calls=[Call("list")])

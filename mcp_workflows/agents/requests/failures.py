@@ -13,7 +13,7 @@ from pydantic_ai import exceptions as errors
 from mcp_workflows.agents.models import API_NAMES, api_named
 from mcp_workflows.agents.models.api import Endpoint
 from mcp_workflows.agents.requests.model import Rejected
-from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.errors import NO_SUCH_MODEL, CallFailure, Cause
 from mcp_workflows.domain.text import one_line
 
 _BY_KIND: list[tuple[type[Exception], Cause]] = [
@@ -83,6 +83,9 @@ def failure_from(error: Exception, endpoint: Endpoint, token: str | None = None)
         isinstance(error, errors.ModelRequestRejectedError | errors.UserError) or _BAD_FORMAT in detail
     )
     message = f"{endpoint.spec} {_SAYS[cause]} ({detail}).{_fix(cause, error, endpoint)}"
+    # Services have several ways to say that a model is gone, and the engine need know only one.
+    if isinstance(error, errors.ModelNotFoundError) or status == 410 or "decommissioned" in detail:
+        status = NO_SUCH_MODEL
     kind = Rejected if rejected else CallFailure
     return kind(cause, message, retry_after=_retry_after(error), status=status)
 

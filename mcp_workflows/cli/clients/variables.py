@@ -7,7 +7,7 @@ from contextlib import suppress
 from mcp_workflows.agents.coding import is_coding_agent
 from mcp_workflows.agents.models.api import Endpoint
 from mcp_workflows.agents.providers import locate
-from mcp_workflows.agents.routing import expanded
+from mcp_workflows.agents.routing import expanded, named_models
 from mcp_workflows.config.references import referenced_variables
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Refusal
@@ -37,8 +37,7 @@ PATH_VARIABLES = frozenset({"PATH", *_FOLDERS, "CLAUDE_CONFIG_DIR", "CODEX_HOME"
 
 def needed_variables(model: str | None, config: Config) -> list[str]:
     """The keys of `model` and of the config's other models, and whatever else of theirs is set now."""
-    choices = [*config.tiers.values(), *config.aliases.values()]
-    specs = [model, config.model, *(choice.model for choice in choices), *config.allowed_models]
+    specs = [model, *named_models(config)]
     if config.temporal:
         # The providers' keys are the workers'. Git may need the agent to reach the remote.
         names = [*filter(None, [config.temporal.api_key_env]), *_those_set("SSH_AUTH_SOCK")]

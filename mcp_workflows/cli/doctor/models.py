@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from mcp_workflows.agents.coding import is_coding_agent, open_coding_agent
 from mcp_workflows.agents.models.api import Endpoint
 from mcp_workflows.agents.providers import SAMPLING
-from mcp_workflows.agents.routing import check_spec, default_model, expanded
+from mcp_workflows.agents.routing import check_spec, default_model, expanded, fallback_models
 from mcp_workflows.cli.clients.catalog import CLIENTS
 from mcp_workflows.cli.clients.entry import ServerEntry
 from mcp_workflows.cli.clients.gaps import find_gaps
@@ -48,6 +48,8 @@ def check_models(config: Config, entries: list[ServerEntry]) -> Iterator[Diagnos
         for name, choice in choices:
             if choice.model:
                 yield _check_model(f"{kind} {name}", choice.model, config)
+    for name in fallback_models(config):
+        yield _check_model("fallback", name, config)
     if not entries:
         yield warning(
             "clients",

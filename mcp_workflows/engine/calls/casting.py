@@ -48,6 +48,11 @@ class Casting:
             model, scope = route.model, self._plan.scope(options.working_dir, access, "workingDir")
             worktree = self._worktree(is_isolated=bool(kind and kind.isolation and access is not Access.READ))
         backend = self._backends.backend(route)
+        fallback = (
+            parent.setup.fallback
+            if parent
+            else tuple((each, self._backends.backend(each)) for each in route.fallback)
+        )
         if options.fork is not None and not backend.capabilities.forks:
             raise Refusal(f"{route.model} cannot honour fork. Pass the earlier result with inputs.")
         if (parent or options.operator is not None) and not backend.capabilities.continues:
@@ -65,7 +70,17 @@ class Casting:
         max_turns = self._max_turns(options.max_turns or (kind.max_turns if kind else None))
         stall_seconds = options.stall_ms and options.stall_ms / 1000
         setup = AgentSetup(
-            route, model, kind, backend, gate, parent, mcp, max_turns, stall_seconds, options.output_schema
+            route,
+            model,
+            kind,
+            backend,
+            gate,
+            parent,
+            mcp,
+            max_turns,
+            stall_seconds,
+            options.output_schema,
+            fallback,
         )
         return Cast(setup, scope, worktree)
 

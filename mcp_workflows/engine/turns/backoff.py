@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.errors import NO_SUCH_MODEL, CallFailure, Cause
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.turns.slots import Slots
@@ -22,11 +22,18 @@ _QUICK_ATTEMPTS = 3
 _OUTAGE_CALLS = 3
 # From 520 on they are Cloudflare's.
 _GATEWAY_TIMEOUTS = (504, 524)
-_GATEWAY_ERRORS = (502, 520, *_GATEWAY_TIMEOUTS)
+_UNAVAILABLE = 503
+_GATEWAY_ERRORS = (502, _UNAVAILABLE, 520, *_GATEWAY_TIMEOUTS)
 
 
 class Outage(CallFailure):
     """Trouble that has outlasted `throttle_timeout_seconds`. It ends the run."""
+
+
+def is_out_of_service(failure: CallFailure) -> bool:
+    """Whether no call will get an answer from that model in this run."""
+    is_gone = failure.cause is Cause.PROVIDER and failure.status == NO_SUCH_MODEL
+    return is_gone or failure.cause is Cause.QUOTA or isinstance(failure, Outage)
 
 
 @dataclass(eq=False)
@@ -64,6 +71,8 @@ class Backoff:
         self._step = _FIRST_SECONDS
         self._successes = 0
         self._has_notice = False
+        # Why, by model. Calls that have a fallback no longer ask these.
+        self.out_of_service: dict[str, str] = {}
 
     def seconds_left(self) -> float:
         return self._until and self._until - time.monotonic()
@@ -95,9 +104,7 @@ class Backoff:
             if trouble.billed >= len(_PAUSES):
                 why = f"It broke off {trouble.billed} times, and each was paid for."
                 raise CallFailure(Cause.CONNECTION, f"{failure.message} ({why})")
-            if trouble.own_faults >= _QUICK_ATTEMPTS or (
-                is_alone and _blames_prompt(failure, trouble, state, is_over)
-            ):
+            if _blames_prompt(failure, trouble, state, is_alone=is_alone, is_over=is_over):
                 why = (
                     f"This request failed {trouble.attempts} times, though the provider has answered others."
                 )
@@ -127,6 +134,13 @@ class Backoff:
             self._successes = 0
             slots.resize(slots.limit + 1)
 
+    def give_up_on(self, model: str, reason: str) -> None:
+        """The next model need not wait for this one's trouble to pass."""
+        self.out_of_service.setdefault(model, reason)
+        if self._until != math.inf:
+            self._until, self._step = 0, _FIRST_SECONDS
+            self._slots.resize(self._slots.size)
+
     def close(self) -> None:
         """No further request is sent."""
         self._until = math.inf
@@ -153,9 +167,17 @@ class Backoff:
         self._recorder.notice(text)
 
 
-def _blames_prompt(failure: CallFailure, trouble: Trouble, provider: _Provider, is_over: bool) -> bool:
-    """For a call that fails by itself, when no other request is there to show whether the provider works."""
-    if failure.status is None or not provider.answered_at:
+def _blames_prompt(
+    failure: CallFailure, trouble: Trouble, provider: _Provider, *, is_alone: bool, is_over: bool
+) -> bool:
+    """Whether the trouble is this one request's, and not the provider's."""
+    if failure.status == _UNAVAILABLE:
+        # A busy provider gives it to any request by chance, so it takes more of them to tell.
+        return is_alone and provider.answered_at > trouble.first_sent and trouble.attempts > len(_PAUSES)
+    if trouble.own_faults >= _QUICK_ATTEMPTS:
+        return True
+    # No other request may be there to show whether the provider works.
+    if not is_alone or failure.status is None or not provider.answered_at:
         return False
     # A gateway's timeout is most often about the one request.
     is_suspect = failure.status in _GATEWAY_TIMEOUTS or provider.answered_at > trouble.first_sent

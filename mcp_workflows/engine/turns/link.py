@@ -37,6 +37,8 @@ class CallLink:
         self.watchdog = Watchdog(agent and agent.stall_seconds, shared.plan.config.stall_seconds)
         self.usage = self._last_turn = NO_USAGE
         self.model: str | None = None
+        # Whose requests it sends now.
+        self.provider = ""
         self.tool_calls = self.turns = 0
         self.doubts: list[str] = []
         # None once something was seen that cannot be checked again.
@@ -50,10 +52,6 @@ class CallLink:
         self._mask = shared.mask and Mask(shared.mask, agent and agent.schema)
         self._checkpoints = ConversationWriter(call.id, shared.recorder.journal.texts)
         self._stored_to = 0
-
-    @property
-    def provider(self) -> str:
-        return self.call.agent.route.model.partition(":")[0] if self.call.agent else ""
 
     @property
     def checkpoints(self) -> int:
@@ -118,7 +116,9 @@ class CallLink:
         while not seat.is_held or slots.taken > slots.limit or backoff.seconds_left() > 0:
             with self.busy():
                 if seat.is_held and slots.taken <= slots.limit:
-                    await anyio.sleep(min(backoff.seconds_left(), 60))
+                    # A hold is lifted early when its model is given up, which resizes the slots.
+                    with anyio.move_on_after(min(backoff.seconds_left(), 60)):
+                        await slots.changed()
                 else:
                     seat.give_up()
                     await seat.take_again()
