@@ -83,6 +83,24 @@ async def test_a_dry_run_reads_the_real_failures_and_writes_nothing(workflows, s
     assert not (workflows.project / "new").exists()
 
 
+@pytest.mark.parametrize("isolation", ["'worktree'", "null"])
+async def test_a_pass_of_the_check_tool_is_the_gates(workflows, server, isolation):
+    gate = GATE.replace(TESTS, f"echo >> $WORKFLOW_SCRATCH/runs; {TESTS}")
+    server.respond = in_turn(
+        Answer(calls=[Call("check", {})]), Answer(calls=[MEND_ONE, Call("check", {})]), Answer("Done")
+    )
+    script = f"""const said = await agent('Mend one', {{ isolation: {isolation}, gate: {gate} }})
+        return [said, (await shell('wc -l < $WORKFLOW_SCRATCH/runs')).stdout.trim()]"""
+    run = await workflows.run(script, access="write")
+    refused, *_, passed = server.requests[-1].tool_results
+    assert "FAILED test_lib.T.test_one" in refused
+    assert "test_two" not in refused
+    assert passed.startswith("Your work passes the gate. 1 test passed.")
+    assert "matches: test_*" in str(server.requests[0].body)
+    # The baseline and the mended work. In the user's folder, the first try is a run of its own.
+    assert run.result == ["Done", "3" if isolation == "null" else "2"], run
+
+
 async def test_a_worktree_a_merge_and_a_check_share_one_result(workflows, server):
     server.respond = in_turn(Answer(calls=[MEND_ONE]), Answer("Done"))
     script = f"""const gate = {GATE}

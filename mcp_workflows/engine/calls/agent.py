@@ -23,6 +23,7 @@ from mcp_workflows.engine.calls.casting import Casting
 from mcp_workflows.engine.calls.conversations import reference
 from mcp_workflows.engine.calls.gating import (
     as_a_write,
+    gate_to_try,
     judge_worktree,
     raise_unless_passed,
     run_hooks,
@@ -216,7 +217,7 @@ class AgentWork(Work):
                 )
             scope = await stack.enter_async_context(self.place.enter(self.scope, None))
             start = await start_in_folder(gate, scope, self.place, link) if gate else ""
-            value = await self._answer(scope)
+            value = await self._answer(scope, start)
             if gate:
                 async with self._gating(gate):
                     self._judgement = await self.place.judge_folder(gate, start, scope, link)
@@ -275,9 +276,10 @@ class AgentWork(Work):
         ):
             yield
 
-    async def _answer(self, scope: Scope) -> Any:
+    async def _answer(self, scope: Scope, start: str = "") -> Any:
+        """`start` is that of gated work in the user's own folder."""
         link, recorder, timeout_ms = self._link, self.context.recorder, self.options.timeout_ms
-        self._task = self._new_task(scope)
+        self._task = self._new_task(scope, start)
         if self._keeps_answer:
             link.observations = None
             link.record(Entry("note", "The answer and the work of an earlier run are kept."))
@@ -301,7 +303,7 @@ class AgentWork(Work):
         outcomes = (reader.last(CallFinished, call) for call in (earlier.call, *reversed(earlier.carried_on)))
         return next(each.value for each in outcomes if each and each.status is CallStatus.SUCCEEDED)
 
-    def _new_task(self, scope: Scope) -> AgentTask:
+    def _new_task(self, scope: Scope, start: str) -> AgentTask:
         agent, options, reader = self.agent, self.options, self.context.recorder.reader
         before = agent.parent and reader.last(CallFinished, agent.parent.record)
         gate_news = f"{before.message}\n\n" if before and before.cause is Cause.GATE else ""
@@ -321,6 +323,7 @@ class AgentWork(Work):
             fork=options.fork is not None,
             mcp=agent.mcp,
             gate=agent.gate,
+            try_gate=gate_to_try(agent.gate, scope, start, self.place, self._link),
             worktree=self.worktree.current if self.worktree else None,
             stall_seconds=agent.stall_seconds,
             commit_message=self._visit.message if self.worktree else "",
