@@ -4,7 +4,7 @@ A type can only narrow an agent's tools. A broken file is refused when asked for
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -12,14 +12,14 @@ from typing import Any, get_args
 from mcp_workflows.agents.markdown_files import MarkdownFile, markdown_files, places, plain, read_text
 from mcp_workflows.agents.plugins import Plugin, plugins
 from mcp_workflows.agents.skills import skill_text
-from mcp_workflows.domain.agent_type import AgentType
+from mcp_workflows.domain.agent_type import DEFAULT_TYPE, AgentType
 from mcp_workflows.domain.backend import Effort, ToolKind
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.options import near_miss
 from mcp_workflows.domain.text import one_line
 
 _BUILT_IN = {
-    "general-purpose": AgentType("general-purpose"),
+    DEFAULT_TYPE: AgentType(DEFAULT_TYPE),
     "explore": AgentType(
         "Explore",
         "You explore a codebase and change nothing. Search widely first, then read what matters. "
@@ -33,6 +33,9 @@ _BUILT_IN = {
         read_only=True,
     ),
 }
+_ONLY_LOOKS = re.compile(
+    r"review|audit|explor|analy[sz]|research|inspect|critic|judge|\b(?:read|plan)", re.IGNORECASE
+)
 _PROJECT_FOLDERS = (".agents/agents", ".claude/agents", ".pi/agents")
 _USER_FOLDERS = (*_PROJECT_FOLDERS, ".pi/agent/agents")
 
@@ -84,6 +87,36 @@ def find_agent_type(name: str, project: Path) -> AgentType | None:
         raise Refusal(f"The agent type {name!r} in {source.path} is broken: {problem}") from None
     # Scripts count on Explore and Plan to change nothing, whoever words them.
     return replace(found, read_only=True) if built_in and built_in.read_only else found
+
+
+def agent_type_for(name: str, projects: Sequence[Path]) -> AgentType:
+    """The type of that name in the first project that has one, or else a stand-in that warns.
+
+    A stand-in changes nothing if the name may mean a type that does not. Reads files; raises `Refusal`.
+    """
+    for project in projects:
+        if found := find_agent_type(name, project):
+            return found
+    own = [
+        (project, *place)
+        for project in projects
+        for place in places(project, _PROJECT_FOLDERS, _USER_FOLDERS)
+    ]
+    names = {
+        known: project
+        for project, folder, boundary in own
+        for path in markdown_files(folder, boundary)
+        for known in (path.stem, _declared_name(path, boundary))
+    }
+    meant = near_miss(name.rpartition(":")[2], [*names, *_BUILT_IN])
+    near = meant and find_agent_type(meant, names.get(meant, projects[0]))
+    read_only = near.read_only if near else bool(_ONLY_LOOKS.search(name))
+    warning = (
+        f"There is no agentType {one_line(name, 80)!r}; it ran as {DEFAULT_TYPE}"
+        f"{', with read access only' if read_only else ''}.{f' Did you mean {near.name!r}?' if near else ''}"
+    )
+    default = agent_type_for(DEFAULT_TYPE, projects)
+    return replace(default, read_only=read_only or default.read_only, warning=warning)
 
 
 def _sources(wanted: str, project: Path) -> Iterator[_Source]:

@@ -7,7 +7,7 @@ from hashlib import blake2s
 from pathlib import Path
 from typing import Self
 
-from mcp_workflows.agents.agent_types import find_agent_type
+from mcp_workflows.agents.agent_types import agent_type_for
 from mcp_workflows.agents.coding import is_coding_agent, open_coding_agent
 from mcp_workflows.agents.instructions import project_instructions
 from mcp_workflows.agents.loop.backend import LoopBackend
@@ -28,6 +28,7 @@ from mcp_workflows.domain.mcp import McpChoice
 from mcp_workflows.domain.place import Place
 from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.engine.plan import Plan
+from mcp_workflows.workspace.access.project_folders import projects_at
 from mcp_workflows.workspace.local_place import DryPlace, LocalPlace, local_place
 
 MOCK_LIST_LENGTH = 2
@@ -76,7 +77,9 @@ class RunBackends:
         )
         router = Router(plan.config, plan.settings.model, warn, pinned=plan.choices.model is not None)
         self._route = cache(router.route)
-        self._agent_type = cache(partial(find_agent_type, project=plan.workspace))
+        self._agent_type = cache(
+            partial(agent_type_for, projects=projects_at(plan.directory, plan.workspace))
+        )
         self._instructions: dict[tuple[Path, str], str] = {}
         self._servers = McpServers(
             plan.config.mcp_servers, plan.workspace, warn, remote=bool(remote) and not self._all_mock
@@ -87,7 +90,7 @@ class RunBackends:
     ) -> Route:
         return self._route(tier, model, provider, effort)
 
-    def agent_type(self, name: str) -> AgentType | None:
+    def agent_type(self, name: str) -> AgentType:
         return self._agent_type(name)
 
     def instructions(self, scope: Scope, kind: AgentType | None) -> str:

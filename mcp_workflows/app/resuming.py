@@ -1,6 +1,7 @@
 """What a resume takes over from the runs before it, and what its user must be told."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,9 @@ import anyio
 from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import MOCK
 from mcp_workflows.domain.effects import OUTSIDE, WORKSPACE
+from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Launch
+from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.store.history import History
 from mcp_workflows.store.runs import RunStore, StoredRun
@@ -56,9 +59,10 @@ async def resumed(plan: Plan, launch: Launch, old: StoredRun) -> Plan:
     ):
         warnings.append(
             f"The workspace was edited after {before.run_id} got its answers ({', '.join(edited)}), so "
-            'they may be out of date. reuse: "verified" runs again the calls that saw what changed.'
+            'they may be out of date. reuse: "current" runs again the calls that saw what changed.'
         )
-    plan = replace(plan, history=history, warnings=tuple(warnings))
+    usage = await anyio.to_thread.run_sync(_usage_of_chain, StoredRun(old.folder), RunStore(home.runs))
+    plan = replace(plan, history=history, warnings=tuple(warnings), usage_before=usage)
     if elsewhere == str(plan.workspace) and (before.settings.access is not Access.READ or before.worktrees):
         return await anyio.to_thread.run_sync(_with_branches, plan, history, old)
     return plan
@@ -87,6 +91,16 @@ def _with_branches(plan: Plan, history: History, old: StoredRun) -> Plan:
         bases=tuple(base for base in state.bases.values() if base.commit not in lost),
         landings=tuple(state.landings),
     )
+
+
+def _usage_of_chain(last: StoredRun, store: RunStore) -> Usage:
+    state = last.state()
+    started, before = state.started, state.started.usage_before
+    # Earlier releases kept no sum.
+    if started.resumed_from and before == NO_USAGE:
+        with suppress(Refusal):
+            before = _usage_of_chain(store.find(started.resumed_from), store)
+    return before if started.settings.dry_run or started.settings.model == MOCK else before + state.usage
 
 
 def _old_workspace(history: History, places: Places) -> str:

@@ -43,7 +43,7 @@ def run(
     args_file: Annotated[Path | None, _text("FILE", "Read the args from this file instead.")] = None,
     model: Annotated[str | None, _text("SPEC", "Such as anthropic:claude-haiku-4-5, codex or mock.")] = None,
     resume: Annotated[str | None, _text("RUN", "Go on from this run, or from `latest`.")] = None,
-    reuse: Annotated[Reuse, typer.Option(help="Which recorded answers a resume may reuse.")] = "finished",
+    reuse: Annotated[Reuse, typer.Option(help="Which recorded answers a resume may reuse.")] = "current",
     retry_failed: Annotated[bool, typer.Option(help="On resume, run failed calls again.")] = True,
     access: Annotated[Access | None, typer.Option(help="What agents may do. Default: read.")] = None,
     web: Annotated[bool | None, typer.Option(help="Let agents search and fetch the web.")] = None,

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from mcp_workflows.domain.backend import Effort, ToolKind
 
+DEFAULT_TYPE = "general-purpose"
+
 
 @dataclass(frozen=True)
 class AgentType:

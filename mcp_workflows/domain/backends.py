@@ -23,7 +23,7 @@ class Backends(Protocol):
     def place(self, route: Route | None) -> Place:
         """Where agents on that route work. Without one, where commands run."""
 
-    def agent_type(self, name: str) -> AgentType | None: ...
+    def agent_type(self, name: str) -> AgentType: ...
 
     def instructions(self, scope: Scope, kind: AgentType | None) -> str:
         """The project's instructions for agents that work there, and those of the type."""

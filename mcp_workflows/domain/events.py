@@ -51,6 +51,8 @@ class RunStarted:
     # Call ids up to this one belong to earlier runs.
     last_inherited_call: int = 0
     resumed_from: str | None = None
+    # What the earlier runs of the chain have used.
+    usage_before: Usage = NO_USAGE
     # Those that the earlier runs of the chain kept.
     worktrees: tuple[Worktree, ...] = ()
     bases: tuple[BaseChosen, ...] = ()
@@ -151,6 +153,8 @@ class CallAsked:
     # The call of an earlier run whose turns, answer and worktree this one takes over.
     carries_on: int | None = None
     takes_messages: bool = False
+    # What else a call must share with this one to reuse it. Earlier releases had only the key.
+    fine_print: str | None = None
     # The call that made this one, if the script did not, and what an agent does for it.
     parent: int | None = None
     role: Role | None = None

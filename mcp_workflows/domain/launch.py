@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from mcp_workflows.domain.access import Access
 
-Reuse = Literal["finished", "verified", "all"]
+Reuse = Literal["current", "finished", "verified", "all"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Launch:
     args: Any = None
     choices: Choices = field(default_factory=Choices)
     resume: str | None = None
-    reuse: Reuse = "finished"
+    reuse: Reuse = "current"
     retry_failed: bool = True
     dry_run: bool = False
     # What a dry run's agents answer, as JSON text.

@@ -1,7 +1,7 @@
 """The options of `agent()` and the other calls, read once for both languages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, TypeVar, final
 
@@ -20,8 +20,9 @@ from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import Effort, Tier
 from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.foreign_options import reading_of
 from mcp_workflows.domain.limits import MAX_ITEMS, MAX_OPTIONS, NAME_CHARS
-from mcp_workflows.domain.schemas import check_schema, idle_schema_warning
+from mcp_workflows.domain.schemas import check_schema, sketch_objection
 from mcp_workflows.domain.text import one_line
 
 Milliseconds = Annotated[float, Field(gt=0)]
@@ -31,6 +32,11 @@ Text = Annotated[str, Field(pattern=r"\S")]
 
 def _as_object_schema(schema: Any) -> Any:
     return ({} if schema else {"not": {}}) if isinstance(schema, bool) else schema
+
+
+def _as_tier(value: Any) -> Any:
+    sizes = {"small": "fast", "medium": "standard", "big": "deep", "large": "deep"}
+    return sizes.get(value, value) if isinstance(value, str) else value
 
 
 def _as_list(value: Any) -> Any:
@@ -101,7 +107,7 @@ class _AgentFields(Options):
     output_schema: Annotated[dict[str, Any] | None, BeforeValidator(_as_object_schema)] = Field(
         None, alias="schema"
     )
-    tier: Tier | None = None
+    tier: Annotated[Tier | None, BeforeValidator(_as_tier)] = None
     model: str | None = None
     provider: str | None = None
     effort: Effort | None = None
@@ -122,10 +128,13 @@ class _AgentFields(Options):
     gate_access: Access | None = None
     max_turns: Annotated[int, Field(ge=1)] | None = None
     mcp_servers: Annotated[tuple[Name, ...], BeforeValidator(_as_list)] = ()
+    read_only: bool = False
 
 
 @final
 class AgentOptions(_AgentFields):
+    own_worktree: bool = False
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if self.tier and (self.model or self.provider):
@@ -148,6 +157,7 @@ class ShellOptions(Options):
     label: str | None = None
     phase: str | None = None
     worktree: WorktreeName | None = None
+    allow_truncated: bool = False
     stdin: str | None = None
     env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], str] | None = None
 
@@ -165,6 +175,7 @@ class CheckOptions(Options):
 
 @final
 class GitOptions(Options):
+    allow_truncated: bool = False
     cwd: str | None = None
     label: str | None = None
     phase: str | None = None
@@ -273,13 +284,24 @@ OPTIONS: dict[str, Any] = {
     "merge": MergeOptions,
     "change": ChangeOptions,
 }
-# The first release ignored these, and their near misses. A script that has one of those must still run.
-_LATER_OPTIONS = frozenset({"worktree", "gateAccess", "maxTurns", "mcpServers", "stdin", "env"})
+_UNCLEAR = (
+    "{}() has no option {!r}, and will not run without the limit that it may mean. "
+    "An agent takes access, isolation, workingDir, or an agentType with a list of tools."
+)
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 
-def read_options(kind: type[OptionsT], function: str, given: Any) -> tuple[OptionsT, list[str]]:
-    """The options and the warnings about them. Raises `Refusal`."""
+def _refuse(message: str) -> None:
+    raise Refusal(message)
+
+
+def read_options(
+    kind: type[OptionsT], function: str, given: Any, object_to: Callable[[str], None] = _refuse
+) -> tuple[OptionsT, list[str]]:
+    """The options and the warnings about them. Raises `Refusal`.
+
+    `object_to` is told of what is not understood, but leaves the options readable.
+    """
     if not isinstance(given, dict | None):
         raise Refusal(f"The options of {function}() must be an object, not {one_line(repr(given), 60)}.")
     if given and len(given) > MAX_OPTIONS:
@@ -289,19 +311,21 @@ def read_options(kind: type[OptionsT], function: str, given: Any) -> tuple[Optio
     known: dict[str, Any] = {}
     warnings = []
     for key, value in (given or {}).items():
-        name = option_name(kind, function, key[:NAME_CHARS])
-        if value is None:
-            continue
-        if name is None:
-            meant = near_miss(key[:NAME_CHARS], _names(kind))
-            hint = f" Did you mean {meant!r}?" if meant else ""
-            warnings.append(f"{function}() has no option {one_line(key, 60)!r}; it was ignored.{hint}")
-        elif name == "worktree" and isinstance(value, bool):
-            warnings.append(
-                'The option worktree takes a name; it was ignored. For a new one, use isolation: "worktree".'
-            )
-        else:
-            known[name] = value
+        name = option_name(kind, key[:NAME_CHARS])
+        is_foreign = name is None or (name == "worktree" and isinstance(value, bool))
+        reading = reading_of(key, value) if is_foreign and value is not None else None
+        if name and not is_foreign:
+            known |= {} if value is None else {name: value}
+        elif reading in kind.model_fields:
+            known[str(reading)] = True
+        elif not name and (meant := near_miss(key[:NAME_CHARS], _names(kind))) and reading != "nothing":
+            object_to(f"{function}() has no option {one_line(key, 60)!r}. Did you mean {meant!r}?")
+        elif name and reading != "nothing":
+            object_to(f"The option worktree of {function}() takes the name of a worktree, not true.")
+        elif reading not in (None, "nothing"):
+            object_to(_UNCLEAR.format(function, one_line(key, 60)))
+        elif reading is None and value is not None:
+            warnings.append(f"{function}() has no option {one_line(key, 60)!r}; it was ignored.")
     if "acceptance" in known:
         warnings.append("The option acceptance is not checked and never decides ok. Use gate or schema.")
     try:
@@ -310,22 +334,17 @@ def read_options(kind: type[OptionsT], function: str, given: Any) -> tuple[Optio
         first = error.errors()[0]
         name, got = to_camel(str(first["loc"][0])), one_line(repr(first["input"]), 60)
         raise Refusal(f"Bad option {name} of {function}(): {first['msg']}; got {got}.") from None
-    schema = options.output_schema if isinstance(options, AgentOptions) else None
-    if schema and (warning := idle_schema_warning(schema)):
-        warnings.append(warning)
+    schema = options.output_schema if isinstance(options, _AgentFields) else None
+    if schema and (objection := sketch_objection(schema)):
+        object_to(objection)
     return options, warnings
 
 
 @lru_cache(maxsize=1024)
-def option_name(kind: type[Options], function: str, key: str) -> str | None:
-    """The option that `key` spells, or None for a stranger. A near miss raises `Refusal`."""
-    names = [field.alias or name for name, field in kind.model_fields.items()]
-    for name in names:
-        if key in (name, to_camel(name)):
-            return name
-    if (meant := near_miss(key, _names(kind))) and meant not in _LATER_OPTIONS:
-        raise Refusal(f"{function}() has no option {key!r}. Did you mean {meant!r}?")
-    return None
+def option_name(kind: type[Options], key: str) -> str | None:
+    """The option that `key` spells, or None for a stranger."""
+    names = (field.alias or name for name, field in kind.model_fields.items())
+    return next((name for name in names if key in (name, to_camel(name))), None)
 
 
 def _names(kind: type[Options]) -> list[str]:

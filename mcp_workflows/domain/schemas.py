@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
 _PROBLEMS_SHOWN = 20
 _PROBLEM_CHARS = 400
 _EXAMPLE = 'Write it like {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}.'
-_ANNOTATIONS = frozenset({"$schema", "$comment", "title", "description"})
+_ANNOTATIONS = frozenset({"title", "description"})
+# Keywords that are no check by themselves.
+_INERT = re.compile(r"\$|x-|(definitions|default|examples?|then|else|contentSchema)$")
+_TYPES = frozenset({"string", "number", "integer", "boolean", "array", "object"})
 _TOO_SLOW = "checking takes too long: the schema has a pattern that backtracks, or $refs that multiply."
 
 
@@ -25,11 +29,20 @@ def check_schema(schema: dict[str, Any], what: str = "schema") -> None:
     _validator(json.dumps(schema), what)
 
 
-def idle_schema_warning(schema: dict[str, Any]) -> str | None:
-    """A sketch of the answer, such as {"bugs": "string"}, is valid JSON Schema that any value meets."""
-    if set(schema) <= _ANNOTATIONS or not set(schema).isdisjoint(validator(schema).VALIDATORS):
-        return None
-    return f"A schema has no keyword of JSON Schema at its top, so any answer meets it. {_EXAMPLE}"
+def sketch_objection(schema: dict[str, Any]) -> str | None:
+    """A sketch of the answer, such as {"bugs": ["string"]}, is valid JSON Schema that checks nothing."""
+    keywords = validator(schema).VALIDATORS
+    others = {key: value for key, value in schema.items() if key not in keywords and not _INERT.match(key)}
+    is_idle = others.keys() - _ANNOTATIONS and schema.keys().isdisjoint(keywords)
+    parts = (
+        node
+        for key, value in others.items()
+        if key not in _ANNOTATIONS or "type" not in schema
+        for node, _ in _nodes(value)
+    )
+    if is_idle or any(isinstance(node, str) and node in _TYPES for node in parts):
+        return f"schema is a sketch of the answer and not JSON Schema, so it would check nothing. {_EXAMPLE}"
+    return None
 
 
 def violations(schema: dict[str, Any], value: Any) -> list[str]:

@@ -51,5 +51,6 @@ class Miss(StrEnum):
     PLACEHOLDER = "mock_answer"
     UNVERIFIABLE = "unverifiable"
     CHANGED = "changed"
+    HURRIED = "hurried"
     # Only the gate runs, on the work that was kept.
     NEW_GATE = "new_gate"

@@ -10,11 +10,11 @@ import anyio
 
 from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.effects import EVERYTHING, NO_EFFECT
-from mcp_workflows.domain.errors import CUT_OFF_CAUSES
+from mcp_workflows.domain.errors import CUT_OFF_CAUSES, Refusal
 from mcp_workflows.domain.events import CallAsked, CallFinished, CallReplayed
 from mcp_workflows.domain.finding import finding_of
 from mcp_workflows.domain.run_state import TITLE_CHARS
-from mcp_workflows.domain.status import CallStatus
+from mcp_workflows.domain.status import CallStatus, Miss
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.engine.admission import Admission, check_options_size
 from mcp_workflows.engine.call import FIRST_RUN, Call, Rerun
@@ -59,7 +59,7 @@ class Dispatcher:
         self._shared, self._scheduler = shared, scheduler
         self._plan, self._recorder = plan, recorder = shared.plan, shared.recorder
         self._admission = Admission(plan, recorder)
-        self.replay = Replay(plan.history.records if plan.history else [], plan.settings, backends)
+        self.replay = Replay(plan, backends)
         changes = Changes(recorder, plan.settings.concurrency)
         self._context = Context(
             plan, backends, recorder, shared.worktrees, Conversations(), changes, self._step
@@ -118,11 +118,13 @@ class Dispatcher:
             call = self._admission.admit(work, phase, self._scheduler.waiting_bytes)
             found = await self.replay.match(call, work, asker.heard) if self._plan.history else FIRST_RUN
             is_replayed = isinstance(found, Record)
+            if work.objections and not is_replayed:
+                raise Refusal(work.objections[0])
             work.begin(call, found if isinstance(found, Record) else found.earlier, replayed=is_replayed)
             asked = CallAsked(
                 call.id, call.function, call.key, call.prompt, call.label, call.phase, call.line
             )
-            asked.role, asked.parent = work.role, asker.call
+            asked.role, asked.parent, asked.fine_print = work.role, asker.call, work.fine_print()
             work.describe(asked)
             if isinstance(found, Record):
                 on_end(self._reuse(work, asked, found, asker.priority))
@@ -150,7 +152,7 @@ class Dispatcher:
             # Its own calls know what the script knew now, whatever the script hears while they run.
             self._askers[call.id] = Asker(call.phase, asker.group, dict(asker.heard), priority, call.id)
         running = RunningCall(call, work, rerun, priority, self._shared)
-        self._scheduler.add(running, partial(self._live_call_ended, work, on_end))
+        self._scheduler.add(running, partial(self._live_call_ended, work, rerun.miss, on_end))
 
     def _had_answers(self, record: Record) -> bool:
         """Whether a model had answered it, if only for one turn."""
@@ -160,11 +162,17 @@ class Dispatcher:
         return any(entry.role in ("assistant", "tool_call") for entry in transcript)
 
     def _live_call_ended(
-        self, work: Work, on_end: Callable[[Ended], None], running: RunningCall, outcome: CallFinished
+        self,
+        work: Work,
+        miss: Miss | None,
+        on_end: Callable[[Ended], None],
+        running: RunningCall,
+        outcome: CallFinished,
     ) -> None:
         self._askers.pop(running.call.id, None)
         work.settle(outcome)
-        on_end(Ended(work, outcome, math.inf, running.changes, running.priority))
+        changes = self.replay.outdating(running.changes, miss)
+        on_end(Ended(work, outcome, math.inf, changes, running.priority))
 
     def _reuse(self, work: Work, asked: CallAsked, record: Record, priority: int) -> Ended:
         call, outcome = work.call, record.outcome
@@ -201,4 +209,6 @@ class Dispatcher:
         for doubt in outcome.doubts:
             self._recorder.doubt(doubt, call.line)
         work.settle(outcome)
-        return Ended(work, outcome, record.finished, record.changed, priority)
+        return Ended(
+            work, outcome, record.finished, self.replay.outdating(record.changed, record.miss), priority
+        )

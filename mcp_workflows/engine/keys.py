@@ -23,6 +23,9 @@ _NOT_IN_KEY = frozenset(
         "working_dir",
         "cwd",
         "worktree",
+        "own_worktree",
+        "read_only",
+        "allow_truncated",
     )
 )
 _canonical = json.JSONEncoder(

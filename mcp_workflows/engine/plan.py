@@ -15,11 +15,13 @@ from mcp_workflows.domain.events import BaseChosen
 from mcp_workflows.domain.launch import Choices, RunSettings
 from mcp_workflows.domain.mcp import Mentions
 from mcp_workflows.domain.script import Script
+from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.scripts.arguments import check_args, decode_args
 from mcp_workflows.scripts.reading import load_script
 from mcp_workflows.scripts.saved import Library
 from mcp_workflows.store.history import History
+from mcp_workflows.workspace.access.project_folders import project_folders, projects_at
 from mcp_workflows.workspace.commands.running import CommandResult
 from mcp_workflows.workspace.places import Places
 
@@ -45,6 +47,7 @@ class Plan:
     lost_commits: frozenset[str] = frozenset()
     bases: tuple[BaseChosen, ...] = ()
     landings: tuple[Landing, ...] = ()
+    usage_before: Usage = NO_USAGE
     # What a dry run's commands gave.
     dry_results: dict[object, CommandResult | str] = field(default_factory=dict)
 
@@ -87,6 +90,12 @@ class Plan:
     @cached_property
     def _last_records(self) -> dict[str, Worktree]:
         return {worktree.path: worktree for worktree in self.worktrees}
+
+    def project_around(self, directory: Path) -> Path:
+        """Its top folder. An entry of `workspaces` may hold many projects."""
+        workspace = self.places.root_of(directory)
+        own = workspace if workspace == self.places.project else projects_at(directory, workspace)[0]
+        return project_folders(own)[-1]
 
     def in_keys(self, directory: Path) -> str:
         """A folder as keys name it, so that they stay the same in another clone of the workspace."""

@@ -3,26 +3,36 @@
 A call takes the earliest-asked unused record with its key, unless the script has by then seen the answer of a
 call that changed, after that record was asked for, something that the record saw. So finished work is reused
 in whatever order it is asked for, and nothing is reused that a write may have outdated.
+
+By default a record must also be about the project as it is now. The times on disk tell what someone else has
+touched since. What the call saw of that is looked at again, and where that cannot be done, it runs again.
 """
 
 import math
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.backend import Observation
 from mcp_workflows.domain.backends import Backends
 from mcp_workflows.domain.effects import (
     ALWAYS_SEEN,
     EVERYTHING,
     OUTSIDE,
+    SCRATCH,
     WORKSPACE,
 )
 from mcp_workflows.domain.errors import CUT_OFF_CAUSES, FATAL_CAUSES, Cause
-from mcp_workflows.domain.launch import RunSettings
 from mcp_workflows.domain.status import CallStatus, Miss
 from mcp_workflows.engine.call import Call, Rerun
 from mcp_workflows.engine.calls.work import Work
+from mcp_workflows.engine.plan import Plan
 from mcp_workflows.store.history import Record
+from mcp_workflows.workspace.access.paths import real, within
+from mcp_workflows.workspace.git.edits import Edits, changed_in_base
 
 # For each area, the position of the latest change that a script, or a call that makes calls, has heard of.
 Heard = dict[str, float]
@@ -32,9 +42,10 @@ _Objection = Callable[[Record], Awaitable[Miss | None]]
 class Replay:
     """The records of earlier runs. Each serves at most one call, and none that a write has outdated."""
 
-    def __init__(self, records: Sequence[Record], settings: RunSettings, backends: Backends) -> None:
-        self._settings = settings
-        self._backends = backends
+    def __init__(self, plan: Plan, backends: Backends) -> None:
+        self._plan, self._settings, self._backends = plan, plan.settings, backends
+        records = plan.history.records if plan.history else []
+        self._edits = _edits_by_others(plan, records)
         self._unused: dict[str, deque[Record]] = defaultdict(deque)
         # Records without a usable answer, for the calls that find none.
         self._passed_over: dict[str, deque[tuple[Record, Miss]]] = defaultdict(deque)
@@ -46,6 +57,7 @@ class Replay:
             for area in record.changed:
                 self._writers[area].append(record)
         self.continued_failures = _continued_failures(records)
+        self._continued = {record.continues for record in records}
         self._taken: set[int] = set()
         self._reused: set[int] = set()
         self._misses: dict[str, Miss] = {}
@@ -79,9 +91,20 @@ class Replay:
 
     def changes_answered(self, heard: Heard, changes: Mapping[str, float]) -> None:
         """The asker has heard from a call that changed those areas. A live one did so at infinity."""
-        if self._settings.reuse == "finished":
+        if self._settings.reuse in ("current", "finished"):
             for area, position in changes.items():
                 heard[area] = max(heard.get(area, 0), position)
+
+    def outdating(self, changes: Mapping[str, float], miss: Miss | None) -> Mapping[str, float]:
+        """Those of a call's changes that outdate all that saw their areas. `miss` is why it ran.
+
+        One that ran again only as the project had changed is like the user's edit: it outdates who saw it.
+        """
+        if self._settings.reuse != "current" or miss is not Miss.CHANGED or WORKSPACE not in changes:
+            return changes
+        if changes[WORKSPACE] == math.inf:
+            self._edits.forget()
+        return {area: position for area, position in changes.items() if area != WORKSPACE}
 
     def next_finish(self, heard: Heard) -> float:
         """The earliest finish among the records that a call might still take."""
@@ -96,6 +119,9 @@ class Replay:
             return Miss.UNCERTAIN if record.started else Miss.UNFINISHED
         if outcome.status is CallStatus.STOPPED:
             return Miss.UNFINISHED
+        goes_on = self._settings.reuse == "current" and self._settings.retry_failed
+        if goes_on and record.succeeded and outcome.hurried and record.call not in self._continued:
+            return Miss.HURRIED
         if record.call in self.continued_failures or (record.succeeded and not outcome.unsettled):
             return None
         # These say nothing about the call itself, and are the very reasons to resume.
@@ -109,6 +135,8 @@ class Replay:
     async def _objection(self, call: Call, work: Work, heard: Heard, record: Record) -> Miss | None:
         if record.made_up and not call.placeholder:
             return Miss.PLACEHOLDER
+        if record.fine_print not in (None, work.fine_print()):
+            return Miss.NEW
         if _is_outdated(record, heard):
             return Miss.AFTER_WRITE
         if (
@@ -117,17 +145,88 @@ class Replay:
             and not await work.still_holds(record)
         ):
             return Miss.CHANGED
+        if self._settings.reuse == "current" and work.looks_at_project and record.started:
+            return await self._change_since(record, call)
         if self._settings.reuse != "verified" or not work.looks_at_project:
             return None
-        outcome = record.outcome
-        if outcome is None or outcome.observations is None or call.may_write or not call.agent:
+        outcome, agent = record.outcome, call.agent
+        if (
+            not (outcome and agent)
+            or outcome.observations is None
+            or call.may_write
+            or agent.gate
+            or record.changed
+        ):
             return Miss.UNVERIFIABLE
-        holds = await self._backends.still_holds(call.scope, call.agent.type, outcome, record.finished_at)
+        holds = await self._backends.still_holds(call.scope, agent.type, outcome, record.finished_at)
         return None if holds else Miss.CHANGED
 
+    async def _change_since(self, record: Record, call: Call) -> Miss | None:
+        """Whether somebody else has changed what the call looked at."""
+        outcome, agent = record.outcome, call.agent
+        if call.worktree:
+            return Miss.CHANGED if await self._base_has_changed(record, call) else None
+        is_touched = await self._is_touched(record, call)
+        if agent is None:
+            return Miss.CHANGED if is_touched else None
+        if outcome is None or outcome.observations is None:
+            # Every tool sees the scratch folder.
+            return Miss.CHANGED if is_touched and SCRATCH in record.seen else None
+        doubted = await self._doubted(outcome.observations, record, call, is_touched=is_touched)
+        if not (is_touched or doubted):
+            return None
+        # Nothing that is done again to check it can write.
+        scope = replace(call.scope, access=Access.READ)
+        outcome = replace(outcome, observations=tuple(doubted))
+        if not await self._backends.still_holds(scope, agent.type, outcome, record.finished_at):
+            return Miss.CHANGED
+        return Miss.NEW_GATE if agent.gate and record.succeeded and record.key == call.key else None
+
+    async def _is_touched(self, record: Record, call: Call) -> bool:
+        top = self._plan.project_around(call.scope.directory)
+        # Even `git status` rewrites the index. To ask git again is harmless unless the chain wrote.
+        index = call.function == "git" and WORKSPACE not in self._writers
+        return max(await self._edits.below(top), await self._edits.of_git(top, index=index)) > record.known_at
+
+    async def _doubted(
+        self, observations: Sequence[Observation], record: Record, call: Call, *, is_touched: bool
+    ) -> list[Observation]:
+        """Those that an edit may have changed. Of a file that it edited, only how it left it counts."""
+        scope, doubted, edited = call.scope, [], set[Path]()
+        readable = (self._plan.project_around(scope.directory), *scope.roots, *scope.read_paths)
+        for seen in reversed(observations):
+            if seen.path is None:
+                doubted += [seen] * (seen.sees_project and is_touched)
+            elif (path := scope.directory / seen.path) not in edited and within(real(path), readable):
+                doubted += [seen] * (await self._edits.below(path) > record.known_at)
+                edited |= {path} if seen.is_own_edit else set()
+        return doubted[::-1]
+
+    async def _base_has_changed(self, record: Record, call: Call) -> bool:
+        """A worktree shows no later edit. But one that was cut from the user's work stands for that work.
+
+        So it is made anew if that has changed, unless it holds edits and those are to other files.
+        """
+        tree, made = call.worktree, record.worktree
+        if not (tree and made and isinstance(tree.base, str)) or tree.origin or made.is_target:
+            return False
+        if tree.base in {"HEAD", *_own_branches(self._plan, ())} or not await self._is_touched(record, call):
+            return False
+        changed = await changed_in_base(made, tree.base, call.scope.directory)
+        edited = {
+            file for kept in self._plan.worktrees if kept.path == made.path for file in kept.changed_files
+        }
+        return bool(edited.intersection(changed) if edited else changed)
+
     async def _second_attempt(self, call: Call, objection: _Objection, record: Record, miss: Miss) -> Rerun:
-        if _was_cut_off(record) and self._can_carry_on(record, call):
+        if miss is Miss.NEW_GATE:
+            return self._carry_on(record, miss)
+        if miss is Miss.HURRIED:
+            record = replace(record, answered=False)
+        if (miss is Miss.HURRIED or _was_cut_off(record)) and self._can_carry_on(record, call):
             against = await objection(record)
+            # Its gate runs in any case.
+            against = None if against is Miss.NEW_GATE else against
             if against is None and (record.answered or not self._was_overtaken(record, call)):
                 return self._carry_on(record, miss)
             if record.started:
@@ -180,6 +279,19 @@ class Replay:
     def _left_edits_in_worktree(self, call: Call) -> bool:
         writers = self._writers.get(call.worktree.area, ()) if call.worktree else ()
         return any(writer.call not in self._reused and not writer.made_up for writer in writers)
+
+
+def _edits_by_others(plan: Plan, records: Sequence[Record]) -> Edits:
+    home = plan.places.home
+    # To mend the script is not to change the project.
+    scripts = (*plan.library.folders, *filter(None, [plan.script.path]))
+    own_paths = (*home.private, home.data_dir, home.worktrees, *scripts)
+    return Edits(plan.history.own_spans if plan.history else (), own_paths, _own_branches(plan, records))
+
+
+def _own_branches(plan: Plan, records: Sequence[Record]) -> set[str]:
+    trees = (*plan.worktrees, *(record.worktree for record in records if record.worktree))
+    return {branch for tree in trees for branch in (tree.branch, *tree.branches)}
 
 
 def _is_outdated(record: Record, heard: Heard) -> bool:

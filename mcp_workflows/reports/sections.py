@@ -15,6 +15,7 @@ from mcp_workflows.reports.wording import (
     agent_calls,
     by_phase,
     call_name,
+    cost,
     count_succeeded,
     duration,
     look,
@@ -178,6 +179,8 @@ def _resume(state: RunState) -> Iterator[str]:
         dry = state.started.settings.dry_run
         reused = "would be reused" if dry else "reused"
         yield f"{counted(replayed, 'call')} {reused} from {old}, replayed at no cost."
+        if not dry and (before := state.started.usage_before).total:
+            yield f"With the runs before it, the chain's cost is: {cost(before + state.usage)}."
         for miss, count in Counter(call.miss for call in state.calls if call.miss).most_common():
             yield f"{count:,} {'would run' if dry else 'ran live'}: {MISSES[miss]}"
         if continued := sum(call.continued and bool(call.started_at) for call in state.calls):

@@ -24,8 +24,9 @@ MISSES = {
     Miss.NEW_CONVERSATION: "continues a call that ran again",
     Miss.PLACEHOLDER: "had a mock answer",
     Miss.UNVERIFIABLE: "cannot be verified",
-    Miss.CHANGED: "what it read has changed",
-    Miss.NEW_GATE: "only its changed gate ran",
+    Miss.CHANGED: "what it looked at has changed",
+    Miss.NEW_GATE: "only its gate ran",
+    Miss.HURRIED: "had been told to wrap up",
 }
 _ALSO_COUNTED = (
     "objected",

@@ -92,12 +92,15 @@ def _in_options(kind: type[Options], function: str, uses: list[OptionUse]) -> It
             yield "error", f"vote() has no option {use.key!r}. Did you mean {meant!r}?", use.offset
             continue
         try:
-            if option_name(kind, function, use.key) is None:
-                yield "warning", f"{function}() has no option {use.key!r}; it will be ignored.", use.offset
-            else:
+            is_known = option_name(kind, use.key) is not None
+            _, warnings = read_options(
+                kind, function, {use.key: use.value if is_known or use.value is not None else ""}
+            )
+            if is_known:
                 sound[use.key] = use.value
-                _, warnings = read_options(kind, function, {use.key: use.value})
-                yield from (("warning", warning, use.offset) for warning in warnings)
+            yield from (
+                ("warning", each.replace("was ignored", "will be ignored"), use.offset) for each in warnings
+            )
         except Refusal as refusal:
             sound.pop(use.key, None)
             yield "error", str(refusal), use.offset

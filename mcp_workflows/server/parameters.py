@@ -61,7 +61,7 @@ class WorkflowParameters(Parameters):
     wait: bool | None = None
     background: bool | None = None
     resume_from_run_id: str | None = None
-    reuse: Reuse = "finished"
+    reuse: Reuse = "current"
     retry_failed: bool = True
     budget_tokens: Tokens | None = None
     budget_usd: Dollars | None = None

@@ -109,9 +109,9 @@ TOOLS = [
             ),
             reuse=_typed(
                 "string",
-                "On resume: finished (default); verified, only if what the agent read is unchanged; "
-                "all, even after new writes.",
-                *("finished", "verified", "all"),
+                "On resume: current (default) reruns what saw a change; finished ignores edits; "
+                "verified rechecks all; all ignores writes too.",
+                *("current", "finished", "verified", "all"),
             ),
             retry_failed=_typed("boolean", "On resume, run failed calls again. Default true."),
             budget_tokens=_typed("integer", "Cap on output tokens."),

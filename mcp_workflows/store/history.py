@@ -1,9 +1,10 @@
 """The calls that a resumed run may reuse or continue."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from mcp_workflows.domain.backend import MOCK, Route
-from mcp_workflows.domain.effects import ALWAYS_SEEN, Effect
+from mcp_workflows.domain.effects import ALWAYS_SEEN, OUTSIDE, WORKSPACE, Effect
 from mcp_workflows.domain.events import (
     CallAffected,
     CallAnswered,
@@ -20,6 +21,8 @@ from mcp_workflows.store.inheritance import Inheritance
 from mcp_workflows.store.reading import JournalReader
 
 _KINDS = [CallAsked, CallStarted, CallAffected, CallAnswered, WorktreeChanged, CallFinished, CallReplayed]
+# How long a call that was killed may have gone on writing after the journal's last event.
+_LAST_WRITE_SECONDS = 1
 
 
 @dataclass(slots=True)
@@ -38,6 +41,9 @@ class Record:
     route: Route | None
     asked: int
     miss: Miss | None
+    fine_print: str | None
+    # The time at which the project was last known to be as the call saw it.
+    known_at: float
     carried_on: tuple[int, ...] = ()
     started: CallStarted | None = None
     seen: Effect = ALWAYS_SEEN
@@ -51,6 +57,8 @@ class Record:
     worktree: Worktree | None = None
     finished: int = 0
     finished_at: float = 0
+    # The time from which it may have been writing in the user's checkout.
+    writes_from: float = 0
     outcome: CallFinished | None = None
 
     @property
@@ -79,6 +87,8 @@ class History:
     current_at: float
     reader: JournalReader
     last_position: int
+    # The times between which the chain itself was writing in the user's checkout.
+    own_spans: list[tuple[float, float]]
 
     @property
     def inheritance(self) -> Inheritance:
@@ -88,21 +98,29 @@ class History:
 
 def read_history(reader: JournalReader) -> History:
     start, current_at, started = reader.start()
+    started_at = current_at
     inherited = last_call = started.last_inherited_call
     last_position = reader.last_position()
     records: dict[int, Record] = {}
     effects: dict[int, set[str]] = {}
     used = set()
+    own_spans = []
     for position, at, event in reader.history(_KINDS):
         if position < start and isinstance(event, CallReplayed):
             continue
         last_call, current_at = max(last_call, event.call), max(current_at, at)
         if isinstance(event, CallAsked):
-            records[event.call] = _asked(event, position, records.pop(event.carries_on or 0, None))
+            earlier = records.pop(event.carries_on or 0, None)
+            own_spans += _own_spans([earlier] if earlier else [], at)
+            records[event.call] = _asked(event, position, at, earlier)
         elif isinstance(event, CallReplayed):
             used.add(event.record)
         elif record := records.get(event.call):
             _apply(record, event, position, at, effects)
+    own_spans += _own_spans(records.values(), current_at + _LAST_WRITE_SECONDS)
+    if started.settings.reuse == "current":
+        for call in used & records.keys():
+            records[call].known_at = started_at
     written = {
         area
         for call, effect in effects.items()
@@ -126,10 +144,15 @@ def read_history(reader: JournalReader) -> History:
         verified = used if started.settings.reuse == "verified" else set()
         older = [record for call, record in records.items() if call <= inherited and call not in verified]
         current_at = max((record.finished_at for record in older), default=0) or current_at
-    return History(started, list(records.values()), last_call, current_at, reader, last_position)
+    return History(started, list(records.values()), last_call, current_at, reader, last_position, own_spans)
 
 
-def _asked(event: CallAsked, position: int, earlier: Record | None) -> Record:
+def _own_spans(records: Iterable[Record], cut_off_by: float) -> list[tuple[float, float]]:
+    writers = (record for record in records if record.writes_from and not (record.worktree or record.made_up))
+    return [(record.writes_from, record.finished_at or cut_off_by) for record in writers]
+
+
+def _asked(event: CallAsked, position: int, at: float, earlier: Record | None) -> Record:
     route = Route(event.model, event.effort) if event.model else None
     record = Record(
         event.call,
@@ -140,6 +163,8 @@ def _asked(event: CallAsked, position: int, earlier: Record | None) -> Record:
         route,
         position,
         event.miss,
+        event.fine_print,
+        at,
     )
     if earlier:
         record.origin, record.asked, record.seen = earlier.origin, earlier.asked, earlier.seen
@@ -149,7 +174,8 @@ def _asked(event: CallAsked, position: int, earlier: Record | None) -> Record:
         if earlier.outcome is None:
             # Nobody knows when its last write ended.
             record.changed = dict.fromkeys(earlier.changed, position)
-        record.started, record.answered = earlier.started, earlier.answered
+        record.started = earlier.started
+        record.answered = earlier.answered and event.miss is not Miss.HURRIED
     return record
 
 
@@ -174,6 +200,11 @@ def _apply(record: Record, event: object, position: int, at: float, effects: dic
         changed = effects.get(record.call, ())
     if record.carried_at and (news := record.seen - seen_before):
         record.seen_later = {**(record.seen_later or {}), **dict.fromkeys(news, record.carried_at)}
+    # A gate that runs alone counts as no write if it changes only what git ignores.
+    if not record.writes_from and (
+        WORKSPACE in changed or OUTSIDE in changed or record.miss is Miss.NEW_GATE
+    ):
+        record.writes_from = at
     if changed:
         effects.setdefault(record.call, set()).update(changed)
         record.changed.update(dict.fromkeys(changed, position))

@@ -46,6 +46,7 @@ def summarize(state: RunState, folder: RunFolder) -> dict[str, Any]:
         "project": started.settings.project,
         "dry_run": started.settings.dry_run,
         "resumed_from": started.resumed_from,
+        "chain_cost_usd": (started.usage_before + usage).cost,
         "scratch": started.settings.scratch,
         "continued": sum(call.continued for call in state.calls),
         "schema_repairs": sum(call.repairs for call in state.calls),

@@ -29,7 +29,7 @@ from mcp_workflows.engine.calls.gating import (
     run_hooks,
     start_in_folder,
 )
-from mcp_workflows.engine.calls.inputs import as_text, with_inputs
+from mcp_workflows.engine.calls.inputs import as_text, cut_inputs, file_name, saved_whole, with_inputs
 from mcp_workflows.engine.calls.work import Context, Request, Work
 from mcp_workflows.engine.running_call import RunningCall
 from mcp_workflows.engine.turns.attempts import Attempts
@@ -42,6 +42,8 @@ _EDITS_LEFT = (
     "\n\nAn earlier attempt at this task may have left edits in your working folder. "
     "Check the files as they are now before you change them."
 )
+_HURRIED = "The agent {!r} was told to wrap up as a limit was near. Resume the run to let it finish."
+_FINISH = "Do what you left undone. Then give your whole answer again, with what you had found before."
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,14 @@ class AgentWork(Work):
         self._part, self.role = part, part.role if part else None
         self._task_text = self.prompt = self.read_text(request.subject)
         self.options = options = self.read_options(AgentOptions)
-        if options.inputs:
-            self.prompt = with_inputs(
-                self.prompt, [self._input(name) for name in dict.fromkeys(options.inputs)]
-            )
+        inputs = [self._input(name) for name in dict.fromkeys(options.inputs)]
+        self._cut_inputs = cut_inputs(inputs)
+        if inputs:
+            self.prompt = with_inputs(self.prompt, inputs)
         parent = part.continues if part else context.conversations.parent(options, request.script)
-        self.agent, self.scope, worktree = Casting(options, request.script, context).cast(self.prompt, parent)
+        self.agent, self.scope, worktree = Casting(options, request.script, context, self.objections).cast(
+            self.prompt, parent
+        )
         self.worktree = tree = part.worktree if part else worktree
         self.folder_option = "workingDir" if options.working_dir is not None else None
         self.place = context.backends.place(self.agent.route)
@@ -98,6 +102,10 @@ class AgentWork(Work):
         # A continuation's worktree is in the key through the call that it continues.
         own = [] if self.agent.parent else super().key_parts()
         return [*own, *self._part.key_parts] if self._part else own
+
+    def fine_print(self) -> str:
+        limits = [name for name in ("read_only", "own_worktree") if getattr(self.options, name)]
+        return " ".join([*limits, *(file_name(text) for _, text in self._cut_inputs)])
 
     def begin(self, call: Call, earlier: Record | None, *, replayed: bool) -> None:
         super().begin(call, earlier, replayed=replayed)
@@ -142,8 +150,10 @@ class AgentWork(Work):
             earlier.outcome.repairs if earlier and earlier.outcome and has_kept_answer else self._repairs
         )
         outcome.judgement = self._judgement
-        is_verifiable = agent.backend.capabilities.verifies and not self.may_write and not agent.gate
-        if running.started and is_verifiable and link.observations is not None and not link.effects.changed:
+        if outcome.hurried and outcome.status is CallStatus.SUCCEEDED:
+            outcome.doubts += (_HURRIED.format(self.title),)
+        is_verifiable = agent.backend.capabilities.verifies and not (self.worktree and self.may_write)
+        if running.started and is_verifiable and link.observations is not None:
             outcome.observations = tuple(link.observations)
             outcome.instructions = self.context.backends.instructions_digest(self.scope, agent.type)
         if link.inbox.messages and (outcome.status is CallStatus.SUCCEEDED or outcome.cause is Cause.GATE):
@@ -156,10 +166,7 @@ class AgentWork(Work):
         if outcome.status is not CallStatus.SUCCEEDED:
             return
         if outcome.hurried:
-            recorder.warn(
-                f"The agent {self.title!r} was told to wrap up as a limit was near. "
-                "Its work may be incomplete."
-            )
+            recorder.doubt(_HURRIED.format(self.title), self.call.line)
         gate, earlier = self.agent.gate, self.agent.parent
         while gate and earlier:
             was_rejected = recorder.state.call(earlier.call).cause in (Cause.GATE, Cause.UNJUDGED)
@@ -281,9 +288,11 @@ class AgentWork(Work):
         link, recorder, timeout_ms = self._link, self.context.recorder, self.options.timeout_ms
         self._task = self._new_task(scope, start)
         if self._keeps_answer:
-            link.observations = None
+            self._keep_observations()
             link.record(Entry("note", "The answer and the work of an earlier run are kept."))
             return self._kept_answer()
+        if self._cut_inputs:
+            self._task = replace(self._task, prompt=f"{self._task.prompt}{await self._whole_inputs()}")
         with anyio.move_on_after(timeout_ms and timeout_ms / 1000):
             async with self.context.plan.places.secrets.searched_meanwhile():
                 value = await self._attempts.valid_answer(self._carried_on(self._task))
@@ -293,6 +302,24 @@ class AgentWork(Work):
                 recorder.record(CallAnswered(self.call.id, masked))
             return value
         raise CallFailure(Cause.TIMEOUT, f"The agent was not done within its timeoutMs of {timeout_ms:g}.")
+
+    async def _whole_inputs(self) -> str:
+        kinds, why = self._task.tools, "it cannot read this machine's files"
+        if self.place.gates_alone and (kinds is None or kinds & {"read", "shell"}):
+            try:
+                return await anyio.to_thread.run_sync(saved_whole, self._cut_inputs, self.scope)
+            except OSError as error:
+                why = f"they could not be saved ({error})"
+        self._link.doubt(
+            f"The agent {self.title!r} got only a part of its inputs, as they are long and {why}."
+        )
+        return ""
+
+    def _keep_observations(self) -> None:
+        outcome = self._running.earlier and self._running.earlier.outcome
+        self._link.observations = (
+            None if not outcome or outcome.observations is None else list(outcome.observations)
+        )
 
     def _kept_answer(self) -> Any:
         earlier, reader = self._running.earlier, self.context.recorder.reader
@@ -338,7 +365,7 @@ class AgentWork(Work):
         if not (conversation and self.agent.backend.capabilities.continues):
             has_edits = bool(earlier.changed) and self.may_write
             return replace(task, prompt=f"{task.prompt}{_EDITS_LEFT}") if has_edits else task
-        observations = earlier.outcome.observations if earlier.outcome else None
-        self._link.observations = None if observations is None else list(observations)
+        self._keep_observations()
         self._link.record(Entry("note", "A resume goes on from here."))
-        return replace(task, prompt=None, conversation=conversation, fork=False, in_new_session=True)
+        prompt = _FINISH if earlier.succeeded else None
+        return replace(task, prompt=prompt, conversation=conversation, fork=False, in_new_session=True)

@@ -1,18 +1,16 @@
 """Decides from the options of `agent()` who does the call, and where."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from mcp_workflows.domain.access import Access, Scope
-from mcp_workflows.domain.agent_type import AgentType
+from mcp_workflows.domain.agent_type import DEFAULT_TYPE, AgentType
 from mcp_workflows.domain.backend import NO_SERVERS, Route
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.options import AgentOptions, gate_of
-from mcp_workflows.domain.text import one_line
 from mcp_workflows.engine.call import AgentHandle, AgentSetup
 from mcp_workflows.engine.calls.work import Context
 from mcp_workflows.engine.worktrees.shared import SharedWorktree
-
-_DEFAULT_TYPE = "general-purpose"
 
 
 class Cast(NamedTuple):
@@ -22,7 +20,8 @@ class Cast(NamedTuple):
 
 
 class Casting:
-    def __init__(self, options: AgentOptions, script: int, context: Context) -> None:
+    def __init__(self, options: AgentOptions, script: int, context: Context, objections: list[str]) -> None:
+        self._objections = objections
         self._options, self._script, self._context = options, script, context
         self._plan, self._backends, self._warn = context.plan, context.backends, context.recorder.warn
 
@@ -39,12 +38,18 @@ class Casting:
             self._check_unchanged(parent)
             kind, model, worktree = parent.setup.type, parent.setup.resolved_model, parent.worktree
             route = Route(parent.setup.route.model, options.effort or parent.setup.route.effort)
-            access = Access.READ if kind and kind.read_only else options.access or parent.scope.access
+            access = (
+                Access.READ
+                if options.read_only or (kind and kind.read_only)
+                else options.access or parent.scope.access
+            )
             scope = self._plan.scope(str(parent.scope.directory), access, "workingDir")
         else:
             kind = self._type(options.agent_type) if options.agent_type else None
             route = self._route(kind)
-            access = Access.READ if kind and kind.read_only else options.access or granted
+            access = (
+                Access.READ if options.read_only or (kind and kind.read_only) else options.access or granted
+            )
             model, scope = route.model, self._plan.scope(options.working_dir, access, "workingDir")
             worktree = self._worktree(is_isolated=bool(kind and kind.isolation and access is not Access.READ))
         backend = self._backends.backend(route)
@@ -64,9 +69,13 @@ class Casting:
                 "run code that the agent wrote, with your keys. "
                 'Set gateAccess: "write" to confine it, or "full" to allow this.'
             )
-        mcp = self._backends.mcp_choice(
-            options.mcp_servers, prompt, kind, parent.setup.mcp if parent else NO_SERVERS
-        )
+        try:
+            mcp = self._backends.mcp_choice(
+                options.mcp_servers, prompt, kind, parent.setup.mcp if parent else NO_SERVERS
+            )
+        except Refusal as refusal:
+            mcp = NO_SERVERS
+            self._objections.append(str(refusal))
         max_turns = self._max_turns(options.max_turns or (kind.max_turns if kind else None))
         stall_seconds = options.stall_ms and options.stall_ms / 1000
         setup = AgentSetup(
@@ -96,7 +105,7 @@ class Casting:
         options, worktrees = self._options, self._context.worktrees
         if options.worktree is not None:
             return worktrees.named(options.worktree, self._script)
-        if is_isolated or options.isolation:
+        if is_isolated or options.isolation or options.own_worktree:
             return SharedWorktree(worktrees.around, options.label or "worktree")
         return None
 
@@ -106,7 +115,9 @@ class Casting:
         kind, folder = options.agent_type, options.working_dir
         if named and self._route(None).model != parent.setup.resolved_model:
             changed = named[0]
-        elif kind and self._type(kind) != (parent.setup.type or self._type(_DEFAULT_TYPE)):
+        elif kind and replace(self._type(kind), warning="") != replace(
+            parent.setup.type or self._type(DEFAULT_TYPE), warning=""
+        ):
             changed = "agentType"
         elif (
             folder and self._plan.scope(folder, Access.READ, "workingDir").directory != parent.scope.directory
@@ -123,13 +134,10 @@ class Casting:
             "Leave that option out, or start a new agent and pass the result with inputs."
         )
 
-    def _type(self, name: str) -> AgentType | None:
-        if kind := self._backends.agent_type(name):
-            if kind.warning:
-                self._warn(kind.warning)
-            return kind
-        self._warn(f"There is no agentType {one_line(name, 80)!r}; it ran as {_DEFAULT_TYPE}.")
-        return self._backends.agent_type(_DEFAULT_TYPE)
+    def _type(self, name: str) -> AgentType:
+        if (kind := self._backends.agent_type(name)).warning:
+            self._warn(kind.warning)
+        return kind
 
     def _route(self, kind: AgentType | None) -> Route:
         options = self._options

@@ -62,7 +62,7 @@ class ChangeWork(Work):
             by_script=True,
         )
         self._rounds = Rounds(self._asked, options, request, self._tree, self.worktree, context)
-        self._rounds.check_writer()
+        self.objections += self._rounds.check_writer()
 
     @property
     def label(self) -> str:

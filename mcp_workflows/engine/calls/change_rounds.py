@@ -66,11 +66,12 @@ class Rounds:
         self._writer: AgentHandle | None = None
         self._follows = ""
 
-    def check_writer(self) -> None:
-        """Raises `Refusal` for bad options now, and not once the changes before it have been paid for."""
-        self._item_gate = self._writer_call(self._task).agent.gate
-        if self._options.review is not False:
-            self._reviewer_call(self._task)
+    def check_writer(self) -> list[str]:
+        """Raises `Refusal` or objects now, and not once the changes before it have been paid for."""
+        writer = self._writer_call(self._task)
+        self._item_gate = writer.agent.gate
+        reviewers = [] if self._options.review is False else [self._reviewer_call(self._task)]
+        return [objection for call in (writer, *reviewers) for objection in call.objections]
 
     async def run(self, running: RunningCall, gate: Gate | None, turn: AsyncExitStack) -> Ending:
         """Raises `CallFailure` for trouble that says nothing about the work."""

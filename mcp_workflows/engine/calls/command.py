@@ -7,6 +7,7 @@ from typing import Any
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
+from mcp_workflows.domain.events import CallFinished
 from mcp_workflows.domain.options import GitOptions, ShellOptions
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.worktree import WORKING_TREE
@@ -55,6 +56,18 @@ class _CommandWork(Work):
                 Cause.TIMEOUT, message, {**value, "stderr": f"{result.stderr}\n{message}".lstrip()}
             )
         return value
+
+    def settle(self, outcome: CallFinished) -> None:
+        if (
+            isinstance(outcome.value, dict)
+            and outcome.value.get("truncated")
+            and not self.options.allow_truncated
+        ):
+            self.context.recorder.doubt(
+                f"The output of {self.title!r} was too long, so the script got it without its middle. "
+                "Narrow it, or pass allowTruncated: true and look at truncated.",
+                self.call.line,
+            )
 
     @property
     def _seconds(self) -> float:

@@ -64,7 +64,7 @@ class Work:
 
     function: ClassVar[str]
     needs_slot = True
-    # Whether its answer comes from the project, so that `reuse: "verified"` must check it again.
+    # Whether its answer comes from the project, so that a resume must check it again.
     looks_at_project = True
     # Whether edits that an earlier run left in its worktree are news to it.
     can_find_edits = False
@@ -80,6 +80,8 @@ class Work:
 
     def __init__(self, request: Request, context: Context) -> None:
         self.request, self.context = request, context
+        # Why it must not run. An earlier release may have run it, and that answer is still reused.
+        self.objections: list[str] = []
         self.scope = self.scope_at(None, context.plan.settings.access, "cwd")
         self.place: Place = context.backends.place(None)
 
@@ -98,6 +100,10 @@ class Work:
     def key_parts(self) -> list[Any]:
         """What its key holds besides its subject and options. Journals store keys, so it must not change."""
         return [self.worktree.origin] if self.worktree and self.worktree.origin else []
+
+    def fine_print(self) -> str:
+        """What it asks for that came too late to be in keys."""
+        return ""
 
     async def still_holds(self, record: Record) -> bool:
         """Whether what an earlier run's call left behind is still there."""
@@ -154,7 +160,7 @@ class Work:
         """The script has seen its answer."""
 
     def read_options(self, kind: type[OptionsT]) -> OptionsT:
-        options, warnings = read_options(kind, self.function, self.request.options)
+        options, warnings = read_options(kind, self.function, self.request.options, self.objections.append)
         for warning in warnings:
             self.context.recorder.warn(warning)
         return options

@@ -22,10 +22,10 @@ class _Waiter:
 
 
 class Budget:
-    """Holds each request's input cost from before it is sent until it is paid.
+    """Holds each request's expected cost from before it is sent until it is paid.
 
-    A request that does not fit waits for those in flight, and the last one may go alone. So input overshoots
-    a limit by at most one request. A call's first request must fit twice: the rest is kept for finishing.
+    A request that does not fit waits for those in flight, and the last one may go alone. So a limit is
+    overshot by about one request. A call's first request must fit twice: the rest is kept for finishing.
     """
 
     def __init__(self, state: RunState) -> None:
@@ -33,7 +33,7 @@ class Budget:
         self._settings = state.started.settings
         self.in_flight = 0
         self._usd = 0.0
-        self._unpriced = 0
+        self._unpriced = self._output = 0
         self._waiters: list[_Waiter] = []
 
     def overspent(self) -> CallFailure | None:
@@ -79,12 +79,14 @@ class Budget:
             return False
         self.in_flight += 1
         self._usd += expected.usd
+        self._output += expected.output
         self._unpriced += expected.unpriced
         return True
 
     def release(self, expected: Usage) -> None:
         self.in_flight -= 1
         self._usd -= expected.usd
+        self._output -= expected.output
         self._unpriced -= expected.unpriced
         for waiter in self._waiters:
             if waiter.priority is None:
@@ -115,7 +117,11 @@ class Budget:
         if not self.in_flight:
             return True
         settings, usage, times = self._settings, self._state.usage, 1 if priority is None else 2
-        dollars, tokens = settings.budget_usd, settings.max_unpriced_tokens
-        return (dollars is None or usage.usd + times * (self._usd + expected.usd) <= dollars) and (
-            tokens is None or usage.unpriced + times * (self._unpriced + expected.unpriced) <= tokens
+        return all(
+            limit is None or spent + times * held <= limit
+            for limit, spent, held in (
+                (settings.budget_usd, usage.usd, self._usd + expected.usd),
+                (settings.budget_tokens, usage.output, self._output + expected.output),
+                (settings.max_unpriced_tokens, usage.unpriced, self._unpriced + expected.unpriced),
+            )
         )

@@ -13,6 +13,8 @@ from mcp_workflows.workspace.git.running import GitError, git_records
 
 # Running the tests leaves these behind. They are nobody's work.
 CACHE_FOLDERS = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+# In the scratch folder, for the inputs that are too long for a prompt.
+INPUTS_FOLDER = ".workflow-inputs"
 _MAX_REPORTED = 5
 # Outside git nothing says what is bulk, so the walk is bounded.
 _MAX_WALKED = 100_000
@@ -97,7 +99,7 @@ def fingerprint(folder: Path) -> int:
     found = NO_FILES
     for parent, folders, files in os.walk(folder):
         skipped = {"objects", "logs", "worktrees", "index"} if parent.endswith(".git") else set(CACHE_FOLDERS)
-        folders[:] = set(folders) - skipped
+        folders[:] = set(folders) - skipped - {INPUTS_FOLDER}
         for name in set(files) - skipped:
             found ^= _stamp(f"{parent}/{name}")
     return found
