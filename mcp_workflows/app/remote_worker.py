@@ -97,6 +97,7 @@ async def serve_queue(home: Home, config: Config, settings: Temporal, slots: int
     raise_open_files_limit()
     machine = RemoteWorker(home, config)
     client = await connect(settings)
+    home.close_to_others()
     folder = home.worktrees / "worker"
     folder.mkdir(parents=True, exist_ok=True)
     transport = await GitTransport.reach(settings.git_remote, folder)

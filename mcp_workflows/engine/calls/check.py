@@ -47,7 +47,9 @@ class CheckWork(Work):
             return await self._results(await self._revision(self.worktree), self.scope, link)
         async with AsyncExitStack() as stack:
             if self.may_write:
-                await stack.enter_async_context(self.context.worktrees.around.bases.followed())
+                await stack.enter_async_context(
+                    self.context.worktrees.around.writing_in_checkout(self.scope, running.link)
+                )
             scope = await stack.enter_async_context(self.place.enter(self.scope, None))
             await link.before_tool("command")
             return await self._results(None, scope, link)

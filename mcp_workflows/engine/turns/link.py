@@ -49,7 +49,7 @@ class CallLink:
         self._reserved: Usage | None = None
         # Only a call's very first request gives way to others in the budget.
         self._priority = None if earlier else priority
-        self._mask = shared.mask and Mask(shared.mask, agent and agent.schema)
+        self._mask = Mask(shared.plan.places.secrets.mask, agent and agent.schema)
         self._checkpoints = ConversationWriter(call.id, shared.recorder.journal.texts)
         self._stored_to = 0
 
@@ -58,7 +58,7 @@ class CallLink:
         return self._checkpoints.count
 
     def masked(self, value: Any) -> Any:
-        return self._mask.value(value) if self._mask else value
+        return self._mask.value(value)
 
     def mark(self) -> None:
         """The call must not go on before the journal holds all that it has been given so far."""
@@ -159,7 +159,7 @@ class CallLink:
             self.warn(warning)
 
     def record(self, entry: Entry) -> None:
-        entry = replace(entry, text=self._mask.text(entry.text)) if self._mask else entry
+        entry = replace(entry, text=self._mask.text(entry.text))
         self._recorder.record(CallSaid(self.call.id, entry))
         if entry.role == "tool_call":
             self.tool_calls += 1
@@ -168,7 +168,7 @@ class CallLink:
             self.effects.tool_called(entry.text)
 
     def checkpoint(self, conversation: str, kept: int = 0) -> None:
-        conversation = self._mask.checkpoint(conversation) if self._mask else conversation
+        conversation = self._mask.checkpoint(conversation)
         self._recorder.record(self._checkpoints.event(conversation, kept))
         self.mark()
 

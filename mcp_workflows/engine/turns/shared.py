@@ -1,6 +1,5 @@
 """What all of a run's live calls share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from mcp_workflows.engine.plan import Plan
@@ -12,7 +11,6 @@ from mcp_workflows.engine.worktrees.bases import Bases
 from mcp_workflows.engine.worktrees.checkout import UsersCheckout
 from mcp_workflows.engine.worktrees.names import Worktrees
 from mcp_workflows.engine.worktrees.shared import Surroundings
-from mcp_workflows.workspace.access.grants import masker
 
 
 @dataclass(frozen=True)
@@ -23,12 +21,10 @@ class Shared:
     backoff: Backoff
     budget: Budget
     worktrees: Worktrees
-    # Hides the values of `pass_env`. None if there are none.
-    mask: Callable[[str], str] | None
 
     @staticmethod
     def of(plan: Plan, recorder: Recorder) -> "Shared":
-        slots, grants = Slots(plan.settings.concurrency), plan.places.grants
+        slots = Slots(plan.settings.concurrency)
         return Shared(
             plan,
             recorder,
@@ -36,5 +32,4 @@ class Shared:
             Backoff(slots, recorder, plan.config.throttle_timeout_seconds),
             Budget(recorder.state),
             Worktrees(Surroundings(plan, recorder, Bases(recorder), UsersCheckout(plan, recorder))),
-            masker(grants) if grants.pass_env else None,
         )

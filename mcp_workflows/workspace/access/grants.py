@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from dataclasses import replace
 
 from mcp_workflows.config.home import Home
@@ -12,7 +11,6 @@ from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.access.hosts import AllowedHosts
 from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.access.project_folders import holds_home
-from mcp_workflows.workspace.access.secrets import Secrets
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -34,7 +32,3 @@ def checked_grants(grants: Grants, home: Home) -> Grants:
         if within(path, home.private):
             raise Refusal(f"{path} in write_paths belongs to mcp-workflows itself. Remove that entry.")
     return replace(grants, write_paths=paths)
-
-
-def masker(grants: Grants) -> Callable[[str], str]:
-    return Secrets((), grants.pass_env).mask
