@@ -34,8 +34,10 @@ from mcp_workflows.workspace.access.project_folders import project_folders
 # Hiding a value such as "1" or "true" would garble every text, and such a value is no secret.
 _SHORTEST = 6
 _MAX_FILE_BYTES = 256 * KIB
-# Of the files in folders that git does not track at all, and of those that may be keys.
-_MAX_LISTED, _MAX_OPENED = 5000, 300
+# The folders that git does not track at all share this many files, but each gets its nearest few.
+_MAX_LISTED, _LISTED_EACH = 10_000, 100
+# Of the files that may be keys.
+_MAX_OPENED = 300
 
 _ENV_FILE = re.compile(r"\.env.*|.*\.env", re.IGNORECASE)
 _TEMPLATE = re.compile(r".*\b(example|sample|template|dist|defaults?|compose)\b.*", re.IGNORECASE)
@@ -249,10 +251,21 @@ def _candidates(top: Path) -> list[Path]:
     folders = [top] if names is None else [top / name for name in names if name.endswith("/")]
     home = Home.locate()
     ours = (*home.private, home.worktrees, home.scratch, home.caches)
-    files += islice(files_below(folders, ours), _MAX_LISTED)
+    for folder in folders:
+        files += islice(files_below([folder], ours), max(_MAX_LISTED // len(folders), _LISTED_EACH))
+    for submodule in _submodules(top):
+        files += _candidates(submodule)
     keys = [file for file in files if file.suffix in _KEY_SUFFIXES and not _ENV_FILE.fullmatch(file.name)]
     keys.sort(key=lambda file: _KEY_SUFFIXES.index(file.suffix))
     return [*(file for file in files if _ENV_FILE.fullmatch(file.name)), *keys[:_MAX_OPENED]]
+
+
+def _submodules(top: Path) -> list[Path]:
+    if not (top / ".gitmodules").is_file():
+        return []
+    settings = ask_names(top, "config", "--file=.gitmodules", "--get-regexp", r"\.path$") or ()
+    folders = ((top / setting.partition("\n")[2]).resolve() for setting in settings)
+    return [folder for folder in folders if top in folder.parents and (folder / ".git").exists()]
 
 
 def _text_of(file: Path) -> str:
