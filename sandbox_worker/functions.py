@@ -13,3 +13,5 @@ FUNCTIONS = {
 }
 # It runs another script, and its second argument is that script's args.
 NESTING = "workflow"
+# An agent that `vote()` asks. Its answer is never put in an envelope.
+VOTER = "voter"

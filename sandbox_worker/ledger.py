@@ -9,9 +9,9 @@ from operator import add
 from typing import Any, NamedTuple
 
 from sandbox_worker.channel import encoded, give_up
-from sandbox_worker.functions import FUNCTIONS, NESTING
+from sandbox_worker.functions import FUNCTIONS, NESTING, VOTER
 
-DIALECT_WARNING = (
+_WRONG_DIALECT = (
     "The script read `.{}` on an agent's answer, which is plain text. Use the answer itself, or set "
     '`meta.dialect` to "envelope" to get {{ok, output, structured, ref, error}}.'
 )
@@ -130,16 +130,19 @@ class Port:
         self.script = script
         self.ended = False
         self.unanswered = 0
-        self._warnings: set[str] = set()
+        self._said: set[str] = set()
 
     def request(self, function: str, subject_json: str, options_json: str, line: int | None) -> int:
         if self.ended:
             return 0
+        is_voter = function == VOTER
+        function = "agent" if is_voter else function
         request = self.ledger.open_request(self.script, function, line)
         self.unanswered += 1
         self.ledger.add(
             f'{{"type":"request","script":{self.script},"id":{request},"function":"{function}",'
-            f'"subject":{subject_json},"options":{options_json},"line":{line or "null"}}}'
+            f'"subject":{subject_json},"options":{options_json},"line":{line or "null"},'
+            f'"is_voter":{"true" if is_voter else "false"}}}'
         )
         return request
 
@@ -148,13 +151,20 @@ class Port:
             self.ledger.add_log(to_json({"type": kind, "script": self.script, "text": text}))
 
     def warn(self, text: str) -> None:
-        if text not in self._warnings:
-            self._warnings.add(text)
-            self.say("warning", text)
+        self._say_once("warning", text)
+
+    def doubt(self, text: str) -> None:
+        """The result may be wrong or partial, so the run ends with errors."""
+        self._say_once("doubt", text)
+
+    def _say_once(self, kind: str, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.say(kind, text)
 
     def read_envelope_field(self, text: str, field: str) -> None:
         if self.ledger.is_text_answer(text):
-            self.warn(DIALECT_WARNING.format(field))
+            self.warn(_WRONG_DIALECT.format(field))
 
     def caught(self, fault: Fault) -> None:
         if not self.ended:

@@ -143,7 +143,9 @@ class Dispatcher:
         if call.worktree and call.worktree.current:
             call.worktree.note(call.id, call.worktree.current)
         if rerun.finds_edits and call.worktree:
-            self._recorder.warn(
+            # A call that only runs again finds its own edits. A new one finds those of what it replaces.
+            say = self._recorder.doubt if rerun.miss is Miss.NEW else self._recorder.warn
+            say(
                 f"The worktree {one_line(call.worktree.name, 80)} still holds the edits of calls "
                 "that this run did not reuse. To start from a clean one, give it another name."
             )

@@ -1,5 +1,6 @@
 """A run's life in the process that owns it. However it ends, the end is recorded and nothing is left."""
 
+import json
 import logging
 import os
 from collections.abc import Awaitable, Callable
@@ -175,7 +176,8 @@ class Run(StoredRun):
 
     async def _run_script(self) -> None:
         try:
-            write_whole(self.folder.result, await self._driver.run())
+            write_whole(self.folder.result, result := await self._driver.run())
+            self._heed_own_gaps(result)
             await check_claims(self._worktrees, self._backends.place(None))
             ending = RunEnded(RunStatus.COMPLETED if self.state().clean else RunStatus.COMPLETED_WITH_ERRORS)
         except ScriptFailure as failure:
@@ -188,6 +190,18 @@ class Run(StoredRun):
             self._scheduler.close()
             self._recorder.record(Forecasted(await self._forecaster(self.state(), ending.error)))
         self._end(ending)
+
+    def _heed_own_gaps(self, result: str) -> None:
+        """A dry run's result is made of placeholders, so its gaps say nothing."""
+        # A result may be megabytes, and most have no such key.
+        if self.state().started.settings.dry_run or '"complete":false' not in result:
+            return
+        value = json.loads(result)
+        if isinstance(value, dict) and value.get("complete") is False:
+            gaps = value.get("notCovered")
+            listed = " ".join(map(str, gaps)) if isinstance(gaps, list) else ""
+            why = listed or value.get("summary") or ""
+            self._recorder.doubt(f"The result says that it is not complete. {why}".rstrip())
 
     async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
         try:

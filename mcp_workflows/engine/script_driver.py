@@ -47,6 +47,9 @@ class Frame:
     # The function and line of each request whose answer it has not yet seen.
     waiting: dict[int, tuple[str, int | None]] = field(default_factory=dict)
 
+    def wants_envelope(self, request: Requested) -> bool:
+        return self.script.dialect == "envelope" and not request.is_voter
+
     def problem(self, message: str, line: int | None, column: int | None = None) -> Problem:
         text = explain(self.script, message[:ERROR_CHARS], line, column)
         return Problem(f"In workflow {self.script.name}: {text}" if self.id else text, line)
@@ -150,16 +153,19 @@ class ScriptDriver:
                 asked = Request(request.subject, request.options, frame.id, request.line)
                 asker = Asker(frame.phase, frame.group, self._heard, self._priority)
                 await self._dispatcher.ask(
-                    request.function, asked, asker, partial(self._answer, frame, request.id)
+                    request.function,
+                    asked,
+                    asker,
+                    partial(self._answer, frame, request.id, frame.wants_envelope(request)),
                 )
         except Refusal as refusal:
             self._refuse(frame, request, str(refusal))
 
-    def _answer(self, frame: Frame, request: int, ended: Ended) -> None:
+    def _answer(self, frame: Frame, request: int, envelope: bool, ended: Ended) -> None:
         if frame.id not in self._frames:
             self._replay.changes_answered(self._heard, ended.changes)
             return
-        answer = ended.work.answer(request, ended.outcome, envelope=frame.script.dialect == "envelope")
+        answer = ended.work.answer(request, ended.outcome, envelope=envelope)
         if answer.error:
             self._counted.add(request)
         self._answers.put(
@@ -174,7 +180,7 @@ class ScriptDriver:
             raise ScriptFailure(Problem(flood + problem.message, problem.line))
         self._count(problem, request.id)
         kind = KINDS.get(request.function, Work)
-        answer = kind.refused(request.id, message, envelope=frame.script.dialect == "envelope")
+        answer = kind.refused(request.id, message, envelope=frame.wants_envelope(request))
         self._answers.put(Delivery(IMMEDIATE, frame.id, answer))
 
     def _count(self, problem: Problem, request: int | None) -> None:
@@ -202,6 +208,8 @@ class ScriptDriver:
             self._recorder.record(Logged(said.text))
         elif said.type == "warning":
             self._recorder.warn(said.text)
+        elif said.type == "doubt":
+            self._recorder.doubt(said.text)
         else:
             frame.phase = frame.group + said.text[:TITLE_CHARS]
             self._recorder.record(PhaseEntered(frame.phase))

@@ -49,11 +49,12 @@ class Requested:
     subject: Any
     options: Any
     line: int | None
+    is_voter: bool = False
 
 
 @dataclass
 class Said:
-    type: Literal["log", "phase", "warning"]
+    type: Literal["log", "phase", "warning", "doubt"]
     script: int
     text: str
 

@@ -104,6 +104,7 @@ class JavaScriptScript:
             "request": self._request,
             "say": lambda kind, text: self.port.say(kind, json.loads(text)),
             "warn": lambda text: self.port.warn(text),
+            "doubt": lambda text: self.port.doubt(text),
             "readField": lambda text, field: self.port.read_envelope_field(json.loads(text), field),
             "usage": lambda: json.dumps(self.port.ledger.usage()),
             "report": self._report,

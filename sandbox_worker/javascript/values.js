@@ -83,7 +83,7 @@
     if (circular) return '[circular]'
     if (isOpaque(value)) {
       const fix = value instanceof Promise ? 'Add `await`' : 'Turn it into an array or an object'
-      host.warn(`The result holds ${kind(value)}, which JSON shows as {}. ${fix}.`)
+      host.doubt(`The result holds ${kind(value)}, which JSON shows as {}. ${fix}.`)
     }
     return typeof value === 'bigint' ? `${value}n` : value
   })

@@ -14,6 +14,9 @@
   const refusals = new WeakMap()
   const unhandled = new Map()
   let script
+  const LOST_OBJECT = '[object Object]'
+  // The script's source, its args or an answer holds those words, as the diff of a bug may.
+  let mayQuoteLostObject = false
 
   // The binding refuses a long string made with + or a template, which the engine keeps in pieces.
   const flat = Function.prototype.call.bind(Array.prototype.join)
@@ -27,14 +30,15 @@
     host.report(kind, stringify(values.describe(error)), stringify(ownStack + fallbackStack), refusals.get(error))
   }
 
-  const caller = (name, subjectName, optionsName) => (at, subject, options) =>
+  const caller = (name, subjectName, optionsName, sentAs = name) => (at, subject, options) =>
     new Promise((resolve, reject) => {
       const subjectJson = values.argument(subject, name, subjectName)
-      if (typeof subject === 'string' && subject.includes('[object Object]')) {
-        host.warn(`The ${subjectName} of ${name}() holds "[object Object]". Put an object in with JSON.stringify().`)
+      if (typeof subject === 'string' && subject.includes(LOST_OBJECT)) {
+        const say = mayQuoteLostObject ? host.warn : host.doubt
+        say(`The ${subjectName} of ${name}() holds "[object Object]". Put an object in with JSON.stringify().`)
       }
       const optionsJson = values.argument(options, name, optionsName)
-      open.set(host.request(name, subjectJson, optionsJson, at), { resolve, reject, at })
+      open.set(host.request(sentAs, subjectJson, optionsJson, at), { resolve, reject, at })
     })
 
   function listOf(items, name) {
@@ -106,7 +110,7 @@
     return results
   }
 
-  const agent = caller('agent', 'prompt', 'options')
+  const voter = caller('agent', 'prompt', 'options', 'voter')
   const MOST_VOTERS = 25
   const YES_OR_NO = {
     type: 'object',
@@ -144,12 +148,6 @@
     ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
     : value
 
-  // In the envelope dialect a failed voter gives an object, which must not count as a vote.
-  function voteIn(answer, schema) {
-    const enveloped = typeof answer?.ok === 'boolean' && /^result-\d+$/.test(answer.ref) && !schema.properties?.ref
-    return enveloped ? answer.structured ?? null : answer
-  }
-
   // Asks no more voters at a time than could make a majority of all, and none once that is settled.
   async function vote(at, prompt, given) {
     if (prompt instanceof Promise) throw new TypeError('the prompt of vote() is a promise: add `await`')
@@ -164,7 +162,7 @@
     const keys = comparedKeys(schema, by ?? null)
     const choice = answer =>
       stringify(keys.length && values.kind(answer) === 'an object' ? keys.map(key => answer[key]) : answer, sortedKeys)
-    const ask = number => agent(at, briefs[number] ? `${prompt}\n\n${briefs[number]}` : prompt, {
+    const ask = number => voter(at, briefs[number] ? `${prompt}\n\n${briefs[number]}` : prompt, {
       ...options,
       ...(options.label && briefs.length > 1 ? { label: `${options.label} #${number + 1}` } : {}),
     })
@@ -176,7 +174,7 @@
       const endings = await Promise.allSettled(Array.from({ length: wanted }, () => ask(asked++)))
       const refused = endings.find(ending => ending.status === 'rejected')
       if (refused) throw refused.reason
-      votes.push(...endings.map(ending => voteIn(ending.value, schema)).filter(answer => answer !== null))
+      votes.push(...endings.map(ending => ending.value).filter(answer => answer !== null))
       for (const camp of Map.groupBy(votes, choice).values()) if (camp.length > leading.length) leading = camp
     }
     const answer = leading.length >= majority ? leading[0] : null
@@ -230,6 +228,7 @@
     runningLine: () => Number(/\(<input>:(\d{1,5}):/.exec(stack())?.[1]),
     compile(sourceJson) {
       const source = parse(sourceJson)
+      mayQuoteLostObject ||= source.includes(LOST_OBJECT)
       try {
         evaluate(source)
       } catch (thrown) {
@@ -244,6 +243,7 @@
     },
     async start(json) {
       const [args, total] = parse(json)
+      mayQuoteLostObject ||= json.includes(LOST_OBJECT)
       const spent = () => usage().output
       const remaining = () => (total === null ? Infinity : Math.max(total - spent(), 0))
       // Unset args are undefined, so that defaults apply as in `const { files = [] } = args ?? {}`.
@@ -257,6 +257,7 @@
     settle(request, refused, json) {
       const { resolve, reject, at } = open.get(request)
       open.delete(request)
+      mayQuoteLostObject ||= json.includes(LOST_OBJECT)
       if (!refused) return resolve(parse(json))
       const [name, message] = parse(json)
       const error = new ({ TypeError, RangeError, WorkflowBudgetExceededError }[name] ?? Error)(message)

@@ -40,7 +40,7 @@ def result_json(root: Any, port: Port) -> str:
         if isinstance(value, BaseException):
             return f"{type(value).__name__}: {value}"
         if is_awaitable(value):
-            port.warn("The result holds an awaitable, which JSON shows as {}. Add `await`.")
+            port.doubt("The result holds an awaitable, which JSON shows as {}. Add `await`.")
             return {}
         raise TypeError(
             f"the result holds a {_kind(value)}, which JSON cannot carry. Make it a list or a str."

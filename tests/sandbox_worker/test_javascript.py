@@ -55,10 +55,10 @@ async def test_log_shows_any_value():
     assert said.text == 'a of 2 {"m":[[1,"2n"]]} TypeError: x undefined null Symbol(s)'
 
 
-async def test_a_result_that_json_empties_warns():
+async def test_a_result_that_json_empties_is_doubted():
     outcome = await run_alone("javascript", "return [new Set([1]), Promise.resolve(1)]")
     assert outcome.result == [{}, {}]
-    assert ["a Set" in warning.text for warning in outcome.of("warning")] == [True, False]
+    assert ["a Set" in doubt.text for doubt in outcome.of("doubt")] == [True, False]
 
 
 @pytest.mark.parametrize(

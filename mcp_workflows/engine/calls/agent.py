@@ -157,7 +157,7 @@ class AgentWork(Work):
             outcome.observations = tuple(link.observations)
             outcome.instructions = self.context.backends.instructions_digest(self.scope, agent.type)
         if link.inbox.messages and (outcome.status is CallStatus.SUCCEEDED or outcome.cause is Cause.GATE):
-            link.warn(f"A message came too late for the agent {self.title!r}: it had given its answer.")
+            link.doubt(f"A message came too late for the agent {self.title!r}: it had given its answer.")
 
     def settle(self, outcome: CallFinished) -> None:
         recorder = self.context.recorder

@@ -17,6 +17,7 @@ from mcp_workflows.engine.worktrees.shared import NO_CALL
 from mcp_workflows.engine.worktrees.target import Target
 from mcp_workflows.workspace.git.refs import OUR_IDENTITY, is_ancestor
 from mcp_workflows.workspace.git.running import failing_as, git
+from mcp_workflows.workspace.git.uncommitted import uncommitted_files
 from mcp_workflows.workspace.merging.landed import as_they_stand
 from mcp_workflows.workspace.merging.moved_base import with_moved_base
 
@@ -36,7 +37,8 @@ async def check_claims(worktrees: Worktrees, place: Place) -> None:
             for tree in worktrees:
                 if isinstance(tree, Target) and tree.current:
                     await _meet_base(tree, place, recorder)
-            await _check_branches(recorder)
+            await _check_branches(recorder, await _dropped(worktrees))
+            await _check_uncommitted(worktrees, recorder)
     except CallFailure as failure:
         recorder.doubt(failure.message)
 
@@ -58,7 +60,43 @@ async def _meet_base(target: Target, place: Place, recorder: Recorder) -> None:
         )
 
 
-async def _check_branches(recorder: Recorder) -> None:
+async def _check_uncommitted(worktrees: Worktrees, recorder: Recorder) -> None:
+    """A worktree lacks the user's uncommitted edits. That matters only in the files that it changed too."""
+    directory = worktrees.around.plan.directory
+    head = await worktrees.around.bases.of(directory)
+    cut_from_head = (
+        each.current for each in worktrees if head and each.current and each.current.base == head.commit
+    )
+    changed = {name for worktree in cut_from_head for name in worktree.changed_files}
+    if changed and (both := changed.intersection(await uncommitted_files(directory, each_file=True))):
+        recorder.doubt(
+            f"The work on {one_line(', '.join(sorted(both)), 200)} lacks your uncommitted edits there. "
+            'Commit them and launch again, or start from base: "working-tree".'
+        )
+
+
+async def _dropped(worktrees: Worktrees) -> set[str]:
+    """The paths of the work that an earlier run merged, and this one neither merged nor built on."""
+    around = worktrees.around
+    now = around.recorder.state.worktrees.values()
+    merged = [each for each in now if each.verdict.merged and not each.left_over]
+    earlier = {each.path for each in around.plan.worktrees if each.verdict.merged}
+    return {
+        work.path
+        for work in now
+        if work.path in earlier
+        and not (work.verdict.merged or work.left_over)
+        and not await _is_in(work, merged)
+    }
+
+
+async def _is_in(work: Worktree, others: list[Worktree]) -> bool:
+    repository = Path(work.repository)
+    near = (each for each in others if each.repository == work.repository)
+    return any([await is_ancestor(repository, work.tip, each.tip) for each in near])
+
+
+async def _check_branches(recorder: Recorder, dropped: set[str]) -> None:
     kept = [worktree for worktree in recorder.state.worktrees.values() if worktree.kept]
     standing = await to_thread.run_sync(as_they_stand, kept)
     for worktree in standing:
@@ -67,7 +105,7 @@ async def _check_branches(recorder: Recorder) -> None:
         if worktree.unsaved:
             recorder.doubt(f"{one_line(worktree.title, 80)}: {worktree.note}")
         if worktree.is_target:
-            await _check_target(worktree, standing, recorder)
+            await _check_target(worktree, standing, dropped, recorder)
         elif worktree.gone and worktree.changed_files and not worktree.verdict.merged:
             # Its calls were replayed, and the script may have returned the branch's name.
             reference = f"refs/heads/{worktree.branch}"
@@ -82,14 +120,17 @@ async def _check_branches(recorder: Recorder) -> None:
             )
 
 
-async def _check_target(target: Worktree, others: list[Worktree], recorder: Recorder) -> None:
+async def _check_target(
+    target: Worktree, others: list[Worktree], dropped: set[str], recorder: Recorder
+) -> None:
     if target.gone:
         recorder.doubt(
             f"The branch {target.branch} was deleted during the run. Resume the run to make it again."
         )
         return
     for other in others:
-        is_unwanted = other.left_over or other.verdict.rejected == "script"
+        is_rejected = other.verdict.rejected == "script"
+        is_unwanted = is_rejected or other.left_over or other.path in dropped
         if (
             not (is_unwanted and other.changed_files and other.repository == target.repository)
             or other.is_target
@@ -101,6 +142,6 @@ async def _check_target(target: Worktree, others: list[Worktree], recorder: Reco
         ):
             recorder.doubt(
                 f"{target.branch} holds the work of {one_line(other.title, 80)}, which this run "
-                f"{'did not merge' if other.left_over else 'rejected'}. It had landed before, and the branch "
+                f"{'rejected' if is_rejected else 'did not merge'}. It had landed before, and the branch "
                 "only moves forward. Revert that work there, or merge into a new branch."
             )

@@ -51,7 +51,7 @@ class Worktrees:
     def find(self, name: str, script: int) -> SharedWorktree | None:
         found = self.all_named(name, script)
         if others := found[1:]:
-            self.around.recorder.warn(
+            self.around.recorder.doubt(
                 f"Several calls with the label {one_line(name, 80)!r} have worktrees. "
                 "Except in merge(), that "
                 f"name means the first; the others are numbered, as {one_line(others[-1].name, 90)!r} is. "

@@ -19,11 +19,15 @@ _SUBJECT = "Uncommitted changes"
 _ONE_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 
 
-async def uncommitted_files(directory: Path) -> list[str]:
-    """What a worktree cut from HEAD would lack, named from the repository's top. Empty outside git."""
+async def uncommitted_files(directory: Path, *, each_file: bool = False) -> list[str]:
+    """What a worktree cut from HEAD would lack, named from the repository's top. Empty outside git.
+
+    An untracked folder is one entry, unless `each_file` is set.
+    """
+    untracked = f"--untracked-files={'all' if each_file else 'normal'}"
     try:
         top = real(await git(directory, "rev-parse", "--show-toplevel"))
-        options = ("--porcelain", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty")
+        options = ("--porcelain", "--no-renames", untracked, "--ignore-submodules=dirty")
         records = await git_records(top, "status", *options)
     except GitError:
         return []
