@@ -250,6 +250,7 @@ class Run(StoredRun):
         try:
             if not self._hurried.is_set():
                 await self._guarded(partial(tidy, self._worktrees, self._backends.place(None)))
+                await self._guarded(self._worktrees.around.checkout.close)
             self._record_end(ending)
         finally:
             self._ended.set()

@@ -52,6 +52,8 @@ class Casting:
             )
             model, scope = route.model, self._plan.scope(options.working_dir, access, "workingDir")
             worktree = self._worktree(is_isolated=bool(kind and kind.isolation and access is not Access.READ))
+        if commit := options.instructions_from or (parent and parent.scope.instructions_from):
+            scope = replace(scope, instructions_from=commit)
         backend = self._backends.backend(route)
         fallback = (
             parent.setup.fallback
@@ -71,7 +73,10 @@ class Casting:
             )
         try:
             mcp = self._backends.mcp_choice(
-                options.mcp_servers, prompt, kind, parent.setup.mcp if parent else NO_SERVERS
+                options.mcp_servers,
+                self._plan.mentions.among(prompt),
+                kind,
+                parent.setup.mcp if parent else NO_SERVERS,
             )
         except Refusal as refusal:
             mcp = NO_SERVERS

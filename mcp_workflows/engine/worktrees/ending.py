@@ -102,7 +102,7 @@ async def _check_branches(recorder: Recorder, dropped: set[str]) -> None:
     for worktree in standing:
         if worktree.left_over:
             continue
-        if worktree.unsaved:
+        if worktree.unsaved or (worktree.with_secrets and worktree.verdict.rejected != "script"):
             recorder.doubt(f"{one_line(worktree.title, 80)}: {worktree.note}")
         if worktree.is_target:
             await _check_target(worktree, standing, dropped, recorder)
