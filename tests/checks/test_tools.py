@@ -128,7 +128,7 @@ NODE_TEST = "const { describe, it } = require('node:test'); "
     [
         "node --test",
         "node --test --test-reporter=dot",
-        "jest --bail",
+        "NODE_OPTIONS=--experimental-vm-modules jest --bail",
         "jest --maxWorkers=2 --workerIdleMemoryLimit=1GB",
         "vitest run --globals --bail=1 --pool=threads",
         "mocha --parallel -j 2 '*.test.js'",

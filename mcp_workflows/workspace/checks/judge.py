@@ -1,10 +1,13 @@
 """Runs a run's checks, and says what a gate makes of a commit or a folder."""
 
 import contextlib
+import os
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+from anyio import to_thread
 
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Config
@@ -22,9 +25,11 @@ from mcp_workflows.workspace.checks.runner import CheckOrder, CheckRunner, Local
 from mcp_workflows.workspace.checks.slots import CheckSlots
 from mcp_workflows.workspace.checks.subject import Checker, Subject
 from mcp_workflows.workspace.git.checkouts import find_checkout
-from mcp_workflows.workspace.git.running import GitError
+from mcp_workflows.workspace.git.running import GitError, git_records
 from mcp_workflows.workspace.git.uncommitted import commit_working_tree, own_paths
 from mcp_workflows.workspace.worktrees.trials import Trials
+
+_MOST_UNTRACKED_BYTES = 20 << 20
 
 
 class Judge:
@@ -93,7 +98,7 @@ class Judge:
 
     async def start_in_folder(self, gate: Gate, scope: Scope, link: Link) -> str:
         """Call it before an agent works in the user's own folder. It gives the `start` of that work."""
-        snapshot = await _snapshot(scope)
+        snapshot = await _snapshot(gate, scope)
         if gate.protect and not snapshot:
             raise CallFailure(Cause.UNJUDGED, "A gate's `protect` needs a git repository with a commit.")
         start = f"{snapshot.commit if snapshot else ''}:{uuid.uuid4().hex}"
@@ -108,17 +113,12 @@ class Judge:
         checker, commit = self._checker(gate, scope, link), start.partition(":")[0]
         try:
             with link.busy(), _as_unjudged():
-                snapshot = await _snapshot(scope) if commit else None
+                snapshot = await _snapshot(gate, scope) if commit else None
                 base: Subject | None = Subject(checker, None, self._memory[start, gate.commands])
                 if base and not base.runs.latest:
                     # The folder has changed since, but git has its files.
                     base = await Subject.of(checker, replace(snapshot, commit=commit)) if snapshot else None
-                # Only a pass is kept: what mends a failure, such as an install, may not show in the snapshot.
-                kept = self._memory[start, gate, snapshot] if snapshot else Runs()
-                work = Subject(checker, None, Runs(list(kept.results)))
-                judgement = await _hear(gate, checker, work, base, snapshot, commit)
-                kept.results = work.runs.results if judgement.outcome == "passed" else []
-                return judgement
+                return await _hear(gate, checker, Subject(checker, None, Runs()), base, snapshot, commit)
         except CallFailure as failure:
             if failure.cause is not Cause.UNJUDGED:
                 raise
@@ -152,18 +152,28 @@ async def _hear(
     return (has_regenerated and await breach(judgement.commit)) or judgement
 
 
-async def _snapshot(scope: Scope) -> Revision | None:
-    """The folder's files as a commit on no branch."""
+async def _snapshot(gate: Gate, scope: Scope) -> Revision | None:
+    """The folder's files as a commit on no branch. Only `protect` is worth copying large files into git."""
     checkout = find_checkout(scope.directory)
     if checkout is None or Path.home().is_relative_to(checkout.top):
         return None
     root = next((root for root in scope.roots if scope.directory.is_relative_to(root)), scope.directory)
     try:
         inside = root if root.is_relative_to(checkout.top) else checkout.top
+        untracked = await git_records(inside, "ls-files", "--others", "--exclude-standard")
+        if (
+            not gate.protect
+            and await to_thread.run_sync(_bytes_in, inside, untracked) > _MOST_UNTRACKED_BYTES
+        ):
+            return None
         _, commit = await commit_working_tree(checkout.top, inside, own_paths())
     except GitError:  # There is no commit yet.
         return None
     return Revision(str(checkout.top), commit)
+
+
+def _bytes_in(folder: Path, names: Sequence[str]) -> int:
+    return sum((folder / name).lstat().st_size for name in names if os.path.lexists(folder / name))
 
 
 @contextlib.contextmanager

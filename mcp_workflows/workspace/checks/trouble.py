@@ -43,7 +43,7 @@ def may_be_the_machines(command: CommandResults) -> bool:
 def trouble_of(command: CommandResults, setting: str = "command_timeout_seconds in config.toml") -> str:
     """Why the command has no results to go by."""
     if command.timed_out:
-        return f"timed out after {command.seconds:.0f} s (the limit is {setting})"
+        return f"timed out after {command.seconds:.1f} s (the limit is {setting})"
     return command.trouble
 
 

@@ -72,7 +72,20 @@ function nodeTestFile() {
   }
 }
 
+// A script of package.json that sets NODE_OPTIONS, as Jest needs for modules, would drop this file.
+function packageManager() {
+  const children = require('child_process')
+  const { spawn } = children
+  const setting = /^((?:[^"']*(?:&&|;|cross-env))? *(?:\w+=[^\s"']* +)*NODE_OPTIONS=)/
+  const kept = script => String(script).replace(setting, '$1"$$WORKFLOW_OWN_NODE_OPTIONS "')
+  children.spawn = function (shell, words, ...others) {
+    const isScript = Array.isArray(words) && words[0] === '-c'
+    return spawn.call(this, shell, isScript ? words.map(kept) : words, ...others)
+  }
+}
+
 const PROGRAMS = [
+  [/\/(npm-cli\.js|pnpm\.[cm]js)$/, packageManager],
   [/\/jest(-cli)?\/bin\/jest\.js$/, jest],
   [/\/vitest\/vitest\.mjs$/, vitest],
   [/\/mocha\/(bin\/_?mocha(\.js)?|lib\/cli\/cli\.js)$/, mocha],
