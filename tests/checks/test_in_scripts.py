@@ -96,9 +96,19 @@ async def test_a_pass_of_the_check_tool_is_the_gates(workflows, server, isolatio
     assert "FAILED test_lib.T.test_one" in refused
     assert "test_two" not in refused
     assert passed.startswith("Your work passes the gate. 1 test passed.")
-    assert "matches: test_*" in str(server.requests[0].body)
+    assert "matches: test_*" in server.requests[0].first_prompt
     # The baseline and the mended work. In the user's folder, the first try is a run of its own.
     assert run.result == ["Done", "3" if isolation == "null" else "2"], run
+
+
+@pytest.mark.parametrize("isolation", ["'worktree'", "null"])
+async def test_an_edit_after_a_pass_is_judged(workflows, server, isolation):
+    edit = Call("shell", {"command": "touch broken"})
+    server.respond = in_turn(Answer(calls=[Call("check", {}), edit]), Answer("Done"))
+    script = f"return await agent('Work', {{ isolation: {isolation}, gate: 'test ! -e broken' }})"
+    run = await workflows.run(script, access="write")
+    assert server.requests[-1].tool_results[0] == "Your work passes the gate."
+    assert run.result is None
 
 
 async def test_a_worktree_a_merge_and_a_check_share_one_result(workflows, server):

@@ -24,6 +24,7 @@ from mcp_workflows.engine.calls.conversations import reference
 from mcp_workflows.engine.calls.gating import (
     as_a_write,
     gate_to_try,
+    judge_folder,
     judge_worktree,
     raise_unless_passed,
     run_hooks,
@@ -227,7 +228,7 @@ class AgentWork(Work):
             value = await self._answer(scope, start)
             if gate:
                 async with self._gating(gate):
-                    self._judgement = await self.place.judge_folder(gate, start, scope, link)
+                    self._judgement = await judge_folder(gate, start, scope, self.place, link)
         return value
 
     async def _in_worktree(self, tree: SharedWorktree) -> Any:

@@ -67,7 +67,7 @@ async def start_in_folder(gate: Gate, scope: Scope, place: Place, link: CallLink
 def gate_to_try(
     gate: Gate | None, scope: Scope, start: str, place: Place, link: CallLink
 ) -> Callable[[], Awaitable[Judgement]] | None:
-    """What the agent's `check` tool runs. The judge remembers its results, so the gate need not run again."""
+    """What the agent's `check` tool runs. Its result is remembered, so the gate need not run again."""
     if not (gate and scope.access.can_write and isinstance(place, LocalPlace)):
         return None
     call = link.call
@@ -77,9 +77,19 @@ def gate_to_try(
         await link.shared.recorder.journal.committed()
         if call.worktree:
             return await place.judge_draft(gate, call.worktree.made, call.scope, link)
-        return await place.judge_folder(gate, start, scope, link)
+        judgement = await place.judge_folder(gate, start, scope, link)
+        if judgement.outcome == "passed":
+            link.last_pass = judgement, await work_fingerprint(scope)
+        return judgement
 
     return try_gate
+
+
+async def judge_folder(gate: Gate, start: str, scope: Scope, place: Place, link: CallLink) -> Judgement:
+    """A pass of the agent's `check` tool counts if nobody has touched the folder since."""
+    if link.last_pass and link.last_pass[1] == await work_fingerprint(scope):
+        return link.last_pass[0]
+    return await place.judge_folder(gate, start, scope, link)
 
 
 @asynccontextmanager

@@ -9,6 +9,7 @@ import anyio
 
 from mcp_workflows.domain.access import Denial
 from mcp_workflows.domain.backend import Entry, Observation, ToolEffect
+from mcp_workflows.domain.checks import Judgement
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.events import CallDenied, CallMoved, CallSaid, CallSpent, MessagesWaiting
 from mcp_workflows.domain.usage import NO_USAGE, Usage
@@ -46,6 +47,8 @@ class CallLink:
         # When the request in flight was sent, and whether it has cost output.
         self.sent_at: float | None = None
         self.was_billed = False
+        # Of the `check` tool in the user's folder, with the folder's fingerprint. The next write ends it.
+        self.last_pass: tuple[Judgement, list[int]] | None = None
         self._reserved: Usage | None = None
         # Only a call's very first request gives way to others in the budget.
         self._priority = None if earlier else priority
@@ -137,6 +140,8 @@ class CallLink:
         return [*taken, notice] if notice else taken
 
     async def before_tool(self, effect: ToolEffect) -> None:
+        if effect not in ("read", "git"):
+            self.last_pass = None
         await self.effects.before(effect, self.call.scope.access)
         await self._recorder.journal.committed()
 
