@@ -139,7 +139,7 @@ class AgentWork(Work):
         if self._judgement:
             raise_unless_passed(self._judgement)
         if self.options.operator is not None:
-            resting = self.agent.backend, await self._attempts.continued(self._task)
+            resting = self._attempts.backend, await self._attempts.continued(self._task)
             self.context.conversations.resting[self.options.operator] = resting
         return value
 
@@ -277,7 +277,7 @@ class AgentWork(Work):
     async def _gating(self, gate: Gate) -> AsyncIterator[None]:
         # Only a call that has a name can be continued.
         can_go_on = (self.label or self.options.operator) and not self._keeps_answer
-        resting = [(self.agent.backend, await self._attempts.continued(self._task))] if can_go_on else []
+        resting = [(self._attempts.backend, await self._attempts.continued(self._task))] if can_go_on else []
         async with (
             as_a_write(gate, self._link, is_alone=self._keeps_answer),
             keeping_warm(resting, self._link),

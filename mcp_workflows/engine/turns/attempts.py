@@ -25,7 +25,7 @@ class Attempts:
         assert link.call.agent is not None
         self._link = link
         # The model that has the conversation, and those that are left to fall back on.
-        self._route, self._backend = link.call.agent.route, backend
+        self._route, self.backend = link.call.agent.route, backend
         self._fallback = list(link.call.agent.fallback)
         # How often the answer broke the schema.
         self.repairs = 0
@@ -46,7 +46,7 @@ class Attempts:
                 f"Your answer does not meet the schema:\n{listed}\nGive the whole answer again, corrected."
             )
             task = await self.continued(task, repair)
-            if not (self._backend.capabilities.continues and task.conversation):
+            if not (self.backend.capabilities.continues and task.conversation):
                 task = replace(first, prompt=f"{first.prompt}\n\nYou answered:\n{reply.text}\n\n{repair}")
         raise CallFailure(
             Cause.SCHEMA,
@@ -70,7 +70,7 @@ class Attempts:
                 while self._fallback and (reason := backoff.out_of_service.get(self._route.model)):
                     self._fall_back(reason)
                     trouble = None
-                link.provider, backend = self._route.model.partition(":")[0], self._backend
+                link.provider, backend = self._route.model.partition(":")[0], self.backend
                 attempt = backend.run(replace(task, route=self._route), link)
                 reply = await (link.watchdog.watch(attempt) if backend.capabilities.streams else attempt)
                 link.count_answer()
@@ -94,7 +94,7 @@ class Attempts:
                 if backoff.has_answered(link.provider):
                     link.seat.give_up()
                 await anyio.sleep(pause)
-            if link.checkpoints > checkpoints and self._backend.capabilities.continues:
+            if link.checkpoints > checkpoints and self.backend.capabilities.continues:
                 task = await self.continued(task)
 
     def _pause_after(self, failure: CallFailure, trouble: Trouble, sent_at: float, lasted: float) -> float:
@@ -116,7 +116,7 @@ class Attempts:
 
     def _fall_back(self, reason: str) -> None:
         failed = self._route
-        self._route, self._backend = self._fallback.pop(0)
+        self._route, self.backend = self._fallback.pop(0)
         news = f"{self._route.model} answers in place of {failed.model}. {reason}"
         self._link.warn(news)
         self._link.record(Entry("note", news))
