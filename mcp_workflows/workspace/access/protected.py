@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.workspace.access.asking_git import ask_names, configured_path
@@ -59,6 +60,16 @@ _HOOKS = (
 )
 
 
+class Survey(NamedTuple):
+    # What is protected, and a command in the scope could otherwise write. Some do not exist.
+    paths: list[Path]
+    assistant_folders: list[Path]
+    # Tests and builds make and remove these: nested repositories, and instructions in ignored folders.
+    only_watched: list[Path]
+    # Protected or not.
+    instruction_files: list[Path]
+
+
 def is_protected(path: Path, scope: Scope) -> bool:
     # From the innermost root, since a workspace may itself lie under `.claude`.
     inside = [path.relative_to(root) for root in scope.roots if path.is_relative_to(root)]
@@ -75,59 +86,53 @@ def is_protected(path: Path, scope: Scope) -> bool:
     if is_instruction_file(path) and any(_ignored([path], root) for root in scope.roots):
         return True
     # Any of them may be a link to a place with a harmless name.
-    for folder in map(_real, assistant_folders(scope)):
+    found = survey(scope)
+    for folder in map(_real, found.assistant_folders):
         if folder in path.parents and _plain_name(path.relative_to(folder).parts[0]) in _LOADED_FOLDED:
             return True
-    return any(path.is_relative_to(_real(each)) for each in protected_paths(scope))
-
-
-def assistant_folders(scope: Scope) -> list[Path]:
-    granted = [path for path in scope.granted.write_paths if path.name in _ASSISTANTS]
-    usual = [folder / name for folder in _project_folders(scope) for name in _ASSISTANTS]
-    deeper = [path for path in _found(scope) if path.name.casefold() in _ASSISTANTS]
-    return list(dict.fromkeys([*granted, *usual, *deeper]))
-
-
-def protected_paths(scope: Scope) -> list[Path]:
-    """Those that a command in this scope could otherwise write. Some do not exist."""
-    found: list[Path] = []
-    git_folders = [folder for folder in scope.command_write_paths if folder.parent.name == "worktrees"]
-    for folder in _project_folders(scope):
-        found += [folder / name for name in _SETTINGS]
-        git_folder = folder if folder.name == ".git" else folder / ".git"
-        if os.path.isdir(git_folder):  # noqa: PTH112
-            git_folders += [git_folder, *_submodule_folders(git_folder)]
-        elif os.path.lexists(git_folder):
-            found.append(git_folder)
-    for folder in assistant_folders(scope):
-        found += _loaded_from(folder)
-    deeper = _found(scope)
-    found += [path.parent / name for path in deeper for name in _SETTINGS if name.split("/")[0] == path.name]
-    found += [path for root in scope.roots for path in _hooks_of(root)]
-    found += _ignored_instructions(scope, with_their_folder=False)
-    found += [folder / name for folder in git_folders for name in _GIT_CONTROLS]
-    return list(dict.fromkeys(found))
-
-
-def only_watched(scope: Scope) -> list[Path]:
-    """Tests and builds make and remove these: nested repositories, and instructions in ignored folders."""
-    controls = [path / name for path in _found(scope) if path.name == ".git" for name in _GIT_CONTROLS]
-    return [*controls, *_ignored_instructions(scope, with_their_folder=True)]
-
-
-def _ignored_instructions(scope: Scope, *, with_their_folder: bool) -> Iterator[Path]:
-    for root in scope.roots:
-        files = _ignored(instruction_files(scope), root)
-        folders = _ignored([file.parent for file in files if file.parent != root], root)
-        yield from (file for file in files if (file.parent in folders) == with_their_folder)
+    return any(path.is_relative_to(_real(each)) for each in found.paths)
 
 
 def is_instruction_file(path: Path) -> bool:
     return _plain_name(path.name) in _INSTRUCTIONS
 
 
-def instruction_files(scope: Scope) -> list[Path]:
-    return list(filter(is_instruction_file, _found(scope)))
+def protected_paths(scope: Scope) -> list[Path]:
+    return survey(scope).paths
+
+
+def survey(scope: Scope) -> Survey:
+    """It looks at every folder of the workspace, so one survey should answer all questions of a moment."""
+    deeper, projects = _found(scope), _project_folders(scope)
+    assistants = [path for path in scope.granted.write_paths if path.name in _ASSISTANTS]
+    assistants += [folder / name for folder in projects for name in _ASSISTANTS]
+    assistants = list(
+        dict.fromkeys([*assistants, *(at for at in deeper if at.name.casefold() in _ASSISTANTS)])
+    )
+    paths = [folder / name for folder in projects for name in _SETTINGS]
+    paths += [path.parent / name for path in deeper for name in _SETTINGS if name.split("/")[0] == path.name]
+    paths += [path for folder in assistants for path in _loaded_from(folder)]
+    paths += _git_controls(scope, projects)
+    watched = [path / name for path in deeper if path.name == ".git" for name in _GIT_CONTROLS]
+    instructions = list(filter(is_instruction_file, deeper))
+    for root in scope.roots:
+        paths += _hooks_of(root)
+        ignored = _ignored(instructions, root)
+        ignored_folders = _ignored([file.parent for file in ignored if file.parent != root], root)
+        for file in ignored:
+            (watched if file.parent in ignored_folders else paths).append(file)
+    return Survey(list(dict.fromkeys(paths)), assistants, watched, instructions)
+
+
+def _git_controls(scope: Scope, projects: list[Path]) -> Iterator[Path]:
+    git_folders = [folder for folder in scope.command_write_paths if folder.parent.name == "worktrees"]
+    for folder in projects:
+        git_folder = folder if folder.name == ".git" else folder / ".git"
+        if os.path.isdir(git_folder):  # noqa: PTH112
+            git_folders += [git_folder, *_submodule_folders(git_folder)]
+        elif os.path.lexists(git_folder):
+            yield git_folder
+    yield from (folder / name for folder in git_folders for name in _GIT_CONTROLS)
 
 
 def _found(scope: Scope) -> list[Path]:

@@ -41,24 +41,26 @@ class Watch:
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._before, self._removable = _states(scope)
-        self._instructions = {file: _state(file) for file in protected.instruction_files(scope)}
+        found = protected.survey(scope)
+        self._before, self._removable = _states(found)
+        self._instructions = {file: _state(file) for file in found.instruction_files}
 
     def complaint(self) -> str | None:
         """What the command did to protected files, if anything. The new ones are gone by then."""
         moved: list[Path] = []
-        aside = None
+        aside, left = None, self._changed()
         # Settings go first, as a script is protected only while they name it.
-        while created := [path for path in self._changed() if self._may_move(path) and path not in moved]:
+        while created := [path for path in left if self._may_move(path) and path not in moved]:
             for path in [each for each in created if each.name in protected.NAMING_SCRIPTS] or created:
                 moved.append(path)
                 with suppress(OSError):
                     aside = aside or self._new_folder()
                     self._move(path, aside)
-        if not moved and not self._changed():
+            left = self._changed()
+        if not (moved or left):
             return None
         said = []
-        if left := self._changed():
+        if left:
             said.append(f"Protected files changed while a command ran: {_named(left)}. That was not undone.")
         if gone := [path for path in moved if path not in left]:
             said.append(
@@ -68,7 +70,7 @@ class Watch:
         return " ".join([*said, advice])
 
     def _changed(self) -> list[Path]:
-        before, (after, _) = self._before, _states(self._scope)
+        before, (after, _) = self._before, _states(protected.survey(self._scope))
         changed = (path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
         return sorted(path for path in changed if not self._is_harmless(path, after.get(path)))
 
@@ -101,11 +103,11 @@ class Watch:
             shutil.move(path, target)
 
 
-def _states(scope: Scope) -> tuple[dict[Path, _State], set[Path]]:
+def _states(found: protected.Survey) -> tuple[dict[Path, _State], set[Path]]:
     """And those among them that a command may remove."""
-    files = {file for path in protected.protected_paths(scope) for file in _files(path)}
-    files.update(filter(os.path.islink, protected.assistant_folders(scope)))
-    nested = {file for path in protected.only_watched(scope) for file in _files(path)} - files
+    files = {file for path in found.paths for file in _files(path)}
+    files.update(filter(os.path.islink, found.assistant_folders))
+    nested = {file for path in found.only_watched for file in _files(path)} - files
     nested = {file for file in nested if not _is_config_like(file, _CLONED_CONFIG)}
     return {file: state for file in files | nested if (state := _state(file))}, nested
 

@@ -29,10 +29,10 @@ def limits_of(
     kept: list[Path] = []
     assistants: list[Path] = []
     if scope.access is Access.WRITE and (on_macos or layers.namespaces):
-        named = protected.protected_paths(scope)
+        named, assistants, *_ = protected.survey(scope)
         # Linux needs something to mount on.
         kept = [*named, *map(real, named)] if on_macos else [real(at) for at in named if os.path.lexists(at)]
-        assistants = protected.assistant_folders(scope) if on_macos else []
+        assistants = assistants if on_macos else []
     writable = [path for kind, path in grants.in_order if kind == "write"]
     kept = [path for path in kept if within(path, writable)]
     # On macOS a rule goes by the path, so what is closed must not be moved from under it either.
