@@ -22,10 +22,10 @@ class ProcessTree:
         # They can never become ours, so each is read only once.
         self._others: set[int] = set()
 
-    def give_way(self, processes: int) -> None:
+    def give_way(self, processes: int, niceness: int) -> None:
         _try_to_write("/proc/self/oom_score_adj", "1000")
         # Where each session gets an equal share of the processors, only the session's niceness counts.
-        _try_to_write("/proc/self/autogroup", str(os.nice(0)))
+        _try_to_write("/proc/self/autogroup", str(niceness))
         # A fork loop can fill the machine between two looks.
         running = _read("/proc/loadavg").partition(b"/")[2].split()[:1]
         most = sum(map(int, running)) + processes * _THREADS_EACH + _SPARE_THREADS

@@ -18,7 +18,7 @@ class ProcessTree:
     def __init__(self, free_bytes: Callable[[], int]) -> None:
         self._free_bytes, self._free_at_first = free_bytes, free_bytes()
 
-    def give_way(self, processes: int) -> None:
+    def give_way(self, processes: int, niceness: int) -> None:
         """macOS caps each user's processes by itself, and has no order in which they die."""
 
     def resident_bytes(self) -> dict[int, int]:

@@ -49,7 +49,7 @@ class Watcher:
     def give_way(self) -> None:
         """In the command's first process."""
         os.nice(_NICENESS)
-        self._tree.give_way(self._processes)
+        self._tree.give_way(self._processes, _NICENESS)
 
     def seconds_to_wait(self) -> float:
         return max(self._next_look - time.monotonic(), 0)
