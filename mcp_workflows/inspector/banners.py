@@ -50,6 +50,8 @@ def run_banner(run: RunView, width: int) -> Text:
             lines.append(
                 Text(one_line(f"{branch.advice} {branch.command}", 1000), GREEN if branch.command else AMBER)
             )
+    if run.changes.command:
+        lines.append(Text(one_line(f"{run.changes.advice} {run.changes.command}", 1000), GREEN))
     if run.failures:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in run.failures.most_common())
         lines.append(Text(f"✗ Failures: {causes}", RED))

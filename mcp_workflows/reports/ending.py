@@ -6,6 +6,7 @@ from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.status import CallStatus, RunStatus
 from mcp_workflows.domain.text import counted, one_line
+from mcp_workflows.reports.changes.fates import landing_tally
 from mcp_workflows.reports.wording import agent_calls
 
 _GO_ON = "To go on from here, resume it:"
@@ -23,6 +24,8 @@ def ending(state: RunState) -> Ending | None:
     """None for a run that is live or completed, and for a dry run, whose resume would be the real thing."""
     if state.status.live or state.status is RunStatus.COMPLETED or state.started.settings.dry_run:
         return None
+    if state.status is RunStatus.COMPLETED_WITH_ERRORS and not _has_work_to_retry(state):
+        return None
     return Ending(_happened(state), _kept(state), _advice(state), _command(state))
 
 
@@ -33,6 +36,14 @@ def out_of_contact(state: RunState) -> Ending:
         _kept(state),
         "Restart the server in your client and resume the run, or do so in a terminal:",
         _command(state),
+    )
+
+
+def _has_work_to_retry(state: RunState) -> bool:
+    """A resume gives a verdict that was reached again, so it would not help rejected work."""
+    failed = (call for call in state.calls if call.status in (CallStatus.FAILED, CallStatus.SKIPPED))
+    return any(not call.parent or call.serves for call in failed) or any(
+        error.cause is Cause.UNJUDGED for error in state.errors
     )
 
 
@@ -55,8 +66,13 @@ def _kept(state: RunState) -> str:
     begun = sum(
         call.status in (CallStatus.STOPPED, CallStatus.UNCERTAIN) and call.usage.total > 0 for call in agents
     )
-    worktrees = sum(bool(tree.kept and tree.changed_files) for tree in state.worktrees.values())
-    kept = {"finished answer": answers, "partly done call": begun, "worktree": worktrees}
+    trees = (tree for tree in state.worktrees.values() if not tree.is_target)
+    kept = {
+        "landed change": landing_tally(state)["landed"],
+        "finished answer": answers,
+        "partly done call": begun,
+        "worktree": sum(bool(tree.kept and tree.changed_files) for tree in trees),
+    }
     if listed := ", ".join(counted(count, noun) for noun, count in kept.items() if count):
         return f"Kept, and not paid for again: {listed}."
     return "No agent had answered, so there is nothing to reuse."

@@ -27,6 +27,9 @@ from mcp_workflows.reports.wording import (
 from mcp_workflows.reports.worktrees import worktree_lines
 from mcp_workflows.store.summary import all_warnings
 
+# The causes of the errors that tell of work which did not land.
+_LEFT_OUT = (Cause.MERGE, Cause.BLOCKED, Cause.UNJUDGED)
+
 
 @dataclass(frozen=True)
 class ReportSection:
@@ -110,7 +113,7 @@ def _failures(state: RunState, most: int) -> Iterator[str]:
 
 
 def _rejections(state: RunState) -> list[str]:
-    return [one_line(problem.message, 400) for problem in state.errors if problem.cause is Cause.MERGE]
+    return [one_line(problem.message, 400) for problem in state.errors if problem.cause in _LEFT_OUT]
 
 
 def _doubts(state: RunState) -> list[str]:
@@ -135,7 +138,7 @@ def _repairs(state: RunState) -> list[str]:
 
 
 def _script_errors(state: RunState, most: int) -> Iterator[str]:
-    problems = (problem for problem in state.errors if problem.cause not in (Cause.MERGE, Cause.INCOMPLETE))
+    problems = (problem for problem in state.errors if problem.cause not in (*_LEFT_OUT, Cause.INCOMPLETE))
     alike = Counter(problem.message for problem in problems if not _ended_the_run(problem, state))
     for message, count in alike.most_common(most):
         first, *rest = _lines(message, 200 + most * 150)

@@ -115,11 +115,17 @@ class AppHost:
             assert await self.evaluate(FITS)
             await self.picture(f"{name}-{theme}")
 
-    async def picture(self, name):
+    async def picture(self, name, down_to="body"):
         """Kept only if PICTURES names a folder."""
         if PICTURES:
+            size = self.page.viewport_size
+            # Chromium paints only the part of a frame that is in sight.
+            await self.page.set_viewport_size({**size, "height": 2400})
             await self.page.wait_for_timeout(300)
-            await self.page.locator("iframe").screenshot(path=Path(PICTURES, f"{name}.png"))
+            last = await self.view.locator(down_to).bounding_box()
+            clip = {"x": 0, "y": 0, "width": size["width"], "height": last["y"] + last["height"] + 6}
+            await self.page.screenshot(path=Path(PICTURES, f"{name}.png"), clip=clip)
+            await self.page.set_viewport_size(size)
 
 
 def connect_app(place):

@@ -28,7 +28,7 @@ async def test_dependent_changes_are_followed_and_read_and_the_report_has_them_t
     view = host.view
     await expect(row(view, "csv")).to_contain_text("waits for money")
     await expect(view.locator(".graph a")).to_have_count(6)
-    await expect(view.locator(".graph path")).to_have_count(5)
+    await expect(view.locator(".graph path")).to_have_count(6)
     holds["money"].set()
     await host.shows("3 of 6 landed, 1 rejected, 1 writing, 1 blocked", "#tally")
     await host.shows("Failures on export: 4 → 0", ".curve")
@@ -43,7 +43,8 @@ async def test_dependent_changes_are_followed_and_read_and_the_report_has_them_t
     )
     await host.looks_right("changes")
     await host.page.set_viewport_size({"width": 760, "height": 900})
-    await host.looks_right("live-view")
+    await host.page.mouse.move(0, 0)
+    await host.picture("live-view", down_to="#changes")
     await host.page.set_viewport_size({"width": 400, "height": 900})
     await host.polls_twice()
     assert not any(each["diff"] for each in host.answers[-1]["structuredContent"]["run"]["changes"]["rows"])
@@ -61,7 +62,6 @@ async def test_dependent_changes_are_followed_and_read_and_the_report_has_them_t
 
     page = await new_page(html_report(RunStore(assistant.place.home / "runs").find(run.id)))
     await expect(page.locator("header .branch")).to_contain_text("merge export")
-    await expect(page.locator("header .ending")).to_contain_text(f"mcp-workflows run --resume {run.id}")
     await expect(page.locator("main h2").first).to_have_text("Changes")
     await page.get_by_role("link", name="csv: landed").click()
     await expect(row(page, "csv").locator(".lines del").first).to_be_visible()

@@ -5,6 +5,8 @@ import threading
 import anyio
 import pytest
 
+from mcp_workflows.reports.html import html_report
+from mcp_workflows.store.runs import RunStore
 from tests.browser.app_host import connect_app, expect
 from tests.support.client import Place
 from tests.support.model_server import Answer
@@ -61,7 +63,7 @@ async def test_a_refused_launch_shows_why_and_the_view_can_be_closed(host):
     assert await host.page.evaluate("bridge.teardownResource({})") == {}
 
 
-async def test_a_run_whose_server_died_says_so_and_is_resumed_from_the_view(host, model, tmp_path):
+async def test_a_run_whose_server_died_says_so_and_is_resumed_from_the_view(host, new_page, model, tmp_path):
     release, place = threading.Event(), Place(tmp_path, **model.environment())
     model.respond = lambda request: Answer("ok", hold=release if "slow" in request.first_prompt else None)
     script = "await agent('quick'); return await parallel([1, 2].map(n => () => agent(`slow ${n}`)))"
@@ -79,10 +81,14 @@ async def test_a_run_whose_server_died_says_so_and_is_resumed_from_the_view(host
         await host.shows("ended before the run did, with 2 calls at work", "#ending")
         await host.shows("not paid for again: 1 finished answer", "#ending")
         await host.looks_right("interrupted")
+        page = await new_page(html_report(RunStore(place.home / "runs").find(first.id)))
+        await expect(page.locator(".ending")).to_contain_text("1 finished answer")
+        await expect(page.locator(".ending")).to_contain_text(f"mcp-workflows run --resume {first.id}")
         release.set()
         await host.button("Resume").dblclick()
         await host.shows("completed", "#status")
         await host.shows("1 call reused")
+        assert "already paid for" not in await host.view.locator("body").inner_text()
         assert len(list((place.home / "runs").glob("wf_*"))) == 2
         assert f"The user resumed {first.id} as wf_" in await host.page.evaluate("window.told")
     assert sum(request.first_prompt.endswith("quick") for request in model.requests) == 1

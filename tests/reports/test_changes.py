@@ -27,7 +27,7 @@ MERGE = """
 const names = Object.keys(args)
 await parallel(names.map(name => () =>
   agent(args[name], { label: name, isolation: 'worktree', gate: 'sh check.sh' })))
-await merge(names, { into: 'moved', gate: 'sh check.sh', resolve: false })
+await merge(names, { into: 'moved', gate: 'sh check.sh', resolve: true })
 return { report: 'Moved them to pathlib.' }
 """
 
@@ -56,7 +56,7 @@ async def test_what_an_agent_did_beside_its_item_is_marked_in_every_view(workflo
     }
     done = await workflows.run(MERGE, args=commands, access="write")
     status = status_text(done.state, 8000).splitlines()
-    assert status[0].endswith("2 of 3 changes landed, 1 rejected; 3 of 3 calls succeeded")
+    assert status[0].endswith("2 of 3 changes landed, 1 rejected; 3 of 4 calls succeeded, 1 unresolved")
     assert re.fullmatch(r"Branch moved, from main at \w{12}: 5 files, \+3 -6\.", status[1])
     assert status[2:8] == [
         "  The check `sh check.sh` passed.",
@@ -105,6 +105,7 @@ async def test_a_failed_check_and_an_objection_do_not_look_like_success(workflow
     for done in (first, await workflows.run(resume=first.id)):
         status = status_text(done.state, 8000)
         assert "beta: not merged (1 try, review objected, 1 file, +1 -0" in status
+        assert f"To merge beta: git -C {project} merge mcp-workflows/" in status
         assert "reviewer: It still imports os." in status
         assert "(no phase): 1/2 succeeded, 1 objected, 1 nonzero exit" in status
         assert view_text(done.run, "agents").splitlines()[2].startswith("#3 exit 3: nonzero exit")
@@ -119,10 +120,10 @@ async def test_dependent_changes_tell_their_tries_verdicts_and_the_checks_counts
     status = status_text(done.state, 8000)
     assert "4 of 6 changes landed, 1 rejected, 1 blocked; " in status.splitlines()[0]
     assert "passed. Before: 4 failing, 0 passed. After: 0 failing, 4 passed." in status
-    assert "filters: landed (2 tries, gate passed, review approved, 1 file, +1 -1, $0.17)" in status
+    assert "filters: landed (2 tries, gate passed, review approved, 1 file, +1 -1, $0.24)" in status
     assert "pdf() returns an empty document." in status
     assert "email: blocked\n    It needs pdf, which is rejected." in status
-    assert status.count("pdf: rejected") == 1
+    assert "Script errors" not in status
 
     first_try = next(call for call in done.state.calls if (call.title, call.role) == ("filters", "writer"))
     assert '+    return [each for each in entries if each["day"] == day]' in view_text(

@@ -83,18 +83,25 @@ _OBJECTIONS = {
     "== day]": "It keeps only that one day, and drops the later ones.",
     "def pdf": "pdf() returns an empty document.",
 }
-_USAGE = {"input_tokens": 21_000, "output_tokens": 1_400}
+_APPROVALS = {
+    "money": "Amounts under a dollar keep their leading zero.",
+    "filters": "It now keeps that day and the later ones.",
+    "csv": "The line has the day and the amount, and nothing used the old export.",
+    "command": "It does what the task asks.",
+}
+_USAGE = {"input_tokens": 31_000, "output_tokens": 1_800}
 
 
 def respond(request, holds=None):
     """`holds` has an event for each part whose writer is to wait."""
+    part = next(part for part in PLAN if part["task"] in request.first_prompt)
     if request.first_prompt.startswith("Review"):
         reason = next((why for sign, why in _OBJECTIONS.items() if sign in request.first_prompt), None)
-        verdict = {"approve": not reason, "reason": reason or "It does what the task asks."}
+        verdict = {"approve": not reason, "reason": reason or _APPROVALS[part["id"]]}
         return Answer(value=verdict, **_USAGE)
-    part = next(part for part in PLAN if part["task"] in request.first_prompt)
     if not request.after_tool:
         tried = sum("The task is still" in text for text in request.user_texts)
         return Answer(calls=_TRIES[part["id"]][tried], hold=(holds or {}).get(part["id"]), **_USAGE)
-    account = {"status": "done", "account": "Done, as asked.", "subject": part["task"].rstrip(".")}
+    told = f"The {part['id']} part is written, and nothing that passed has broken."
+    account = {"status": "done", "account": told, "subject": part["task"].rstrip(".")}
     return Answer(value=account, **_USAGE)

@@ -31,6 +31,8 @@ def changes_markdown(changes: Changes, *, with_command: bool) -> str:
     parts = ["## Changes"]
     for branch in changes.branches:
         parts += _branch(branch, with_command=with_command)
+    if changes.command and with_command:
+        parts += ["To merge:", fenced(path_text(changes.command))]
     rows = changes.urgent_first[:_MOST_ROWS]
     if rows:
         table = [_COLUMNS, ["---"] * len(_COLUMNS), *map(_cells, rows)]

@@ -12,6 +12,7 @@ from hashlib import sha256
 from mcp_workflows.domain.change import Change, Counts, Landing
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.run_state import CallState, RunState
+from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.usage import Usage
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.reports.changes.fates import LEFT_OUT, fate_of_change, fate_of_worktree, written_worktrees
@@ -74,6 +75,8 @@ class Branch:
     check: str
     # The verdict of its gate on its tip.
     gate: str | None
+    # That gate lets pass what already failed at the base.
+    has_baseline: bool
     landings: tuple[Landing, ...]
     # What to do with it, and the command for that, if there is one.
     advice: str
@@ -96,6 +99,9 @@ class Changes:
     # In the order asked.
     rows: list[ChangeRow]
     branches: list[Branch]
+    # What to do with the work of a run that has made no branch.
+    advice: str = ""
+    command: str = ""
 
     def __bool__(self) -> bool:
         return bool(self.rows or self.branches)
@@ -134,7 +140,19 @@ def changes_of(state: RunState) -> Changes:
         _with_conflicts(row, rows) if row.name in conflicted and not row.conflicts_with else row
         for row in rows
     ]
-    return Changes(rows, branches)
+    if branches or state.status.live:
+        return Changes(rows, branches)
+    return Changes(rows, branches, *_next_step(written_worktrees(state, trees.values()), state.run_id))
+
+
+def _next_step(trees: list[Worktree], run_id: str) -> tuple[str, str]:
+    ready = [tree for tree in trees if fate_of_worktree(tree, live=False) == ("not merged", "")]
+    if len(ready) > 1:
+        return (
+            "To merge and test them together:",
+            f"mcp-workflows merge {run_id} --into BRANCH --gate COMMAND",
+        )
+    return (f"To merge {one_line(ready[0].title, 80)}:", merge_line(ready[0])) if ready else ("", "")
 
 
 def _row_of_change(change: Change, state: RunState) -> ChangeRow:
@@ -221,7 +239,10 @@ def _branch(tree: Worktree, state: RunState) -> Branch:
             advice = f"{moved.branch} has moved, and the two {together}. {advice}"
     check = verdict.held_to.command if verdict.held_to else landings[-1].check if landings else ""
     span = Span(tree.repository, tree.base, tree.tip)
-    return Branch(tree.branch, span, tree.base_branch, check, verdict.gate, landings, advice, command)
+    has_baseline = bool(verdict.held_to and verdict.held_to.baseline)
+    return Branch(
+        tree.branch, span, tree.base_branch, check, verdict.gate, has_baseline, landings, advice, command
+    )
 
 
 def _with_files(rows: list[ChangeRow], branches: list[Branch]) -> tuple[list[ChangeRow], list[Branch]]:

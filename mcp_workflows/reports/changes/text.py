@@ -43,6 +43,8 @@ def branch_lines(changes: Changes, most: int) -> Iterator[str]:
             yield "  No check has run on it."
         yield from (f"  ! {phrase}" for phrase in mark_phrases(branch.files or (), most))
         yield printable(f"  {branch.advice} {branch.command}".rstrip())
+    if changes.command:
+        yield printable(f"{changes.advice} {changes.command}")
 
 
 def _branch_line(branch: Branch) -> str:

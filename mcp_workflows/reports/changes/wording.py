@@ -46,7 +46,7 @@ def why(row: ChangeRow, width: int = 300) -> str:
     others = listed(row.conflicts_with, 5)
     conflict = others and f"{'it conflicted' if row.status == 'landed' else 'it conflicts'} with {others}"
     reason = row.reason.replace("it conflicts with other work", conflict) if conflict else row.reason
-    return one_line("; ".join(filter(None, [conflict not in reason and conflict, reason])), width)
+    return one_line("; ".join(filter(None, ["" if conflict in reason else conflict, reason])), width)
 
 
 def review_text(row: ChangeRow, width: int = 300) -> str:
@@ -79,7 +79,7 @@ def check_text(branch: Branch) -> str:
     verdict = {"passed": "passed", "failed": "FAILED", "unjudged": "could not be judged"}
     found = verdict.get(branch.gate or "", "has not judged this commit")
     before, after = branch.before, branch.after
-    if after and branch.gate == "passed" and after.failing:
+    if branch.gate == "passed" and (after.failing if after else branch.has_baseline):
         found = "found nothing newly broken"
     counts = {"Before": before, "After": after}
     told = (

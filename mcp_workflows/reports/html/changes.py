@@ -29,7 +29,11 @@ _MARKED_PATHS = 8
 
 
 def branches_html(changes: Changes) -> Iterator[Markup]:
-    return map(_branch, changes.branches)
+    yield from map(_branch, changes.branches)
+    if changes.command:
+        yield tag(
+            "div", tag("p", changes.advice, tag("code", changes.command, class_="command")), class_="branch"
+        )
 
 
 def _branch(branch: Branch) -> Markup:
@@ -65,11 +69,11 @@ def row_summary(row: ChangeRow) -> Iterator[Markup]:
         tag("span", f"gate {row.gate}", class_=row.gate) if row.gate else "",
         tag("span", f"review {row.review}", class_=row.review) if row.review else "",
         _size(row.files) if row.files else "",
-        cost_text(row),
     ]
     yield badge(tone(row))
     yield tag("b", name_text(row.name))
     yield tag("span", (tag("span", fact) for fact in facts if fact), class_="facts")
+    yield tag("span", cost_text(row), class_="cost")
     if reason := why(row):
         yield tag("span", reason, class_="why")
     if reason := review_text(row, 200):

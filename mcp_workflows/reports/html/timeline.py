@@ -17,8 +17,9 @@ _TICKS = (0, 25, 50, 75, 100)
 
 
 def timeline(state: RunState) -> Iterator[Markup]:
+    # A change mostly waits, and its work is drawn as the calls that it makes.
     drawn = {
-        title: [call for call in calls if call.started_at or call.replayed]
+        title: [call for call in calls if (call.started_at or call.replayed) and call.function != "change"]
         for title, calls in by_phase(state).items()
     }
     shown = [call for calls in drawn.values() for call in calls]
@@ -38,7 +39,7 @@ def timeline(state: RunState) -> Iterator[Markup]:
     ]
     axis = tag("div", (tag("span", duration(span * tick / 100)) for tick in _TICKS), class_="axis")
     yield tag("div", rows, tag("div"), axis, class_="timeline")
-    if waiting := len(state.calls) - len(shown):
+    if waiting := sum(not (call.started_at or call.replayed) for call in state.calls):
         yield tag("p", f"Not drawn: {counted(waiting, 'call')} that did not start.", class_="aside")
 
 

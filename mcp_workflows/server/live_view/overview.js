@@ -69,7 +69,7 @@ function drawCause(node, [cause, some]) {
 
 function newPhase([title]) {
   return element('section', {},
-    element('h2', {}, title, element('small')),
+    element('h2', {}, title === '(no phase)' ? 'Calls' : title, element('small')),
     // The rows below lead to the same calls, for the keyboard and for screen readers.
     element('div', { className: 'cells', ariaHidden: 'true' }),
     element('div'),
