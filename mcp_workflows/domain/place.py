@@ -46,6 +46,9 @@ class Place(Protocol):
     async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         """Judges a commit as a clone would have it. `start` is where the work began."""
 
+    async def require_build(self, gate: Gate, revision: Revision, scope: Scope, link: Link) -> None:
+        """Before an agent is paid: raises `CallFailure` if its gate needs a `setup` and has none."""
+
     async def run_hooks(self, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         """Runs the project's pre-commit hook on what has changed since `start`. It may rewrite files."""
 

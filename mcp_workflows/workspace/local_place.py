@@ -140,6 +140,9 @@ class LocalPlace:
     ) -> CheckResult:
         return await self._judge.check(commands, revision, scope, link, seconds, alone=alone)
 
+    async def require_build(self, gate: Gate, revision: Revision, scope: Scope, link: Link) -> None:
+        await self._judge.require_build(gate, revision, scope, link)
+
     async def run_hooks(self, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         try:
             hook = await run_pre_commit_hook(self._trials, revision, start, scope, link)
@@ -251,6 +254,9 @@ class DryPlace(LocalPlace):
             f"in {_DRY_SECONDS} s at read access. The real run may make more calls."
         )
         return CheckResult(True, 0)
+
+    async def require_build(self, gate: Gate, revision: Revision, scope: Scope, link: Link) -> None:
+        """No gate will run."""
 
     async def run_hooks(self, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         return Judgement("passed", revision.commit)

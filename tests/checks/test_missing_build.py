@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.repository import write_files
+from tests.support.model_server import ModelServer
+from tests.support.repository import make_repository, write_files
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "confinement")]
 
@@ -39,3 +40,16 @@ async def test_an_ignored_file_that_the_check_does_not_use_is_no_matter(built):
     (built.project / "fast.so").rename(built.project / "other.so")
     write_files(built.project, {"test_copy.py": SUITE, ".git/info/exclude": "test_copy.py"})
     assert (await built.verdict(TESTS, WORK)).outcome == "passed"
+
+
+@pytest.mark.parametrize(
+    "call", ["agent('Fix.', {isolation: 'worktree', gate})", "change('Fix.', {name: 'a', into: 'out', gate})"]
+)
+async def test_it_is_found_before_anything_is_spent(workflows, call):
+    make_repository(workflows.project, {".gitignore": "*.so\n"})
+    write_files(workflows.project, {"fast.so": ""})
+    with ModelServer(lambda _: "Done.") as model:
+        workflows.use(model)
+        outcome = await workflows.run(f"const gate = 'test -f fast.so'; return await {call}", access="write")
+    assert model.requests == []
+    assert "Give `setup`" in outcome.report

@@ -70,6 +70,9 @@ class RemotePlace:
         """The worker gives an answer only after its gate has passed."""
         return Judgement("passed", revision.commit)
 
+    async def require_build(self, gate: Gate, revision: Revision, scope: Scope, link: Link) -> None:
+        """A worker has no checkout of the user's to compare with."""
+
     async def run_hooks(self, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         raise CallFailure(Cause.UNJUDGED, "With [temporal], hooks cannot be run.")
 

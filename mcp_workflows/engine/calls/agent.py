@@ -242,6 +242,8 @@ class AgentWork(Work):
         await self.note_setup(running)
         self._visit = visit = self.visit(running, self._task_text)
         async with tree.visited(visit) as worktree:
+            if gate and not self._keeps_answer:
+                await self.place.require_build(gate, tree.revision, self.scope, self._link)
             if visit.is_writer:
                 tree.learn(Began(), call)
             try:
