@@ -63,7 +63,7 @@ async def move_branches(top: Path, tips: Mapping[str, str], scrubbed: Scrubbed) 
     moved = {ref: tip for ref, tip in tips.items() if tip in scrubbed.commits}
     for ref, tip in moved.items():
         await git(top, "update-ref", "--no-deref", ref, scrubbed.commits[tip], tip)
-    for ref in (*moved, "HEAD") if moved else ():
+    for ref in (*tips, "HEAD") if moved else ():
         visited = (await git(top, "rev-list", "--walk-reflogs", ref, "--")).split()
         stale = [f"{ref}@{{{at}}}" for at, commit in enumerate(visited) if commit in scrubbed.commits]
         if stale:

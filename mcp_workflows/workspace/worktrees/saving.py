@@ -46,7 +46,7 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
     await git(top, "add", "--all", *sparse, "--", *own_files, *without(repositories))
     await _unstage_untouched(top)
     head, notes = await _commit(worktree, top, message)
-    head, with_secrets = await without_leaks(worktree, top, head)
+    head, with_secrets = await without_leaks(worktree, top, head, has_switched=bool(notes))
     changed = await changed_files(top, worktree.base, head)
     includes = await _edited_includes(worktree)
     ignored = await _ignored(top, own_files)
