@@ -60,7 +60,7 @@ class Dispatcher:
         self._plan, self._recorder = plan, recorder = shared.plan, shared.recorder
         self._admission = Admission(plan, recorder)
         self.replay = Replay(plan, backends)
-        changes = Changes(recorder, plan.settings.concurrency)
+        changes = Changes(recorder, plan.settings.concurrency, scheduler.slots.wake)
         self._context = Context(
             plan, backends, recorder, shared.worktrees, Conversations(), changes, self._step
         )

@@ -52,19 +52,13 @@ def workflow_globals(
         )
 
     def caller(name: str, role: str) -> Callable[..., Future]:
-        # Python scripts pass git() its `args` by that name, as they do for workflow().
-        first, second = "args" if role == "arguments" else role, "args" if name == NESTING else "options"
+        def function(subject: Any, options: Any = None, **keywords: Any) -> Future:
+            return call(name, role, subject, options, keywords)
 
-        def function(*given: Any, **keywords: Any) -> Future:
-            if len(given) > 2:
-                raise TypeError(
-                    f"{name}() takes its {role} and its {second}, but {len(given)} arguments were given"
-                )
-            if not given and first not in keywords:
-                raise TypeError(f"{name}() missing 1 required positional argument: '{first}'")
-            subject = given[0] if given else keywords.pop(first)
-            return call(name, role, subject, given[1] if given[1:] else keywords.pop(second, None), keywords)
-
+        # Scripts may pass both by name, and Python's own errors name them.
+        parameters = ("args" if role == "arguments" else role, "args" if name == NESTING else "options")
+        code = function.__code__
+        function.__code__ = code.replace(co_varnames=(*parameters, *code.co_varnames[2:]))
         function.__name__ = name
         return function
 

@@ -79,6 +79,6 @@ async def test_a_forecast_says_what_its_commands_lacked(workflows, monkeypatch):
 @pytest.mark.parametrize("call", ["shell('touch made && echo x')", "shell('sleep 60', {timeoutMs: 200})"])
 async def test_a_command_that_cannot_be_tried_gives_an_empty_answer_and_a_caveat(workflows, call):
     outcome = await workflows.run(f"return await {call}", dry_run=True, access="full", from_user=True)
-    assert outcome.result == {"code": 0, "stdout": "", "stderr": ""}
+    assert outcome.result == {"code": 0, "stdout": "", "stderr": "", "truncated": False}
     assert "The forecast rests on an empty answer" in outcome.report
     assert not (workflows.project / "made").exists()

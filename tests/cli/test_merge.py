@@ -13,14 +13,15 @@ pytestmark = pytest.mark.needs("bash", "confinement")
 
 @pytest.fixture
 def writers(run, project):
-    """Runs one agent for each name. Its gate does its work, as the mock model does none."""
+    """Does a command in a worktree for each name. The one called "failed" then fails a gate."""
     make_repository(project, {"shared": "0\n", ".gitignore": "script.js\n"})
 
     def start(**commands):
-        calls = (
-            f"agent('{name}', {{label: '{name}', isolation: 'worktree', gate: `{command}`}})"
+        calls = [
+            f"worktree('{name}'); await shell(`{command}`, {{worktree: '{name}'}})"
             for name, command in commands.items()
-        )
+        ]
+        calls += ["agent('Look.', {worktree: 'failed', gate: 'false'})"] * ("failed" in commands)
         done = run("".join(f"await {call}\n" for call in calls), "--access", "write", "--json").json
         return done["run_id"], {worktree["name"]: worktree for worktree in done["worktrees"]}
 
@@ -33,7 +34,7 @@ def test_merge_lands_what_passed_and_names_the_rest(cli, writers, project):
         b="echo b > shared",
         c="touch c",
         d="touch d",
-        failed="touch e; false",
+        failed="touch e",
         idle="true",
     )
     done = cli("merge", run_id, "--into", "landed", "--gate", "! ls c d", "--json")
@@ -51,7 +52,7 @@ def test_merge_lands_what_passed_and_names_the_rest(cli, writers, project):
     git(project, "worktree", "remove", trees["d"]["path"])
     git(project, "branch", "--delete", "--force", trees["d"]["branch"])
     again = cli("merge", "latest", "--into", "landed")
-    assert "Merged 3 worktrees into landed: a, b, c. No gate" in again.out
+    assert "Merged 3 worktrees into landed: a, b, c. It is untested" in again.out
     assert "Skipped d: its branch is gone." in again.out
     status = cli("status", run_id).out
     assert "Merged: a, b, c" in status and "deleted: d" in status and "to merge:" not in status
@@ -123,12 +124,34 @@ def test_what_the_command_rejected_is_not_offered_and_it_can_be_run_again(cli, w
     assert "Merged: good, bad" in cli("status", run_id).out
 
 
-def test_skipped_work_that_other_work_brought_along_is_named(cli, run, writers):
+def test_work_that_is_built_on_rejected_work_is_skipped_too(cli, run, writers, project):
     script = """await worktree('bad'); await shell('touch bad', {worktree: 'bad'})
         await worktree('top', {base: 'bad'}); await shell('touch top', {worktree: 'top'})
+        await worktree('good'); await shell('touch good', {worktree: 'good'})
         await worktree('bad', {reject: 'No.'})"""
     run(script, "--access", "write")
-    assert "are on out all the same" in cli("merge", "latest", "--into", "out").out
+    assert (
+        "Skipped top: it holds the work of bad, which was rejected."
+        in cli("merge", "latest", "--into", "out").out
+    )
+    assert git(project, "diff", "--name-only", "main", "out") == "good"
+
+
+@pytest.mark.parametrize("how", ["squashed", "rebased"])
+def test_clean_recognises_a_copy_of_the_work(cli, writers, project, how):
+    two_commits = "echo 1 > a; git add a; git commit -qm One; echo 2 >> a"
+    _, trees = writers(taken=two_commits, waiting="touch b")
+    write_files(project, {"other": ""})
+    git(project, "add", "other")
+    git(project, "commit", "--message=Other")
+    if how == "squashed":
+        git(project, "merge", "--squash", trees["taken"]["branch"])
+        git(project, "commit", "--message=Take it")
+    else:
+        git(project, "cherry-pick", f"..{trees['taken']['branch']}")
+    write_files(project, {"a": "edited since\n"})
+    git(project, "commit", "--all", "--message=Edit it")
+    assert cli("clean", "--merged", "--json").json["removed_branches"] == [trees["taken"]["branch"]]
 
 
 def test_clean_keeps_a_worktree_whose_work_is_only_in_its_reflog(cli, writers):

@@ -92,7 +92,10 @@ async def test_a_commands_exit_code_is_an_answer_and_is_replayed(workflows):
     (workflows.project / "sub").mkdir()
     script = "return await shell('echo ran >> log; basename $PWD; echo oops >&2; exit 3', {cwd: 'sub'})"
     first = await workflows.run(script, access="write", model="mock")
-    assert (first.status, first.result) == ("completed", {"code": 3, "stdout": "sub\n", "stderr": "oops\n"})
+    assert (first.status, first.result) == (
+        "completed",
+        {"code": 3, "stdout": "sub\n", "stderr": "oops\n", "truncated": False},
+    )
     assert (await workflows.run(resume=first.id)).result == first.result
     assert (workflows.project / "sub/log").read_text() == "ran\n"
 

@@ -37,7 +37,17 @@ return await worktree("w")""",
 async def test_a_worktree_is_a_value_as_it_is_now(workflows, repository, script):
     first = await workflows.run(script, access="write", model="mock")
     value = first.result
-    assert list(value) == ["name", "path", "branch", "base", "commit", "changedFiles"]
+    assert list(value) == [
+        "name",
+        "path",
+        "branch",
+        "base",
+        "commit",
+        "changedFiles",
+        "offBranch",
+        "gateOutput",
+        "check",
+    ]
     assert (value["name"], value["changedFiles"]) == ("w", ["f", "s"])
     assert [value["base"], value["commit"]] == git(repository, "rev-parse", "HEAD", value["branch"]).split()
     second = await workflows.run(resume=first.id)
@@ -64,13 +74,16 @@ async def test_uncommitted_work_is_warned_of_unless_the_base_takes_it_along(work
         )
 
 
-async def test_an_envelope_carries_the_worktree_and_equal_labels_get_their_own(workflows, repository):
+async def test_an_envelope_carries_the_worktree_and_equal_labels_get_their_own(workflows, model, repository):
+    model.respond = lambda request: (
+        "Done." if request.after_tool else Answer(calls=[Call("shell", {"command": request.first_prompt})])
+    )
     script = """export const meta = {name: 'x', dialect: 'envelope'}
         const made = await parallel([1, 2].map(n => () =>
-          agent('a', {label: 'fix', isolation: 'worktree', gate: `touch g${n}`})))
+          agent(`touch g${n}`, {label: 'fix', isolation: 'worktree'})))
         const trees = made.map(each => each.worktree)
         return [trees.map(tree => tree.changedFiles), (await merge(trees)).merged]"""
-    outcome = await workflows.run(script, access="write", model="mock")
+    outcome = await workflows.run(script, access="write")
     assert outcome.result == [[["g1"], ["g2"]], ["fix", "fix-2"]]
 
 
@@ -188,7 +201,6 @@ async def test_a_stricter_gate_judges_again_what_an_earlier_merge_landed(workflo
     second = await workflows.run(resume=first.id, args={"work": work, "merge": {"gate": "test ! -e a"}})
     if by_hand:
         assert (second.status, git(repository, "rev-parse", "out")) == ("completed_with_errors", mine)
-        assert any("changed by hand" in warning for warning in second.json["warnings"])
     else:
         assert (second.result["merged"], git(repository, "ls-tree", "--name-only", "out").split()) == (
             ["b"],
@@ -207,7 +219,7 @@ async def test_a_resume_in_another_clone_merges_there(workflows, repository, tmp
 async def test_the_branch_of_a_merge_that_failed_is_not_offered(workflows, repository):
     args = {"work": {"a": "touch a"}, "merge": {"gate": "echo '{}' > .mcp.json"}}
     outcome = await workflows.run(WRITERS, args=args, access="write", model="mock")
-    assert (outcome.status, "merge out" in outcome.report) == ("failed", False)
+    assert (outcome.status, "merge out" in outcome.report) == ("completed_with_errors", False)
 
 
 @pytest.mark.parametrize("steering", [None, "skip"])
@@ -260,26 +272,76 @@ async def test_merge_leaves_out_what_the_script_rejected_or_the_branch_lacks(wor
     assert git(repository, "diff", "main", "out") == ""
 
 
-@pytest.mark.parametrize(("text", "warned"), [("b", True), ("ab", False)])
-async def test_a_resolver_that_drops_the_earlier_side_is_warned_of(
-    workflows, model, repository, text, warned
-):
-    resolution = Answer(calls=[Call("shell", {"command": f"echo {text} > f"})])
-    model.respond = lambda request: "Done." if request.after_tool else resolution
+def resolving(command, *, approve):
+    def respond(request):
+        if request.first_prompt.startswith("Review the resolution"):
+            return Answer(value={"reason": "I looked.", "approve": approve})
+        return "Done." if request.after_tool else Answer(calls=[Call("shell", {"command": command})])
+
+    return respond
+
+
+@pytest.mark.parametrize("approve", [True, False])
+async def test_a_resolver_that_drops_one_side_needs_consent(workflows, model, repository, approve):
+    model.respond = resolving("echo b > f", approve=approve)
     args = {"work": {name: f"echo {name} > f" for name in "ab"}, "merge": {"resolve": True}}
     done = await workflows.run(WRITERS, args=args, access="write")
-    assert (done.result["merged"], "one side of f, so what earlier work" in done.report) == (
-        ["a", "b"],
-        warned,
-    )
+    assert "keeps only one side of f" in model.requests[-1].first_prompt
+    assert done.result["merged"] == (["a", "b"] if approve else ["a"])
 
 
-async def test_a_binary_file_that_the_resolver_passed_over_is_warned_of(workflows, model, repository):
-    resolution = Answer(calls=[Call("shell", {"command": "echo ab > f"})])
-    model.respond = lambda request: "Done." if request.after_tool else resolution
+async def test_a_binary_file_that_the_resolver_passed_over_needs_consent(workflows, model, repository):
+    model.respond = resolving("echo ab > f", approve=False)
     work = {name: f"echo {name} > f; printf '{name}\\0' > logo" for name in "ab"}
     done = await workflows.run(WRITERS, args={"work": work, "merge": {"resolve": True}}, access="write")
-    assert ["one side of logo, so what b changed" in each for each in done.json["warnings"]] == [True]
+    assert "one side of logo, so what b changed" in done.result["rejected"][0]["output"]
+
+
+async def test_conflicts_in_different_files_are_resolved_at_once(workflows, model, repository):
+    hold = threading.Event()
+
+    def respond(request):
+        name = request.first_prompt.split('"')[1][0]
+        both = Answer(calls=[Call("shell", {"command": f"echo both > {name}"})], hold=hold)
+        return "Done." if request.after_tool else both
+
+    model.respond = respond
+    work = {f"{name}{side}": f"echo {side} > {name}" for name in "xy" for side in "12"}
+    run = await workflows.start(WRITERS, args={"work": work, "merge": {"resolve": True}}, access="write")
+    await model.until(2)
+    hold.set()
+    assert (await workflows.finish(run)).result["merged"] == list(work)
+    assert git(repository, "show", "out:x", "out:y").split() == ["both", "both"]
+
+
+async def test_a_worktree_starts_from_several(workflows, repository):
+    script = """for (const name of 'ab') {
+          await worktree(name); await shell(`touch ${name}`, {worktree: name})
+        }
+        const both = await worktree('both', {base: ['a', 'b']})
+        return [both.changedFiles, (await merge(['both'], {into: 'out', gate: 'ls a b'})).merged]"""
+    assert (await workflows.run(script, access="write", model="mock")).result == [["a", "b"], ["both"]]
+
+
+async def test_a_discarded_worktree_is_gone_and_no_error(workflows, repository):
+    script = """await worktree('w'); await shell('touch new', {worktree: 'w'})
+        await agent('Try.', {worktree: 'w', gate: 'false'}); await worktree('w', {discard: true})"""
+    first = await workflows.run(script, access="write", model="mock")
+    for outcome in (first, await workflows.run(resume=first.id)):
+        assert outcome.status == "completed"
+        assert outcome.json["worktrees"] == []
+        assert git(repository, "branch") == "* main"
+
+
+async def test_a_linear_merge_gives_one_commit_for_each_and_can_be_repeated(workflows, repository):
+    script = """await worktree('a'); await shell('echo a > f', {worktree: 'a'})
+        await worktree('b', {base: 'a'}); await shell('echo b > f', {worktree: 'b'})
+        await merge(['a', 'b'], {into: 'out', history: 'linear'})
+        return await merge(['a', 'b'], {into: 'out', history: 'linear'})"""
+    assert (await workflows.run(script, access="write", model="mock")).result["merged"] == ["a", "b"]
+    trailers = git(repository, "log", "--format=%(trailers:key=Workflow-Change,valueonly)", "main..out")
+    assert trailers.split() == ["b", "a"]
+    assert git(repository, "show", "out:f") == "b"
 
 
 async def test_a_file_whose_line_ends_git_would_change_is_nobodys_work(workflows, repository):
@@ -296,7 +358,7 @@ async def test_a_file_whose_line_ends_git_would_change_is_nobodys_work(workflows
     assert git(repository, "diff", "--name-only", "main", "out").split() == ["a", "b"]
 
 
-async def test_a_resume_keeps_an_amended_merge_and_names_a_commit_that_it_leaves_out(workflows, repository):
+async def test_a_resume_keeps_an_amended_merge_and_takes_a_persons_commit(workflows, repository):
     first = await workflows.run(WRITERS, args={"work": {"a": "touch a"}}, access="write", model="mock")
     git(first.json["worktrees"][0]["path"], "commit", "--quiet", "--allow-empty", "--message=Mine")
     git(repository, "switch", "--quiet", "out")
@@ -306,7 +368,8 @@ async def test_a_resume_keeps_an_amended_merge_and_names_a_commit_that_it_leaves
     git(repository, "switch", "--quiet", "main")
     second = await workflows.run(args={"work": {"a": "touch a", "b": "touch b"}}, resume=first.id)
     assert git(repository, "diff", "--name-only", "main", "out").split() == ["a", "b", "mine"]
-    assert any("not the later commits" in warning for warning in second.json["warnings"])
+    assert second.status == "completed"
+    assert "Mine" in git(repository, "log", "--format=%s", "out").split("\n")
 
 
 async def test_an_agent_goes_on_from_its_committed_work_though_the_folder_was_removed(

@@ -28,8 +28,9 @@ async def test_schema_repairs_are_counted(workflows):
 @pytest.mark.needs("bash", "confinement")
 async def test_a_recovered_gate_and_rejected_work_are_no_failed_calls(workflows):
     make_repository(workflows.project, {"a": "a"})
-    script = """const gate = 'test -e ran || { touch ran; echo ....F; echo "KeyError: id"; exit 1; }'
-        await agent('a', {label: 'fix', isolation: 'worktree', gate}); await agent('b', {resume: 'fix', gate})
+    script = """const gate = 'test -e ran || { echo ....F; echo "KeyError: id"; exit 1; }'
+        await agent('a', {label: 'fix', isolation: 'worktree', gate})
+        await shell('touch ran', {worktree: 'fix'}); await agent('b', {resume: 'fix', gate})
         await worktree('fix', {reject: 'It is wrong.'}); await git(['status'])"""
     done = await workflows.run(script, model="mock", access="write")
     text = status_text(done.state, 8000)

@@ -256,7 +256,7 @@ async def test_calls_start_as_soon_as_they_may(language, body, expected):
 )
 async def test_usage_and_budget_follow_the_answers(language, body, expected):
     outcome = await run_alone(language, body, limits=ScriptLimits(4, 10, budget_tokens=50))
-    limits = {"concurrency": 4, "maxAgentCalls": 10, "callsUsed": 3, "callsRemaining": 7}
+    limits = {"concurrency": 4, "maxAgentCalls": 10, "callsUsed": 2, "callsRemaining": 8}
     limits |= {"access": "read", "dryRun": False}
     assert outcome.result == [{**expected, "agents": 2, "limits": limits}, 50, 20, 30]
 

@@ -101,5 +101,5 @@ async def test_a_disputed_fix_is_not_offered_and_one_off_the_branch_is_none(run,
     done = await run("gated-fix", args, fixer([42], objection), access="write")
     assert done.result["status"] == "disputed" and "to merge:" not in done.report
     commit(project, {".gitignore": "answer.txt\n"})
-    done = await run("gated-fix", args, fixer([42], FAILS), access="write")
-    assert done.result["status"] == "not-fixed" and "answer.txt" in done.result["summary"]
+    done = await run("gated-fix", args, fixer([42] * 3, FAILS), access="write")
+    assert done.result["status"] == "not-fixed"

@@ -44,7 +44,7 @@ async def ending(source, language=None, args=None):
         ("js", "return args.files.length", 1, "meta.args"),
         ("js", "const r = await agent('x')\nreturn r.a", 2, "gives null if the agent failed"),
         ("js", "await agent.start(\n'a', args)", 2, "resume or operator"),
-        ("js", "await human('Go on?')", 1, "globals: agent, pipeline"),
+        ("js", "await human('Go on?')", 1, "globals: agent, shell"),
         ("py", "await paralel([])", 1, "parallel"),
         ("js", "await agent('it's here')", 1, "apostrophe"),
         ("js", "await agent('a\nb')", 1, "must end on its line"),

@@ -161,7 +161,8 @@ def test_a_format_1_worktree_gets_its_verdict_from_its_call(tmp_path, outcome, h
     patch = f"json_patch(data, '{json.dumps(outcome)}')"
     execute(run.folder.journal, f"UPDATE events SET data = {patch} WHERE kind = 'call_finished'")
     (listed,), (record,) = run.state().worktrees.values(), read_history(run.reader).records
-    assert listed.held_back == record.worktree.held_back == held_back
+    for worktree in (listed, record.worktree):
+        assert worktree.as_json()["obstacle"] == held_back
 
 
 def test_the_current_formats_fixture_holds_every_kind_of_event(tmp_path):

@@ -1,5 +1,6 @@
 """A run's changes by name: which wait for which, and how many are at work."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,8 @@ from mcp_workflows.engine.recorder import Recorder
 
 
 class Changes:
-    def __init__(self, recorder: Recorder, concurrency: int) -> None:
+    def __init__(self, recorder: Recorder, concurrency: int, on_wait: Callable[[], None]) -> None:
+        self._on_wait = on_wait
         # Each change at work has a worktree on the disk.
         self.room = anyio.Semaphore(concurrency)
         self._recorder = recorder
@@ -71,6 +73,7 @@ class Changes:
         if not self.has(name) or self._is_open(name):
             self._waiting[waiter] = name, (woken := anyio.Event())
             self._waiters_of.setdefault(name, set()).add(waiter)
+            self._on_wait()
             try:
                 await woken.wait()
             finally:

@@ -80,6 +80,10 @@ async def combine_in_index(repository: Path, ours: str, theirs: str) -> Combinat
             unmerged = await git(files, "ls-files", "-z", "--unmerged", env=env)
             if not (conflicts := _stages(unmerged.split("\0")[:-1])):
                 return Combination("", error=str(error))
+            for name, stages in conflicts.items():
+                # Git leaves the branch's own version as it is, and here that was never written.
+                if "2" in stages and not os.path.lexists(files / name):
+                    await git(files, "checkout-index", "--stage=2", "--", name, env=env)
             await git(files, *_SETTINGS, "update-index", "--add", "--remove", "--", *conflicts, env=env)
         return Combination(await git(files, *_SETTINGS, "write-tree", env=env), conflicts)
 

@@ -100,7 +100,11 @@ async def concerns_about(repository: Path, conflict: Conflict, resolved: str) ->
             for name in conflict.files
             if name not in differing
         ]
-    for name in await changed_files(repository, conflict.tree, resolved):
+    edited = await changed_files(repository, conflict.tree, resolved)
+    if not concerns:
+        # Such as a file that git moved aside, as the other side has a folder of that name.
+        concerns += [f"It leaves {name} as git left it." for name in conflict.files if name not in edited]
+    for name in edited:
         if name not in conflict.files:
             concerns.append(f"It changes {name}, which had no conflict.")
         elif _edits_outside(

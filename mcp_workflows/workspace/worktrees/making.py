@@ -200,7 +200,9 @@ async def _pin_to_folder(checkout: Checkout) -> None:
 async def _is_its_top(top: Path) -> bool:
     try:
         return real(await git(top, "rev-parse", "--show-toplevel")) == top
-    except GitError:
+    except GitError as error:
+        if error.code is None:
+            raise
         return False
 
 
