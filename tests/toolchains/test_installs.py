@@ -92,6 +92,7 @@ def python(tmp_path, index, monkeypatch):
     publish_for_python(index, "inner", "1.0")
     publish_for_python(index, "outer", "1.0", requires="inner")
     publish_for_python(index, "tool", "1.0")
+    publish_for_python(index, "unused", "1.0")
     for name in ("UV_DEFAULT_INDEX", "PIP_INDEX_URL"):
         monkeypatch.setenv(name, f"{index.url}/simple")
 
@@ -102,8 +103,11 @@ def python(tmp_path, index, monkeypatch):
                 '[project]\nname = "shop"\nversion = "1"\nrequires-python = ">=3.11"\n'
                 'dependencies = ["outer"]\n'
                 '[project.optional-dependencies]\ntest = ["tiny==1.0"]\ndocs = ["tool"]\n'
+                '[dependency-groups]\ndev = ["unused"]\nother = ["unused; os_name != \'x\'"]\n'
             )
-            return committed(make_repository(project, files), "uv sync --extra test && uv pip install tool")
+            return committed(
+                make_repository(project, files), "uv sync --no-dev --extra test && uv pip install tool"
+            )
         place = ".venv" if manager == "pip" else tmp_path / "outside"
         make_repository(project, {**files, "requirements.txt": "outer\ntiny==1.0  # Pinned\n"})
         as_user(

@@ -88,7 +88,7 @@ class _Change:
             groups = [group.partition(":") for group in self._groups_in(installed) if ":" in group]
             chosen = [f"--{kind}={name}" for kind, _, name in groups]
             chosen += ["--all-packages"] * bool(self.members) + ["--no-install-workspace"] * (not is_remade)
-            command = ["uv", "sync", "--locked", "--inexact", *chosen]
+            command = ["uv", "sync", "--locked", "--inexact", "--no-default-groups", *chosen]
             env = {"UV_PROJECT_ENVIRONMENT": str(seen)}
             await installer.run(
                 folders, command, offline=["--offline"], outdated_lock=self._outdated(), env=env

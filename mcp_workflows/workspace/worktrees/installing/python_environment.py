@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -24,9 +24,10 @@ class Installed:
         self._records = {name_of(record.stem.partition("-")[0]): record for record in reversed(records)}
         self.versions = {name: record.stem.partition("-")[2] for name, record in self._records.items()}
 
-    def has_all(self, requirements: Iterable[str]) -> bool:
-        """One with a marker may be meant for another system."""
-        return all(name_of(entry) in self.versions for entry in requirements if ";" not in entry)
+    def has_all(self, requirements: Collection[str]) -> bool:
+        """One with a marker may be meant for another system, so it counts only if it is there."""
+        present = {entry for entry in requirements if name_of(entry) in self.versions}
+        return bool(present) and all(entry in present or ";" in entry for entry in requirements)
 
     def is_local(self, name: str) -> bool:
         """Was it installed from a folder, as the project itself is?"""
