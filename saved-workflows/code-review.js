@@ -104,7 +104,7 @@ const orNull = async work => (await parallel([work]))[0]
 
 // ---- Asking git
 
-const tryGit = (...words) => git(words, { label: `git ${words[0]}` })
+const tryGit = (...words) => git(words, { label: `git ${words[0]}`, allowTruncated: true })
 const wasCut = output => /^\[… [\d,]+ bytes cut\b/m.test(output)
 const literal = file => `:(literal)${file}`
 
@@ -796,6 +796,8 @@ if (request.fix && usage().limits.access === 'read') throw new Error('fix needs 
 
 phase('Find the change')
 const change = await findChange()
+// A change must not instruct its own reviewers.
+if (change.from) thinking.instructionsFrom = change.from
 const changedFiles = new Set(change.pieces.map(piece => piece.file))
 const skipped = change.pieces.filter(piece => piece.skipped).map(piece => piece.file)
 const readable = await inOrder(change.pieces.filter(piece => !piece.skipped), piece => piece.file, inParts(change.pieces).length > level.parts)

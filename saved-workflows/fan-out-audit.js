@@ -80,12 +80,11 @@ const VERDICT = {
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? '' : 's'}`
 const notCovered = []
 const seen = []
-const wasCut = output => /^\[… [\d,]+ bytes cut\b/m.test(output)
 
 async function listed(...words) {
-  const { stdout } = await git(['ls-files', '-z', '--exclude-standard', ...words])
-  if (wasCut(stdout)) notCovered.push('The list of files was cut short. Narrow paths.')
-  return stdout.split('\0').filter(file => file && !wasCut(file))
+  const { stdout, truncated } = await git(['ls-files', '-z', '--exclude-standard', ...words], { allowTruncated: true })
+  if (truncated) notCovered.push('The list of files was cut short. Narrow paths.')
+  return stdout.split('\0').filter(file => file && !file.includes('\n'))
 }
 
 // What the user named is wanted, so only the rest of a file's path can rule it out.
@@ -141,11 +140,12 @@ Do not read or audit them, and list only files that you saw.`,
 // The numbered lines; null if they cannot be shown, and false if there is no such file.
 // Git does not look into ignored files and submodules, or outside a repository.
 async function linesOf(file) {
+  const options = { label: `read ${file}`, allowTruncated: true }
   const isInside = !/^(\/|\w:)|(^|\/)\.\.\//.test(file)
-  let done = isInside && await git(['grep', '--untracked', '-ahn', '-e^', '--', `:(literal)${file}`], { label: `read ${file}` })
-  if (done.code !== 0) [done] = await parallel([() => shell(`grep -an ^ -- '${file.replaceAll("'", "'\\''")}'`, { label: `read ${file}` })])
+  let done = isInside && await git(['grep', '--untracked', '-ahn', '-e^', '--', `:(literal)${file}`], options)
+  if (done.code !== 0) [done] = await parallel([() => shell(`grep -an ^ -- '${file.replaceAll("'", "'\\''")}'`, options)])
   if (done?.stderr.includes('No such file')) return false
-  if (!done || done.code > 1 || wasCut(done.stdout)) return null
+  if (!done || done.code > 1 || done.truncated) return null
   // Without its NULs, UTF-16 reads as far as it is ASCII.
   const bare = done.stdout.replaceAll('\0', '')
   if (bare.replace(/[^\x01-\x08\x0e-\x1f\ufffd]/g, '').length > bare.length * 0.3) return null

@@ -114,7 +114,7 @@ async def lines_near(batch):
         [done] = await parallel([lambda: shell(command, label="grep")])
         searches.append((others, done))
     for searched_files, done in searches:
-        if not done or re.search(r"(?m)^\[… [\d,]+ bytes cut", done["stdout"]):
+        if not done or done.get("truncated"):
             continue
         missing = [file for file in searched_files if f"{file}: No such file" in done["stderr"]]
         found |= {file: {} for file in (searched_files if done["code"] < 2 else missing)}

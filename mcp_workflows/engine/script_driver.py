@@ -8,6 +8,7 @@ from typing import Any
 from mcp_workflows.domain import limits
 from mcp_workflows.domain.errors import Cause, Refusal
 from mcp_workflows.domain.events import ErrorCounted, Logged, PhaseEntered, Problem
+from mcp_workflows.domain.gaps import with_gaps
 from mcp_workflows.domain.run_state import TITLE_CHARS
 from mcp_workflows.domain.script import Script
 from mcp_workflows.domain.tasks import give_way
@@ -239,7 +240,8 @@ class ScriptDriver:
             message = f"The script returned while its {function}() call was unfinished. Await every call."
             self._fail(frame, frame.problem(message, line))
         elif frame.caller is None:
-            self._result = result
+            doubts = [each.message for each in self._recorder.state.errors if each.cause is Cause.INCOMPLETE]
+            self._result = with_gaps(result, doubts)
             self._frames.clear()
         else:
             del self._frames[frame.id]

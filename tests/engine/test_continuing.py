@@ -177,8 +177,9 @@ async def test_an_agent_near_a_limit_is_told_to_wrap_up_and_the_report_says_so(w
     limits = {"args": {"maxTurns": 4}} if limit == "maxTurns" else {"budget_tokens": 100}
     first = await workflows.run(ONE, access="write", **limits)
     assert (first.result, len(model.requests)) == ("half done", 4)
-    for outcome in (first, await workflows.run(resume=first.id)):
-        assert any("may be incomplete" in warning for warning in outcome.json["warnings"])
+    for outcome in (first, await workflows.run(resume=first.id, retry_failed=False)):
+        assert outcome.status == "completed_with_errors"
+        assert "was told to wrap up" in outcome.report
 
 
 async def test_a_message_reaches_the_agent_before_its_next_turn_even_across_a_resume(workflows, model):

@@ -74,7 +74,7 @@ async def test_verified_reuse_pays_only_for_the_edited_files(workflows, model):
         40:43
     ]
     assert second.json["misses"] == {"changed": 3}
-    unverified, live = await live_prompts(model, workflows.run(resume=first.id))
+    unverified, live = await live_prompts(model, workflows.run(resume=first.id, reuse="finished"))
     assert live == []
     assert any("was edited" in warning for warning in unverified.json["warnings"])
 

@@ -47,7 +47,7 @@ async def test_an_edit_is_warned_of_for_as_long_as_answers_from_before_it_are_un
     write_files(workflows.project, {"note": "after"})
     for reuse, warnings in [("finished", 1), ("verified", 0)]:
         second = await workflows.run(resume=first.id, reuse=reuse)
-        third = await workflows.run(resume=second.id)
+        third = await workflows.run(resume=second.id, reuse="finished")
         assert sum("was edited" in warning for warning in third.json["warnings"]) == warnings
 
 

@@ -14,16 +14,11 @@ FAN_OUT = "return await parallel(Array.from({length: args}, (_, i) => () => agen
 LOOP = "for (let i = 0; i < 50; i++) await agent(`item ${i}`)"
 
 
-async def test_only_running_calls_overshoot_a_budget_and_a_resume_goes_on(workflows, model):
-    release = threading.Event()
-    model.respond = lambda _: Answer("done", output_tokens=500, hold=release)
-    run = await workflows.start(FAN_OUT, args=200, budget_tokens=1000)
-    await model.until(16)
-    release.set()
-    first = await workflows.finish(run)
-    # The first answer leaves half of the budget, so its slot may go to one more call.
+async def test_a_fan_out_stops_at_a_budget_of_tokens_and_a_resume_goes_on(workflows, model):
+    model.respond = lambda _: Answer("done", output_tokens=500)
+    first = await workflows.run(FAN_OUT, args=200, budget_tokens=1000)
     sent = len(model.requests)
-    assert sent in (16, 17)
+    assert sent == 2
     assert (first.status, first.json["failures"]) == ("completed_with_errors", {"budget": 200 - sent})
     assert f"{200 - sent} budget" in first.report.splitlines()[0]
     second = await workflows.run(resume=first.id, budget_tokens=1_000_000, retry_failed=False)

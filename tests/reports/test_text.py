@@ -46,7 +46,7 @@ async def test_a_refusal_that_ends_the_run_is_told_once(workflows):
     [
         ("await agent(`Check ${{a: 1}}`)", "JSON.stringify"),
         ("return (await agent('a')).text", "Use the answer itself"),
-        ("await agent('a', {schema: {bugs: 'string'}})", "any answer meets it"),
+        ("await agent('a', {schema: {bugs: 'string'}})", "would check nothing"),
         ("async function main() { await agent('a') }\nmain()", "return await main()"),
         ("await pipeline([1], () => { agent('a') })", "must `return` its call"),
     ],

@@ -181,7 +181,9 @@ class ApiModel:
         output = min(output, self._endpoint.settings.max_output_tokens or output)
         written = Usage(output=output, cache_read=expected.cache_read, cache_write=expected.input)
         cost = self.tariff.priced(written, flex=wording.flex)
-        return replace(expected, output=output, usd=cost.usd, unpriced=cost.unpriced)
+        # The limit on unpriced tokens is only a backstop, and must not narrow a wide fan-out.
+        unpriced = max(cost.unpriced - output, 0)
+        return replace(expected, output=output, usd=cost.usd, unpriced=unpriced)
 
     def _exchange(self, on_chunk: Callable[[], None]) -> Exchange:
         if self._survey and self._survey.ollama:
