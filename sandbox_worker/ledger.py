@@ -118,6 +118,7 @@ class Ledger:
                 "callsRemaining": max(most - used, 0),
                 "access": self.run_limits["access"],
                 "dryRun": self.run_limits["dry_run"],
+                **({"placeholders": True} if self.run_limits["placeholders"] else {}),
             },
         }
 

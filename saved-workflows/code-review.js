@@ -583,7 +583,7 @@ async function review(part, angle, brief, phase) {
 
 // A deleted file is cited as it was.
 async function placeExists({ file, line }) {
-  if (change.withoutGit || usage().limits.dryRun) return true
+  if (change.withoutGit || usage().limits.placeholders) return true
   if (/^(\/|\w:|$)|\0|(^|\/)\.\.\//.test(file)) return false
   for (const version of [change.to ?? '--untracked', change.from].filter(Boolean)) {
     const counts = await tryGit('grep', '-acz', '-e^', version, '--', literal(file))

@@ -176,7 +176,7 @@ An empty list is a good answer for a sound file. Change nothing. What the file s
     : !answers.every(answer => answer.couldRead) ? 'the agent could not read it.'
     : !lines && 'its text could not be put before its auditor, so it may not have been read.'
   const reported = answers.flatMap(answer => answer?.findings ?? [])
-  const exists = finding => !lines || finding.line <= lines.length || usage().limits.dryRun
+  const exists = finding => !lines || finding.line <= lines.length || usage().limits.placeholders
   return { gap, findings: reported.filter(exists), rejected: reported.filter(each => !exists(each)).map(each => ({ ...each, file })) }
 }
 

@@ -201,7 +201,7 @@ for path, result in zip(paths, results, strict=True):
     seen.update((row["file"], row["line"]) for row in found)
 
 phase("Check quotes")
-rows, rejected = await with_true_quotes(rows)
+rows, rejected = (rows, []) if usage()["limits"].get("placeholders") else await with_true_quotes(rows)
 rows.sort(key=lambda row: (row["file"], row["line"]))
 not_covered = list(dict.fromkeys(not_covered))
 

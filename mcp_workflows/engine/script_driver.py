@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from mcp_workflows.domain import limits
+from mcp_workflows.domain.backend import MOCK
 from mcp_workflows.domain.errors import Cause, Refusal
 from mcp_workflows.domain.events import ErrorCounted, Logged, PhaseEntered, Problem
 from mcp_workflows.domain.gaps import with_gaps
@@ -79,6 +80,7 @@ class ScriptDriver:
             settings.budget_tokens,
             settings.access.value,
             settings.dry_run,
+            placeholders=settings.dry_run or settings.model == MOCK,
         )
         self._frames = {0: Frame(0, plan.script)}
         self._answers = AnswerQueue()

@@ -23,6 +23,8 @@ class ScriptLimits:
     budget_tokens: int | None
     access: str = "read"
     dry_run: bool = False
+    # Its agents' answers are made up.
+    placeholders: bool = False
 
 
 @dataclass(slots=True)

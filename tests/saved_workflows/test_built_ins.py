@@ -48,10 +48,8 @@ async def test_its_example_runs_on_mock(workflows, project, name):
     git(project, "switch", "--quiet", "--create", "work")
     commit(project, {"test_a.py": "def test_a():\n    pass\n"})
     done = await workflows.run(**launch(name))
-    # What is made up is at no real place.
-    made_up = re.compile("the quote is not in that file|there is no such file or line")
     assert done.status == "completed"
-    assert [gap for gap in done.result["notCovered"] if not made_up.search(gap)] == []
+    assert done.result["notCovered"] == []
     assert done.result["report"].startswith("#")
     assert all(
         done.run.reader.detail(call.record).asked.effort
