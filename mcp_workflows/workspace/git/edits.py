@@ -16,7 +16,7 @@ from mcp_workflows.domain.worktree import WORKING_TREE, Worktree
 from mcp_workflows.workspace.git.changes import CACHE_FOLDERS
 from mcp_workflows.workspace.git.refs import changed_files
 from mcp_workflows.workspace.git.running import GitError, git
-from mcp_workflows.workspace.git.uncommitted import commit_working_tree, own_paths
+from mcp_workflows.workspace.git.uncommitted import commit_without_secrets, own_paths
 
 # The times on files come from a coarser clock than ours.
 _TICK_SECONDS = 0.02
@@ -99,7 +99,9 @@ async def changed_in_base(worktree: Worktree, base: str, directory: Path) -> lis
     top = Path(worktree.repository)
     try:
         if base == WORKING_TREE:
-            _, base = await commit_working_tree(top, directory, [*own_paths(), Path(worktree.path).parent])
+            _, base, _ = await commit_without_secrets(
+                top, directory, [*own_paths(), Path(worktree.path).parent]
+            )
         return await changed_files(
             top, worktree.base, await git(top, "rev-parse", "--verify", "--end-of-options", base)
         )

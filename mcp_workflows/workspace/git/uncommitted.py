@@ -10,8 +10,10 @@ from anyio import to_thread
 
 from mcp_workflows.config.home import Home
 from mcp_workflows.workspace.access.paths import real, within
+from mcp_workflows.workspace.access.secrets import secrets_in
 from mcp_workflows.workspace.git.refs import OUR_IDENTITY, changed_files, is_ancestor
 from mcp_workflows.workspace.git.running import GitError, git, git_records
+from mcp_workflows.workspace.git.scrubbing import scrub
 
 # A split index would write its shared part into the user's repository.
 _ONE_FILE = ("-c", "core.splitIndex=false")
@@ -65,6 +67,22 @@ async def commit_working_tree(top: Path, root: Path, left_out: Sequence[Path]) -
         return head, head
     options = ("--no-gpg-sign", "-p", head, "-m", _SUBJECT)
     return head, await git(top, *OUR_IDENTITY, "commit-tree", *options, tree, env=_ONE_DATE)
+
+
+async def commit_without_secrets(
+    top: Path, root: Path, left_out: Sequence[Path]
+) -> tuple[str, str, list[str]]:
+    """As `commit_working_tree`, for a commit that a branch will hold. Also gives the files that it lacks."""
+    secrets = await secrets_in(top)
+    names = [f":(literal){name}" for name in secrets.names]
+    lacking = (
+        await git_records(top, "ls-files", "--others", "--exclude-standard", "--", *names) if names else []
+    )
+    head, commit = await commit_working_tree(top, root, [*left_out, *(top / name for name in lacking)])
+    if commit == head:
+        return head, head, lacking
+    scrubbed = await scrub(top, [commit], [head], secrets)
+    return head, scrubbed.commits.get(commit, commit), sorted({*lacking, *scrubbed.with_secrets})
 
 
 async def carried_by(top: Path, commit: str) -> list[str]:

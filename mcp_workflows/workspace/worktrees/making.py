@@ -27,7 +27,7 @@ from mcp_workflows.workspace.git.refs import (
     common_folder,
 )
 from mcp_workflows.workspace.git.running import GitError, failing_as, git, git_records
-from mcp_workflows.workspace.git.uncommitted import carried_by, commit_working_tree, own_paths
+from mcp_workflows.workspace.git.uncommitted import carried_by, commit_without_secrets, own_paths
 from mcp_workflows.workspace.worktrees.dependencies import provide
 from mcp_workflows.workspace.worktrees.saving import (
     clear_stale_locks,
@@ -56,12 +56,17 @@ async def plan_worktree(
         if own_branch.startswith("-") or own_branch in ("HEAD", "@"):
             raise GitError("git would take it for something else")
     planned = Worktree(str(top), str(real(parent) / name), own_branch)
-    commit = await _base_commit(top, real(directory), real(parent), base)
+    commit, secret_files = await _base_commit(top, base), list[str]()
+    if base == WORKING_TREE:
+        with failing_as(f"The uncommitted work in {top} could not be read"):
+            closed = [*own_paths(), real(parent)]
+            _, commit, secret_files = await commit_without_secrets(top, real(directory), closed)
+    planned = replace(planned, secret_files=tuple(secret_files))
     with failing_as(f"The base {commit} could not be read"):
         return replace(planned, base=commit, carried=tuple(await carried_by(top, commit)) if base else ())
 
 
-async def _base_commit(top: Path, directory: Path, parent: Path, base: str | None) -> str:
+async def _base_commit(top: Path, base: str | None) -> str:
     if base is not None and base != WORKING_TREE:
         with failing_as(f'The base {base!r} is no worktree, git ref or commit, nor "{WORKING_TREE}"'):
             found = await git(top, "rev-parse", "--verify", "--end-of-options", base)
@@ -69,11 +74,7 @@ async def _base_commit(top: Path, directory: Path, parent: Path, base: str | Non
                 raise GitError("it excludes a commit")
             return await git(top, "rev-parse", "--verify", f"{found}^{{commit}}")
     with failing_as(f"A worktree starts from HEAD, so make a first commit in {top}"):
-        head = await git(top, "rev-parse", "--verify", "HEAD^{commit}")
-    if base is None:
-        return head
-    with failing_as(f"The uncommitted work in {top} could not be read"):
-        return (await commit_working_tree(top, directory, [*own_paths(), parent]))[1]
+        return await git(top, "rev-parse", "--verify", "HEAD^{commit}")
 
 
 async def open_worktree(worktree: Worktree) -> Worktree:
@@ -158,7 +159,7 @@ async def _open(worktree: Worktree) -> None:
     await _pin_to_folder(checkout)
     await git(top, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
     await check_out_submodules(repository, checkout)
-    await provide(repository, top, own_paths())
+    await provide(repository, top, own_paths(), worktree.secret_files)
     # As `git worktree unlock` does.
     (git_folder / "locked").unlink()
 
