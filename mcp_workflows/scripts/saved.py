@@ -223,7 +223,7 @@ def _entry_at(base: BaseVersions, path: Path) -> Saved | None:
         script = read_script(source, path=path) if source else None
     except Refusal:
         return None
-    return script and Saved(script.name, path, "project", script, None)
+    return Saved(script.name, path, "project", script, None) if script else None
 
 
 def _base_in(args: object) -> str | None:

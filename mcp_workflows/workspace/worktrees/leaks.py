@@ -23,7 +23,7 @@ async def without_leaks(
     if created or has_switched:
         others = (f"refs/heads/{name}" for name in (*created, beside))
         listed = await git(top, "for-each-ref", "--format=%(refname) %(objectname)", *others)
-        tips.update(line.split() for line in listed.splitlines())
+        tips |= dict(line.split() for line in listed.splitlines())
     saved = [worktree.base, *filter(None, [worktree.commit])]
     if set(tips.values()) <= set(saved):
         return head, []
