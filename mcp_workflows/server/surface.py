@@ -55,14 +55,16 @@ throw gives null.
 - shell(command) gives {code, stdout, stderr} for no tokens. ask(question, {choices, default}) waits \
 for the user. workflow(name, args) runs a saved workflow.
 - vote(prompt, {voters, schema}) asks until a majority stands. git([args]) reads the repository.
+- change(task, {name, after: [names], into: branch, gate}) writes, gates, reviews and lands one commit, \
+and gives {status, commit, reason}.
 - worktree(name, {base, setup}) gives {path, branch, changedFiles}. merge(names, {into, gate, resolve}) \
 lands worktrees on one tested branch and gives {branch, merged, rejected}: report the rejected.
 - phase(title), log(text), args, budget.remaining(), usage().
 In Python, options are keywords: await agent("...", label="x", schema={...}).
 
 A script has no imports, files, network, timers, clock or random numbers (pass values in args), and no \
-TypeScript. Await every call. Agents only read unless you pass access: "write". Parallel writers need \
-isolation: 'worktree', then merge(); the saved workflow migrate does all that.
+TypeScript. Await every call. Agents only read unless you pass access: "write". For parallel writers use \
+change(), or a saved workflow.
 
 If a run fails or is stopped, or you edit its script, pass resume_from_run_id: finished calls are \
 reused at no cost. Before a large run, dry_run forecasts its calls and cost for free. The full guide: \

@@ -7,7 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-from tests.benchmarks import commands, orchestration, providers, review, search, tokens, worktrees
+from tests.benchmarks import changes, commands, orchestration, providers, review, search, tokens, worktrees
 from tests.benchmarks.figures import HEADING
 
 ROWS = {
@@ -25,6 +25,9 @@ ROWS = {
     "resume": orchestration.resume,
     "stored": orchestration.stored,
     "worktrees": worktrees.ready,
+    "graph": changes.graph,
+    "gates": changes.gates,
+    "thousand": changes.thousand,
     "search": search.cpu,
     "fairness": search.fairness,
     "commands": commands.start,

@@ -21,7 +21,7 @@ def respond(request):
     if task.startswith("Review the work"):
         return Answer(value={"reason": "It says sloppy.", "approve": "+sloppy" not in task})
     commands = re.findall(r"(?:do|then): (.*)", task)
-    if commands and not request.after_tool:
+    if commands and not (request.after_tool or request.last_prompt.startswith("You were interrupted")):
         command = commands[min(len(request.user_texts), len(commands)) - 1]
         return Answer(calls=[Call("shell", {"command": command})])
     status = "done" if commands else task.split()[0]
