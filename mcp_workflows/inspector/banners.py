@@ -5,7 +5,7 @@ from rich.text import Text
 from mcp_workflows.domain.run_state import CallState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import counted, one_line
-from mcp_workflows.inspector.following import Phase, RunView
+from mcp_workflows.inspector.following import SETBACK, Phase, RunView
 from mcp_workflows.inspector.styles import (
     AMBER,
     BLUE,
@@ -21,9 +21,10 @@ from mcp_workflows.inspector.styles import (
 )
 from mcp_workflows.reports.wording import MISSES, call_name, cost, look, models, spend, whereabouts
 
-_BAR = {
+_BAR: dict[str, str] = {
     CallStatus.SUCCEEDED: GREEN,
     CallStatus.RECOVERED: AMBER,
+    SETBACK: AMBER,
     CallStatus.FAILED: RED,
     CallStatus.SKIPPED: AMBER,
     CallStatus.UNCERTAIN: AMBER,
@@ -36,7 +37,7 @@ _BAR = {
 def run_banner(run: RunView, width: int) -> Text:
     title = Text.assemble((one_line(run.name, width // 3), "bold"), "  ", badge(run.status))
     whole = run.whole
-    counts = f" {whole.settled:,}/{len(whole.calls):,} settled"
+    counts = f" {whole.settled:,}/{whole.statuses.total():,} settled"
     if running := whole.statuses[CallStatus.RUNNING]:
         counts += f", {running:,} running"
     tokens = f"{'~' if run.usage.estimated else ''}{short_count(run.usage.total)} tokens"
@@ -68,12 +69,13 @@ def run_banner(run: RunView, width: int) -> Text:
 
 def _bar(phase: Phase, width: int) -> Text:
     """Each status that occurs gets a cell at least, so one failure in thousands shows."""
-    total = len(phase.calls)
+    total = phase.statuses.total()
     cells = {status: max(count * width // total, 1) for status, count in phase.statuses.items()}
     cells = cells or {CallStatus.QUEUED: width}
     cells[max(cells, key=cells.__getitem__)] += width - sum(cells.values())
     parts = (
-        (("─" if status.open else "━") * cells.get(status, 0), colour) for status, colour in _BAR.items()
+        (("─" if status in (CallStatus.QUEUED, CallStatus.RUNNING) else "━") * cells.get(status, 0), colour)
+        for status, colour in _BAR.items()
     )
     return Text.assemble(*parts)
 

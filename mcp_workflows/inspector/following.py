@@ -13,17 +13,20 @@ from mcp_workflows.store.folder import RunFolder
 from mcp_workflows.store.runs import StoredRun
 from mcp_workflows.store.summary import count_failures
 
+SETBACK = "objected"
+
 
 @dataclass(frozen=True)
 class Phase:
     # None for all of the run's calls.
     title: str | None
     calls: list[CallState]
-    statuses: Counter[CallStatus]
+    # Beside agents, other calls count only until they succeed. An objection or the like is a `SETBACK`.
+    statuses: Counter[str]
 
     @property
     def settled(self) -> int:
-        return len(self.calls) - self.statuses[CallStatus.QUEUED] - self.statuses[CallStatus.RUNNING]
+        return self.statuses.total() - self.statuses[CallStatus.QUEUED] - self.statuses[CallStatus.RUNNING]
 
 
 @dataclass(frozen=True)
@@ -81,4 +84,15 @@ class FollowedRun(StoredRun):
 
 
 def _phase(title: str | None, calls: list[CallState]) -> Phase:
-    return Phase(title, calls, Counter(call.status for call in calls))
+    has_agents = any(call.function == "agent" for call in calls)
+    counted = (
+        call
+        for call in calls
+        if call.function == "agent"
+        or not has_agents
+        or (call.status is not CallStatus.SUCCEEDED and call.function != "change")
+    )
+    statuses = Counter[str](
+        SETBACK if call.finding not in (None, "approved") else call.status for call in counted
+    )
+    return Phase(title, calls, statuses)

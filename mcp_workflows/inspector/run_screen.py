@@ -12,7 +12,7 @@ from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.inspector.banners import call_banner, run_banner
 from mcp_workflows.inspector.changes import CHANGE_COLUMNS, ChangeScreen, change_banner
-from mcp_workflows.inspector.following import FollowedRun, Phase, RunView
+from mcp_workflows.inspector.following import SETBACK, FollowedRun, Phase, RunView
 from mcp_workflows.inspector.inside_run import InsideRun
 from mcp_workflows.inspector.screen import Banner
 from mcp_workflows.inspector.styles import VIOLET, clock, faint, mark, short_count
@@ -29,6 +29,7 @@ _TELLING = (
     CallStatus.UNCERTAIN,
     CallStatus.STOPPED,
     CallStatus.SKIPPED,
+    SETBACK,
     CallStatus.SUCCEEDED,
     CallStatus.RECOVERED,
 )
@@ -41,7 +42,7 @@ def _phase_title(phase: Phase) -> Text:
 
 
 def _progress(phase: Phase) -> Text:
-    total = len(phase.calls)
+    total = phase.statuses.total()
     if total >= 1000:
         return faint(f"{phase.settled * 100 // total}%")
     return faint(f"{phase.settled}/{total}" if total else "")

@@ -35,7 +35,7 @@ def _name(run: Summary) -> Text:
 
 
 def _settled(run: Summary) -> Text:
-    calls = run["calls"]
+    calls = run["agents"]
     return Text(f"{calls['total'] - calls['queued'] - calls['running']}/{calls['total']}")
 
 

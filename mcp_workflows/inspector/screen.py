@@ -35,9 +35,8 @@ _KEYS = """\
 ↑ ↓  k j      move; page up, page down and space move a page
 g  G          first, last; at the end, a transcript is followed
 enter  → l    open
-esc  ← h      back
-tab           the next list: changes, phases, calls
-c             a call's whole conversation, or a change's transcripts
+esc  ← h      back; tab goes to the next list
+c             a call's whole conversation; a change's transcripts
 o             overview: failures, worktrees, log and result
 f             the next failed call
 x             stop the run

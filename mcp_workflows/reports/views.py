@@ -172,7 +172,7 @@ def runs_text(summaries: list[dict[str, Any]], most: int | None = None) -> str:
 def _run_line(summary: dict[str, Any]) -> str:
     if "model" not in summary:
         return f"{summary['status']} {summary['run_id']}: {one_line(summary['error']['message'], 400)}"
-    calls, usd = summary["calls"], summary["usage"]["cost_usd"]
+    calls, usd = summary["agents"], summary["usage"]["cost_usd"]
     spent = "cost unknown" if usd is None else cost(Usage(usd=usd, estimated=summary["usage"]["estimated"]))
     return (
         f"{summary['status']} {summary['run_id']} ({one_line(summary['name'], 60)}): "

@@ -135,6 +135,21 @@ async def test_dependent_changes_tell_their_tries_verdicts_and_the_checks_counts
     assert "money: landed (1 file, +1 -1)" in status_text(again.state, 8000)
 
 
+async def test_a_branch_that_follows_its_base_does_not_show_the_users_commits(workflows, model, project):
+    make_repository(project, ledger.PROJECT)
+
+    def respond(request):
+        if not request.after_tool:
+            git(project, "rm", "ledger/old_export.py")
+            git(project, "commit", "--message", "The user's own")
+        return ledger.respond(request)
+
+    model.respond = respond
+    script = "await change(args.task, { name: args.id, into: 'export', onto: 'main', review: false })"
+    done = await workflows.run(script, args=ledger.PLAN[0], access="write")
+    assert view_text(done.run, "diff").endswith("\n\n" + git(project, "diff", "main", "export"))
+
+
 async def test_names_and_code_stay_text_and_nothing_in_a_diff_is_hidden(workflows, model, project):
     make_repository(project, {"a|`b` <i>.txt": "old\n", "check.sh": "true\n"})
     name = "<img src=x> | @someone `x`"

@@ -17,6 +17,8 @@ from mcp_workflows.workspace.git.diffs import FileDiff, paths_at
 
 # A name that was made from a path may have been cut to this length.
 _SLUG_CHARS = 40
+# A live view asks about every change each second.
+_REMEMBERED = 20_000
 _NOTES = {"A": "new", "T": "changed its type"}
 
 
@@ -47,10 +49,11 @@ class ChangedFile:
 
 def marked(diffs: Iterable[FileDiff], check: str = "", item: Sequence[str] = ()) -> tuple[ChangedFile, ...]:
     """`check` is the gate's command, and `item` the files and folders that the work was about, if known."""
-    return tuple(ChangedFile(diff, _marks(diff, check, item)) for diff in diffs)
+    return tuple(_marked(diff, check, tuple(item)) for diff in diffs)
 
 
-def _marks(diff: FileDiff, check: str, item: Sequence[str]) -> tuple[Mark, ...]:
+@lru_cache(maxsize=_REMEMBERED)
+def _marked(diff: FileDiff, check: str, item: tuple[str, ...]) -> ChangedFile:
     paths = [path for path in (diff.path, diff.renamed_from) if path]
     is_own = any(f"{path}/".startswith(f"{each}/") for path in paths for each in item)
     is_test, is_new = any(map(is_test_file, paths)), diff.status == "A"
@@ -62,23 +65,25 @@ def _marks(diff: FileDiff, check: str, item: Sequence[str]) -> tuple[Mark, ...]:
         Mark.TEST: is_test and not is_new,
         Mark.OUTSIDE: bool(item) and not is_own and not (is_test and is_new),
     }
-    return tuple(mark for mark, holds in found.items() if holds)
+    return ChangedFile(diff, tuple(mark for mark, holds in found.items() if holds))
 
 
-def item_of(name: str, task: str, check: str, repository: str, commit: str) -> list[str]:
+@lru_cache(maxsize=_REMEMBERED)
+def item_of(name: str, task: str, check: str, repository: str, commit: str) -> tuple[str, ...]:
     """The path that a change is named after, or else those that its task names, less the tests."""
     paths = paths_at(repository, commit)
     if normpath(name) in paths:
-        return [normpath(name)]
+        return (normpath(name),)
     alike = _by_slug(repository, commit).get(_slug(name), [])
     if named := [path for path in alike if _slug(path) == _slug(name) and re.search("[/.]", path)]:
-        return named
+        return tuple(named)
     words = re.findall(r"[\w@+./-]+", task.replace(check, " ") if check else task)
     # A plain word is as likely to be a topic as a folder.
     found = [normpath(word) for word in (each.rstrip(".") for each in words) if re.search("[/.]", word)]
     files = [path for path in alike if "." in basename(path)]
     found += files if len(files) == 1 else []
-    return [path for path in found if path in paths and not (is_test_file(path) or is_test_file(f"{path}/"))]
+    known = (path for path in found if path in paths)
+    return tuple(path for path in known if not (is_test_file(path) or is_test_file(f"{path}/")))
 
 
 @lru_cache(maxsize=4)

@@ -19,7 +19,7 @@ from mcp_workflows.reports.changes.fates import LEFT_OUT, fate_of_change, fate_o
 from mcp_workflows.reports.changes.files import ChangedFile, Mark, by_mark, item_of, marked
 from mcp_workflows.reports.wording import agent_calls, new_usage
 from mcp_workflows.reports.worktrees import kept_worktrees, merge_line
-from mcp_workflows.workspace.git.diffs import FileDiff, Span, files_of
+from mcp_workflows.workspace.git.diffs import FileDiff, Span, files_of, own_part
 
 _AT_WORK = ("writing", "checking", "reviewing", "queued")
 
@@ -43,7 +43,7 @@ class ChangeRow:
     conflicts_with: tuple[str, ...] = ()
     account: str = ""
     # The files and folders that it is about, if its name or its task tells.
-    item: Sequence[str] = ()
+    item: tuple[str, ...] = ()
     # None if git no longer has its commits.
     files: tuple[ChangedFile, ...] | None = ()
 
@@ -210,13 +210,14 @@ def _rows_of_worktrees(state: RunState, trees: list[Worktree]) -> Iterator[Chang
 
 
 def _tries(agents: Sequence[CallState], base: str) -> int:
-    """An agent that changed nothing and met no gate only read, unless it was the first."""
+    """An agent that changed nothing and met no gate only read, unless it has the first one's label."""
     commits = [base, *(call.commit for call in agents)]
-    wrote = (
-        call.commit != before or call.cause is Cause.GATE or index == 0
-        for index, (call, before) in enumerate(zip(agents, commits, strict=False))
+    return sum(
+        call.commit != before
+        or call.cause is Cause.GATE
+        or (call.title == agents[0].title and not call.finding)
+        for call, before in zip(agents, commits, strict=False)
     )
-    return sum(wrote)
 
 
 def _branch(tree: Worktree, state: RunState) -> Branch:
@@ -238,7 +239,7 @@ def _branch(tree: Worktree, state: RunState) -> Branch:
             together = "still pass together" if moved.together else "merge cleanly, untested"
             advice = f"{moved.branch} has moved, and the two {together}. {advice}"
     check = verdict.held_to.command if verdict.held_to else landings[-1].check if landings else ""
-    span = Span(tree.repository, tree.base, tree.tip)
+    span = own_part(Span(tree.repository, tree.base, tree.tip), tree.base_branch)
     has_baseline = bool(verdict.held_to and verdict.held_to.baseline)
     return Branch(
         tree.branch, span, tree.base_branch, check, verdict.gate, has_baseline, landings, advice, command

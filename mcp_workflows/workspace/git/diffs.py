@@ -102,6 +102,17 @@ def _by_file(patch: str) -> Iterator[str]:
         yield "\n".join(parts)
 
 
+@lru_cache(maxsize=16)
+def own_part(span: Span, base_branch: str) -> Span:
+    """The span without what it has since taken in from the branch that it was cut from."""
+    with suppress(GitError):
+        shared = ask_git(span.repository, ["merge-base", f"refs/heads/{base_branch}", span.commit]).strip()
+        if shared not in (span.base, span.commit):
+            ask_git(span.repository, ["merge-base", "--is-ancestor", span.base, shared])
+            return span._replace(base=shared)
+    return span
+
+
 @lru_cache(maxsize=4)
 def paths_at(repository: str, commit: str) -> frozenset[str]:
     """Its files and folders. None if it is gone."""
