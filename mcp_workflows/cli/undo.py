@@ -5,24 +5,23 @@ from typing import Annotated
 
 import typer
 
-from mcp_workflows.cli.options import Json
-from mcp_workflows.config.home import Home
+from mcp_workflows.cli.inspect import find_run
+from mcp_workflows.cli.options import Json, RunId
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import counted, printable
 from mcp_workflows.reports.views import as_json
-from mcp_workflows.store.runs import RunStore
 from mcp_workflows.workspace.git import users_work
 
 
 def undo(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")],
+    run: RunId,
     force: Annotated[
         bool, typer.Option("--force", help="Also replace files that were edited since.")
     ] = False,
     json: Json = False,
 ) -> None:
     """Take back what a run changed in your checkout: its files, branches and stashes."""
-    stored = RunStore(Home.locate().runs).find(run)
+    stored = find_run(run)
     run_id, earlier = stored.folder.run_id, stored.state().started.resumed_from
     if stored.is_live():
         raise Refusal(f"{run_id} is still live. Stop it first, with `mcp-workflows stop {run_id}`.")

@@ -59,7 +59,9 @@ async def test_the_report_names_the_command_that_brings_the_work_back(workflows,
     run = await workflows.run("return await agent('Tidy up')", access="write")
     assert not (repository / "notes").exists()
     assert f"mcp-workflows undo {run.id}" in run.report
-    said = subprocess.run([COMMAND, "undo", run.id], capture_output=True, text=True, check=True).stdout
+    said = subprocess.run(
+        [COMMAND, "undo", "latest"], cwd=repository, capture_output=True, text=True, check=True
+    ).stdout
     assert said.startswith("Restored 4 files and removed 1 new file.")
     assert everything(repository) == before
 

@@ -153,7 +153,8 @@ async def test_worktreeinclude_names_more_and_none_of_it_is_committed(tmp_path, 
     assert not any((top / name).exists() for name in ("private.local", "run.log", "draft", "src/target"))
     write_files(top, {".gitignore": "", ".env": "changed"})
     settled = await settle_worktree(worktree, "Fix")
-    assert (settled.changed_files, settled.note) == ((".gitignore",), "")
+    assert settled.changed_files == (".gitignore",)
+    assert settled.edited_includes == (".env",)
     assert (project / ".env").read_bytes() == b"1"
 
 
