@@ -165,7 +165,7 @@ class Port:
 
     def read_envelope_field(self, text: str, field: str) -> None:
         if self.ledger.is_text_answer(text):
-            self.warn(_WRONG_DIALECT.format(field))
+            self.doubt(_WRONG_DIALECT.format(field))
 
     def caught(self, fault: Fault) -> None:
         if not self.ended:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from sandbox_worker.functions import FUNCTIONS, NESTING
+from sandbox_worker.functions import FUNCTIONS, NESTING, VOTER
 from sandbox_worker.ledger import Port
 from sandbox_worker.python import markdown
 from sandbox_worker.python.combinators import Combinators
@@ -64,12 +64,19 @@ def workflow_globals(
 
     callers = {name: caller(name, role) for name, role in {**FUNCTIONS, NESTING: "name"}.items()}
 
+    def voter(prompt: str, options: dict[str, Any]) -> Future:
+        return send(
+            VOTER,
+            argument_json(prompt, "vote", "prompt", port),
+            argument_json(options, "vote", "options", port),
+        )
+
     def vote(prompt: Any, options: Any = None, **keywords: Any) -> Future:
         if not isinstance(options, dict | None):
             raise TypeError("vote() takes its options as keywords or as one dict")
         if is_awaitable(prompt):
             missing_await()
-        return start_vote(scheduler, callers["agent"], prompt, (options or {}) | keywords)
+        return start_vote(scheduler, voter, prompt, (options or {}) | keywords)
 
     def escape_markdown(text: Any) -> str:
         return markdown.escape_markdown(text)

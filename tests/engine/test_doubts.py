@@ -21,6 +21,7 @@ WRITE = (
         ),
         ("return {'report': 'Fine.', 'complete': False, 'summary': 'Disputed.'}  # Python", "Disputed."),
         ("return {report: 'Fine.', found: new Set([1])}", "The result holds a Set"),
+        ("return {report: 'Fine.', said: (await agent('a')).output}", "meta.dialect"),
         ("await agent(`Fix ${{file: 'a'}}`); return {report: 'Fine.'}", "JSON.stringify"),
     ],
 )

@@ -281,9 +281,9 @@ async def test_progress_is_told_in_order(language, body, expected):
         "other text": ("await agent('a'); 'other'.output", "await agent('a'); 'other'.output", 0),
     }
 )
-async def test_reading_an_envelope_field_on_a_text_answer_warns(language, body, expected):
-    warnings = (await run_alone(language, body)).of("warning")
-    assert ["meta.dialect" in warning.text for warning in warnings] == [True] * expected
+async def test_reading_an_envelope_field_on_a_text_answer_is_doubted(language, body, expected):
+    doubts = (await run_alone(language, body)).of("doubt")
+    assert ["meta.dialect" in doubt.text for doubt in doubts] == [True] * expected
 
 
 @in_both_languages(

@@ -111,13 +111,30 @@ async def test_bad_options_and_refusals_throw(script, language, options, said):
     assert said in done.error.message
 
 
-async def test_a_failed_voters_envelope_is_no_vote(workflows):
-    source = "export const meta = { name: 'a', dialect: 'envelope' }\nreturn await vote('Real?')"
+ENVELOPES = pytest.mark.parametrize(
+    "source",
+    [
+        "export const meta = { name: 'a', dialect: 'envelope' }\nreturn await vote('Real?', args)",
+        "meta = {'name': 'a', 'dialect': 'envelope'}\nreturn await vote('Real?', args)",
+    ],
+    ids=["javascript", "python"],
+)
+
+
+@ENVELOPES
+async def test_a_failed_voters_envelope_is_no_vote(workflows, source):
     with ModelServer(lambda _: ModelAnswer(stop="refusal")) as server:
         workflows.use(server)
         assert (await workflows.run(source)).result == {"answer": None, "agreed": 0, "votes": [], "failed": 2}
         server.respond = lambda _: ModelAnswer(value=YES)
         assert (await workflows.run(source)).result["answer"] == YES
+
+
+@ENVELOPES
+async def test_refused_voters_are_no_majority_in_the_envelope_dialect(workflows, source):
+    outcome = await workflows.run(source, args={"tier": "huge"}, model="mock")
+    assert outcome.status == "failed"
+    assert "tier" in outcome.error
 
 
 async def test_escaped_text_is_only_text_and_code_in_markdown(script):
