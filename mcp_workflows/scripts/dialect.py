@@ -20,7 +20,12 @@ def detect_dialect(tree: JavaScriptTree) -> Dialect:
     passes_envelope_option = any(option in tree.source for option in _ENVELOPE_OPTIONS) and any(
         use.key in _ENVELOPE_OPTIONS for call in tree.options("agent") for use in call
     )
-    if passes_envelope_option or unexplained("structured") or (unexplained("ok") and unexplained("output")):
+    # The result of `check()` has these two keys as well.
+    is_checking = not tree.binds("check") and any(
+        field_of(name, "call_expression", "function") for name in tree.names("check")
+    )
+    reads_envelope = not is_checking and unexplained("ok") and unexplained("output")
+    if passes_envelope_option or unexplained("structured") or reads_envelope:
         return "envelope"
     return "value"
 

@@ -137,6 +137,12 @@ def test_scripts_that_expect_envelopes_get_them(source):
     assert read_script(source).dialect == "envelope"
 
 
+def test_reading_the_result_of_a_check_asks_for_no_envelope():
+    source = "const now = await check('make'); return now.ok || await agent(now.output)"
+    assert read_script(source).dialect == "value"
+    assert read_script(f"const check = agent; {source}").dialect == "envelope"
+
+
 @pytest.mark.parametrize(
     "source",
     [
