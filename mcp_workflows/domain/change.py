@@ -1,14 +1,24 @@
 """What a run knows of each `change()`, and of each move of a branch."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from mcp_workflows.domain.checks import Judgement, Outcome
+from mcp_workflows.domain.silencing import Silenced
 
 Stage = Literal["waiting", "writing", "checking", "reviewing", "queued", "done"]
-ChangeStatus = Literal["landed", "unchanged", "blocked", "rejected", "unjudged"]
+ChangeStatus = Literal["landed", "unchanged", "ready", "blocked", "rejected", "unjudged"]
 # What an agent does for the call that asked for it.
 Role = Literal["writer", "reviewer", "resolver"]
+SetbackCause = Literal["check", "review", "agent", "unsaved", "conflict", "gate"]
+
+
+@dataclass(frozen=True)
+class Setback:
+    """Why one try of a change did not land. "gate" is the branch's, and "check" is the change's own."""
+
+    cause: SetbackCause
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,10 @@ class Change:
     # Once it has ended: the path of its worktree, and the call that made that.
     worktree: str = ""
     origin: int = 0
+    setbacks: tuple[Setback, ...] = ()
+    silenced: tuple[Silenced, ...] = ()
+    # The writer's message for its commit.
+    message: str = ""
 
     @property
     def is_done(self) -> bool:
@@ -56,6 +70,9 @@ class Change:
             "changedFiles": list(self.changed_files),
             "account": self.account,
             "reason": self.reason or None,
+            "review": self.review_reason if self.review else None,
+            "setbacks": [asdict(each) for each in self.setbacks],
+            "silenced": [asdict(each) for each in self.silenced],
         }
 
 

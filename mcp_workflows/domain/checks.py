@@ -1,6 +1,6 @@
 """Checks and gates: what must pass, what a run of it found, and what that says of a commit."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from mcp_workflows.domain.access import Access
@@ -23,6 +23,24 @@ class Gate:
     # Globs of the files that the work may not change.
     protect: tuple[str, ...] = ()
     may_drop_tests: bool = False
+    # The causes that the work is for. Fewer failures must have them than where it started.
+    reduces: tuple[str, ...] = ()
+    # With any command here, the work may not change its script, an existing test or a check's configuration.
+    protect_checks: tuple[str, ...] = ()
+
+    def without_aims(self) -> "Gate":
+        """For a commit other than the work that had something to fix."""
+        return replace(self, fixes=(), reduces=())
+
+    def for_anyone(self) -> "Gate":
+        """For work that may also change what is protected, such as the user's own."""
+        return replace(self.without_aims(), protect=(), protect_checks=())
+
+    @property
+    def protected(self) -> str:
+        """What the work may not change, in words. Empty if it may change anything."""
+        checks = ["an existing test, or a check's script or configuration"] * bool(self.protect_checks)
+        return ", ".join([*self.protect, *checks])
 
     @property
     def command(self) -> str:

@@ -18,6 +18,11 @@ _CHECK = re.compile(
     r"|^(\.github/workflows|\.ci|\.circleci|\.husky)/"
     r"|^((scripts?|bin|tools|ci)/)?(checks?|lint|verify|test|run[-_]?(tests?|checks?))(\.(sh|py|[cm]?js|ts))?$"
 )
+_SCRIPT = re.compile(
+    r"(?:^|[;&|(]) *(?:\w+=\S* +)*(?:(?:uv|poetry|pdm) run +|npx +)?"
+    r"(?:(?:\S*/)?(?:(?:ba)?sh|python[\d.]*|node|tsx|ruby|perl) +(?:-[^m\s]\S* +)*(-m +)?)?['\"]?([\w./-]+)",
+    re.MULTILINE,
+)
 
 
 def is_test_file(path: str) -> bool:
@@ -26,6 +31,15 @@ def is_test_file(path: str) -> bool:
 
 def configures_checks(path: str) -> bool:
     return bool(_CHECK.search(path))
+
+
+def scripts_run_by(command: str) -> set[str]:
+    """The paths that the command may run as programs, which its other arguments are not."""
+    return {
+        normpath(word.replace(".", "/") + ending if is_module else word)
+        for is_module, word in _SCRIPT.findall(command)
+        for ending in (".py", "/__main__.py")
+    }
 
 
 @lru_cache(maxsize=16)

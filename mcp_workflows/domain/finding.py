@@ -28,7 +28,7 @@ def finding_of(
         "check": (not value.get("ok"), "check_failed"),
         "merge": (value.get("rejected"), "not_landed"),
         "land": (value.get("outcome") not in ("landed", "held"), "not_landed"),
-        "change": (value.get("status") not in ("landed", "unchanged"), "not_landed"),
+        "change": (value.get("status") not in ("landed", "unchanged", "ready"), "not_landed"),
     }
     holds, finding = setbacks.get(function, (False, None))
     return finding if holds else None, ""

@@ -67,6 +67,14 @@ class GateOptions(Options):
     fixes: Annotated[tuple[Text, ...], BeforeValidator(_as_list)] = ()
     protect: Annotated[tuple[Text, ...], BeforeValidator(_as_list)] = ()
     may_drop_tests: bool = False
+    reduces: Annotated[tuple[Text, ...], BeforeValidator(_as_list)] = ()
+    # True, or further commands whose scripts are protected too.
+    protect_checks: Annotated[bool | tuple[Text, ...], BeforeValidator(_as_list)] = False
+
+    @property
+    def protected_commands(self) -> tuple[str, ...]:
+        given = self.protect_checks
+        return (*self.check, *(given if isinstance(given, tuple) else ())) if given else ()
 
     @model_validator(mode="after")
     def _check_globs(self) -> Self:
@@ -95,7 +103,14 @@ GateOption = Annotated[Text | GateOptions, BeforeValidator(_as_gate)]
 def gate_of(option: str | GateOptions | None, access: Access) -> Gate | None:
     if isinstance(option, GateOptions):
         return Gate(
-            option.check, access, option.baseline, option.fixes, option.protect, option.may_drop_tests
+            option.check,
+            access,
+            option.baseline,
+            option.fixes,
+            option.protect,
+            option.may_drop_tests,
+            option.reduces,
+            option.protected_commands,
         )
     return Gate((option,), access) if option else None
 
@@ -186,6 +201,8 @@ class GitOptions(Options):
 class WorktreeOptions(Options):
     base: BaseName | Annotated[tuple[BaseName, ...], Field(min_length=1)] | None = None
     setup: Text | None = None
+    # It stands for the branch that changes with this `into` land on. True is for those that name none.
+    into: Literal[True] | Text | None = None
     # Why its work must not be merged.
     reject: Text | None = None
     discard: bool = False
@@ -198,6 +215,8 @@ class WorktreeOptions(Options):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
+        if self.into and (self.reject or self.discard or len(self.bases) > 1):
+            raise Refusal("With into, worktree() takes only one base and a setup.")
         if self.reject and self.discard:
             raise Refusal(
                 "worktree() takes reject, which keeps the work, or discard, but not both. Drop one."
@@ -229,6 +248,10 @@ class ChangeOptions(_AgentFields):
     # False, or the options of the agent that reviews.
     review: bool | dict[str, Any] = True
     rounds: Annotated[int, Field(ge=1, le=100)] = 3
+    # For the writer and the reviewer. Unlike the task, it does not tell this change from another.
+    context: str = ""
+    # False stops before the landing. The same change, asked for again, then lands that work.
+    land: bool = True
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -248,15 +271,19 @@ class ChangeOptions(_AgentFields):
         options = {name: getattr(self, name) for name in names if is_first or name != "inputs"}
         gate = self.item_gate or self.gate
         # The queue gates many changes at once, so it cannot tell which of them touched a protected file.
-        if self.item_gate and isinstance(self.gate, GateOptions) and self.gate.protect:
+        if (
+            self.item_gate
+            and isinstance(self.gate, GateOptions)
+            and (self.gate.protect or self.gate.protect_checks)
+        ):
             own = (
                 self.item_gate
                 if isinstance(self.item_gate, GateOptions)
                 else GateOptions(check=(self.item_gate,))
             )
-            gate = own.model_copy(
-                update={"protect": tuple(dict.fromkeys((*own.protect, *self.gate.protect)))}
-            )
+            protect = tuple(dict.fromkeys((*own.protect, *self.gate.protect)))
+            commands = (*own.protected_commands, *self.gate.protected_commands)
+            gate = own.model_copy(update={"protect": protect, "protect_checks": commands or False})
         return {**options, "gate": gate}
 
 

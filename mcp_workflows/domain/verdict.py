@@ -110,7 +110,7 @@ class Verdict:
             return Obstacle("gate", "its agent did not finish")
         if self.gate == "failed":
             # Another gate would not know what this one protected or required.
-            is_strict = self.held_to and (self.held_to.protect or self.held_to.fixes)
+            is_strict = self.held_to and self.held_to != self.held_to.for_anyone()
             return Obstacle("gate", "it failed its gate", "work" if is_strict else "gate")
         if self.gate == "unjudged":
             return Obstacle("unjudged", "its gate could not judge it", "gate")

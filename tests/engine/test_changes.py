@@ -78,6 +78,9 @@ async def test_a_change_lands_as_one_commit_and_leaves_nothing(workflows, reposi
         "changedFiles": ["a"],
         "account": "I did it.",
         "reason": None,
+        "review": "It says sloppy.",
+        "setbacks": [],
+        "silenced": [],
     }
     message = git(repository, "log", "--format=%B", "main..feature")
     assert message.startswith("Do it\n\nAs asked.\n\nWorkflow-Change: a\n")

@@ -12,6 +12,7 @@ from mcp_workflows.domain.events import CallFinished
 from mcp_workflows.domain.gate_output import brief_failure
 from mcp_workflows.domain.options import ChangeOptions, gate_of
 from mcp_workflows.domain.quiet_link import quiet_link
+from mcp_workflows.domain.silencing import silenced_in
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.engine.call import Call
@@ -22,7 +23,7 @@ from mcp_workflows.engine.running_call import RunningCall
 from mcp_workflows.engine.worktrees.shared import NO_CALL, SharedWorktree
 from mcp_workflows.engine.worktrees.target import Target
 from mcp_workflows.store.history import Record
-from mcp_workflows.workspace.git.refs import changed_files
+from mcp_workflows.workspace.git.refs import changed_files, diff_text
 from mcp_workflows.workspace.git.running import failing_as
 from mcp_workflows.workspace.merging.offers import Terms
 from mcp_workflows.workspace.merging.trailers import task_id
@@ -54,7 +55,9 @@ class ChangeWork(Work):
         into = options.into or DEFAULT_TARGET
         self._asked = Change(self._name, self.prompt, into, after, self._gate.command if self._gate else "")
         context.changes.check_new(self._asked)
-        self._tree = SharedWorktree(
+        ready = self._ready_work()
+        self._is_ready = ready is not None
+        self._tree = ready or SharedWorktree(
             context.worktrees.around,
             self._name,
             base=self.worktree,
@@ -69,7 +72,7 @@ class ChangeWork(Work):
         return self._name
 
     def key_parts(self) -> list[Any]:
-        return [self._name]
+        return [self._name, self._tree.origin] if self._is_ready else [self._name]
 
     async def still_holds(self, record: Record) -> bool:
         change = record.outcome and record.outcome.change
@@ -81,12 +84,14 @@ class ChangeWork(Work):
 
     def begin(self, call: Call, earlier: Record | None, *, replayed: bool) -> None:
         changes, worktrees = self.context.changes, self.context.worktrees
-        if changes.has(self._name) and (previous := worktrees.find(self._name, call.script)):
+        if self._is_ready:
+            self._asked = replace(changes[self._name], status=None, stage="waiting", after=self._asked.after)
+        elif changes.has(self._name) and (previous := worktrees.find(self._name, call.script)):
             worktrees.forget(previous, call.script)
         super().begin(call, earlier, replayed=replayed)
         worktrees.add_target(self.options.into, self.worktree)
         self._number = call.id - self.context.recorder.state.started.last_inherited_call
-        changes.note(replace(self._asked, calls=(self._number,)))
+        changes.note(replace(self._asked, calls=(self._number, *self._asked.calls)))
         if replayed and earlier and earlier.outcome and (change := earlier.outcome.change):
             self._take_over(change)
 
@@ -120,6 +125,8 @@ class ChangeWork(Work):
                 self._gate, self._tree.setup, self.scope, quiet_link(self.context.recorder.warn)
             )
             target.onto = self.options.onto or target.onto
+        elif change.status == "ready":
+            self._tree.forgive_its_calls()
         elif outcome.status is CallStatus.SUCCEEDED and change.status:
             error = f"The change {self._name} is {change.status}: {brief_failure(change.reason)}"
             self.context.recorder.count_error(
@@ -128,6 +135,14 @@ class ChangeWork(Work):
 
     def throws(self, outcome: CallFinished) -> bool:
         return True
+
+    def _ready_work(self) -> SharedWorktree | None:
+        """The worktree of the same change, if that was asked for with `land: false` and waits."""
+        changes, asked = self.context.changes, self._asked
+        earlier = changes[asked.name] if changes.has(asked.name) and self.options.land else None
+        if earlier and (earlier.status, earlier.task, earlier.into) == ("ready", asked.task, asked.into):
+            return self.context.worktrees.find(asked.name, self.request.script)
+        return None
 
     def _new_target(self) -> Target:
         options = self.options
@@ -141,7 +156,7 @@ class ChangeWork(Work):
     def _take_over(self, change: Change) -> None:
         """Its steps are not replayed, so it alone tells of its worktree."""
         self.context.changes.note(replace(change, calls=(self._number,)))
-        if change.origin:
+        if change.origin and not self._is_ready:
             self.context.worktrees.add(self._tree, self.call.script, change.origin)
         if kept := next((each for each in self.context.plan.worktrees if each.path == change.worktree), None):
             self._tree.note(NO_CALL, replace(kept, left_over=False))
@@ -160,7 +175,11 @@ class ChangeWork(Work):
             if commit := (await target.landed_as(self._name)).get(task_id(self.prompt)):
                 return await self._landed_before(running, commit)
             try:
-                ending = await self._rounds.run(running, self._gate, turn)
+                if not (running.earlier or self._is_ready) and await self._rounds.has_nothing_to_reduce(
+                    running
+                ):
+                    return Ending("unchanged", "The branch has no failure of these causes.")
+                ending = await self._rounds.run(running, self._gate, turn, is_ready=self._is_ready)
             except Refusal as refusal:
                 return Ending("unjudged", str(refusal))
             except CallFailure as failure:
@@ -190,8 +209,10 @@ class ChangeWork(Work):
 
     async def _landed_before(self, running: RunningCall, commit: str) -> Ending:
         repository = Path(self.worktree.made.repository)
+        running.link.effects.add(frozenset({self.worktree.area, BRANCHES}), NO_EFFECT)
         with failing_as(f"The commit {commit} could not be read"):
             files = await changed_files(repository, f"{commit}^", commit)
+            silenced = tuple(silenced_in(await diff_text(repository, f"{commit}^", commit)))
         # A kill may have come between its landing and the removal of its worktree.
         for left in list(self.context.recorder.state.worktrees.values()) if running.earlier else ():
             if (
@@ -202,5 +223,5 @@ class ChangeWork(Work):
             ):
                 self._tree.current = left
                 await self._tree.remove(self.place)
-        facts = {"base": f"{commit}^", "commit": commit, "changed_files": tuple(files)}
+        facts = {"base": f"{commit}^", "commit": commit, "changed_files": tuple(files), "silenced": silenced}
         return Ending("landed", facts=facts)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from mcp_workflows.domain.change import Change
 from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.file_kinds import configures_checks, is_test_file, named_by_command
 from mcp_workflows.domain.text import head_and_tail
@@ -54,9 +55,14 @@ def _nested(schema: Any, place: str) -> Any:
     }
 
 
-def first_prompt(task: str, gate: Gate | None) -> str:
-    passes = f"\n\nWhen you finish, your work must pass: {gate.command}" if gate else ""
-    return f"{task}{passes}\n\n{_RULES}"
+def first_prompt(context: str, task: str, gate: Gate | None) -> str:
+    """The context comes first, as many changes may share it and a provider caches the start of a prompt."""
+    passes = f"When you finish, your work {_standard(gate, 'must pass')}: {gate.command}" if gate else ""
+    return "\n\n".join(filter(None, (context, task, passes, _RULES)))
+
+
+def _standard(gate: Gate, passes: str) -> str:
+    return f"{passes}, apart from what failed before" if gate.baseline else passes
 
 
 def next_prompt(task: str, news: str) -> str:
@@ -90,13 +96,18 @@ def after_bounce(outcome: str, output: str) -> str:
     )
 
 
-def review_prompt(task: str, gate: Gate | None, account: Any, worktree: Worktree, diff: str) -> str:
+def review_prompt(context: str, change: Change, gate: Gate | None, worktree: Worktree, diff: str) -> str:
     """`diff` is from the worktree's base."""
+    task, account = change.task, change.account
     told = account if isinstance(account, str) else json.dumps(account, ensure_ascii=False)
     named = named_by_command(gate.command if gate else "")
     files = worktree.changed_files
     facts = [
-        f"Its work passes: {gate.command}" if gate else "",
+        f"Its work {_standard(gate, 'passes')}: {gate.command}" if gate else "",
+        _naming(
+            "It silences diagnostics, which is right only where no real fix exists",
+            [f"{each.file}:{each.line} `{each.text}`" for each in change.silenced],
+        ),
         _naming("It changes tests", [name for name in files if is_test_file(name)]),
         _naming(
             "It changes the check or its configuration",
@@ -107,7 +118,7 @@ def review_prompt(task: str, gate: Gate | None, account: Any, worktree: Worktree
             worktree.off_branch,
         ),
     ]
-    change = (
+    edits = (
         f"Its diff, which `git diff {worktree.base}` gives whole:\n"
         f"<diff>\n{head_and_tail(diff, _DIFF_BYTES)}\n</diff>"
         if files
@@ -116,10 +127,11 @@ def review_prompt(task: str, gate: Gate | None, account: Any, worktree: Worktree
     return "\n\n".join(
         [
             _REVIEW,
+            *([f"What it was told first:\n<context>\n{context}\n</context>"] if context else []),
             f"Its task:\n<task>\n{task}\n</task>",
             f"Its account:\n<account>\n{told}\n</account>",
             *filter(None, facts),
-            change,
+            edits,
         ]
     )
 

@@ -1,17 +1,18 @@
 """The one loop of write, gate, review and land. Whatever goes wrong goes back to the same writer."""
 
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from mcp_workflows.domain.change import Change, ChangeStatus
+from mcp_workflows.domain.change import Change, ChangeStatus, Setback, SetbackCause
 from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.errors import CUT_OFF_CAUSES, CallFailure, Cause
 from mcp_workflows.domain.events import CallFinished
 from mcp_workflows.domain.options import ChangeOptions
+from mcp_workflows.domain.silencing import silenced_in
 from mcp_workflows.domain.status import CallStatus
-from mcp_workflows.domain.text import one_line
+from mcp_workflows.domain.text import head_and_tail, one_line
 from mcp_workflows.domain.verdict import TurnedDown
 from mcp_workflows.engine.call import AgentHandle
 from mcp_workflows.engine.calls import change_prompts as prompts
@@ -30,6 +31,8 @@ from mcp_workflows.workspace.merging.trailers import task_id
 
 # How often the branch may have moved under a change. That is no fault of its writer, so it costs no round.
 _MOST_CATCH_UPS = 5
+# A change is journaled whole at each step.
+_SETBACK_BYTES = 2000
 # An agent that runs into its own limit has used a round. These causes say nothing about its work.
 _NOT_ITS_FAULT = (CUT_OFF_CAUSES - {Cause.TURNS, Cause.TIMEOUT}) | {Cause.WORKTREE, Cause.INTERNAL}
 
@@ -44,6 +47,7 @@ class Ending:
 
 @dataclass(frozen=True)
 class _Setback:
+    cause: SetbackCause
     # For the writer, and for the script if it was the last.
     news: str
     reason: str
@@ -65,6 +69,21 @@ class Rounds:
         self._tree, self._target, self._context = tree, target, context
         self._writer: AgentHandle | None = None
         self._follows = ""
+        # Only then does the writer's conversation surely hold the context and the rules.
+        self._has_answered = False
+
+    async def has_nothing_to_reduce(self, running: RunningCall) -> bool:
+        """Whether what has landed since the script looked has removed the causes that the change is for."""
+        gate, place = self._item_gate, self._context.backends.place(None)
+        if not (gate and gate.reduces) or self._context.plan.settings.dry_run:
+            return False
+        revision = replace(
+            self._target.revision, commit=await self._target.starting_point(place), setup=self._tree.setup
+        )
+        start = await place.judge(
+            gate.without_aims(), revision, revision.commit, running.call.scope, running.link
+        )
+        return bool(start.result and not any(each.cause in gate.reduces for each in start.result.failures))
 
     def check_writer(self) -> list[str]:
         """Raises `Refusal` or objects now, and not once the changes before it have been paid for."""
@@ -73,18 +92,24 @@ class Rounds:
         reviewers = [] if self._options.review is False else [self._reviewer_call(self._task)]
         return [objection for call in (writer, *reviewers) for objection in call.objections]
 
-    async def run(self, running: RunningCall, gate: Gate | None, turn: AsyncExitStack) -> Ending:
-        """Raises `CallFailure` for trouble that says nothing about the work."""
+    async def run(
+        self, running: RunningCall, gate: Gate | None, turn: AsyncExitStack, *, is_ready: bool
+    ) -> Ending:
+        """Raises `CallFailure` for trouble that says nothing about the work. Ready work has only to land."""
         self._running, self._gate, self._turn = running, gate, turn
-        prompt = prompts.first_prompt(self._task, self._item_gate)
+        opening = prompts.first_prompt(self._options.context, self._task, self._item_gate)
         rounds, catch_ups = self._options.rounds, _MOST_CATCH_UPS
-        while isinstance(result := await self._round(prompt), _Setback):
+        result = await (self._land() if is_ready else self._round(opening))
+        while isinstance(result, _Setback):
+            self._note_setback(result.cause, result.reason)
             rounds -= result.costs_a_round
             catch_ups -= not result.costs_a_round
             if not rounds or catch_ups < 0:
                 result = Ending("rejected", result.reason)
                 break
-            prompt = prompts.next_prompt(self._task, result.news)
+            result = await self._round(
+                prompts.next_prompt(self._task if self._has_answered else opening, result.news)
+            )
         if result.status == "rejected":
             self._tree.learn(TurnedDown(one_line(result.reason, 1000)))
             await self._tree.tidy(self._context.backends.place(None))
@@ -100,35 +125,43 @@ class Rounds:
             self._note(
                 gate=work.verdict.gate, base=work.base, commit=work.tip, changed_files=work.changed_files
             )
+        has_failed_gate = outcome.cause is Cause.GATE
+        self._has_answered |= bool(self._writer) and (has_failed_gate or outcome.cause is None)
         if outcome.status is not CallStatus.SUCCEEDED:
-            return _Setback(prompts.NOT_DONE, outcome.message)
+            return _Setback("check" if has_failed_gate else "agent", prompts.NOT_DONE, outcome.message)
         answer, work = outcome.value, await self._tree.saved(writer.call.id, writer.place)
-        self._note(account=answer["account"])
+        subject = one_line(answer["subject"], 200) or one_line(self._task, 72)
+        self._note(account=answer["account"], message=f"{subject}\n\n{answer.get('body') or ''}")
         if work.unsaved:
             raise CallFailure(Cause.UNJUDGED, work.note)
         if answer["status"] == "gave_up":
-            return Ending("rejected", f"Its writer gave up: {as_text(answer['account'])}")
+            self._note_setback("agent", reason := f"Its writer gave up: {as_text(answer['account'])}")
+            return Ending("rejected", reason)
         is_dry = self._context.plan.settings.dry_run
         is_reviewed = self._options.review is not False
         if work.nested:
-            return _Setback(f"{work.note} The branch cannot hold that work.", work.note)
+            return _Setback("unsaved", f"{work.note} The branch cannot hold that work.", work.note)
         if not (work.changed_files or is_dry or is_reviewed) and answer["status"] == "done":
             return _Setback(
+                "unsaved" if work.off_branch else "agent",
                 f"{prompts.NOTHING_CHANGED} {work.note}".strip(),
                 f"Its writer changed nothing. {work.note}".strip(),
             )
-        if is_reviewed and (objection := await self._objection(answer)):
-            return _Setback(prompts.after_objection(objection), f"Its reviewer objects: {objection}")
-        if is_dry or not work.changed_files:
-            return Ending("landed" if is_dry else "unchanged")
-        return await self._land(answer)
-
-    async def _objection(self, answer: dict[str, Any]) -> str | None:
-        self._note(stage="reviewing")
-        work = self._tree.made
         with failing_as(f"The change {self._name} could not be read"):
             diff = await diff_text(Path(work.repository), work.base, work.tip) if work.changed_files else ""
-        prompt = prompts.review_prompt(self._task, self._item_gate, answer["account"], work, diff)
+        self._note(silenced=tuple(silenced_in(diff)))
+        if is_reviewed and (objection := await self._objection(diff)):
+            return _Setback(
+                "review", prompts.after_objection(objection), f"Its reviewer objects: {objection}"
+            )
+        if not (is_dry or work.changed_files):
+            return Ending("unchanged")
+        return await self._land() if self._options.land else Ending("ready")
+
+    async def _objection(self, diff: str) -> str | None:
+        self._note(stage="reviewing")
+        change = self._context.changes[self._name]
+        prompt = prompts.review_prompt(self._options.context, change, self._item_gate, self._tree.made, diff)
         outcome = await self._step(self._reviewer_call(prompt))
         if outcome.status is not CallStatus.SUCCEEDED:
             raise CallFailure(
@@ -138,12 +171,11 @@ class Rounds:
         self._note(review="approved" if approves else "objected", review_reason=reason)
         return None if approves else reason or "No reason was given."
 
-    async def _land(self, answer: dict[str, Any]) -> Ending | _Setback:
+    async def _land(self) -> Ending | _Setback:
+        if self._context.plan.settings.dry_run:
+            return Ending("landed")
         self._note(stage="queued")
-        subject = one_line(answer["subject"], 200) or one_line(self._task, 72)
-        squash = Squash(
-            f"{subject}\n\n{answer.get('body') or ''}", task_id(self._task), follows=self._follows
-        )
+        squash = Squash(self._context.changes[self._name].message, task_id(self._task), follows=self._follows)
         arrival = Arrival(
             self._name, self._tree, self._target, self._gate, squash, self._options.onto, self._turn
         )
@@ -166,7 +198,10 @@ class Rounds:
         self._note(conflicts_with=tuple(dict.fromkeys(others)))
         has_branch_moved = self._tree.made.base != base_before or bool(value["follows"])
         return _Setback(
-            prompts.after_bounce(value["outcome"], value["output"]), value["output"], not has_branch_moved
+            value["outcome"],
+            prompts.after_bounce(value["outcome"], value["output"]),
+            value["output"],
+            not has_branch_moved,
         )
 
     async def _step(self, work: Work) -> CallFinished:
@@ -204,6 +239,10 @@ class Rounds:
     def _before_gate(self, answer: dict[str, Any]) -> bool:
         self._note(stage="checking")
         return bool(answer["status"] != "gave_up")
+
+    def _note_setback(self, cause: SetbackCause, reason: str) -> None:
+        setback = Setback(cause, head_and_tail(reason, _SETBACK_BYTES))
+        self._note(setbacks=(*self._context.changes[self._name].setbacks, setback))
 
     def _note(self, **facts: Any) -> None:
         self._context.changes.update(self._name, **facts)

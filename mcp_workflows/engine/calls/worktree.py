@@ -11,6 +11,7 @@ from mcp_workflows.domain.options import WorktreeOptions, worktree_name
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.verdict import TurnedDown
+from mcp_workflows.engine.call import Call
 from mcp_workflows.engine.calls.work import Context, Request, Work
 from mcp_workflows.engine.running_call import RunningCall
 from mcp_workflows.engine.worktrees.shared import Base, SharedWorktree
@@ -30,12 +31,16 @@ class WorktreeWork(Work):
         self.may_write = self.scope.access.can_write
         worktrees = context.worktrees
         self.worktree = worktrees.find(self.prompt, request.script)
-        if options.reject or options.discard:
+        self._into = options.into if isinstance(options.into, str) else None
+        if options.into:
+            self.worktree = self._target()
+        elif options.reject or options.discard:
             self._check_can_be_turned_down()
         elif self.worktree is None:
             self.worktree = self._new()
         if self.worktree and (
-            self._base() not in (None, self.worktree.base) or options.setup not in (None, self.worktree.setup)
+            (not options.into and self._base() not in (None, self.worktree.base))
+            or options.setup not in (None, self.worktree.setup)
         ):
             raise Refusal(
                 f"The worktree {one_line(self.prompt, 80)!r} was made with another base or setup. "
@@ -48,6 +53,11 @@ class WorktreeWork(Work):
     async def still_holds(self, record: Record) -> bool:
         is_moved = record.worktree and self.context.plan.as_it_stands(record.worktree) != record.worktree
         return not is_moved and await super().still_holds(record)
+
+    def begin(self, call: Call, earlier: Record | None, *, replayed: bool) -> None:
+        super().begin(call, earlier, replayed=replayed)
+        if self.options.into and isinstance(self.worktree, Target):
+            self.context.worktrees.add_target(self._into, self.worktree)
 
     def sees(self) -> Effect:
         bases = self.worktree.bases if self.worktree else ()
@@ -63,7 +73,11 @@ class WorktreeWork(Work):
             running.link.effects.add(frozenset({tree.area}), NO_EFFECT)
             await tree.remove(self.place)
         elif isinstance(tree, Target):
+            known = tree.current
             await tree.look(self.call.id, self.place, self.scope)
+            if known and known.tip != tree.made.tip and self.context.plan.history:
+                # Somebody has moved it, so what an earlier run found there is outdated.
+                running.link.effects.add(frozenset({tree.area}), NO_EFFECT)
         elif tree.by_script:
             await self.note_setup(running)
             # Saved although this is no writer, as its setup or a person may have changed it.
@@ -73,7 +87,7 @@ class WorktreeWork(Work):
             await tree.saved(self.call.id, self.place)
         if options.reject:
             tree.learn(TurnedDown(one_line(options.reject, 1000)), self.call.id)
-        return tree.value(self.prompt)
+        return tree.value(tree.name if options.into else self.prompt)
 
     def settle(self, outcome: CallFinished) -> None:
         if outcome.status is not CallStatus.SUCCEEDED:
@@ -110,6 +124,15 @@ class WorktreeWork(Work):
             self.context.worktrees.find(name, self.request.script) or name for name in self.options.bases
         ]
         return tuple(found) if len(found) > 1 else next(iter(found), None)
+
+    def _target(self) -> Target:
+        worktrees, options = self.context.worktrees, self.options
+        if known := worktrees.target(self._into):
+            return known
+        if isinstance(start := self._base(), SharedWorktree):
+            start.check_idle("worktree() starts from")
+        base_name = next(iter(options.bases), None)
+        return Target(worktrees.around, self.prompt, self._into, start, options.setup or "", base_name)
 
     def _new(self) -> SharedWorktree:
         tree = SharedWorktree(self.context.worktrees.around, self.prompt, base=self._base(), by_script=True)

@@ -107,12 +107,22 @@ class Target(SharedWorktree):
         return self._at_start.tasks(change.name).get(task_id(change.task)) == change.commit
 
     async def look(self, call: int, place: Place, scope: Scope) -> None:
-        """Brings its record up to the branch as it is now."""
-        if not self._around.plan.settings.dry_run:
+        """Brings its record up to the branch as it is now. A branch that is not there yet is not made."""
+        if self._around.plan.settings.dry_run:
+            await self.pretend(call, place, scope)
+        elif not await self._is_still_planned(call, place, scope):
             tip = await (await self.queue(call, place, scope)).tip()
             if tip != self.made.tip:
                 self.current = replace(self.made, ours_since=tip)
                 await self.refresh(call, tip)
+
+    async def _is_still_planned(self, call: int, place: Place, scope: Scope) -> bool:
+        check_write_access(self._around.plan.settings.access)
+        async with self._opening:
+            if (self.current and self.current.commit) or await self.tip_if_usable(scope):
+                return False
+            self.current = self.current or replace(await self._new_record(call, place, scope), kept=False)
+        return True
 
     async def refresh(self, call: int, commit: str) -> None:
         changed = await changed_files(Path(self.made.repository), self.made.base, commit)
@@ -158,9 +168,8 @@ class Target(SharedWorktree):
     def _earlier(self) -> Worktree | None:
         """Its record as the earlier runs of the chain left it."""
         branch = self.current.branch if self.current else self.branch
-        return next(
-            (each for each in self._around.plan.worktrees if each.is_target and each.branch == branch), None
-        )
+        made = (each for each in self._around.plan.worktrees if each.is_target and each.commit)
+        return next((each for each in made if each.branch == branch), None)
 
     async def _open_branch(self, call: int, place: Place, scope: Scope) -> Branch:
         earlier = self._earlier()
@@ -214,6 +223,6 @@ class Target(SharedWorktree):
             self.current = replace(record, ours_since=landing.base)
         await self.refresh(NO_CALL, landing.commit)
         if judgement and (gate := offers[0].terms.gate):
-            self.learn(Judged(replace(gate, fixes=()), judgement))
+            self.learn(Judged(gate.without_aims(), judgement))
             self.keep_result(judgement)
         self._recorder.record(BranchMoved(landing))

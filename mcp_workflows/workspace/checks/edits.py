@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from mcp_workflows.domain.file_kinds import configures_checks, is_test_file, scripts_run_by
 from mcp_workflows.workspace.git.running import git, git_records
 
 _FILE = re.compile(r"^\+\+\+ b/([^\t\n]+)", re.MULTILINE)
@@ -77,6 +78,21 @@ async def changed_among(top: Path, folder: str, start: str, end: str, globs: Seq
         top, "diff", "--name-only", "--no-renames", "--no-relative", start, end, "--", *patterns
     )
     return [_from(folder, name) for name in names]
+
+
+async def changed_checks(top: Path, folder: str, start: str, end: str, commands: Sequence[str]) -> list[str]:
+    """A new test is welcome. A new configuration file is not, as it may switch tests off."""
+    if not commands:
+        return []
+    records = await git_records(top, "diff-tree", "-r", "--no-renames", "--name-status", start, end)
+    scripts = scripts_run_by("\n".join(commands))
+    # From the check's folder, as a project may lie in a folder such as e2e/.
+    changed = zip(records[::2], (_from(folder, name) for name in records[1::2]), strict=True)
+    return [
+        name
+        for status, name in changed
+        if configures_checks(name) or name in scripts or (status != "A" and is_test_file(name))
+    ]
 
 
 def _from(folder: str, name: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.checks import Gate, Judgement, Outcome
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.domain.file_kinds import configures_checks
+from mcp_workflows.domain.file_kinds import configures_checks, scripts_run_by
 from mcp_workflows.workspace.checks import trouble, wording
 from mcp_workflows.workspace.checks.edits import Edits
 from mcp_workflows.workspace.checks.results import CommandResults, Results
@@ -20,14 +20,13 @@ _RUNS_TESTS = re.compile(
     r"\b(?:pytest|unittest|jest|vitest|mocha|tox|nox)\b|\s--test\b"
     r"|\b(?:go|cargo|npm|pnpm|yarn|make|just|run|manage\.py) +(?:-\S+ +)*(?:tests?|check)\b"
 )
-_SCRIPT = re.compile(r"(?:^|[;&|(]) *(?:(?:(?:ba)?sh|python[\d.]*|node) +)?(?:\./)?([\w./-]+)")
 
 
 def needs_baseline(gate: Gate) -> bool:
     """Whether that is clear before anything has run."""
     return (
         gate.baseline
-        or bool(gate.fixes)
+        or bool(gate.fixes or gate.reduces)
         or (not gate.may_drop_tests and bool(_RUNS_TESTS.search(gate.command)))
     )
 
@@ -148,7 +147,7 @@ class Hearing:
         return objections(gate, now, self._before, self._edits)
 
     def _may_have_dropped_all_tests(self) -> bool:
-        scripts = _SCRIPT.findall(self._gate.command)
+        scripts = scripts_run_by(self._gate.command)
         return any(configures_checks(file) or file in scripts for file in self._edits.modified)
 
     async def _blocked(self, found: Sequence[Objection], now: Results) -> Judgement | None:

@@ -17,7 +17,7 @@ from mcp_workflows.domain.checks import CheckResult, Gate, Judgement, Outcome, R
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.checks import trouble, wording
-from mcp_workflows.workspace.checks.edits import Edits, changed_among, edits_between
+from mcp_workflows.workspace.checks.edits import Edits, changed_among, changed_checks, edits_between
 from mcp_workflows.workspace.checks.hearing import Hearing, needs_baseline
 from mcp_workflows.workspace.checks.memory import Memory, Runs
 from mcp_workflows.workspace.checks.missing_build import MissingBuilds
@@ -99,7 +99,7 @@ class Judge:
     async def start_in_folder(self, gate: Gate, scope: Scope, link: Link) -> str:
         """Call it before an agent works in the user's own folder. It gives the `start` of that work."""
         snapshot = await _snapshot(gate, scope)
-        if gate.protect and not snapshot:
+        if gate.protected and not snapshot:
             raise CallFailure(Cause.UNJUDGED, "A gate's `protect` needs a git repository with a commit.")
         start = f"{snapshot.commit if snapshot else ''}:{uuid.uuid4().hex}"
         if needs_baseline(gate):
@@ -134,7 +134,11 @@ async def _hear(
     """`files` holds the work, if git does."""
 
     async def breach(commit: str) -> Judgement | None:
-        if files and (changed := await changed_among(top, folder, start, commit, gate.protect)):
+        if not files:
+            return None
+        changed = await changed_among(top, folder, start, commit, gate.protect)
+        changed += await changed_checks(top, folder, start, commit, gate.protect_checks)
+        if changed := list(dict.fromkeys(changed)):
             offered = work.revision.commit if work.revision else ""
             return Judgement("failed", offered, wording.changed_protected(gate, changed))
         return None
@@ -162,7 +166,7 @@ async def _snapshot(gate: Gate, scope: Scope) -> Revision | None:
         inside = root if root.is_relative_to(checkout.top) else checkout.top
         untracked = await git_records(inside, "ls-files", "--others", "--exclude-standard")
         if (
-            not gate.protect
+            not gate.protected
             and await to_thread.run_sync(_bytes_in, inside, untracked) > _MOST_UNTRACKED_BYTES
         ):
             return None

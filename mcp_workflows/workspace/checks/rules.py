@@ -45,6 +45,8 @@ def objections(gate: Gate, now: Results, before: Results | None, edits: Edits) -
         found += (Objection(each.failure.id, finding=each) for each in failing)
     if before and earlier and not gate.may_drop_tests and not found:
         found += _fewer_tests(now, before, edits)
+    if before and gate.reduces:
+        found += _not_reduced(gate.reduces, now, before)
     first: dict[str, Objection] = {}
     for objection in found:
         first.setdefault(objection.id, objection)
@@ -88,6 +90,16 @@ def _not_fixed(wanted: tuple[str, ...], now: Results, before: Results | None) ->
                 yield Objection(test, text, failing.get(test), is_old=test in failed)
         if not members and not (name in failed and any(command.unnamed for command in now.commands)):
             yield Objection(name, "must pass, and no test of this id ran")
+
+
+def _not_reduced(causes: tuple[str, ...], now: Results, before: Results) -> list[Objection]:
+    """A failure that has another cause by now is progress, as it got further."""
+    left, at_start = (
+        [each for command in results.commands for each in command.findings if each.failure.cause in causes]
+        for results in (now, before)
+    )
+    is_stuck = 0 < len(at_start) <= len(left)
+    return [Objection(each.failure.id, finding=each, is_old=True) for each in left if is_stuck]
 
 
 def _unnumbered(name: str) -> str:

@@ -23,7 +23,7 @@ def unjudged(command: CommandResults, reason: str) -> str:
 
 
 def changed_protected(gate: Gate, files: Sequence[str]) -> str:
-    advice = f"Put them back as they were. Protected: {', '.join(gate.protect)}"
+    advice = f"Put them back as they were. Protected: {gate.protected}"
     return rejected(gate, "changes protected files", f"{_listed(files)}\n{advice}")
 
 

@@ -102,7 +102,7 @@ class Batch:
             return False
         revision = Revision(str(self._repository), self.head, terms.setup)
         alone = await self._place.judge(
-            replace(terms.gate, fixes=()), revision, self.head, terms.scope, terms.link
+            terms.gate.without_aims(), revision, self.head, terms.scope, terms.link
         )
         return alone.outcome == "failed"
 
@@ -197,5 +197,8 @@ def joint_gate(gates: Sequence[Gate]) -> Gate:
     return replace(
         gates[0],
         fixes=tuple(dict.fromkeys(name for gate in gates for name in gate.fixes)),
+        protect_checks=tuple(
+            each for each in gates[0].protect_checks if all(each in gate.protect_checks for gate in gates)
+        ),
         protect=tuple(glob for glob in gates[0].protect if all(glob in gate.protect for gate in gates)),
     )

@@ -50,8 +50,7 @@ def shared_gate(works: Sequence[Worktree], access: Access) -> Gate | None:
     if not gates or any(gate.commands != gates[0].commands for gate in gates):
         return None
     return replace(
-        joint_gate(gates),
-        fixes=(),
+        joint_gate(gates).without_aims(),
         access=min([access, *(gate.access for gate in gates)], key=list(Access).index),
         baseline=any(gate.baseline for gate in gates),
         may_drop_tests=any(gate.may_drop_tests for gate in gates),

@@ -1,6 +1,5 @@
 """Tries a finished branch together with what its base has gained meanwhile."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from mcp_workflows.domain.checks import Revision
@@ -25,9 +24,6 @@ async def with_moved_base(target: Worktree, base: str, place: Place, terms: Term
     if terms.gate is None:
         return BaseMoved(base, theirs, None)
     commit = await commit_tree(repository, merged.tree, (theirs, ours), f"Merge {target.branch}")
-    gate, revision = (
-        replace(terms.gate, fixes=(), protect=()),
-        Revision(target.repository, commit, terms.setup),
-    )
-    judgement = await place.judge(gate, revision, theirs, terms.scope, terms.link)
+    revision = Revision(target.repository, commit, terms.setup)
+    judgement = await place.judge(terms.gate.for_anyone(), revision, theirs, terms.scope, terms.link)
     return BaseMoved(base, theirs, judgement.outcome, judgement.message)

@@ -73,7 +73,7 @@ class BranchQueue:
             if await is_ancestor(repository, commit, await self.tip()):
                 return None
         # The user's own commits may change protected files and drop tests.
-        gate = terms.gate and replace(terms.gate, fixes=(), protect=(), may_drop_tests=True)
+        gate = terms.gate and replace(terms.gate.for_anyone(), may_drop_tests=True)
         offer = Offer(other, commit, replace(terms, gate=gate))
         return offer, (await self.offer([offer]))[0]
 
@@ -138,7 +138,7 @@ class BranchQueue:
         if not (terms.gate and terms.gate.baseline):
             return None
         revision = Revision(str(self.branch.repository), start, terms.setup)
-        return await self.place.judge(replace(terms.gate, fixes=()), revision, start, terms.scope, terms.link)
+        return await self.place.judge(terms.gate.without_aims(), revision, start, terms.scope, terms.link)
 
 
 def _kind(offer: Offer) -> object:
