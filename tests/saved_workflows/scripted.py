@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.model_server import Answer
+from tests.support.model_server import Answer, Call
 from tests.support.repository import git, write_files
 
 FAILS = Answer(stop="refusal")
@@ -50,3 +50,41 @@ def commit(project, files, message="Change"):
     git(project, "add", "--all")
     git(project, "commit", "--quiet", "--message", message)
     return git(project, "rev-parse", "HEAD")
+
+
+APPROVED = {"reason": "Fine.", "approve": True}
+
+
+def account(status="done", said="I did it."):
+    return {"status": status, "account": said, "subject": "Do it"}
+
+
+def is_review(request):
+    return request.first_prompt.startswith("Review the work")
+
+
+def writing(files):
+    commands = (
+        f"mkdir -p $(dirname {name}); cat > {name} <<'END'\n{text}END\n" for name, text in files.items()
+    )
+    return Answer(calls=[Call("shell", {"command": "".join(commands)})])
+
+
+def crew(write, review=lambda request: APPROVED, others=None):
+    """`write` gives a writer's files for a try, or its answer. `others` is as for `by_prompt`."""
+
+    def respond(request):
+        if is_review(request):
+            return answer(review(request))
+        if "Your edits are committed for you" not in request.first_prompt:
+            return by_prompt(others or {})(request)
+        if request.after_tool:
+            return answer(account())
+        files = write(request)
+        return writing(files) if isinstance(files, dict) and "status" not in files else answer(files)
+
+    return respond
+
+
+def branches(project):
+    return git(project, "branch", "--format=%(refname:short)").split()
