@@ -232,7 +232,7 @@ async def test_a_timeout_names_its_setting(court):
     assert raised.value.cause is Cause.UNJUDGED
 
 
-@pytest.mark.parametrize(("crowding", "outcome"), [(1, "failed"), (1e9, "unjudged")])
+@pytest.mark.parametrize(("crowding", "outcome"), [(1, "failed"), (1e12, "unjudged")])
 async def test_a_suite_that_hangs_is_the_works_fault_only_on_a_calm_machine(
     court, monkeypatch, crowding, outcome
 ):

@@ -28,6 +28,7 @@ from mcp_workflows.workspace.checks.readers.evidence import Evidence
 from mcp_workflows.workspace.checks.readers.pytest import JUNIT_FILE
 from mcp_workflows.workspace.checks.results import OUTPUT_BYTES, CommandResults, Finding
 from mcp_workflows.workspace.checks.shell_text import shell_text
+from mcp_workflows.workspace.checks.slots import crowding
 from mcp_workflows.workspace.commands.output import MAX_OUTPUT_BYTES
 from mcp_workflows.workspace.commands.running import CommandResult, run_command
 from mcp_workflows.workspace.commands.sessions import session_of
@@ -141,6 +142,7 @@ def _read(command: str, result: CommandResult, seconds: float, scope: Scope, wri
         result.code,
         head_and_tail(_printed(result), OUTPUT_BYTES),
         seconds,
+        crowding(),
         tools=tuple(reading.tool for reading in readings),
         tests={name: state for tests in counted for name, state in tests.items()} if counted else None,
         unnamed=sum(reading.unnamed for reading in readings),

@@ -93,18 +93,22 @@ class Hearing:
 
     def _expected(self, number: int) -> float | None:
         before = self._before
-        return trouble.expected_seconds(before.commands[number]) if before and before.commands else None
+        old = before.commands[number] if before and before.commands else None
+        if old is None or (seconds := trouble.expected_seconds(old)) is None:
+            return None
+        # The baseline's own time already shows the load that there was then.
+        return max(seconds, trouble.SHORTEST_BASELINE) * max(1, crowding() / old.crowding)
 
     def _limit(self, number: int) -> float:
         if (expected := self._expected(number)) is None:
             return self._seconds
-        return min(self._seconds, max(trouble.LEAST_SECONDS, 2 * trouble.SLOWDOWN * expected * crowding()))
+        return min(self._seconds, max(trouble.LEAST_SECONDS, 1.5 * trouble.SLOWDOWN * expected))
 
     def _is_too_slow(self, number: int, command: CommandResults) -> bool:
         expected = self._expected(number)
         if expected is None or self._is_base:
             return False
-        return command.seconds >= trouble.SLOWDOWN * max(expected, trouble.SHORTEST_BASELINE) * crowding()
+        return command.seconds >= trouble.SLOWDOWN * expected
 
     async def _without_results(self, now: Results) -> Judgement | None:
         if now.failed_setup:

@@ -34,6 +34,8 @@ class CommandResults:
     code: int
     output: str
     seconds: float
+    # How many times slower than a calm one the machine then was.
+    crowding: float = 1
     # Those that are known to have run.
     tools: tuple[str, ...] = ()
     # None if no test runner was read.
