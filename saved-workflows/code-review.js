@@ -510,7 +510,7 @@ async function calleesOf(part) {
   const any = `(${names.join('|')})`
   const hits = names.length ? await hitsOf(['-E', `-e(def|function|fn|fun|sub|func|\\)) +${any}|${any} *([=:].*(function|=>)|\\(.*\\{ *$)`]) : []
   const heads = names.map(name => hits.filter(row => functionAt(row) === name)).filter(heads => heads.length < 3).flat()
-    .filter(head => !part.text.includes(head.code))
+    .filter(head => !ASIDE.test(head.file) && !part.text.includes(head.code))
   const { rows } = heads.length ? await grep(change.to, ['-e^'], unique(heads.map(head => head.file))) : {}
   return atMost(8000, heads.map(({ file, number }) => {
     const own = rows.get(file)?.slice(number - 1, number + 39) ?? []

@@ -117,11 +117,11 @@ async def test_a_request_in_flight_gets_its_time_once_the_budget_is_spent(workfl
         if request.last_prompt == "slow":
             sent.set()
             return Answer("done", hold=release)
-        return Answer("done", output_tokens=1000, hold=sent)
+        return Answer("done", output_tokens=200_000, hold=sent)
 
     model.respond = respond
     script = "const slow = agent('slow'); await agent('costly'); await agent('too late'); await slow"
-    run = await workflows.start(script, budget_tokens=1000)
+    run = await workflows.start(script, budget_tokens=200_000)
     await until(run, lambda state: count(state, "failed"))
     # Longer than the moment that requests get when a key or a quota gives out.
     await run.wait(3)
