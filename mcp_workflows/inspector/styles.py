@@ -46,7 +46,7 @@ _STATES = {
     "discarded": ("■", FAINT),
     "waiting": ("·", FAINT),
     **dict.fromkeys(("blocked", "unjudged", "unfinished", "not merged"), ("!", AMBER)),
-    **dict.fromkeys(("writing", "checking", "reviewing"), ("●", BLUE)),
+    **dict.fromkeys(("writing", "checking", "reviewing", "ready"), ("●", BLUE)),
 }
 
 

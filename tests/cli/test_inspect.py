@@ -33,7 +33,7 @@ def test_a_damaged_run_is_listed_and_hides_no_other(cli, run):
 def test_clean_removes_old_runs_but_none_whose_worktree_is_still_there(cli, run, project):
     make_repository(project, {"a.txt": "a"})
     plain = run("return 1", "--json").json
-    script = "await agent('x', {isolation: 'worktree', gate: 'echo work > new.txt'})"
+    script = "await agent('x', {isolation: 'worktree', gate: 'echo work > a.txt'})"
     kept = run(script, "--access", "write", "--json").json
     worktree = Path(kept["worktrees"][0]["path"])
     assert cli("clean").out == "Removed 0 runs.\n"
@@ -41,6 +41,6 @@ def test_clean_removes_old_runs_but_none_whose_worktree_is_still_there(cli, run,
     assert Path(plain["run_dir"]).exists()
     assert f"Removed 1 run.\nKept {kept['run_id']}" in cli("clean", "--older-than", 0).out
     assert not Path(plain["run_dir"]).exists()
-    assert (worktree / "new.txt").read_text() == "work\n"
+    assert (worktree / "a.txt").read_text() == "work\n"
     git(project, "worktree", "remove", "--force", str(worktree))
     assert cli("clean", "--older-than", 0, "--json").json["removed"] == [kept["run_id"]]

@@ -43,7 +43,7 @@ def _was_worked_on(tree: Worktree) -> bool:
 def fate_of_change(change: Change, state: RunState) -> tuple[str, str]:
     """Its state, and why it has not landed."""
     if change.discarded:
-        return "discarded", ""
+        return "discarded", change.reason
     if (
         state.calls[change.calls[0] - 1].status in (CallStatus.STOPPED, CallStatus.UNCERTAIN)
         and not change.is_done

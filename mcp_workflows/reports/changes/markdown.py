@@ -39,7 +39,7 @@ def changes_markdown(changes: Changes, *, with_command: bool) -> str:
         lines = ("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |" for cells in table)
         cut = f" The first {len(rows)} are listed." if len(rows) < len(changes.rows) else ""
         parts += [f"{changes.tally}.{cut}", "\n".join(lines)]
-    if left := [row for row in changes.rows if row.status in LEFT_OUT or row.reason]:
+    if left := [row for row in changes.rows if row.status in (*LEFT_OUT, "waiting", "ready", "not merged")]:
         lines = (f"- {_code(name_text(row.name))} is {row.status}: {_code(why(row, 500))}" for row in left)
         parts += ["### What is left", "\n".join(line.removesuffix(": ") for line in lines)]
     return "\n\n".join(parts)
