@@ -190,13 +190,18 @@ def _scope(run: StoredRun, access: Access | None) -> tuple[Places, Scope]:
     return places, places.scope(Path(settings.directory), access or settings.access, web=False)
 
 
+def _tested(done: Merge) -> str:
+    if done.gate is None:
+        return "It is untested: no gate has run on it."
+    if done.check and not done.check.ok:
+        return f"`{done.gate.command}` still fails there, but only as it did before."
+    return f"It passes `{done.gate.command}`."
+
+
 def _account(done: Merge, skipped: list[tuple[str, str]]) -> Iterator[str]:
     if done.merged:
-        tested = (
-            f"It passes `{done.gate.command}`." if done.gate else "It is untested: no gate has run on it."
-        )
         names = ", ".join(done.merged)
-        yield f"Merged {counted(len(done.merged), 'worktree')} into {done.branch}: {names}. {tested}"
+        yield f"Merged {counted(len(done.merged), 'worktree')} into {done.branch}: {names}. {_tested(done)}"
     else:
         yield f"Nothing was merged into {done.branch}."
     for rejection in done.rejected:

@@ -46,6 +46,8 @@ class Worktree:
     setup: str = ""
     # Its branch is one that work is merged into.
     is_target: bool = False
+    # It is a change's, whose work is not vouched for until that has landed.
+    is_of_change: bool = False
     # The user's branch that a target was cut from.
     base_branch: str = ""
     base_moved: BaseMoved | None = None
@@ -115,6 +117,8 @@ class Worktree:
             return Obstacle("gate", f"{moved.branch} has moved, and the two do not pass together", "merge")
         if own and self.is_target and self.verdict.unfinished:
             return replace(own, why="its merge did not finish")
+        if self.is_of_change and self.verdict.rejected != "script":
+            return Obstacle("gate", "its change has not landed")
         if not own and self.left_over:
             return Obstacle("gate", "an earlier run left it, and this one did not use it")
         return own

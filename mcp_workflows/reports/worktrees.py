@@ -60,7 +60,8 @@ def _worktree(worktree: Worktree, most: int, *, live: bool) -> Iterator[str]:
     elif live or Path(worktree.path).exists():
         facts.append(f"at {worktree.path}")
     if worktree.verdict.gate == "passed":
-        facts.append("gate passed")
+        gate = worktree.verdict.held_to
+        facts.append("gate found nothing newly broken" if gate and gate.baseline else "gate passed")
     elif worktree.is_target and worktree.changed_files and not worktree.verdict.gate:
         facts.append("untested")
     name = f"{one_line(worktree.name, 80)}: " if worktree.name not in ("", worktree.branch) else ""

@@ -60,6 +60,15 @@ def test_merge_lands_what_passed_and_names_the_rest(cli, writers, project):
     assert "landed" in cli("merge", run_id, "--into", "landed").err
 
 
+def test_a_failure_that_the_baseline_tolerates_is_not_called_a_pass(cli, writers):
+    run_id, _ = writers(a="touch a", guarded="touch b")
+    gate = "echo 'shared:1:1: error: old [misc]'; echo 'Found 1 error in 1 file (checked 1 source file)'"
+    done = cli("merge", run_id, "--into", "out", "--gate", f"{gate}; false", "--baseline", "--protect", "b")
+    assert "into out: a. `" in done.out
+    assert "still fails there, but only as it did before" in done.out
+    assert "Rejected guarded (gate)" in done.out
+
+
 def test_merge_refuses_what_it_cannot_do(cli, writers, run, project):
     run_id, _ = writers(a="touch a")
     for flags, error in [

@@ -257,6 +257,7 @@ async def test_a_resume_repeats_no_turn_whatever_has_landed(workflows, model, re
     await until(run, lambda state: state.changes["b"].status)
     await run.interrupt()
     hold.set()
+    assert "merge mcp-workflows/" not in (await workflows.finish(run)).report
     done = await workflows.run(resume=run.folder.run_id)
     assert (done.status, statuses(done)) == ("completed", ["landed"] * 3)
     # Six for a, of which one was in flight, and three for each of the others.

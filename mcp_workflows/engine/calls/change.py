@@ -63,6 +63,7 @@ class ChangeWork(Work):
             base=self.worktree,
             setup=options.setup or "",
             by_script=True,
+            is_of_change=True,
         )
         self._rounds = Rounds(self._asked, options, request, self._tree, self.worktree, context)
         self.objections += self._rounds.check_writer()

@@ -79,9 +79,11 @@ class SharedWorktree:
         base: Base = None,
         setup: str = "",
         by_script: bool = False,
+        is_of_change: bool = False,
     ) -> None:
         """One made `by_script` stays ready until the run ends, even if it is unchanged."""
         self.name, self.base, self.setup, self.by_script = name, base, setup, by_script
+        self._is_of_change = is_of_change
         # The call that made it, once that is known. Keys and effects name it by this.
         self.origin = 0
         self.current: Worktree | None = None
@@ -298,7 +300,7 @@ class SharedWorktree:
                 f"{one_line(', '.join(planned.secret_files), 200)}. "
                 "If a gate needs such a file, name it in .worktreeinclude."
             )
-        return replace(planned, name=self.name, setup=self.setup)
+        return replace(planned, name=self.name, setup=self.setup, is_of_change=self._is_of_change)
 
     async def _commit_of(self, base: "str | SharedWorktree | None", place: Place, scope: Scope) -> str | None:
         if isinstance(base, SharedWorktree):
