@@ -170,3 +170,29 @@ def test_the_current_formats_fixture_holds_every_kind_of_event(tmp_path):
     readers = [store.find(run_id).reader for run_id in store.run_ids()]
     found = {type(event) for reader in readers for _, _, event in reader.events(list(KINDS))}
     assert found == set(KINDS)
+
+
+@pytest.mark.parametrize(
+    ("old", "upgraded"),
+    [
+        ({}, {"gate": "passed", "merged": True, "obstacle": None}),
+        (
+            {"rejected": "script", "note": "Wrong."},
+            {"note": "Wrong.", "obstacle": "the workflow rejected it"},
+        ),
+        (
+            {"note": "The work could not be checked or committed, and is left in /a as it is: no room"},
+            {"obstacle": "some of its work is not committed"},
+        ),
+        (
+            {"note": "It switched. Ignored files are only in the folder, not on the branch: a.log, b.log."},
+            {"off_branch": ("a.log", "b.log"), "obstacle": None},
+        ),
+    ],
+)
+def test_a_format_2_worktree_gets_fields_from_its_flags_and_its_note(tmp_path, old, upgraded):
+    run = restore(2, tmp_path).find("wf_36f2f4d5d96a")
+    patch = f"json_patch(data, '{json.dumps({'worktree': old})}')"
+    execute(run.folder.journal, f"UPDATE events SET data = {patch} WHERE kind = 'worktree_changed'")
+    listed = next(each for each in run.state().worktrees.values() if each.name == "fix").as_json()
+    assert {key: listed[key] for key in upgraded} == upgraded
