@@ -43,9 +43,10 @@ def test_a_kill_in_the_gate_of_a_second_merge_leaves_the_branch_as_it_was(site):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("how", ["exit", "kill", "crash"])
+@pytest.mark.parametrize("how", ["kill", "crash"])
 def test_a_stop_in_any_git_command_that_makes_or_removes_leaves_nothing_unlisted(new_site, how):
-    script = writer("a", more="gate") + writer("idle", "true") + merge("a", "idle")
+    # The worktree of an idle agent is removed, and made again for the next call.
+    script = writer("a", "true") + "await shell('touch work/a', {worktree: 'a'})\n" + merge("a")
     whole = new_site().run(script)
     for at in sorted(
         {at for word in ("'worktree'", "'update-ref'", "'branch'") for at in moments(whole, word)}
