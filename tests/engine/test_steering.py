@@ -67,7 +67,7 @@ async def test_a_skipped_call_gives_null_whether_running_or_queued(workflows, mo
 
 
 @pytest.mark.parametrize(("options", "result"), [({"maxTurns": 1}, "done"), ({"gate": "exit 1"}, None)])
-async def test_a_message_that_no_turn_can_read_is_warned_of(workflows, model, options, result):
+async def test_a_message_that_no_turn_can_read_is_a_doubt(workflows, model, options, result):
     sent = threading.Event()
     model.respond = in_turn(Answer("done", hold=sent))
     run = await workflows.start(
@@ -78,7 +78,8 @@ async def test_a_message_that_no_turn_can_read_is_warned_of(workflows, model, op
     sent.set()
     outcome = await workflows.finish(run)
     assert outcome.result == result
-    assert any("came too late" in warning for warning in outcome.json["warnings"])
+    assert "came too late" in outcome.report.partition("## Doubts")[2]
+    assert outcome.status == "completed_with_errors"
 
 
 async def test_a_retry_starts_a_running_call_afresh(workflows, model):

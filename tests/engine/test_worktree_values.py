@@ -242,10 +242,11 @@ async def test_merges_that_wait_for_one_branch_leave_a_slot_to_its_resolver(
     assert statuses == (["skipped", "succeeded", "skipped"] if steering else ["succeeded"] * 3)
 
 
-async def test_edits_that_a_changed_command_left_behind_are_warned_of(workflows, repository):
+async def test_edits_that_a_changed_command_left_behind_are_a_doubt(workflows, repository):
     first = await workflows.run(WRITERS, args={"work": {"w": "touch a"}}, access="write", model="mock")
     second = await workflows.run(resume=first.id, args={"work": {"w": "touch b"}})
-    assert any("still holds the edits" in warning for warning in second.json["warnings"])
+    assert "still holds the edits" in second.report
+    assert second.status == "completed_with_errors"
 
 
 async def test_many_calls_can_enter_one_worktree_at_once(workflows, repository):
