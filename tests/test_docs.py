@@ -15,7 +15,7 @@ from mcp_workflows.server.surface import TOOLS
 from tests.support.repository import make_repository
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "mcp_workflows/server/guide.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "mcp_workflows/server/guide.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(languages, but=()):
@@ -34,7 +34,7 @@ TOOL_EXAMPLE = pytest.param(re.search(r"(?s)export const meta.*?\n\n", TOOLS[0].
 
 @pytest.mark.anyio
 @pytest.mark.parametrize(
-    "script", [*blocks("js|python", but=["saved-workflows", "python", "tutorial"]), TOOL_EXAMPLE]
+    "script", [*blocks("js|python", but=["saved-workflows", "python", "write-a-script"]), TOOL_EXAMPLE]
 )
 async def test_a_script_in_the_manual_completes(workflows, script):
     make_repository(workflows.project, {"README.md": "Hello"})
@@ -76,6 +76,9 @@ def test_links_lead_to_a_file_and_heading(page):
 
 
 def test_every_setting_and_cause_is_in_the_manual():
-    settings, runs = (ROOT / "docs/configuration.md").read_text(), (ROOT / "docs/runs.md").read_text()
+    settings, runs = (
+        (ROOT / "docs/reference/configuration.md").read_text(),
+        (ROOT / "docs/reference/runs.md").read_text(),
+    )
     assert [key for key in Config.model_fields if not re.search(rf"[`\[]{key}\b", settings)] == []
     assert [cause for cause in Cause if f"`{cause}`" not in runs] == []

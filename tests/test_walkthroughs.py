@@ -46,7 +46,7 @@ def documenter(request):
 
 @pytest.mark.timeout(300)
 def test_the_tutorial(tmp_path):
-    page = (DOCS / "tutorial.md").read_text(encoding="utf-8")
+    page = (DOCS / "write-a-script.md").read_text(encoding="utf-8")
     folder, project, printed, paid = tmp_path, tmp_path / "shapes", "", []
     with ModelServer(documenter) as server:
         for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page):

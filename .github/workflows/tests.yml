@@ -1,4 +1,4 @@
-# This workflow has never run. docs/platforms.md says what has.
+# This workflow has never run. docs/reference/platforms.md says what has.
 name: Tests
 
 on:

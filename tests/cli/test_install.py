@@ -66,7 +66,7 @@ def test_the_entry_has_the_program_and_model_but_no_key_and_settles(client, monk
 
 @pytest.mark.parametrize("client", CLIENTS)
 def test_the_docs_show_what_print_prints(client, capsys):
-    page = (Path(__file__).parents[2] / "docs/clients.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/clients.md").read_text()
     block = re.search(rf"^### {CLIENTS[client].title}\n.*?```\w+\n(.*?)```", page, re.DOTALL | re.MULTILINE)
 
     install(client, HAIKU, only_print=True)

@@ -54,7 +54,7 @@ async def test_a_refused_construct_is_found_before_anything_runs():
     assert (refusal.line, refusal.column) == (3, 5)
 
 
-DOCS = (HERE.parents[1] / "docs" / "python.md").read_text(encoding="utf-8")
+DOCS = (HERE.parents[1] / "docs/reference/python.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("body", re.findall(r"```python\n(.*?)```", DOCS, re.DOTALL))

@@ -15,7 +15,7 @@ from tests.support.repository import git
 
 pytestmark = pytest.mark.anyio
 
-MANUAL = (Path(__file__).parents[2] / "docs/saved-workflows.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs/reference/saved-workflows.md").read_text(encoding="utf-8")
 EXAMPLES = {
     words[0]: words for words in map(shlex.split, re.findall(r"^mcp-workflows run (.*)", MANUAL, re.M))
 }
