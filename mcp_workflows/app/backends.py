@@ -13,9 +13,11 @@ from mcp_workflows.agents.instructions import project_instructions
 from mcp_workflows.agents.loop.backend import LoopBackend
 from mcp_workflows.agents.mock import MockBackend
 from mcp_workflows.agents.providers import SAMPLING, check_model, economy
-from mcp_workflows.agents.remote.backend import RemoteWorkers
-from mcp_workflows.agents.remote.place import RemotePlace
-from mcp_workflows.agents.routing import Router
+from mcp_workflows.agents.remote.backend import RemoteBackend
+from mcp_workflows.agents.remote.place import remote_place
+from mcp_workflows.agents.remote.servers import asked_of_workers
+from mcp_workflows.agents.remote.workers import RemoteWorkers
+from mcp_workflows.agents.routing import Router, expanded
 from mcp_workflows.agents.tools.mcp_servers import McpServers
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Scope
@@ -69,21 +71,17 @@ class RunBackends:
         self._all_mock = plan.settings.dry_run or plan.choices.model == MOCK
         self._local: LocalPlace = DryPlace(plan.dry_results)
         self._backends: dict[str, Backend] = {}
-        remote = plan.config.temporal
-        self._workers = (
-            RemoteWorkers(remote, plan.directory, plan.places.home, notice, economy=plan.settings.economy)
-            if remote
-            else None
-        )
+        remote = None if self._all_mock else plan.config.temporal
+        self._workers = RemoteWorkers(remote, plan.directory, plan.places.home, notice) if remote else None
+        self._remote: Place | None = None
         router = Router(plan.config, plan.settings.model, warn, pinned=plan.choices.model is not None)
         self._route = cache(router.route)
         self._agent_type = cache(
             partial(agent_type_for, projects=projects_at(plan.directory, plan.workspace))
         )
         self._instructions: dict[tuple[Path, str], str] = {}
-        self._servers = McpServers(
-            plan.config.mcp_servers, plan.workspace, warn, remote=bool(remote) and not self._all_mock
-        )
+        # Workers offer those of their own config.
+        self._servers = McpServers({} if remote else plan.config.mcp_servers, plan.workspace, warn)
 
     def route(
         self, tier: Tier | None, model: str | None, provider: str | None, effort: Effort | None
@@ -111,6 +109,8 @@ class RunBackends:
     ) -> McpChoice:
         if not (names or kind or inherited or self._config.mcp_servers or "mcp__" in prompt):
             return inherited
+        if self._workers:
+            return asked_of_workers(names, prompt, kind, inherited, self._warn)
         return self._servers.choose(names, prompt, kind, inherited)
 
     def backend(self, route: Route) -> Backend:
@@ -121,15 +121,16 @@ class RunBackends:
         return self._backends[route.model]
 
     def place(self, route: Route | None) -> Place:
-        is_remote = self._workers and route and self.backend(route) is not self._mock
-        if is_remote:
-            return RemotePlace()
+        # A mock agent goes where the run's commands do, as it may share their worktree.
+        spec = route.model if route and route.model != MOCK else self._plan.settings.model
+        if self._remote and expanded(spec, self._config).model != MOCK:
+            return self._remote
         has_own_shell = route and not self._all_mock and is_coding_agent(route.model)
         return self._local.for_coding_agents() if has_own_shell else self._local
 
     def _open(self, spec: str) -> Backend:
         return (
-            self._workers.backend(spec)
+            RemoteBackend(self._workers, spec, economy=self._plan.settings.economy)
             if self._workers
             else open_backend(spec, self._config, self._sampling, self._servers)
         )
@@ -155,7 +156,9 @@ class RunBackends:
             )
         await self._exits.enter_async_context(self._servers)
         if self._workers:
-            await self._exits.enter_async_context(self._workers)
+            self._remote = await self._exits.enter_async_context(
+                remote_place(self._workers, self._plan.places, self._plan.run_id)
+            )
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -8,7 +8,8 @@ from pathlib import Path
 import anyio
 
 from mcp_workflows.agents.providers import SAMPLING
-from mcp_workflows.agents.remote.backend import check_remote_model, reach_workers
+from mcp_workflows.agents.remote.backend import check_remote_model
+from mcp_workflows.agents.remote.workers import reach_workers
 from mcp_workflows.agents.routing import can_search, check_spec, default_model, expanded, fallback_models
 from mcp_workflows.agents.skills import skill_folders
 from mcp_workflows.app.ceilings import granted, inherit, settle

@@ -1,4 +1,4 @@
-"""A machine that runs agents for runs elsewhere, within its own config: no task can raise a ceiling here."""
+"""A machine that works for runs elsewhere, within its own config: no order can raise a ceiling here."""
 
 import logging
 
@@ -6,30 +6,29 @@ from mcp_workflows.agents.providers import economy
 from mcp_workflows.agents.remote.clone import Clone
 from mcp_workflows.agents.remote.connection import connect
 from mcp_workflows.agents.remote.git_transport import GitTransport
-from mcp_workflows.agents.remote.messages import Order
+from mcp_workflows.agents.remote.messages import AgentJob, Order
+from mcp_workflows.agents.remote.version import own_version
 from mcp_workflows.agents.remote.worker import Service
 from mcp_workflows.agents.routing import Router, check_spec, default_model
+from mcp_workflows.agents.tools.mcp_servers import McpServers
 from mcp_workflows.app.backends import open_backend
 from mcp_workflows.app.planning import users_grants
 from mcp_workflows.app.signals import exit_requested
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Config, Temporal
-from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.backend import Backend
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices
-from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.domain.text import counted, one_line
-from mcp_workflows.workspace.commands.caches import caches_of
+from mcp_workflows.workspace.checks.slots import usable_cores
 from mcp_workflows.workspace.commands.open_files import raise_open_files_limit
-from mcp_workflows.workspace.local_place import local_place
 from mcp_workflows.workspace.places import Places
 
 logger = logging.getLogger(__name__)
 
 
 class RemoteWorker:
-    """What a worker's own config allows, and its backends."""
+    """What a worker's own config allows."""
 
     def __init__(self, home: Home, config: Config) -> None:
         """Raises `Refusal` if it could run no agent."""
@@ -41,43 +40,27 @@ class RemoteWorker:
             )
         if model:
             check_spec(model, config)
-        self._home = home
-        self._config = config
+        self.home, self.config = home, config
+        self.grants = users_grants(Choices(), Places(home.worktrees, home, config))
         self._router = Router(config, model or "", logger.warning, pinned=False)
-        self._backends: dict[tuple[str, bool], Backend] = {}
-        self._grants = users_grants(Choices(), Places(home.worktrees, home, config))
 
-    def admit(self, order: Order) -> Scope:
-        config, spec = self._config, order.route.model
-        for access in (order.access, order.gate.access if order.gate else order.access):
+    def admit(self, order: Order) -> None:
+        config, agent = self.config, order.job if isinstance(order.job, AgentJob) else None
+        for_gate = [agent.gate.access] if agent and agent.gate else []
+        for_setup = [order.site.setup_access] if order.site.setup else []
+        for access in (order.access, *for_gate, *for_setup):
             if not config.max_access.covers(access):
                 raise Refusal(
                     f"It needs {access} access, and the worker's max_access is {config.max_access}. "
                     "Launch with less, or raise that in the worker's config."
                 )
-        if order.web and not config.allow_web:
+        if agent and agent.web and not config.allow_web:
             raise Refusal("It needs the web, and the worker's config has allow_web = false.")
-        if not self._allows(spec):
+        if agent and not self._allows(agent.route.model):
             raise Refusal(
-                f"The worker's config does not name the model {one_line(spec, 100)}. "
+                f"The worker's config does not name the model {one_line(agent.route.model, 100)}. "
                 "Add it to allowed_models there."
             )
-        if (spec, order.economy) not in self._backends:
-            self._backends[spec, order.economy] = open_backend(
-                spec, economy(config) if order.economy else config
-            )
-        return Scope(
-            self._home.worktrees,
-            (),
-            order.access,
-            order.web,
-            read_paths=config.read_paths,
-            private=self._home.private,
-            grants=self._grants,
-            caches=caches_of(self._home, self._home.worktrees),
-            command_timeout=config.command_timeout_seconds,
-            ceilings=config.ceilings,
-        )
 
     def _allows(self, spec: str) -> bool:
         try:
@@ -85,15 +68,13 @@ class RemoteWorker:
         except Refusal:
             return False
 
-    def backend(self, order: Order) -> Backend:
-        return self._backends[order.route.model, order.economy]
-
-    async def close(self) -> None:
-        await all_of(*(backend.close for backend in self._backends.values()))
+    def backend(self, job: AgentJob, servers: McpServers) -> Backend:
+        config = economy(self.config) if job.economy else self.config
+        return open_backend(job.route.model, config, servers=servers)
 
 
 async def serve_queue(home: Home, config: Config, settings: Temporal, slots: int, host: str) -> None:
-    """Until a signal arrives. The calls in flight are then handed back with their work."""
+    """Until a signal arrives. The orders in flight are then handed back with their work."""
     raise_open_files_limit()
     machine = RemoteWorker(home, config)
     client = await connect(settings)
@@ -101,16 +82,16 @@ async def serve_queue(home: Home, config: Config, settings: Temporal, slots: int
     folder = home.worktrees / "worker"
     folder.mkdir(parents=True, exist_ok=True)
     transport = await GitTransport.reach(settings.git_remote, folder)
-    async with (
-        Clone.claim(folder, transport) as clone,
-        local_place(Places(folder, home, config), "worker") as place,
-    ):
+    checks = config.max_checks or usable_cores()
+    async with Clone.claim(folder, transport) as clone:
         signalled = exit_requested()
-        async with Service(client, transport, clone, machine, place, host).worker(settings.task_queue, slots):
+        async with Service(client, transport, clone, machine, host).serving(
+            settings.task_queue, slots, checks
+        ):
             logger.info(
-                "%s serves the task queue %s with %s, up to %s access.",
-                *(host, settings.task_queue, counted(slots, "slot"), config.max_access),
+                "%s (%s) serves the task queue %s with %s and %s at once, up to %s access.",
+                *(host, own_version(), settings.task_queue),
+                *(counted(slots, "slot"), counted(checks, "check"), config.max_access),
             )
             await signalled.wait()
             logger.info("Handing back the calls in flight.")
-    await machine.close()

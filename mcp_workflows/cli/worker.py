@@ -23,7 +23,7 @@ def worker(
         str | None, typer.Option(help="What a run's status calls this worker. Default: the host's name.")
     ] = None,
 ) -> None:
-    """Run agents for runs on other machines, through Temporal."""
+    """Run agents and checks for runs on other machines, through Temporal."""
     require_temporal()
     home = Home.locate()
     config = load_config(home)

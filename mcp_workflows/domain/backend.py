@@ -59,7 +59,7 @@ class AgentTask:
     worktree: Worktree | None = None
     stall_seconds: float | None = None
     commit_message: str = ""
-    # False on a worker, where each attempt gets a folder and a branch of its own.
+    # False on a worker, where each attempt that has no worktree gets a folder of its own.
     lasting_folder: bool = True
     # It goes on from an earlier run, whose temporary files and background commands are gone.
     in_new_session: bool = False
@@ -194,9 +194,6 @@ class RemoteLink(Link, Protocol):
 
     def moved(self, host: str) -> None:
         """The machine that has the call now. Empty while it waits for one."""
-
-    def returned(self, worktree: Worktree) -> None:
-        """Work from another machine is now on the branch of the task's worktree."""
 
 
 class Backend(Protocol):

@@ -1,26 +1,22 @@
 """Where a call works: its workspace, its worktree, its gate and its commands."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Protocol
 
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.backend import Link
-from mcp_workflows.domain.checks import Gate, Judgement, Revision
+from mcp_workflows.domain.checks import CheckResult, Gate, Judgement, Revision
+from mcp_workflows.domain.command_result import CommandResult
 from mcp_workflows.domain.worktree import Worktree
 
 
 class Place(Protocol):
     """This machine, Temporal workers, or nowhere in a dry run. The engine treats them all alike.
 
-    Whatever goes wrong after `check` raises `CallFailure`.
+    Whatever goes wrong raises `CallFailure`.
     """
-
-    # Whether a gate can run without its agent.
-    gates_alone: bool
-
-    def check(self, scope: Scope, *, has_worktree: bool, is_script_made: bool) -> None:
-        """Raises `Refusal` for an agent that cannot work here."""
 
     async def plan_worktree(
         self, directory: Path, parent: Path, name: str, *, base: str | None, branch: str | None
@@ -42,6 +38,42 @@ class Place(Protocol):
 
     def enter(self, scope: Scope, worktree: Worktree | None) -> AbstractAsyncContextManager[Scope]:
         """The scope for a call's tools and commands. What they leave running ends with it."""
+
+    async def run_command(
+        self,
+        command: str,
+        scope: Scope,
+        link: Link,
+        seconds: float,
+        stdin: str | None = None,
+        env: Mapping[str, str] | None = None,
+        *,
+        worktree: Worktree | None = None,
+        message: str = "",
+    ) -> CommandResult:
+        """`scope` is what `enter` gave for `worktree`, and `message` what its edits will be saved with."""
+
+    async def query_git(
+        self, arguments: Sequence[str], scope: Scope, link: Link, worktree: Worktree | None
+    ) -> CommandResult: ...
+
+    async def run_check(
+        self,
+        commands: Sequence[str],
+        revision: Revision | None,
+        scope: Scope,
+        link: Link,
+        seconds: float | None,
+        *,
+        alone: bool,
+    ) -> CheckResult:
+        """With no revision, in the folder of `scope`, which is entered."""
+
+    async def spare_checks(self) -> int:
+        """How many checks could start now on machines that would otherwise be idle."""
+
+    async def judge_draft(self, gate: Gate, worktree: Worktree, scope: Scope, link: Link) -> Judgement:
+        """Judges what an agent that is still at work has there."""
 
     async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         """Judges a commit as a clone would have it. `start` is where the work began."""

@@ -13,12 +13,13 @@ from anyio.abc import TaskGroup
 from mcp_workflows.domain.access import Access, Grants, Scope
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.checks import CheckResult, Gate, Judgement, Revision
-from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.tasks import task_group
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.checks.judge import Judge
 from mcp_workflows.workspace.checks.rehearsal import rehearse
+from mcp_workflows.workspace.commands.git_queries import query_git
 from mcp_workflows.workspace.commands.running import CommandResult, run_command
 from mcp_workflows.workspace.commands.sessions import call_session
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
@@ -43,9 +44,7 @@ _DRY_SECONDS = 10
 
 
 class LocalPlace:
-    """Calls work in the workspace itself, or in git worktrees beside it. Only this place runs commands."""
-
-    gates_alone = True
+    """Calls work in the workspace itself, or in git worktrees beside it."""
 
     def __init__(
         self, trials: Trials, judge: Judge, tasks: TaskGroup | None = None, *, own_shell: bool = False
@@ -55,9 +54,6 @@ class LocalPlace:
 
     def for_coding_agents(self) -> "LocalPlace":
         return LocalPlace(self._trials, self._judge, own_shell=True)
-
-    def check(self, scope: Scope, *, has_worktree: bool, is_script_made: bool) -> None:
-        """Any agent can work here."""
 
     async def plan_worktree(
         self, directory: Path, parent: Path, name: str, *, base: str | None, branch: str | None
@@ -109,6 +105,9 @@ class LocalPlace:
         seconds: float,
         stdin: str | None = None,
         env: Mapping[str, str] | None = None,
+        *,
+        worktree: Worktree | None = None,
+        message: str = "",
     ) -> CommandResult:
         reaching = partial(link.before_tool, "outside")
         result = await run_command(
@@ -119,6 +118,18 @@ class LocalPlace:
         if result.reached_host:
             await link.before_tool("outside")
         return result
+
+    async def query_git(
+        self, arguments: Sequence[str], scope: Scope, link: Link, worktree: Worktree | None
+    ) -> CommandResult:
+        try:
+            return await query_git(arguments, scope)
+        except Refusal as refusal:
+            raise CallFailure(Cause.COMMAND, str(refusal)) from None
+
+    async def spare_checks(self) -> int:
+        """A check that may not be needed would take a core from one that is."""
+        return 0
 
     async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         return await self._judge.judge(gate, revision, start, scope, link)
@@ -210,6 +221,9 @@ class DryPlace(LocalPlace):
         seconds: float,
         stdin: str | None = None,
         env: Mapping[str, str] | None = None,
+        *,
+        worktree: Worktree | None = None,
+        message: str = "",
     ) -> CommandResult:
         asked = (command, scope.directory, stdin, repr(env))
         if asked not in self._results:

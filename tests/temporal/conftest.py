@@ -6,9 +6,9 @@ from tests.temporal.cluster import Cluster
 
 
 def obey(request):
-    """Runs a prompt's last line as a command if it starts with `$ `, and answers with the output."""
-    line = request.last_prompt.splitlines()[-1]
-    if not line.startswith("$ "):
+    """Runs a prompt's line that starts with `$ ` as a command, and answers with the output."""
+    line = next((line for line in request.last_prompt.splitlines() if line.startswith("$ ")), None)
+    if line is None:
         return f"Heard: {' | '.join(request.user_texts)}"
     return (
         request.tool_results[-1]

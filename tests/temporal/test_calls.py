@@ -13,6 +13,7 @@ from mcp_workflows.reports.views import view_text
 from tests.support.client import Place, connect
 from tests.support.model_server import Answer, Call, in_turn
 from tests.support.repository import git, write_files
+from tests.temporal.cluster import eventually
 from tests.temporal.conftest import obey
 
 pytestmark = [pytest.mark.temporal, pytest.mark.anyio]
@@ -30,31 +31,48 @@ def causes(run):
 
 
 async def test_an_edit_comes_back_as_a_branch_that_merges(remote, cluster, steady):
-    write_files(remote.project, {"b.txt": "mine\n", "draft.txt": "draft\n"})
     before = set(cluster.refs())
     run = await remote.run(
-        """return await agent('$ cat b.txt draft.txt > a.txt; echo more >> draft.txt',
-             {isolation: 'worktree', label: 'Copy them', gate: 'grep -q mine a.txt'})""",
+        """return await agent('$ cat b.txt > a.txt',
+             {isolation: 'worktree', label: 'Copy it', gate: 'grep -q two a.txt'})""",
         access="write",
     )
     assert run.status == "completed", run
     [worktree] = run.json["worktrees"]
-    assert worktree["changed_files"] == ("a.txt", "draft.txt")
+    assert (worktree["changed_files"], worktree["gate"]) == (("a.txt",), "passed")
     assert "made on steady" in run.report
     assert "on steady" in view_text(run.run, "agents")
-    subject, before_it = git(remote.project, "log", "--format=%s", worktree["branch"]).splitlines()
-    assert (subject.startswith("Copy them: $ cat b.txt"), before_it, worktree["gate"]) == (
-        True,
-        "Start",
-        "passed",
-    )
+    subjects = git(remote.project, "log", "--format=%s", worktree["branch"]).splitlines()
+    assert subjects == ["Copy it: $ cat b.txt > a.txt", "Start"]
     assert (remote.project / "a.txt").read_text() == "one\n"
     merge(run)
-    assert (remote.project / "a.txt").read_text() == "mine\ndraft\n"
-    assert (remote.project / "draft.txt").read_text() == "draft\nmore\n"
-    assert git(remote.project, "status", "--short") == "M b.txt"
+    assert (remote.project / "a.txt").read_text() == "two\n"
     assert set(cluster.refs()) == before
-    assert list(steady.home.glob("worktrees/worker/*/trees/*")) == []
+    await eventually(lambda: not list(steady.home.glob("worktrees/worker/*/runs/*")))
+
+
+async def test_an_edit_without_a_worktree_comes_back_to_the_users_folder(remote):
+    write_files(remote.project, {"b.txt": "mine\n", "draft.txt": "draft\n"})
+    run = await remote.run(
+        "await agent('$ cat b.txt draft.txt > a.txt; rm draft.txt', {gate: 'grep -q mine a.txt'})",
+        access="write",
+    )
+    assert run.status == "completed", run
+    assert (remote.project / "a.txt").read_text() == "mine\ndraft\n"
+    assert git(remote.project, "status", "--short").split() == ["M", "a.txt", "M", "b.txt"]
+
+
+async def test_edits_that_no_longer_fit_the_users_file_fail_the_call_and_are_kept(remote, server):
+    def respond(request):
+        write_files(remote.project, {"a.txt": "typed meanwhile\n"})
+        return obey(request)
+
+    server.respond = respond
+    run = await remote.run("await agent('$ echo theirs > a.txt')", access="write")
+    assert causes(run) == ["worktree"]
+    assert (remote.project / "a.txt").read_text() == "typed meanwhile\n"
+    branch = run.state.calls[0].message.split()[-1].rstrip(".")
+    assert git(remote.project, "show", f"{branch}:a.txt") == "theirs"
 
 
 async def test_a_reader_sees_uncommitted_changes_as_such_and_as_they_are_by_then(remote):
@@ -95,11 +113,6 @@ async def test_remote_work_is_merged_by_its_labels_and_a_changed_gate_costs_no_t
     second = await remote.run(resume=first.id, args="test -f")
     assert (first.result["merged"], second.result["merged"], len(server.requests)) == ([], ["x", "y"], sent)
     assert {"x", "y"} <= set(git(remote.project, "ls-tree", "--name-only", "out").split())
-
-
-async def test_a_worktree_that_the_script_made_is_refused_to_a_remote_agent(remote):
-    run = await remote.run("await worktree('w'); await agent('a', {worktree: 'w'})", access="write")
-    assert "cannot work in a worktree that worktree() made" in run.error
 
 
 async def test_an_answer_is_repaired_and_only_then_gated(remote, server):
@@ -203,11 +216,6 @@ async def test_the_mcp_server_shows_the_host_and_its_stop_reaches_the_worker(
         assert "on steady" in await assistant.call("workflow_status", run_id=launched.id, wait_seconds=0)
         assert (await assistant.call("workflow_stop", run_id=launched.id)).status == "stopped"
         await server.until(lambda requests: requests[0].abandoned)
-
-
-async def test_a_writer_without_a_worktree_is_refused(remote):
-    run = await remote.run("return await agent('Edit')", access="write")
-    assert 'isolation: "worktree"' in run.error
 
 
 async def test_a_wrong_remote_or_namespace_is_refused_at_launch(remote, cluster):

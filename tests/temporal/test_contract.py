@@ -1,6 +1,7 @@
 import pytest
 
-from mcp_workflows.agents.remote.backend import RemoteWorkers
+from mcp_workflows.agents.remote.backend import RemoteBackend
+from mcp_workflows.agents.remote.workers import RemoteWorkers
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Temporal
 from mcp_workflows.domain.backend import Route
@@ -23,4 +24,4 @@ class TestRemoteBackend(BackendContract):
     async def backend(self, cluster, steady, workspace):
         settings = Temporal(**cluster.settings("main"))
         async with RemoteWorkers(settings, workspace, Home.locate(), lambda notice: None) as workers:
-            yield workers.backend(MODEL)
+            yield RemoteBackend(workers, MODEL)

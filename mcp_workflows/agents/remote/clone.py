@@ -1,40 +1,84 @@
-"""A worker's cached clone, and the fresh worktree that each attempt gets in it."""
+"""A worker's clone, and the checkouts that it has prepared from it. They last from run to run."""
 
+import hashlib
 import itertools
-import shutil
-from collections.abc import AsyncIterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import anyio
+from anyio import to_thread
 from filelock import FileLock, Timeout
 
 from mcp_workflows.agents.remote.git_transport import GitTransport, failing_as
-from mcp_workflows.agents.remote.messages import Order, Pushed
-from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
-from mcp_workflows.domain.tasks import to_the_end
-from mcp_workflows.domain.worktree import Worktree
-from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
-from mcp_workflows.workspace.git.refs import branch_tip
+from mcp_workflows.agents.remote.messages import Project, Pushed, Site, encode
+from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.workspace.commands.caches import remove_folder
+from mcp_workflows.workspace.git.refs import OUR_IDENTITY
 from mcp_workflows.workspace.git.running import GitError, git
-from mcp_workflows.workspace.worktrees.making import open_worktree, settle_worktree
-from mcp_workflows.workspace.worktrees.scopes import worktree_scope
 
 _REMEMBERED_FETCHES = 10_000
+_KEPT_CHECKOUTS = 8
+_READY = "ready"
+_NOT_FETCHED = "The workspace could not be fetched. Is git_remote the same as the run's?"
+
+
+class Repository:
+    """One on the worker, and its way to the git remote."""
+
+    def __init__(self, top: Path, transport: GitTransport) -> None:
+        self.top = top
+        self._transport = transport
+        self._fetching = anyio.Lock()
+        self._has: set[str] = set()
+        self._refs: dict[str, str] = {}
+
+    async def fetch(self, pushed: Pushed) -> None:
+        if pushed.commit in self._has:
+            return
+        async with self._fetching:
+            if pushed.commit not in self._has:
+                with failing_as(_NOT_FETCHED):
+                    await self._transport.fetch(self.top, pushed)
+                    # At most sixteen refs, which tell later fetches what is here already.
+                    await git(self.top, "update-ref", f"refs/cached/{pushed.commit[0]}", pushed.commit)
+                self._remember(pushed.commit)
+
+    async def bring(self, site: Site) -> None:
+        for pushed in (site.start, *site.refs.values()):
+            await self.fetch(pushed)
+        async with self._fetching:
+            for ref, pushed in site.refs.items():
+                if self._refs.get(ref) != pushed.commit:
+                    with failing_as(f"The ref {ref} could not be made"):
+                        await git(self.top, *OUR_IDENTITY, "update-ref", "--no-deref", ref, pushed.commit)
+                    self._refs[ref] = pushed.commit
+
+    async def push(self, commit: str, owner: str) -> Pushed:
+        with failing_as("The work could not be pushed to git_remote"):
+            pushed = await self._transport.push(self.top, commit, owner)
+        self._remember(commit)
+        return pushed
+
+    def _remember(self, commit: str) -> None:
+        if len(self._has) >= _REMEMBERED_FETCHES:
+            self._has.clear()
+        self._has.add(commit)
 
 
 class Clone:
-    """One worker's bare repository. No attempt sees what another left."""
+    """A bare repository has the history. Each prepared checkout borrows its objects."""
 
     def __init__(self, folder: Path, transport: GitTransport) -> None:
-        self.repository = folder / "clone.git"
-        self._trees = folder / "trees"
-        self._kept = folder / "kept"
+        self.runs, self.kept = folder / "runs", folder / "kept"
+        self._bare = Repository(folder / "clone.git", transport)
+        self.objects = self._bare.top / "objects"
+        self._checkouts = folder / "prepared"
         self._transport = transport
-        self._fetching = anyio.Lock()
-        self._fetched: set[Pushed] = set()
+        self._prepared: dict[str, Repository] = {}
+        self._preparing: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     @classmethod
     @asynccontextmanager
@@ -52,83 +96,68 @@ class Clone:
             try:
                 await clone._tidy(folder)
             except GitError as error:
-                raise Refusal(f"The clone {clone.repository} is damaged ({error}). Delete it.") from None
+                raise Refusal(f"The clone in {folder} is damaged ({error}). Delete it.") from None
             yield clone
         finally:
             lock.release()
 
+    async def prepared(self, site: Site, install: Callable[[Path], Awaitable[None]]) -> Repository:
+        """A checkout like the user's. Commits with the same lock files and `setup` share one."""
+        project = site.project
+        purpose = (replace(project, head=Pushed("", "")), site.setup)
+        key = hashlib.blake2s(encode(purpose), digest_size=8).hexdigest()
+        async with self._preparing[key]:
+            if key not in self._prepared:
+                folder = self._checkouts / key
+                await self._bare.fetch(project.head)
+                with failing_as("The project could not be checked out"):
+                    if not (folder / _READY).exists():
+                        await self._check_out(project, folder)
+                        await install(folder / project.name)
+                    (folder / _READY).touch()
+                self._prepared[key] = Repository(folder / project.name, self._transport)
+        await self._bare.fetch(project.head)
+        await self._prepared[key].bring(site)
+        return self._prepared[key]
+
+    async def _check_out(self, project: Project, folder: Path) -> None:
+        top, head = folder / project.name, project.head.commit
+        await to_thread.run_sync(remove_folder, folder)
+        top.mkdir(parents=True)
+        await git(self._bare.top, "update-ref", f"refs/prepared/{folder.name}", head)
+        await git(top, "init", "--quiet", "--template=")
+        (top / ".git/objects/info/alternates").write_bytes(bytes(self.objects))
+        await git(top, *OUR_IDENTITY, "checkout", "--quiet", "--detach", head)
+        hooks = {"core.hooksPath": project.hooks_path} if project.hooks_path else {}
+        for setting in (*project.identity.items(), *hooks.items()):
+            await git(top, "config", "--", *setting)
+        for name, text in project.hook_files.items():
+            file = top / name
+            if file.resolve() != file or (name.startswith(".git/") and file.parent.name != "hooks"):
+                raise GitError(f"{name} is no place for a hook")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(text.encode(errors="replace"))
+            file.chmod(0o755)
+
     async def _tidy(self, folder: Path) -> None:
-        for left in (self._trees, self.repository / "worktrees"):
-            await anyio.to_thread.run_sync(shutil.rmtree, left, True)
-        await git(folder, "init", "--quiet", "--bare", "--template=", str(self.repository))
-        for ref in (await git(self.repository, "for-each-ref", "--format=%(refname)", "refs/heads")).split():
-            await git(self.repository, "update-ref", "--no-deref", "-d", ref)
+        await to_thread.run_sync(remove_folder, self.runs)
+        await git(folder, "init", "--quiet", "--bare", "--template=", str(self._bare.top))
+        marks = sorted(self._checkouts.glob(f"*/{_READY}"), key=lambda mark: mark.stat().st_mtime)
+        recent = {mark.parent for mark in marks[-_KEPT_CHECKOUTS:]}
+        for checkout in list(self._checkouts.glob("*")):
+            if checkout in recent:
+                await _forget_runs(next(checkout.glob("*/.git"), checkout))
+            else:
+                await to_thread.run_sync(remove_folder, checkout)
+                await git(self._bare.top, "update-ref", "-d", f"refs/prepared/{checkout.name}")
         with suppress(GitError):
-            await git(self.repository, "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet")
+            await git(self._bare.top, "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet")
 
-    @asynccontextmanager
-    async def worktree(self, order: Order) -> AsyncIterator[Worktree]:
-        await self._fetch(order.start)
-        # A folder of branches for each, because an agent's commands can write all of that folder.
-        branch = f"{BRANCH_PREFIX}{order.attempt}/work"
-        top = self._trees / order.attempt
-        worktree = Worktree(str(self.repository), str(top), branch, order.start.commit)
-        try:
-            await open_worktree(worktree)
-            if order.head not in (None, worktree.base):
-                with failing_as("The uncommitted changes could not be laid out"):
-                    await git(top, "reset", "--quiet", "--intent-to-add", str(order.head), "--")
-            yield worktree
-        finally:
-            await to_the_end(self._discard(worktree))
 
-    def scope(self, order: Order, worktree: Worktree, own: Scope) -> Scope:
-        """The order's place in the worktree, with this machine's own paths and limits."""
-        planned = replace(own, directory=self.repository / order.directory, roots=(self.repository,))
-        scope = worktree_scope(worktree, planned)
-        root = (Path(worktree.path) / order.root).resolve()
-        if not (root.is_relative_to(worktree.path) and scope.directory.is_relative_to(root)):
-            raise CallFailure(Cause.WORKTREE, f"The workspace {order.root} leads out of the repository.")
-        return replace(scope, roots=(root,))
-
-    async def hand_in(self, order: Order, worktree: Worktree) -> tuple[Pushed | None, str]:
-        """Pushes what the agent changed, and gives a note about it. What cannot be pushed is kept here."""
-        settled = await settle_worktree(worktree, order.commit_message)
-        try:
-            with failing_as("The agent's work could not be pushed to git_remote"):
-                if settled.unsaved:
-                    raise GitError(settled.unsaved)
-                tip = await branch_tip(self.repository, worktree.branch) if settled.kept else None
-                if tip is None or tip == worktree.base:
-                    return None, ""
-                pushed = await self._transport.push(self.repository, tip, order.owner)
-        except CallFailure as failure:
-            kept = self._kept / order.attempt
-            try:
-                self._kept.mkdir(exist_ok=True)
-                Path(worktree.path).rename(kept)
-            except OSError:
-                raise failure from None
-            raise CallFailure(failure.cause, f"The files are kept in {kept}. {failure.message}") from None
-        return pushed, settled.note and f"{settled.note} The worker has removed that folder."
-
-    async def _fetch(self, start: Pushed) -> None:
-        if start in self._fetched:
-            return
-        async with self._fetching:
-            if start in self._fetched:
-                return
-            with failing_as("The workspace could not be fetched. Is git_remote the same as the run's?"):
-                await self._transport.fetch(self.repository, start)
-                # At most sixteen refs, which tell later fetches what is here already.
-                await git(self.repository, "update-ref", f"refs/cached/{start.commit[0]}", start.commit)
-            if len(self._fetched) >= _REMEMBERED_FETCHES:
-                self._fetched.clear()
-            self._fetched.add(start)
-
-    async def _discard(self, worktree: Worktree) -> None:
-        await anyio.to_thread.run_sync(shutil.rmtree, worktree.path, True)
-        with suppress(GitError):
-            # With its folder gone and its branch at the base, it counts as unchanged and is removed.
-            tip = await branch_tip(self.repository, worktree.branch)
-            await settle_worktree(replace(worktree, base=tip or worktree.base), "")
+async def _forget_runs(git_folder: Path) -> None:
+    """Their refs may name objects that the bare repository is free to drop."""
+    await to_thread.run_sync(remove_folder, git_folder / "worktrees")
+    listed = await git(git_folder, "--git-dir=.", "for-each-ref", "--format=delete %(refname)")
+    await git(
+        git_folder, "--git-dir=.", "update-ref", "--no-deref", "--stdin", stdin=listed and f"{listed}\n"
+    )

@@ -50,14 +50,16 @@ async def connect(settings: Temporal) -> Client:
     return client
 
 
-async def is_polled(client: Client, queue: str) -> bool:
+async def pollers(client: Client, queue: str) -> list[str]:
+    """The identities of those that have asked the queue for a task lately."""
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
         task_queue=TaskQueue(name=queue),
         task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
     )
     described = await client.workflow_service.describe_task_queue(request, timeout=RPC_TIMEOUT)
-    return any(time.time() - poller.last_access_time.seconds < _POLL_SECONDS for poller in described.pollers)
+    since = time.time() - _POLL_SECONDS
+    return sorted(poller.identity for poller in described.pollers if poller.last_access_time.seconds > since)
 
 
 @cache

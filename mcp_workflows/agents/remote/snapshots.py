@@ -1,13 +1,11 @@
-"""The workspace as a commit: HEAD, and all that is uncommitted and not ignored, except our private paths.
+"""The workspace as a commit: HEAD, and all that is uncommitted but not ignored, secret or our own.
 
 It is made in an index of its own, so the user's index, files and branches stay as they are.
 """
 
-import os
-import tempfile
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import anyio
@@ -15,14 +13,10 @@ import anyio
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.access.project_folders import holds_home
-from mcp_workflows.workspace.git import refs
-from mcp_workflows.workspace.git.refs import OUR_IDENTITY
-from mcp_workflows.workspace.git.running import GitError, git
-from mcp_workflows.workspace.git.uncommitted import commit_working_tree
-
-# A split index would write its shared part into the user's repository.
-_ONE_FILE = ("-c", "core.splitIndex=false")
-_ONE_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
+from mcp_workflows.workspace.access.secrets import mask_keys, secrets_in
+from mcp_workflows.workspace.git.running import GitError, git, git_records
+from mcp_workflows.workspace.git.scrubbing import scrub
+from mcp_workflows.workspace.git.uncommitted import commit_without_secrets
 
 
 @dataclass(frozen=True)
@@ -30,6 +24,8 @@ class Snapshot:
     head: str
     # HEAD itself if nothing is uncommitted.
     commit: str
+    # The uncommitted files that it lacks, because they hold a secret.
+    withheld: tuple[str, ...] = ()
 
 
 async def repository_of(directory: Path) -> Path:
@@ -68,39 +64,22 @@ class Snapshots:
         async with self._lock:
             if self._latest is None or self._latest[0] <= begun_before:
                 self._begun += 1
-                self._latest = (
-                    self._begun,
-                    Snapshot(*await commit_working_tree(self._top, self._root, self._private)),
-                )
+                head, commit, lacking = await commit_without_secrets(self._top, self._root, self._private)
+                snapshot = await without_secrets(self._top, head, commit)
+                self._latest = self._begun, replace(snapshot, withheld=(*lacking, *snapshot.withheld))
             return self._latest[1]
 
 
-async def uncommitted(top: Path, parent: str, tree: str) -> str:
-    """The same tree gives the same commit, which is then pushed and fetched only once."""
-    options = ("--no-gpg-sign", "-p", parent, "-m", "Uncommitted changes")
-    return await git(top, *OUR_IDENTITY, "commit-tree", *options, tree, env=_ONE_DATE)
-
-
-async def changed_files(top: Path, before: str, after: str) -> set[str]:
-    if before == after:
-        return set()
-    return set(await refs.changed_files(top, before, after))
-
-
-async def overlaid(top: Path, commit: str, source: str, files: Collection[str]) -> str:
-    """The tree of `commit`, with `files` as `source` has or lacks them."""
-    with _own_index() as index:
-        env = {"GIT_INDEX_FILE": str(index), "GIT_LITERAL_PATHSPECS": "1"}
-        await git(top, *_ONE_FILE, "read-tree", commit, env=env)
-        if files:
-            listed = index.with_name("files")
-            listed.write_bytes(b"\0".join(map(os.fsencode, files)))
-            options = (f"--source={source}", f"--pathspec-from-file={listed}", "--pathspec-file-nul")
-            await git(top, *_ONE_FILE, "restore", "--staged", "--no-recurse-submodules", *options, env=env)
-        return await git(top, *_ONE_FILE, "write-tree", env=env)
-
-
-@contextmanager
-def _own_index() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="mcp-workflows-") as folder:
-        yield Path(folder, "index")
+async def without_secrets(top: Path, head: str, commit: str) -> Snapshot:
+    """`commit`, less the files that have gained a secret which no branch of the user's holds."""
+    if commit == head:
+        return Snapshot(head, commit)
+    # Any private key is masked, also one in a file where no secret is looked for.
+    options = ("-r", "--name-only", "--text", "--diff-filter=d", "-GBEGIN [A-Z0-9 ]*PRIVATE KEY")
+    texts = {
+        name: await git(top, "cat-file", "blob", f"{commit}:{name}")
+        for name in await git_records(top, "diff-tree", *options, head, commit)
+    }
+    keys = [name for name, text in texts.items() if mask_keys(text) != text]
+    scrubbed = await scrub(top, [commit], [head, "--branches"], await secrets_in(top), keys)
+    return Snapshot(head, scrubbed.commits.get(commit, commit), tuple(sorted(scrubbed.dropped)))

@@ -1,28 +1,45 @@
-"""Serves the task queue. However an attempt ends, its cost and its work go back to the run's owner."""
+"""Serves the task queues. However an order ends, its cost and its work go back to the run's owner."""
 
 import asyncio
 import logging
-from dataclasses import replace
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
-from typing import Protocol
+from typing import Any
 
 import anyio
+from anyio.abc import TaskGroup, TaskStatus
 from temporalio import activity
 from temporalio.client import Client
+from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
 from mcp_workflows.agents.remote.clone import Clone
 from mcp_workflows.agents.remote.git_transport import GitTransport
-from mcp_workflows.agents.remote.messages import RUN_AGENT, Failure, Order, Outcome
+from mcp_workflows.agents.remote.guest import Guest, Machine
+from mcp_workflows.agents.remote.messages import (
+    RELEASE,
+    AgentJob,
+    CheckJob,
+    Failure,
+    HookJob,
+    Host,
+    Order,
+    Outcome,
+    Release,
+    checks_queue,
+    decode,
+    order_activity,
+)
+from mcp_workflows.agents.remote.version import mismatch, named_with_version, own_version, version_in
 from mcp_workflows.agents.remote.worker_link import HandedBack, Owners, WorkerLink
-from mcp_workflows.domain.access import Scope
-from mcp_workflows.domain.backend import AgentTask, Backend, Reply
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
-from mcp_workflows.domain.place import Place
-from mcp_workflows.domain.schemas import read_value
-from mcp_workflows.domain.tasks import first_of, task_group
+from mcp_workflows.domain.limits import MAX_CONCURRENCY
+from mcp_workflows.domain.tasks import all_of, first_of, task_group
 from mcp_workflows.domain.watchdog import TICK_SECONDS
 
 logger = logging.getLogger(__name__)
@@ -32,45 +49,82 @@ _HEARTBEAT_SECONDS = 1.0
 # A busy worker spaces its heartbeats out, as each is a write for the server.
 _HEARTBEATS_PER_SECOND = 8
 _HEARTBEATS_PER_SILENCE = 5
+_LOOK_FOR_OWNER_SECONDS = 120
 
 
-class Machine(Protocol):
-    """What a worker's own config decides."""
+@dataclass
+class _Attempt:
+    link: WorkerLink | None = None
+    # Stopping cancels only the job. A cancelled activity could hand in nothing.
+    job: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    done: anyio.Event = field(default_factory=anyio.Event)
+    result: bytes = b""
 
-    def admit(self, order: Order) -> Scope:
-        """The reach that the order gets, its folders aside. Raises `Refusal`."""
 
-    def backend(self, order: Order) -> Backend:
-        """The one for an order that was admitted."""
+@dataclass
+class _Stay:
+    guest: Guest
+    released: anyio.Event = field(default_factory=anyio.Event)
+    orders: int = 0
 
 
 class Service:
-    """Runs each order in a fresh worktree: one attempt at the agent, and then its gate."""
-
     def __init__(
-        self, client: Client, transport: GitTransport, clone: Clone, machine: Machine, place: Place, host: str
+        self, client: Client, transport: GitTransport, clone: Clone, machine: Machine, name: str
     ) -> None:
-        self._place = place
         self._client = client
         self._transport = transport
         self._clone = clone
         self._machine = machine
-        self._host = host
+        self._host = Host(name, f"mcp-workflows-worker-{uuid.uuid4().hex}")
         self._owners = Owners(client, transport)
+        self._stays: dict[str, _Stay] = {}
+        self._arriving = anyio.Lock()
         self._running = 0
 
-    def worker(self, queue: str, slots: int) -> Worker:
-        """When it is shut down, it hands its calls back."""
+    @asynccontextmanager
+    async def serving(self, queue: str, slots: int, checks: int) -> AsyncIterator[None]:
+        """When it is left, the orders in flight are handed back."""
+        self._slots = anyio.Semaphore(slots)
+        sizes = {queue: slots, checks_queue(queue): checks, self._host.queue: 2 * MAX_CONCURRENCY}
+        workers = [self._worker(*each) for each in sizes.items()]
+        self._tasks: TaskGroup
+        async with task_group() as self._tasks:
+            async with task_group() as polling:
+                for worker in workers:
+                    polling.start_soon(worker.run)
+                yield
+                await all_of(*(worker.shutdown for worker in workers))
+            self._tasks.cancel_scope.cancel()
+
+    def _worker(self, queue: str, slots: int) -> Worker:
+        @activity.defn(name=order_activity())
+        async def take_order(payload: bytes) -> bytes:
+            return await self._take_order(payload)
+
         return Worker(
             self._client,
             task_queue=queue,
-            activities=[self._run_agent],
+            identity=named_with_version(self._host.name),
+            activities=[take_order, self._release, self._refuse_another_version],
             max_concurrent_activities=slots,
             max_heartbeat_throttle_interval=timedelta(seconds=_HEARTBEAT_SECONDS / 2),
         )
 
-    @activity.defn(name=RUN_AGENT)
-    async def _run_agent(self, payload: bytes) -> bytes:
+    @activity.defn(dynamic=True)
+    async def _refuse_another_version(self, _: Sequence[RawValue]) -> Any:
+        why = mismatch(own_version(), version_in(activity.info().activity_type))
+        raise ApplicationError(f"It is the worker {self._host.name}. {why}")
+
+    @activity.defn(name=RELEASE)
+    async def _release(self, payload: bytes) -> None:
+        release = decode(Release, payload)
+        if (stay := self._stays.get(release.owner)) and release.worktree:
+            await stay.guest.release(release.worktree)
+        elif stay:
+            stay.released.set()
+
+    async def _take_order(self, payload: bytes) -> bytes:
         attempt = _Attempt()
         self._running += 1
         try:
@@ -82,111 +136,122 @@ class Service:
                     except asyncio.CancelledError:
                         if tasks.cancel_scope.cancel_called:
                             raise
-                        # Only the agent is cancelled. A cancelled activity could hand in nothing.
-                        attempt.agent.cancel()
+                        attempt.job.cancel()
             return attempt.result
         except CallFailure as failure:
             raise ApplicationError(failure.message) from None
         finally:
             self._running -= 1
 
-    async def _serve_with_heartbeats(self, payload: bytes, attempt: "_Attempt") -> None:
+    async def _serve_with_heartbeats(self, payload: bytes, attempt: _Attempt) -> None:
         await first_of(partial(self._serve, payload, attempt), partial(self._beat, attempt))
         attempt.done.set()
 
-    async def _beat(self, attempt: "_Attempt") -> None:
+    async def _beat(self, attempt: _Attempt) -> None:
         silence = activity.info().heartbeat_timeout or timedelta.max
         while True:
             spaced = max(_HEARTBEAT_SECONDS, self._running / _HEARTBEATS_PER_SECOND)
             await anyio.sleep(min(spaced, silence.total_seconds() / _HEARTBEATS_PER_SILENCE))
             activity.heartbeat(*([attempt.link.heartbeat()] if attempt.link else []))
 
-    async def _serve(self, payload: bytes, attempt: "_Attempt") -> None:
+    async def _serve(self, payload: bytes, attempt: _Attempt) -> None:
         order = await self._transport.unpack(Order, payload)
-        link = attempt.link = WorkerLink(order, self._host, self._owners)
+        link, name = WorkerLink(order, self._host, self._owners), self._host.name
+        outcome = Outcome(link.report())
         try:
-            outcome = await self._work(order, link, attempt)
+            self._machine.admit(order)
+            if not self._owners.is_silent(order.owner):
+                outcome = await self._work(order, link, attempt)
         except Refusal as refusal:
-            message = f"The worker {self._host} refused the call. {refusal}"
-            outcome = Outcome(link.report(), failure=Failure(Cause.WORKER, message))
+            message = f"The worker {name} refused the call. {refusal}"
+            outcome = replace(outcome, failure=Failure(Cause.WORKER, message))
         except CallFailure as failure:
-            message = f"On the worker {self._host}: {failure.message}"
-            outcome = Outcome(link.report(), failure=Failure(failure.cause, message))
-        ending = outcome.failure.cause if outcome.failure else "answered" if outcome.reply else "handed back"
-        logger.info("%s on %s: %s", order.attempt[:8], order.route.model, ending)
-        attempt.result = await self._transport.pack(outcome, order.owner)
+            outcome = replace(
+                outcome, failure=Failure(failure.cause, f"On the worker {name}: {failure.message}")
+            )
+        ending = outcome.failure.cause if outcome.failure else "answered" if outcome.result else "handed back"
+        what = order.job.route.model if isinstance(order.job, AgentJob) else order.job.kind
+        logger.info("%s, %s: %s", order.attempt[:8], what, ending)
+        attempt.result = await self._transport.pack(replace(outcome, report=link.report()), order.owner)
 
-    async def _work(self, order: Order, link: WorkerLink, attempt: "_Attempt") -> Outcome:
-        own = self._machine.admit(order)
-        if self._owners.is_silent(order.owner):
-            return Outcome(link.report())
-        async with self._clone.worktree(order) as worktree:
-            task = _task(order, self._clone.scope(order, worktree, own))
-            ending = await attempt.run(self._machine.backend(order), task, link, self._place)
-            work, note = (None, "") if order.head else await self._clone.hand_in(order, worktree)
-        outcome = Outcome(link.report(), conversation=link.conversation, work=work, note=note)
-        return (
-            replace(outcome, reply=ending) if isinstance(ending, Reply) else replace(outcome, failure=ending)
-        )
+    async def _work(self, order: Order, link: WorkerLink, attempt: _Attempt) -> Outcome:
+        outcome, desk = Outcome(link.report()), None
+        async with self._guest(order.owner) as guest, AsyncExitStack() as stack:
 
+            async def job() -> None:
+                nonlocal outcome, desk
+                is_check = isinstance(order.job, CheckJob | HookJob)
+                if not is_check:
+                    await self._take_slot(order, stack)
+                attempt.link = link
+                if not is_check:
+                    desk = await stack.enter_async_context(guest.desk(order, link))
+                result = await (guest.work(order, desk, link) if desk else guest.check(order, link))
+                outcome = replace(outcome, result=result)
 
-class _Attempt:
-    def __init__(self) -> None:
-        self.link: WorkerLink | None = None
-        self.agent = anyio.CancelScope()
-        self.done = anyio.Event()
-        self.result = b""
+            outcome_of_job = await _failure_of(job, link, attempt.job)
+            outcome = replace(outcome, failure=outcome_of_job)
+            if desk is None or order.site.message is None:
+                return outcome
+            if outcome.result or outcome.failure or isinstance(order.job, AgentJob):
+                return replace(outcome, saved=await guest.hand_in(order, desk, link))
+            # A command that was cut off starts again from where it began.
+            await desk.remove()
+            return outcome
 
-    async def run(
-        self, backend: Backend, task: AgentTask, link: WorkerLink, place: Place
-    ) -> Reply | Failure | None:
-        """None if the call is handed back."""
+    async def _take_slot(self, order: Order, stack: AsyncExitStack) -> None:
+        """The shared queue and the worker's own have the same slots."""
+        with anyio.move_on_after(order.patience_seconds):
+            await stack.enter_async_context(self._slots)
+            return
+        raise HandedBack
+
+    @asynccontextmanager
+    async def _guest(self, owner: str) -> AsyncIterator[Guest]:
+        async with self._arriving:
+            stay = self._stays.get(owner) or await self._tasks.start(self._host_run, owner)
+            stay.orders += 1
         try:
-            with self.agent:
-                async with task_group() as tasks:
-                    tasks.start_soon(_tick, link)
-                    reply = await _answer_and_gate(backend, task, link, place)
-                    tasks.cancel_scope.cancel()
-                return reply
-        except HandedBack:
-            pass
-        except CallFailure as failure:
-            return Failure.of(failure)
-        except Exception as error:
-            logger.exception("A call broke")
-            return Failure(Cause.INTERNAL, f"{type(error).__name__}: {error}")
-        return None
+            yield stay.guest
+        finally:
+            stay.orders -= 1
+
+    async def _host_run(self, owner: str, *, task_status: TaskStatus[_Stay]) -> None:
+        """Until the run releases the worker, or its owner is gone."""
+        stay = self._stays[owner] = _Stay(Guest(owner, self._clone, self._machine))
+        async with stay.guest.staying():
+            task_status.started(stay)
+            while not stay.released.is_set():
+                with anyio.move_on_after(_LOOK_FOR_OWNER_SECONDS) as waiting:
+                    await stay.released.wait()
+                if waiting.cancelled_caught and await self._owners.has_left(owner):
+                    stay.released.set()
+            while stay.orders:
+                await anyio.sleep(TICK_SECONDS)
+            del self._stays[owner]
 
 
-async def _tick(link: WorkerLink) -> None:
-    while True:
-        await anyio.sleep(TICK_SECONDS)
-        link.watchdog.tick()
+async def _failure_of(
+    job: Callable[[], Awaitable[None]], link: WorkerLink, stopping: anyio.CancelScope
+) -> Failure | None:
+    """None also if it was stopped or is handed back."""
 
+    async def tick() -> None:
+        while True:
+            await anyio.sleep(TICK_SECONDS)
+            link.watchdog.tick()
 
-async def _answer_and_gate(backend: Backend, task: AgentTask, link: WorkerLink, place: Place) -> Reply:
-    async with place.enter(task.scope, None) as scope:
-        start = await place.start_in_folder(task.gate, scope, link) if task.gate else ""
-        reply = await link.watchdog.watch(backend.run(replace(task, scope=scope), link))
-        # An answer that breaks the schema goes back for repair, and the gate runs after that.
-        if task.gate is None or (task.schema is not None and read_value(reply.text, task.schema)[1]):
-            return reply
-        judgement = await place.judge_folder(task.gate, start, scope, link)
-    if judgement.outcome != "passed":
-        raise CallFailure(Cause.GATE if judgement.outcome == "failed" else Cause.UNJUDGED, judgement.message)
-    return reply
-
-
-def _task(order: Order, scope: Scope) -> AgentTask:
-    return AgentTask(
-        prompt=order.prompt,
-        route=order.route,
-        scope=scope,
-        schema=order.schema,
-        instructions=order.instructions,
-        tools=None if order.tools is None else frozenset(order.tools),
-        conversation=order.conversation,
-        fork=order.fork,
-        gate=order.gate,
-        lasting_folder=False,
-    )
+    try:
+        with stopping:
+            async with task_group() as tasks:
+                tasks.start_soon(tick)
+                await job()
+                tasks.cancel_scope.cancel()
+    except HandedBack:
+        pass
+    except CallFailure as failure:
+        return Failure.of(failure)
+    except Exception as error:
+        logger.exception("An order broke")
+        return Failure(Cause.INTERNAL, f"{type(error).__name__}: {error}")
+    return None

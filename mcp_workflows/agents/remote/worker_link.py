@@ -1,9 +1,11 @@
-"""The link of an agent on a worker. No model request goes out without permission from the run's owner."""
+"""The link of a job on a worker. No model request goes out without permission from the run's owner."""
 
 import time
 import uuid
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from datetime import timedelta
+from typing import Literal
 
 import anyio
 from temporalio.client import ActivityFailureError, Client
@@ -12,21 +14,25 @@ from temporalio.service import RPCError
 
 from mcp_workflows.agents.coding import is_coding_agent
 from mcp_workflows.agents.remote.attempt import result_of
+from mcp_workflows.agents.remote.connection import pollers
 from mcp_workflows.agents.remote.git_transport import GitTransport
 from mcp_workflows.agents.remote.messages import (
-    ASK_PERMISSION,
+    ASK_OWNER,
+    AgentJob,
     Checkpoint,
     Happening,
+    Host,
     Order,
     Permission,
+    Pushed,
+    Question,
     Report,
-    TurnRequest,
-    decode,
     encode,
     owner_queue,
 )
-from mcp_workflows.domain.access import Denial
+from mcp_workflows.domain.access import Access, Denial
 from mcp_workflows.domain.backend import Entry, Observation, ToolEffect, whole_checkpoint
+from mcp_workflows.domain.checks import Judgement
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.limits import KIB
 from mcp_workflows.domain.usage import NO_USAGE, Usage
@@ -37,11 +43,20 @@ _ASK_AGAIN_SECONDS = 0.5
 _PATIENCE_SECONDS = 3
 # A coding agent that is handed back has to start over.
 _CODING_AGENT_PATIENCE_SECONDS = 120
+# Temporal wants a limit. The owner's heartbeats are ours.
+_LONGEST_ANSWER = timedelta(days=30)
 
 
 class HandedBack(CallFailure):
     def __init__(self) -> None:
         super().__init__(Cause.WORKER, "The run's owner gave no permission to go on.")
+
+
+class MessagesCame(CallFailure):
+    """The agent goes on from its checkpoint, and takes them in before it asks for that turn again."""
+
+    def __init__(self) -> None:
+        super().__init__(Cause.WORKER, "The agent has messages.")
 
 
 class Owners:
@@ -63,16 +78,19 @@ class Owners:
                 del deadlines[name]
         return owner in self._silent_until
 
-    async def ask(self, order: Order, report: Report, expected: Usage) -> Permission | None:
-        """None if the report may not have arrived."""
-        coding = is_coding_agent(order.route.model)
-        patience = _CODING_AGENT_PATIENCE_SECONDS if coding else _PATIENCE_SECONDS
-        request = TurnRequest(order.attempt, report, patience, uuid.uuid4().hex, expected)
-        payload = await self._transport.pack(request, order.owner)
+    async def has_left(self, owner: str) -> bool:
+        try:
+            return not await pollers(self._client, owner_queue(owner))
+        except RPCError:
+            return False
+
+    async def ask(self, order: Order, question: Question) -> Permission | None:
+        """None if the question may not have arrived."""
+        payload = await self._transport.pack(question, order.owner)
         deadline = time.monotonic() + order.silence_seconds
         while time.monotonic() < max(deadline, self._alive_until.get(order.owner, 0)):
             try:
-                permission = await self._send(order, payload, patience)
+                permission = await self._send(order, payload)
             except (ActivityFailureError, RPCError):
                 await anyio.sleep(_ASK_AGAIN_SECONDS)
             else:
@@ -82,29 +100,40 @@ class Owners:
         self._silent_until[order.owner] = time.monotonic() + order.silence_seconds
         return None
 
-    async def _send(self, order: Order, payload: bytes, patience: float) -> Permission:
+    async def _send(self, order: Order, payload: bytes) -> Permission:
+        silence = timedelta(seconds=order.silence_seconds)
         handle = await self._client.start_activity(
-            ASK_PERMISSION,
+            ASK_OWNER,
             payload,
             id=f"{order.owner}-{order.attempt}-{uuid.uuid4().hex[:8]}",
             task_queue=owner_queue(order.owner),
-            schedule_to_start_timeout=timedelta(seconds=order.silence_seconds),
-            start_to_close_timeout=timedelta(seconds=order.silence_seconds + patience),
+            schedule_to_start_timeout=silence,
+            start_to_close_timeout=_LONGEST_ANSWER,
+            heartbeat_timeout=silence,
             retry_policy=RetryPolicy(maximum_attempts=1),
-            rpc_timeout=timedelta(seconds=order.silence_seconds),
+            rpc_timeout=silence,
         )
-        return decode(Permission, await result_of(handle))
+        return await self._transport.unpack(Permission, await result_of(handle))
 
 
 class WorkerLink:
-    """Keeps all that the agent reports until the owner is known to have it."""
+    """Keeps all that the job reports until the owner is known to have it.
 
-    def __init__(self, order: Order, host: str, owners: Owners) -> None:
-        self.watchdog = Watchdog(order.stall_seconds)
+    A writer's checkpoint goes out only behind the edits that it tells of, so the owner always has a pair
+    from which any worker can go on.
+    """
+
+    def __init__(self, order: Order, host: Host, owners: Owners) -> None:
+        agent = order.job if isinstance(order.job, AgentJob) else None
+        self.watchdog = Watchdog(agent.stall_seconds if agent else None)
         self.conversation: str | None = None
-        self._order = order
-        self._host = host
-        self._owners = owners
+        # Pushes a writer's edits so far. None if there are no new ones.
+        self.push_edits: Callable[[], Awaitable[Pushed | None]] | None = None
+        self._order, self._host, self._owners = order, host, owners
+        self._is_coding_agent = bool(agent and is_coding_agent(agent.route.model))
+        self._reported = (agent and agent.conversation) or ""
+        self._messages = list(agent.messages) if agent else []
+        self._may_have_edits = False
         self._asking = anyio.Lock()
         self._delivered = self._signs_of_life = 0
         # What came after the `_delivered` first, each with its size.
@@ -121,23 +150,36 @@ class WorkerLink:
     def heartbeat(self) -> bytes:
         return encode(self.report(_HEARTBEAT_BYTES))
 
+    def hand_in(self, edits: Pushed | None) -> None:
+        """Reports the edits so far, and then the conversation that made them."""
+        if edits:
+            self._add(Happening(edits=edits))
+        if self.conversation not in (None, self._reported):
+            before, (head, *lines) = self._reported.split("\n")[1:], str(self.conversation).split("\n")
+            kept = len(before) if lines[: len(before)] == before else 0
+            self._add(Happening(checkpoint=Checkpoint(head, kept, tuple(lines[kept:]))))
+            self._reported = str(self.conversation)
+
     async def turn(self, expected: Usage = NO_USAGE) -> None:
-        with self.busy():
-            async with self._asking:
-                report = self.report()
-                permission = await self._owners.ask(self._order, report, expected)
-                if permission is None:
-                    raise HandedBack
-                self._delivered += len(report.happenings)
-                del self._pending[: len(report.happenings)]
-        if not permission.granted:
-            raise permission.failure.exception() if permission.failure else HandedBack
+        if messages := (await self._ask("turn", expected)).messages:
+            self._messages += messages
+            raise MessagesCame
+
+    async def try_gate(self) -> Judgement:
+        judgement = (await self._ask("gate")).judgement
+        assert judgement is not None
+        return judgement
 
     def take_messages(self, *, answered: bool = False) -> list[str]:
-        return []
+        taken, self._messages = self._messages, []
+        return taken
 
     async def before_tool(self, effect: ToolEffect) -> None:
-        """The owner counts a remote call as having done all that it could."""
+        self._add(Happening(effect=effect))
+        # All else is lost with this worker, so the owner can hear of it later.
+        if effect == "outside" or (effect == "command" and self._order.access is Access.FULL):
+            await self._ask("tool")
+        self._may_have_edits |= effect not in ("read", "git")
 
     def allow_silence(self, first_event: float, between_events: float, *, retry: bool = True) -> None:
         self.watchdog.allow_silence(first_event, between_events, retry=retry)
@@ -162,20 +204,33 @@ class WorkerLink:
         self._add(Happening(entry=entry))
 
     def checkpoint(self, conversation: str, kept: int = 0) -> None:
-        conversation = whole_checkpoint(self.conversation or "", conversation, kept)
-        # An agent's edits come back only at the end, and its turns are no good without them.
-        if self._order.head:
-            before = (self.conversation or self._order.conversation or "").split("\n")[1:]
-            head, *lines = conversation.split("\n")
-            kept = len(before) if lines[: len(before)] == before else 0
-            self._add(Happening(checkpoint=Checkpoint(head, kept, tuple(lines[kept:]))))
-        self.conversation = conversation
+        self.conversation = whole_checkpoint(self.conversation or "", conversation, kept)
+        if self._order.site.message is None:
+            self.hand_in(None)
 
     def observed(self, observation: Observation) -> None:
         self._add(Happening(observation=observation))
 
     def denied(self, denial: Denial) -> None:
         self._add(Happening(denial=denial))
+
+    async def _ask(self, about: Literal["turn", "tool", "gate"], expected: Usage = NO_USAGE) -> Permission:
+        patience = _CODING_AGENT_PATIENCE_SECONDS if self._is_coding_agent else _PATIENCE_SECONDS
+        with self.busy():
+            async with self._asking:
+                may_have_edits = self._may_have_edits or self._is_coding_agent or about == "gate"
+                self.hand_in(await self.push_edits() if self.push_edits and may_have_edits else None)
+                # The tool that is about to run may write.
+                self._may_have_edits &= about == "tool"
+                report = self.report()
+                question = Question(about, self._order.attempt, report, uuid.uuid4().hex, patience, expected)
+                if (permission := await self._owners.ask(self._order, question)) is None:
+                    raise HandedBack
+                self._delivered += len(report.happenings)
+                del self._pending[: len(report.happenings)]
+        if not (permission.granted or permission.messages):
+            raise permission.failure.exception() if permission.failure else HandedBack
+        return permission
 
     def _add(self, happening: Happening) -> None:
         self._pending.append((happening, len(encode(happening))))

@@ -35,7 +35,7 @@ class McpServers(anyio.AsyncContextManagerMixin):
     """Starts each server when a call first needs it, and shares it among the run's agents.
 
     A server that was lost fails the calls that were using it, and is started again for later ones.
-    None outlives the `async with` block. With `remote`, the run's agents work on other machines.
+    None outlives the `async with` block.
     """
 
     def __init__(
@@ -43,10 +43,8 @@ class McpServers(anyio.AsyncContextManagerMixin):
         entries: Mapping[str, McpServer],
         directory: Path,
         warn: Callable[[str], None],
-        *,
-        remote: bool = False,
     ) -> None:
-        self._entries, self._directory, self._warn, self._remote = entries, directory, warn, remote
+        self._entries, self._directory, self._warn = entries, directory, warn
         self._connections: dict[str, McpConnection] = {}
         self._failed_starts = Counter[str]()
 
@@ -90,12 +88,6 @@ class McpServers(anyio.AsyncContextManagerMixin):
             if name in named
             or not any(rule_covers(rule, f"{tool_prefix(name)}__") for rule in kind.mcp_denied)
         }
-        if self._remote and servers:
-            problem = f"Agents on Temporal workers cannot use MCP servers ({', '.join(sorted(servers))})."
-            if servers & (named | listed | mentioned):
-                raise Refusal(f"{problem} Run this workflow without [temporal] in config.toml.")
-            self._warn(f"{problem} They run without those tools.")
-            servers = set()
         if not servers:
             return _NO_CHOICE
         required = servers & (named | listed)
@@ -222,7 +214,7 @@ class McpServers(anyio.AsyncContextManagerMixin):
         from mcp_workflows.agents.tools.toolbox import still_holds
 
         names = sorted(set[str]().union(*(self._servers_of(seen.tool) for seen in observations)))
-        if scope.access is not Access.READ or (names and self._remote):
+        if scope.access is not Access.READ:
             return False
         try:
             connections = await all_of(*(partial(self._connection, name) for name in names))

@@ -17,7 +17,7 @@ from mcp_workflows.domain.events import CallAnswered, CallAsked, CallFinished, C
 from mcp_workflows.domain.limits import NAME_CHARS
 from mcp_workflows.domain.options import AgentOptions
 from mcp_workflows.domain.status import CallStatus
-from mcp_workflows.domain.verdict import Began, Finished, Judged
+from mcp_workflows.domain.verdict import Began, Finished
 from mcp_workflows.engine.call import AgentHandle, AgentSetup, Call
 from mcp_workflows.engine.calls.casting import Casting
 from mcp_workflows.engine.calls.conversations import reference
@@ -80,12 +80,9 @@ class AgentWork(Work):
         self.agent, self.scope, worktree = Casting(options, request.script, context, self.objections).cast(
             self.prompt, parent
         )
-        self.worktree = tree = part.worktree if part else worktree
+        self.worktree = part.worktree if part else worktree
         self.folder_option = "workingDir" if options.working_dir is not None else None
         self.place = context.backends.place(self.agent.route)
-        self.place.check(
-            self.scope, has_worktree=tree is not None, is_script_made=bool(tree and tree.by_script)
-        )
         gate = self.agent.gate
         self.may_write = self.scope.access.can_write or bool(gate and gate.access.can_write)
         self._repairs = 0
@@ -214,7 +211,7 @@ class AgentWork(Work):
     def _keeps_answer(self) -> bool:
         """An earlier run got the agent's answer, so only the gate is left to do."""
         earlier = self._running.earlier
-        return bool(earlier and earlier.answered and (self.place.gates_alone or not self.agent.gate))
+        return bool(earlier and earlier.answered)
 
     async def _in_folder(self) -> Any:
         gate, link = self.agent.gate, self._link
@@ -246,19 +243,11 @@ class AgentWork(Work):
                 await self.place.require_build(gate, tree.revision, self.scope, self._link)
             if visit.is_writer:
                 tree.learn(Began(), call)
-            try:
-                async with self.place.enter(self.scope, worktree) as scope:
-                    value = await self._answer(scope)
-            except CallFailure as failure:
-                # A worker runs the gate along with the agent.
-                if failure.cause is not Cause.GATE:
-                    raise
-                value, self._judgement = None, Judgement("failed", message=failure.message)
+            async with self.place.enter(self.scope, worktree) as scope:
+                value = await self._answer(scope)
             if visit.is_writer:
                 tree.learn(Finished(), call)
-        if gate and self._judgement:
-            tree.learn(Judged(gate, replace(self._judgement, commit=tree.made.tip)), call)
-        elif self._part is None or self._part.before_gate(value):
+        if self._part is None or self._part.before_gate(value):
             await self._judge(tree)
         return value
 
@@ -271,7 +260,7 @@ class AgentWork(Work):
 
     def _has_lost_its_edits(self, tree: SharedWorktree) -> bool:
         earlier, worktree = self._running.earlier, tree.current
-        if not (earlier and worktree and self.place.gates_alone and tree.area in earlier.changed):
+        if not (earlier and worktree and tree.area in earlier.changed) or worktree.host:
             return False
         return worktree.kept and worktree.dirty and not Path(worktree.path).exists()
 
@@ -307,8 +296,8 @@ class AgentWork(Work):
         raise CallFailure(Cause.TIMEOUT, f"The agent was not done within its timeoutMs of {timeout_ms:g}.")
 
     async def _whole_inputs(self) -> str:
-        kinds, why = self._task.tools, "it cannot read this machine's files"
-        if self.place.gates_alone and (kinds is None or kinds & {"read", "shell"}):
+        kinds, why = self._task.tools, "it cannot read files"
+        if kinds is None or kinds & {"read", "shell"}:
             try:
                 return await anyio.to_thread.run_sync(saved_whole, self._cut_inputs, self.scope)
             except OSError as error:

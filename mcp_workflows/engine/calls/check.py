@@ -13,7 +13,6 @@ from mcp_workflows.engine.calls.work import Context, Request, Work
 from mcp_workflows.engine.running_call import RunningCall
 from mcp_workflows.engine.worktrees.shared import SharedWorktree
 from mcp_workflows.engine.worktrees.target import Target
-from mcp_workflows.workspace.local_place import LocalPlace
 
 
 class CheckWork(Work):
@@ -63,7 +62,6 @@ class CheckWork(Work):
         return replace(tree.revision, commit=worktree.tip)
 
     async def _results(self, revision: Revision | None, scope: Scope, link: Link) -> dict[str, Any]:
-        assert isinstance(self.place, LocalPlace)
         options = self.options
         seconds = options.timeout_ms / 1000 if options.timeout_ms else None
         result = await self.place.run_check(

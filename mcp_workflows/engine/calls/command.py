@@ -6,16 +6,15 @@ from typing import Any
 
 from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.domain.backend import Link
-from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
+from mcp_workflows.domain.command_result import CommandResult
+from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.events import CallFinished
 from mcp_workflows.domain.options import GitOptions, ShellOptions
 from mcp_workflows.domain.text import one_line
-from mcp_workflows.domain.worktree import WORKING_TREE
+from mcp_workflows.domain.worktree import WORKING_TREE, Worktree
 from mcp_workflows.engine.calls.work import Context, Request, Work
 from mcp_workflows.engine.running_call import FailureWithValue, RunningCall
-from mcp_workflows.workspace.commands.git_queries import check_git_arguments, query_git
-from mcp_workflows.workspace.commands.running import CommandResult
-from mcp_workflows.workspace.local_place import LocalPlace
+from mcp_workflows.workspace.commands.git_queries import check_git_arguments
 
 
 class _CommandWork(Work):
@@ -42,7 +41,7 @@ class _CommandWork(Work):
                     self.context.worktrees.around.writing_in_checkout(self.scope, running.link)
                 )
             scope = await stack.enter_async_context(self.place.enter(self.scope, worktree))
-            result = await self._result(scope, running.link)
+            result = await self._result(scope, worktree, running)
         value: dict[str, Any] = {"code": result.code, "stdout": result.stdout, "stderr": result.stderr}
         value["truncated"] = result.truncated
         if result.denials:
@@ -73,7 +72,7 @@ class _CommandWork(Work):
     def _seconds(self) -> float:
         return self.scope.command_timeout
 
-    async def _result(self, scope: Scope, link: Link) -> CommandResult:
+    async def _result(self, scope: Scope, worktree: Worktree | None, running: RunningCall) -> CommandResult:
         raise NotImplementedError
 
     def _warn_of_forecast(self, link: Link) -> None:
@@ -103,12 +102,18 @@ class ShellWork(_CommandWork):
     def _seconds(self) -> float:
         return self.options.timeout_ms / 1000 if self.options.timeout_ms else self.scope.command_timeout
 
-    async def _result(self, scope: Scope, link: Link) -> CommandResult:
-        assert isinstance(self.place, LocalPlace)
-        await link.before_tool("command")
+    async def _result(self, scope: Scope, worktree: Worktree | None, running: RunningCall) -> CommandResult:
+        await running.link.before_tool("command")
         options = self.options
         return await self.place.run_command(
-            self.prompt, scope, link, self._seconds, options.stdin, options.env
+            self.prompt,
+            scope,
+            running.link,
+            self._seconds,
+            options.stdin,
+            options.env,
+            worktree=worktree,
+            message=self.visit(running).message,
         )
 
 
@@ -122,9 +127,6 @@ class GitWork(_CommandWork):
         self.options = self.read_options(GitOptions)
         self._locate()
 
-    async def _result(self, scope: Scope, link: Link) -> CommandResult:
-        await link.before_tool("git")
-        try:
-            return await query_git(self._arguments, scope)
-        except Refusal as refusal:
-            raise CallFailure(Cause.COMMAND, str(refusal)) from None
+    async def _result(self, scope: Scope, worktree: Worktree | None, running: RunningCall) -> CommandResult:
+        await running.link.before_tool("git")
+        return await self.place.query_git(self._arguments, scope, running.link, worktree)

@@ -14,7 +14,6 @@ from mcp_workflows.domain.verdict import Judged
 from mcp_workflows.engine.turns.link import CallLink
 from mcp_workflows.engine.worktrees.shared import SharedWorktree
 from mcp_workflows.workspace.git.changes import work_fingerprint
-from mcp_workflows.workspace.local_place import LocalPlace
 
 
 async def judge_worktree(gate: Gate, tree: SharedWorktree, place: Place, link: CallLink) -> Judgement:
@@ -68,7 +67,7 @@ def gate_to_try(
     gate: Gate | None, scope: Scope, start: str, place: Place, link: CallLink
 ) -> Callable[[], Awaitable[Judgement]] | None:
     """What the agent's `check` tool runs. Its result is remembered, so the gate need not run again."""
-    if not (gate and scope.access.can_write and isinstance(place, LocalPlace)):
+    if not (gate and scope.access.can_write):
         return None
     call = link.call
 

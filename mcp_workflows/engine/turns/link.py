@@ -14,7 +14,6 @@ from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.events import CallDenied, CallMoved, CallSaid, CallSpent, MessagesWaiting
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.watchdog import Watchdog
-from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.call import Call
 from mcp_workflows.engine.turns.effects import EffectTracker
 from mcp_workflows.engine.turns.inbox import Inbox
@@ -195,7 +194,3 @@ class CallLink:
 
     def moved(self, host: str) -> None:
         self._recorder.record(CallMoved(self.call.id, host))
-
-    def returned(self, worktree: Worktree) -> None:
-        assert self.call.worktree is not None
-        self.call.worktree.note(self.call.id, worktree)

@@ -21,12 +21,11 @@ from mcp_workflows.workspace.checks.edits import Edits, changed_among, changed_c
 from mcp_workflows.workspace.checks.hearing import Hearing, needs_baseline
 from mcp_workflows.workspace.checks.memory import Memory, Runs
 from mcp_workflows.workspace.checks.missing_build import MissingBuilds
-from mcp_workflows.workspace.checks.runner import CheckOrder, CheckRunner, LocalRunner
-from mcp_workflows.workspace.checks.slots import CheckSlots
+from mcp_workflows.workspace.checks.runner import CheckOrder, CheckRunner, local_runner
 from mcp_workflows.workspace.checks.subject import Checker, Subject
 from mcp_workflows.workspace.git.checkouts import find_checkout
 from mcp_workflows.workspace.git.running import GitError, git_records
-from mcp_workflows.workspace.git.uncommitted import commit_working_tree, own_paths
+from mcp_workflows.workspace.git.uncommitted import commit_without_secrets, own_paths
 from mcp_workflows.workspace.worktrees.trials import Trials
 
 _MOST_UNTRACKED_BYTES = 20 << 20
@@ -34,9 +33,7 @@ _MOST_UNTRACKED_BYTES = 20 << 20
 
 class Judge:
     def __init__(self, trials: Trials, home: Home, config: Config, runner: CheckRunner | None = None) -> None:
-        self._runner = runner or LocalRunner(
-            trials, CheckSlots(home.data_dir / "check-slots", config.max_checks)
-        )
+        self._runner = runner or local_runner(trials, home, config)
         self._memory = Memory()
         self._missing_builds = MissingBuilds()
 
@@ -170,7 +167,7 @@ async def _snapshot(gate: Gate, scope: Scope) -> Revision | None:
             and await to_thread.run_sync(_bytes_in, inside, untracked) > _MOST_UNTRACKED_BYTES
         ):
             return None
-        _, commit = await commit_working_tree(checkout.top, inside, own_paths())
+        _, commit, _ = await commit_without_secrets(checkout.top, inside, own_paths())
     except GitError:  # There is no commit yet.
         return None
     return Revision(str(checkout.top), commit)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from mcp_workflows.config.home import Home
+from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.checks import Revision
@@ -46,3 +48,7 @@ class LocalRunner:
                 if failure.cause is not Cause.SETUP:
                     raise
                 return Results(failed_setup=failure.message)
+
+
+def local_runner(trials: Trials, home: Home, config: Config) -> LocalRunner:
+    return LocalRunner(trials, CheckSlots(home.data_dir / "check-slots", config.max_checks))

@@ -9,12 +9,13 @@ import os
 import re
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
 
 from mcp_workflows.domain.access import Access, Denial, Scope
+from mcp_workflows.domain.command_result import CommandResult as CommandResult
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.text import well_formed
@@ -47,24 +48,6 @@ MAX_BACKGROUND_COMMANDS = 8
 _logger = logging.getLogger(__name__)
 
 BeforeReaching = Callable[[], Awaitable[None]]
-
-
-@dataclass(frozen=True)
-class CommandResult:
-    # 128 + N after signal N, and 124 after a timeout.
-    code: int
-    stdout: str
-    stderr: str
-    timed_out: bool = False
-    denials: tuple[Denial, ...] = ()
-    # It connected through a grant, or could have used the machine's loopback.
-    reached_host: bool = False
-    # The files that hold a long stream whole, until the call ends.
-    saved: tuple[Path, ...] = ()
-    # Why it was stopped, with the setting, as in "used more than 200 MB of memory (the limit is ...)".
-    limit: str | None = None
-    # The middle of a stream was cut.
-    truncated: bool = False
 
 
 async def run_command(

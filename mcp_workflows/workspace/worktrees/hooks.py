@@ -42,7 +42,7 @@ async def run_pre_commit_hook(
     commit, output = revision.commit, ""
     with as_unjudged("The pre-commit hook could not be run"):
         users = await users_checkout(Path(revision.repository))
-        if (hook := await _hook_of(users)) is None:
+        if (hook := await hook_of(users)) is None:
             return HookResult(True, "", commit)
         for _ in range(_MAX_RUNS):
             async with trials.checkout(replace(revision, commit=commit), scope, link) as trial:
@@ -62,7 +62,7 @@ async def run_pre_commit_hook(
     return HookResult(False, output, commit)
 
 
-async def _hook_of(users: Checkout) -> Path | None:
+async def hook_of(users: Checkout) -> Path | None:
     # The last value is the one with which our own git calls switch hooks off.
     *named, _ = await git_records(users.top, "config", "--type=path", "--get-all", "core.hooksPath")
     hook = (users.top / named[-1] if named else users.common_folder / "hooks") / "pre-commit"

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 _PREFIX = ".trials-"
-_INSTALLING = re.compile(r"\b(?:install|sync|ci)\b")
+INSTALLING = re.compile(r"\b(?:install|sync|ci)\b")
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class Trials:
                 try:
                     await install.run(installer)
                 except MissingInstaller:
-                    if not _INSTALLING.search(revision.setup):
+                    if not INSTALLING.search(revision.setup):
                         raise
             await to_thread.run_sync(dependencies.seal, installer)
         if revision.borrowed:

@@ -64,3 +64,14 @@ async def test_refuses_a_folder_that_cannot_travel(top, tmp_path):
     }.items():
         with pytest.raises(Refusal, match=why):
             await repository_of(folder)
+
+
+async def test_holds_no_secret(top):
+    token, key = "ghp_9f8e7d6c5b4a39281706f5e4", "MIIEvQ1BADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7"
+    pem = f"-----BEGIN PRIVATE KEY-----\n{key}\n-----END PRIVATE KEY-----\n"
+    written = {".env.local": f"TOKEN={token}\n", "a.txt": token, "key.py": f'"""{pem}"""', "new.txt": "x"}
+    write_files(top, written)
+    snapshot = await Snapshots(top, top, ()).take()
+    assert files(top, snapshot) == {"a.txt", "gone.txt", "new.txt"}
+    assert git(top, "show", f"{snapshot.commit}:a.txt") == "one"
+    assert sorted(snapshot.withheld) == [".env.local", "a.txt", "key.py"]

@@ -27,11 +27,11 @@ pytestmark = pytest.mark.anyio
 class Team:
     """A run's servers, and agents that use them."""
 
-    def __init__(self, project, remote=False, **entries):
+    def __init__(self, project, **entries):
         self.project = project
         self.warnings = []
         entries = {name: McpServer(**entry) for name, entry in entries.items()}
-        self.servers = McpServers(entries, project, self.warnings.append, remote=remote)
+        self.servers = McpServers(entries, project, self.warnings.append)
 
     @asynccontextmanager
     async def running(self):
@@ -279,10 +279,3 @@ def test_a_server_that_is_not_there_is_refused_or_warned_of(configured):
         "A prompt mentions the MCP server",
         "A prompt mentions mcp__slack. Th",
     ]
-
-
-def test_calls_on_temporal_workers_are_refused_by_name(project):
-    team = Team(project, remote=True, db={"command": "x"}, docs={"command": "x", "always": True})
-    with pytest.raises(Refusal, match=r"Temporal workers cannot use MCP servers \(db"):
-        team.servers.choose((), "Use mcp__db__query.")
-    assert not team.servers.choose((), "Say hello.") and "(docs)" in team.warnings[0]

@@ -24,11 +24,11 @@ def installs_for(repository: Path, top: Path, offer: Offer, directory: Path) -> 
     return [
         *node_installs(repository, top, lent, here),
         *python_installs(repository, top, lent, here),
-        *_vendorings(repository, top, lent),
+        *vendorings(repository, top, lent),
     ]
 
 
-def _vendorings(repository: Path, top: Path, lent: frozenset[str]) -> Iterator[Install]:
+def vendorings(repository: Path, top: Path, lent: frozenset[str]) -> Iterator[Install]:
     for parts in (PurePosixPath(name).parts for name in sorted(lent)):
         if "vendor" in parts:
             folders = Folders(repository, top, "/".join(parts[: parts.index("vendor")]))

@@ -18,7 +18,7 @@ from mcp_workflows.workspace.worktrees.installing.python_manifests import (
     needs_of,
 )
 
-_PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
+PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
 _PACKAGES = "Lib/site-packages" if os.name == "nt" else "lib/*/site-packages"
 _SHOW_PATH = "import sys; print(sys.executable, *sys.path[1:], sep='\\n')"
 _GONE = (
@@ -39,6 +39,10 @@ def python_installs(repository: Path, top: Path, lent: frozenset[str], here: str
         change = _change_in(Folders(repository, top, project.as_posix()), environment)
         if change.before != change.after or change.stale(change.installed):
             yield Install((project, environment, change.after), change.install)
+
+
+def installed_in(environment: Path) -> Installed:
+    return Installed(environment.glob(_PACKAGES))
 
 
 def packages_folder(top: Path) -> Path:
@@ -77,7 +81,7 @@ class _Change:
         assert self.environment
         folders, seen = self.folders, installer.scope.seen_at(self.folders.top / self.environment)
         has_lock = (folders.own / "uv.lock").is_file()
-        python = (seen / _PYTHON).as_posix()
+        python = (seen / PYTHON).as_posix()
         pip, target = _pip(python, installed, prefers_uv=has_lock)
         if gone := self._gone(installed):
             confirmed = [] if target else ["--yes"]
@@ -169,7 +173,7 @@ class _Change:
 
 
 def _change_in(folders: Folders, environment: PurePosixPath | None) -> _Change:
-    installed = Installed((folders.repository / environment).glob(_PACKAGES) if environment else ())
+    installed = installed_in(folders.repository / environment) if environment else Installed(())
     sides = (folders.users, folders.own)
     found = ((side, file) for side in sides for pattern in REQUIREMENT_FILES for file in side.glob(pattern))
     files = sorted({file.relative_to(side).as_posix() for side, file in found})

@@ -1,0 +1,70 @@
+"""Installs in a worker's checkout what the user has installed in theirs."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from mcp_workflows.agents.remote.messages import Environment, Site
+from mcp_workflows.domain.access import Scope
+from mcp_workflows.domain.backend import Link
+from mcp_workflows.domain.errors import CallFailure, Cause
+from mcp_workflows.workspace.commands.sessions import call_session
+from mcp_workflows.workspace.programs import find_program
+from mcp_workflows.workspace.worktrees.installing.install import Folders, Installer
+from mcp_workflows.workspace.worktrees.installing.node import node_installs
+from mcp_workflows.workspace.worktrees.installing.planning import vendorings
+from mcp_workflows.workspace.worktrees.installing.python import PYTHON
+from mcp_workflows.workspace.worktrees.setup import run_setup
+from mcp_workflows.workspace.worktrees.trials import INSTALLING
+
+
+async def install(site: Site, scope: Scope, link: Link) -> None:
+    """`scope` is at the checkout's top. Raises `CallFailure`, with a cause that blames no work."""
+    top = scope.directory
+    async with call_session(scope) as inside:
+        try:
+            if not INSTALLING.search(site.setup):
+                await _as_the_user_did(site, Installer(inside, link))
+        except CallFailure as failure:
+            raise CallFailure(
+                Cause.UNJUDGED,
+                "The project's dependencies could not be installed. Check allowed_hosts and PATH on the "
+                f"worker, or give a `setup` that installs them. {failure.message}",
+            ) from None
+        if site.setup and (top / site.directory).is_dir():
+            await _try_setup(site, inside, link)
+
+
+async def _try_setup(site: Site, scope: Scope, link: Link) -> None:
+    try:
+        await run_setup(site.setup, replace(scope, directory=scope.directory / site.directory), link)
+    except CallFailure as failure:
+        # The work may be what makes it pass, and it runs again in each worktree.
+        if failure.cause is not Cause.SETUP:
+            raise
+
+
+async def _as_the_user_did(site: Site, installer: Installer) -> None:
+    top, installed = installer.scope.directory, frozenset(site.project.installed)
+    for environment in site.project.environments:
+        await _make_environment(environment, installer)
+    # Compared with a folder that has no manifest, everything is new.
+    with tempfile.TemporaryDirectory() as empty:
+        wanted = list(vendorings(Path(empty), top, installed))
+        if any(Path(name).name == "node_modules" for name in installed):
+            wanted += node_installs(Path(empty), top, installed, "")
+        for each in wanted:
+            await each.run(installer)
+
+
+async def _make_environment(environment: Environment, installer: Installer) -> None:
+    top = installer.scope.directory
+    folders, python = Folders(top, top, ""), (top / environment.folder / PYTHON).as_posix()
+    if find_program("uv"):
+        await installer.run(folders, ["uv", "venv", "--quiet", f"./{environment.folder}"])
+        pip, offline = ["uv", "pip", "install", f"--python={python}"], ["--offline"]
+    else:
+        await installer.run(folders, ["python3", "-m", "venv", f"./{environment.folder}"])
+        pip, offline = [python, "-m", "pip", "install", "--retries=1"], []
+    if wanted := [*environment.packages, *(f"--editable=./{source}" for source in environment.sources)]:
+        await installer.run(folders, [*pip, "--no-deps", *wanted], offline=offline)
