@@ -1,9 +1,6 @@
 """The manual's examples run, its links lead somewhere, and it names every setting."""
 
 import re
-import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,73 +9,70 @@ from mcp_workflows.config.loading import parse_config
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.server.surface import TOOLS
-from tests.support.repository import make_repository
-
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "mcp_workflows/server/guide.md", *sorted(ROOT.glob("docs/**/*.md"))]
-
-
-def blocks(languages, but=()):
-    return [
-        pytest.param(text, id=f"{page.stem}-{number}")
-        for page in PAGES
-        if page.stem not in but
-        for number, text in enumerate(
-            re.findall(rf"(?ms)^```(?:{languages})\n(.*?)^```", page.read_text()), 1
-        )
-    ]
-
+from tests.support.manual import PAGES, ROOT, Run, bash, examples
+from tests.support.repository import make_repository, write_files
 
 TOOL_EXAMPLE = pytest.param(re.search(r"(?s)export const meta.*?\n\n", TOOLS[0].description)[0], id="tool")
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize(
-    "script", [*blocks("js|python", but=["saved-workflows", "python", "write-a-script"]), TOOL_EXAMPLE]
-)
+@pytest.mark.parametrize("script", [*examples(Run.SCRIPT), TOOL_EXAMPLE])
 async def test_a_script_in_the_manual_completes(workflows, script):
     make_repository(workflows.project, {"README.md": "Hello"})
-    # The mock model calls no tool, so the server that an example names is never started.
-    workflows.configure('[mcp_servers.tracker]\ncommand = "never-started"')
     outcome = await workflows.run(script, model="mock", access="write", args={"files": ["README.md"]})
     assert outcome.status == "completed", outcome
     assert outcome.json["agents"]["total"] > 0
 
 
-@pytest.mark.parametrize("text", blocks("toml", but=["clients"]))
+@pytest.mark.needs("bash")
+@pytest.mark.parametrize("commands", examples(Run.COMMANDS))
+def test_commands_in_the_manual_succeed(project, commands):
+    make_repository(project, {"README.md": "Hello"})
+    done = bash(commands, project, {"MCP_WORKFLOWS_MODEL": "mock"})
+    assert done.returncode == 0, done
+
+
+@pytest.mark.parametrize("text", examples(Run.CONFIG))
 def test_a_config_in_the_manual_is_valid(text):
     assert parse_config(text, Path("config.toml")) != Config()
 
 
-def test_the_first_command_of_the_readme_completes(project):
-    (project / "README.md").write_text("Hello")
-    command = re.search(r"(?m)^bin/mcp-workflows (.*)", PAGES[0].read_text())[1]
-    done = subprocess.run(
-        [sys.executable, "-m", "mcp_workflows", *shlex.split(command)],
-        cwd=project,
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, done.stdout.split()[0]) == (0, "completed")
-    assert "placeholders" in done.stdout
+@pytest.mark.anyio
+@pytest.mark.parametrize("text", examples(Run.ANSWERS))
+async def test_the_manuals_answers_reach_a_dry_run(workflows, text):
+    script = """
+        const { files } = await agent('Plan', { label: 'plan', schema: { type: 'object' } })
+        return await pipeline(files, file => agent(`Fix ${file}`, { label: `fix:${file}` }))"""
+    outcome = await workflows.run(script, dry_run=True, answers=text)
+    assert outcome.result == ["Done.", None]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.anyio
+@pytest.mark.parametrize("text", examples(Run.AGENT_TYPE))
+async def test_the_manuals_agent_type_is_used_whole(workflows, text):
+    write_files(workflows.project, {".agents/agents/reviewer.md": text})
+    outcome = await workflows.run("return await agent('Review', { agentType: 'reviewer' })", model="mock")
+    assert outcome.status == "completed"
+    assert [warning for warning in outcome.json["warnings"] if "reviewer" in warning] == []
+
+
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("[ACS]*.md")], ids=lambda page: page.stem)
 def test_links_lead_to_a_file_and_heading(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
 
 
-def test_every_setting_and_cause_is_in_the_manual():
-    settings, runs = (
-        (ROOT / "docs/reference/configuration.md").read_text(),
-        (ROOT / "docs/reference/runs.md").read_text(),
-    )
-    assert [key for key in Config.model_fields if not re.search(rf"[`\[]{key}\b", settings)] == []
-    assert [cause for cause in Cause if f"`{cause}`" not in runs] == []
+def test_every_setting_is_in_the_manual():
+    page = (ROOT / "docs/reference/configuration.md").read_text("utf-8")
+    assert [key for key in Config.model_fields if not re.search(rf"[`\[]{key}\b", page)] == []
+
+
+def test_every_cause_is_in_the_manual():
+    page = (ROOT / "docs/reference/runs.md").read_text("utf-8")
+    assert [cause for cause in Cause if f"`{cause}`" not in page] == []

@@ -1,35 +1,20 @@
 """The tutorial and the CI recipe, run as they are written, on the scripted model."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.saved_workflows.scripted import by_prompt, commit, review, verdict
+from tests.support.manual import bash
 from tests.support.model_server import Answer, Call, ModelServer
 from tests.support.repository import git, make_repository
 
 pytestmark = pytest.mark.needs("bash", "confinement")
 
 DOCS = Path(__file__).parent.parent / "docs"
-
-
-def bash(commands, folder, variables):
-    path = os.pathsep.join([variables.get("PATH", ""), str(Path(sys.executable).parent), os.environ["PATH"]])
-    identity = {f"GIT_{who}_{part}": "test" for who in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
-    return subprocess.run(
-        ["bash", "-e", "-c", commands],
-        cwd=folder,
-        env=os.environ | identity | variables | {"PATH": path.lstrip(os.pathsep)},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-    )
 
 
 def documenter(request):

@@ -65,14 +65,15 @@ def test_the_entry_has_the_program_and_model_but_no_key_and_settles(client, monk
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-def test_the_docs_show_what_print_prints(client, capsys):
-    page = (Path(__file__).parents[2] / "docs/reference/clients.md").read_text()
-    block = re.search(rf"^### {CLIENTS[client].title}\n.*?```\w+\n(.*?)```", page, re.DOTALL | re.MULTILINE)
-
+def test_print_shows_what_install_would_write(client, capsys):
     install(client, HAIKU, only_print=True)
-
-    assert capsys.readouterr().out.replace(PROGRAM, "/path/to/mcp-workflows") == block[1]
+    printed = capsys.readouterr().out
     assert not settings_path(client).exists()
+
+    install(client, HAIKU)
+
+    read = tomllib.loads if client == "codex" else json.loads
+    assert read(printed) == read(settings_path(client).read_text())
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,10 @@
 
 Of two rules for one operation the later wins, but a rule for `file-read-metadata` wins over any for
 `file-read*`. So a rule that takes something back names the same operations as the one that gave it.
+
+The profile has never been run. It was compared, by reading, with Codex's base policy and sandbox-runtime's
+profile. Unlike sandbox-runtime's, it denies `kern.proc.all`, the keychain, Launch Services, preferences,
+IOKit, POSIX shared memory and two fcntls, and it opens the loopback by the remote address.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ from mcp_workflows.agents.providers import locate
 from mcp_workflows.agents.requests.retirement import look_up_retirement
 from mcp_workflows.cli.doctor.models import check_models
 from mcp_workflows.config.settings import Config
-from tests.test_docs import PAGES, ROOT
+from tests.support.manual import PAGES, ROOT
 
 RETIRED = "claude-sonnet-4-5"
 MAKERS = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
