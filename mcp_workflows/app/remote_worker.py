@@ -79,8 +79,9 @@ async def serve_queue(home: Home, config: Config, settings: Temporal, slots: int
     machine = RemoteWorker(home, config)
     client = await connect(settings)
     home.close_to_others()
-    folder = home.worktrees / "worker"
-    folder.mkdir(parents=True, exist_ok=True)
+    # Not among the worktrees, from which no worktree may borrow dependencies.
+    folder = home.worktrees.with_name("worker")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     transport = await GitTransport.reach(settings.git_remote, folder)
     checks = config.max_checks or usable_cores()
     async with Clone.claim(folder, transport) as clone:

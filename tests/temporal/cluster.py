@@ -104,13 +104,13 @@ class Cluster:
         section = "\n".join(f"{key} = {value!r}" for key, value in self.settings(queue, silence).items())
         return f'model = "{MODEL}"\n{more}\n[temporal]\n{section}\n'
 
-    def worker(self, name, queue, slots, more=""):
+    def worker(self, name, queue, slots, more="", command=COMMAND, **variables):
         """Starts at once. `wait_for("serves")` tells when it polls."""
         home = self.folder / f"{name}-home"
         home.mkdir(exist_ok=True)
         (home / "config.toml").write_text(self.config(queue, more=more))
-        command = (*COMMAND, "worker", "--name", name, "--slots", str(slots))
-        variables = {**self._keys, "MCP_WORKFLOWS_HOME": str(home)}
+        command = (*command, "worker", "--name", name, "--slots", str(slots))
+        variables = {**self._keys, "MCP_WORKFLOWS_HOME": str(home), **variables}
         worker = Process(command, self.folder / f"{name}-{len(self._workers)}", variables)
         worker.home = home
         self._workers.append(worker)

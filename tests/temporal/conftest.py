@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.mcp_server import stdio_entry
 from tests.support.model_server import Answer, Call, ModelServer
 from tests.support.repository import make_repository
 from tests.temporal.cluster import Cluster
@@ -32,7 +33,11 @@ def cluster(tmp_path_factory, shared_server):
 @pytest.fixture(scope="session")
 def steady(cluster):
     """The worker on the queue `main`, which outlives the tests."""
-    return cluster.worker("steady", "main", 4, "allow_web = false").wait_for("serves")
+    entry = stdio_entry(cluster.folder)
+    config = (
+        f"allow_web = false\n[mcp_servers.team]\ncommand = {entry['command']!r}\nargs = {entry['args']!r}"
+    )
+    return cluster.worker("steady", "main", 4, config).wait_for("serves")
 
 
 @pytest.fixture

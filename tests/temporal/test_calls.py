@@ -4,6 +4,7 @@ import base64
 import random
 import subprocess
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -48,7 +49,7 @@ async def test_an_edit_comes_back_as_a_branch_that_merges(remote, cluster, stead
     merge(run)
     assert (remote.project / "a.txt").read_text() == "two\n"
     assert set(cluster.refs()) == before
-    await eventually(lambda: not list(steady.home.glob("worktrees/worker/*/runs/*")))
+    await eventually(lambda: not list(steady.home.glob("worker/*/runs/*")))
 
 
 async def test_an_edit_without_a_worktree_comes_back_to_the_users_folder(remote):
@@ -225,3 +226,52 @@ async def test_a_wrong_remote_or_namespace_is_refused_at_launch(remote, cluster)
     remote.configure(cluster.config("main") + 'namespace = "absent"')
     with pytest.raises(Refusal, match="namespace absent"):
         await remote.start("return 1")
+
+
+async def test_an_agent_is_told_to_wrap_up_before_its_last_turn(remote, server):
+    server.respond = lambda request: (
+        "Half done."
+        if "last turn" in request.last_prompt
+        else Answer(calls=[Call("read", {"path": "a.txt"})])
+    )
+    run = await remote.run("return await agent('Go on for ever', {maxTurns: 3})")
+    assert (run.result, run.status) == ("Half done.", "completed_with_errors")
+    assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize("first", [Answer("Done."), Answer(calls=[Call("read", {"path": "a.txt"})])])
+async def test_a_message_reaches_the_agent_before_its_next_turn_or_after_its_answer(remote, server, first):
+    sent = threading.Event()
+    server.respond = lambda request: replace(first, hold=sent) if request.number == 1 else obey(request)
+    live = await remote.start("return await agent('Look')")
+    await server.until(1)
+    await live.steer(Steering("message", 1, message="Mind the gap"))
+    sent.set()
+    run = await remote.finish(live)
+    assert run.result.count("Mind the gap") == 1
+    assert (run.status, len(server.requests)) == ("completed", 2)
+
+
+async def test_a_long_input_goes_with_the_agent_that_is_told_to_read_it(remote, server):
+    def respond(request):
+        if request.number == 1:
+            return "filler\n" * 40_000 + "the middle\n" + "filler\n" * 40_000
+        command = f"grep middle {request.last_prompt.split()[-1]}"
+        return (
+            request.tool_results[-1]
+            if request.after_tool
+            else Answer(calls=[Call("shell", {"command": command})])
+        )
+
+    server.respond = respond
+    run = await remote.run("await agent('Talk', {label: 'a'}); return await agent('Read', {inputs: ['a']})")
+    assert (run.result.strip(), run.status) == ("the middle", "completed")
+
+
+async def test_an_agent_gets_the_mcp_servers_of_its_workers_config(remote, server):
+    server.respond = lambda request: " ".join(request.tools)
+    run = await remote.run(
+        "return await parallel([['team'], [], ['absent']].map(mcpServers => () => agent('Hi', {mcpServers})))"
+    )
+    assert ["mcp__team__" in each for each in run.result[:2]] == [True, False]
+    assert "no MCP server absent in the worker's config" in run.state.calls[2].message

@@ -103,7 +103,7 @@ async def test_work_that_cannot_be_committed_is_not_merged_and_stays_on_the_work
     )
     assert (run.status, run.result["merged"]) == ("completed_with_errors", [])
     steady.wait_for("is kept in")
-    assert [file.read_text() for file in steady.home.glob("worktrees/worker/*/kept/*/a.txt")] == ["precious\n"]
+    assert [file.read_text() for file in steady.home.glob("worker/*/kept/*/a.txt")] == ["precious\n"]
 
 
 @pytest.mark.skipif(not shutil.which("npm", path="/usr/local/bin:/usr/bin"), reason="needs npm")
@@ -127,8 +127,8 @@ async def test_a_project_is_prepared_once_for_each_lock_file(remote, steady):
 
 
 async def test_fix_all_takes_a_project_from_red_to_green(remote, server):
-    test = "import unittest, {0}\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual({0}.N, {1})\n"
-    files = {"a.py": "N = 0\n", "test_a.py": test.format("a", 1), ".gitignore": "__pycache__\n"}
+    test = "import unittest, a\nclass T(unittest.TestCase):\n    def test(self): assert a.N\n"
+    files = {"a.py": "N = 0\n", "test_a.py": test, ".gitignore": "__pycache__\n"}
     commit(remote.project, files)
     server.respond = crew(lambda request: {"a.py": "N = 1\n"})
     run = await remote.run(name="fix-all", args={"check": "python3 -m unittest"}, access="write")

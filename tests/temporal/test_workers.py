@@ -1,10 +1,16 @@
 """Workers that come late, die or leave, and owners that die."""
 
+import json
 import subprocess
+import sys
 import threading
 
 import pytest
+from anyio import to_thread
 
+from mcp_workflows.agents.remote.version import own_version
+from mcp_workflows.cli.doctor.workers import check_workers
+from mcp_workflows.config.settings import Temporal
 from mcp_workflows.reports.sections import sections
 from mcp_workflows.reports.views import view_text
 from tests.support.model_server import Answer, Call
@@ -104,3 +110,61 @@ async def test_a_run_deletes_the_refs_that_a_long_dead_owner_left(remote, cluste
     before = set(cluster.refs())
     await remote.run("return await agent('Hello')")
     assert set(cluster.refs()) == before - {old}
+
+
+async def test_a_killed_worker_costs_only_its_turn_in_flight(remote, cluster, server):
+    remote.configure(cluster.config("pair", silence=5))
+    doomed = cluster.worker("first", "pair", 1)
+
+    def respond(request):
+        if request.number == 2:
+            return Answer(hold=threading.Event())
+        command = "echo once >> a.txt" if request.number == 1 else "cat a.txt"
+        return (
+            request.tool_results[-1]
+            if request.number == 4
+            else Answer(calls=[Call("shell", {"command": command})])
+        )
+
+    server.respond = respond
+    live = await remote.start("return await agent('Edit', {isolation: 'worktree'})", access="write")
+    await server.until(2, timeout=90)
+    doomed.kill()
+    successor = cluster.worker("second", "pair", 1)
+    run = await remote.finish(live)
+    successor.kill()
+    assert (run.status, run.result.split()) == ("completed", ["one", "once"])
+    assert "echo once" in json.dumps(server.requests[2].body)
+    assert git(remote.project, "show", f"{run.json['worktrees'][0]['branch']}:a.txt") == "one\nonce"
+
+
+async def test_another_version_is_named_by_a_call_and_by_doctor(remote, cluster, server):
+    remote.configure(cluster.config("mixed"))
+    patched = (
+        "from mcp_workflows.agents.remote import version; version.own_version = lambda: '0.0.9'\n"
+        "from mcp_workflows.cli import main; main()"
+    )
+    older = cluster.worker("older", "mixed", 1, command=(sys.executable, "-c", patched))
+    run = await remote.run("return await agent('Hello')")
+    said = {finding.check: finding for finding in await to_thread.run_sync(diagnoses, cluster, "mixed")}
+    older.kill()
+    named = f"It runs 0.0.9 of mcp-workflows, and the run's owner runs {own_version()}."
+    assert f"the worker older. {named}" in run.state.calls[0].message
+    assert (said["workers"].status, said["workers"].message) == ("broken", f"older: {named}")
+    assert server.requests == []
+
+
+def diagnoses(cluster, queue, **changed):
+    return list(check_workers(Temporal(**cluster.settings(queue) | changed)))
+
+
+async def test_doctor_checks_the_server_the_remote_and_the_workers(remote, cluster):
+    before = cluster.refs()
+    done = subprocess.run((*COMMAND, "doctor", "--json"), cwd=remote.project, capture_output=True)
+    said = {finding["check"]: finding for finding in json.loads(done.stdout)["findings"]}
+    assert [said[check]["status"] for check in ("temporal", "git remote", "workers")] == ["ok"] * 3
+    assert "steady" in said["workers"]["message"]
+    assert cluster.refs() == before
+    absent = str(cluster.folder / "absent.git")
+    wrong = await to_thread.run_sync(lambda: diagnoses(cluster, "empty", git_remote=absent))
+    assert [finding.status for finding in wrong] == ["broken", "ok", "warning"]

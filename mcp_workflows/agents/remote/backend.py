@@ -15,6 +15,7 @@ from mcp_workflows.domain.backend import AgentTask, Capabilities, Link, Reply
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.access.secrets import secrets_of
+from mcp_workflows.workspace.git.changes import INPUTS_FOLDER
 
 
 def check_remote_model(spec: str) -> None:
@@ -86,8 +87,11 @@ class RemoteBackend:
 def _named_scratch_files(task: AgentTask) -> Iterator[tuple[str, str]]:
     """A worker has a scratch folder of its own, so those that the agent is told to read go with it."""
     scratch, told = task.scope.scratch, f"{task.prompt} {task.conversation}"
-    if scratch and scratch.name in told:
-        mask = secrets_of(task.scope).find().mask
-        for file in scratch.rglob("*"):
-            if file.name in told and file.is_file() and real(file) == file:
-                yield str(file), mask(file.read_text("utf-8", "replace"))
+    if scratch is None:
+        return
+    # A conversation names an input where a worker has put it.
+    files = {file for file in scratch.glob(f"{INPUTS_FOLDER}/*") if file.name in told}
+    if str(scratch) in told:
+        files.update(file for file in scratch.rglob("*") if str(file) in told)
+    for file in sorted(file for file in files if file.is_file() and real(file) == file):
+        yield str(file), secrets_of(task.scope).find().mask(file.read_text("utf-8", "replace"))

@@ -50,11 +50,11 @@ class Desk:
             is_writer = order.site.message is not None
             if is_writer:
                 await stack.enter_async_context(self._writing)
-                self._handed_in = order.site.start
             async with self.arranging:
                 # A reader sees what a writer there is doing, as it would on the owner's machine.
                 if is_writer or not (self._is_open and self._writing.locked()):
                     await to_the_end(self._follow(order))
+                    self._handed_in = order.site.start
             yield
 
     async def push_draft(self, message: str) -> Pushed | None:
@@ -105,7 +105,7 @@ class Desk:
         if not self._is_open:
             self.worktree = await open_worktree(replace(worktree, commit=start))
             self._is_open = True
-        elif worktree.tip != start:
+        elif start != self._handed_in.commit:
             self.worktree = await move_worktree(worktree, start)
         else:
             self.worktree = worktree

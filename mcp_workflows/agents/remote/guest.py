@@ -66,7 +66,7 @@ class Guest:
         self._backends: dict[tuple[str, bool], Backend] = {}
         self._places: dict[Path, Places] = {}
         self._desks: dict[str, Desk] = {}
-        self._scratch: Path | None = None
+        self._scratch = home.scratch_of(f"worker-{owner}")
 
     @asynccontextmanager
     async def staying(self) -> AsyncIterator[None]:
@@ -193,7 +193,6 @@ class Guest:
     def _scope(self, order: Order, top: Path, access: Access) -> Scope:
         """The order's place in a prepared checkout, with this machine's own grants and limits."""
         home, config = self._machine.home, self._machine.config
-        self._scratch = home.scratch_of(f"worker-{order.scratch}")
         if top not in self._places:
             self._places[top] = Places(top, home, config, self._machine.grants, self._scratch)
         scope = self._places[top].scope(top / order.site.directory, access, web=False)
@@ -207,7 +206,7 @@ class Guest:
         for backend in self._backends.values():
             await backend.close()
         await self._trials.close()
-        for folder in filter(None, (self._folder, self._scratch)):
+        for folder in (self._folder, self._scratch):
             await to_thread.run_sync(remove_folder, folder)
 
 

@@ -183,8 +183,6 @@ class Order:
     access: Access
     site: Site
     job: Annotated[Job, Field(discriminator="kind")]
-    # Names the scratch folder, which the runs of a chain share.
-    scratch: Annotated[str, Field(pattern=r"^\w+$")]
     # If no slot is free within this time, the worker hands the order back. None waits for one.
     patience_seconds: float | None = None
 

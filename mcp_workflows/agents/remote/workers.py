@@ -170,7 +170,6 @@ class RemoteWorkers:
             scope.access,
             site,
             errand.job,
-            scope.scratch.name if scope.scratch else "none",
             _HOLDER_PATIENCE_SECONDS if host and not insists else None,
         )
         outcome = await dispatcher.send(order, attempt, host, ended)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mcp_workflows.cli.doctor import confinement, models, system, trials
+from mcp_workflows.cli.doctor import confinement, models, system, trials, workers
 from mcp_workflows.cli.doctor.diagnosis import Diagnosis, broken, fine
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.loading import load_config
@@ -30,6 +30,8 @@ def examine(call_agent: bool) -> Iterator[Diagnosis]:
     yield (scripts := confinement.check_scripts(config or Config()))
     yield from confinement.check_commands()
     yield system.check_git()
+    if config and config.temporal:
+        yield from workers.check_workers(config.temporal)
     scripts_run = scripts.status != "broken"
     if config and scripts_run:
         yield from system.check_saved_workflows(home, config)
