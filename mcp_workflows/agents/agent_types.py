@@ -92,7 +92,7 @@ def find_agent_type(name: str, project: Path) -> AgentType | None:
 def agent_type_for(name: str, projects: Sequence[Path]) -> AgentType:
     """The type of that name in the first project that has one, or else a stand-in that warns.
 
-    A stand-in changes nothing if the name may mean a type that does not. Reads files; raises `Refusal`.
+    The stand-in only reads if the name may mean a read-only type. Reads files; raises `Refusal`.
     """
     for project in projects:
         if found := find_agent_type(name, project):

@@ -63,7 +63,7 @@ def can_search(spec: str, config: Config) -> bool:
 
 
 def _runner(spec: str) -> str:
-    """What holds a conversation on this model. No other can go on with it."""
+    """The backend that holds a conversation on this model. No other backend can go on with it."""
     if is_coding_agent(spec):
         return spec.removeprefix("acp:").partition(":")[0]
     return MOCK if spec == MOCK else "the tool loop"
@@ -75,7 +75,7 @@ class _Choice:
 
     model: str
     effort: Effort | None = None
-    # A tier's own, in place of that at the top of the config.
+    # A tier's own fallback models, which replace the list at the top of the config.
     fallback: tuple[str, ...] | None = None
 
 

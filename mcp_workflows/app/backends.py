@@ -1,4 +1,4 @@
-"""The one place where backends are chosen."""
+"""Chooses the backends of a run. No other module does."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
@@ -80,7 +80,7 @@ class RunBackends:
             partial(agent_type_for, projects=projects_at(plan.directory, plan.workspace))
         )
         self._instructions: dict[tuple[Path, str], str] = {}
-        # Workers offer those of their own config.
+        # Workers offer the MCP servers of their own config.
         self._servers = McpServers({} if remote else plan.config.mcp_servers, plan.workspace, warn)
 
     def route(

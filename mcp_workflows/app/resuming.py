@@ -96,7 +96,7 @@ def _with_branches(plan: Plan, history: History, old: StoredRun) -> Plan:
 def _usage_of_chain(last: StoredRun, store: RunStore) -> Usage:
     state = last.state()
     started, before = state.started, state.started.usage_before
-    # Earlier releases kept no sum.
+    # Earlier releases did not store what the chain had used.
     if started.resumed_from and before == NO_USAGE:
         with suppress(Refusal):
             before = _usage_of_chain(store.find(started.resumed_from), store)

@@ -105,7 +105,8 @@ def _sort_out(
             continue
         if work.gone:
             skipped.append((work, "its branch is gone"))
-        # Only a merge's own verdict is tried again. The run's gate may have asked for more than this one.
+        # Only a merge's own verdict is tried again. The run's gate may have asked for more than this
+        # command's gate does.
         elif obstacle := work.obstacle_in_merge(has_gate=gated and work.verdict.gate != "failed"):
             skipped.append((work, obstacle.why))
         else:

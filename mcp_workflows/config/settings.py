@@ -11,7 +11,7 @@ from mcp_workflows.domain.access import Access, Ceilings
 from mcp_workflows.domain.backend import Effort, Tier
 from mcp_workflows.domain.limits import MAX_AGENT_CALLS, MAX_CONCURRENCY
 
-# Each has a file of that name in agents/models.
+# Each name has a file in agents/models.
 ApiName = Literal[
     "anthropic", "openai", "openai-chat", "google", "ollama", "openrouter", "bedrock", "vertex", "azure"
 ]
@@ -79,7 +79,7 @@ class ModelChoice(Section):
 
 
 class TierChoice(ModelChoice):
-    # None leaves it to the one at the top of the config.
+    # With None, the tier uses the `fallback` at the top of the config.
     fallback: tuple[Name, ...] | None = None
 
 
@@ -174,7 +174,7 @@ class Config(Section):
     budget_usd: Dollars = 25.0
     max_unpriced_tokens: Tokens | None = None
     max_turns: Count = 200
-    # Unless set, as many as the machine has cores.
+    # Unless this is set, as many checks run at once as the machine has cores.
     max_checks: Count | None = None
     max_live_runs: Count = 8
     max_wait_seconds: Seconds = 45

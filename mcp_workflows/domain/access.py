@@ -36,10 +36,11 @@ class Grants:
 class Ceilings:
     """What a command's processes may use together, at every access."""
 
-    # None for three quarters of the machine's.
+    # None stands for three quarters of the machine's memory.
     memory_mb: int | None = None
     processes: int = 2000
-    # The files that it writes. None for half of the space that is free when it starts.
+    # The size of the files that a command writes. None stands for half of the space that is free at its
+    # start.
     scratch_mb: int | None = None
 
 
@@ -110,9 +111,10 @@ class Scope:
     hidden_from_commands: tuple[Path, ...] = ()
     # More environment for commands, at every access. A PATH here goes before the usual one.
     variables: tuple[tuple[str, str], ...] = ()
-    # The run's. `secrets_of` gives them.
+    # The run's secrets. Read them through `secrets_of`.
     secrets: Masking | None = field(default=None, compare=False, repr=False)
-    # A commit. Instruction files that differ from it are work under review, so they are taken from it.
+    # A commit. Instruction files that differ from it are work under review, so agents get the commit's
+    # version.
     instructions_from: str = ""
     # Set by `call_session`.
     session: CallFiles | None = field(default=None, compare=False, repr=False)

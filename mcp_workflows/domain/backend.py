@@ -86,13 +86,16 @@ class Observation:
 
     @property
     def path(self) -> str | None:
-        """The file or folder that its answer came from, if it names one."""
+        """The file or folder that the tool's answer came from, if the call names one."""
         names_one = self.tool in ("read", "list", "search", FILE_OBSERVATION)
         return str(self.arguments.get("path") or ".") if names_one else None
 
     @property
     def sees_project(self) -> bool:
-        """Its answer may have come from anywhere in the project. Earlier releases kept no path of an edit."""
+        """The tool's answer may have come from anywhere in the project.
+
+        Earlier releases kept no path of an edit.
+        """
         return self.tool in ("shell", "git", "edit", "write")
 
     @property

@@ -18,7 +18,8 @@ class CommandResult:
     reached_host: bool = False
     # The files that hold a long stream whole, until the call ends.
     saved: tuple[Path, ...] = ()
-    # Why it was stopped, with the setting, as in "used more than 200 MB of memory (the limit is ...)".
+    # Why the command was stopped, with the setting, as in "used more than 200 MB of memory (the limit is
+    # ...)".
     limit: str | None = None
     # The middle of a stream was cut.
     truncated: bool = False

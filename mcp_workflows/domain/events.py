@@ -25,7 +25,7 @@ class Problem:
     message: str
     line: int | None = None
     cause: Cause | None = None
-    # The worktree or the change that it is about, so that discarding that can withdraw it.
+    # The worktree or the change that the error is about. Discarding that withdraws the error.
     about: str = ""
 
 
@@ -35,7 +35,7 @@ class BaseChosen:
 
     repository: str
     commit: str
-    # Empty if it was detached.
+    # The branch is empty if `HEAD` was detached.
     branch: str
 
 
@@ -117,7 +117,7 @@ class Forecasted:
 class LeftBehind:
     """What the run has left outside its worktrees."""
 
-    # It has changed the user's checkout, or may have.
+    # The run has changed the user's checkout, or may have.
     can_undo: bool = False
     # The first files in the scratch folder, by their real paths.
     scratch_files: tuple[str, ...] = ()
@@ -155,12 +155,12 @@ class CallAsked:
     takes_messages: bool = False
     # What else a call must share with this one to reuse it. Earlier releases had only the key.
     fine_print: str | None = None
-    # The call that made this one, if the script did not, and what an agent does for it.
+    # The call that made this one, if the script did not, and this agent's role for that call.
     parent: int | None = None
     role: Role | None = None
-    # The worktree whose conflict it resolves, or whose resolution it reviews.
+    # The worktree whose conflict this call resolves, or whose resolution it reviews.
     serves: str = ""
-    # The call that it carries on had got no answer from its model.
+    # The earlier call that this one carries on had got no answer from its model.
     starts_afresh: bool = False
 
 
@@ -170,7 +170,7 @@ class CallStarted:
     # Whether it may write.
     effects: bool
     placeholder: bool = False
-    # The areas that it counts as changing and seeing from the start.
+    # The areas that the call counts as changing and seeing from the start.
     changed: tuple[str, ...] = ()
     seen: tuple[str, ...] = ()
     # Its conversation can go on with another model.
@@ -258,7 +258,7 @@ class CallAnswered:
 
 @dataclass
 class CallRecovered:
-    """It failed, but is no error: later work made up for it, or the script discarded its worktree."""
+    """The call failed, but is no error: later work made up for it, or the script discarded its worktree."""
 
     call: int
 
@@ -286,9 +286,9 @@ class CallFinished:
     hurried: bool = False
     # Something other than the call itself decided this outcome, so a resume runs it again.
     unsettled: bool = False
-    # Why its answer may be wrong or partial.
+    # Why the call's answer may be wrong or partial.
     doubts: tuple[str, ...] = ()
-    # What the calls that it made have used.
+    # What this call's steps have used.
     usage_of_steps: Usage = NO_USAGE
     # The verdict of an agent's gate, and the facts of a change.
     judgement: Judgement | None = None
@@ -297,7 +297,7 @@ class CallFinished:
 
 @dataclass
 class CallReplayed:
-    """A call that was answered by the inherited call `record`."""
+    """A call that was answered by the record with the id `record`."""
 
     call: int
     record: int

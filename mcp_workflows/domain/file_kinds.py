@@ -34,7 +34,7 @@ def configures_checks(path: str) -> bool:
 
 
 def scripts_run_by(command: str) -> set[str]:
-    """The paths that the command may run as programs, which its other arguments are not."""
+    """The paths that the command may run as programs, as against those that it only takes as arguments."""
     return {
         normpath(word.replace(".", "/") + ending if is_module else word)
         for is_module, word in _SCRIPT.findall(command)

@@ -6,14 +6,14 @@ Finding = Literal[
     "approved", "objected", "gave_up", "unresolved", "check_failed", "nonzero_exit", "not_landed"
 ]
 
-# What `change()` asks of a reviewer, and what scripts that have reviewers of their own call it.
+# The keys of an approval: that of `change()`, and those that scripts with reviewers of their own use.
 _APPROVALS = ("approve", "approved", "sound")
 
 
 def finding_of(
     function: str, role: str | None, value: Any, *, in_worktree: bool
 ) -> tuple[Finding | None, str]:
-    """With a reviewer's reason. `value` is the call's answer."""
+    """The finding in a call's answer, `value`, and the reviewer's reason for it."""
     if not isinstance(value, dict):
         return None, ""
     if function == "agent":

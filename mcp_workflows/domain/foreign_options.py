@@ -3,7 +3,7 @@
 import re
 from typing import Any, Literal
 
-# `unclear` may be a limit, but says nothing that can be honoured.
+# An option that reads as `unclear` may be a limit, but says nothing that can be honoured.
 Reading = Literal["read_only", "own_worktree", "nothing", "unclear"]
 
 _FORBIDS = re.compile(r"(is)?(readonly|dryrun|no(write|edit)s?|planmode)")

@@ -14,7 +14,7 @@ _EXAMPLE = 'Write a JSON object such as {"plan": {"steps": ["a"]}, "verify:*": n
 
 
 class GivenAnswers:
-    """Remembers which were used, as a mistyped label would leave its path untried."""
+    """Remembers which answers were used, as a mistyped label would leave a path of the script untried."""
 
     def __init__(self, text: str) -> None:
         """Raises `Refusal`."""
@@ -30,7 +30,7 @@ class GivenAnswers:
         self._labels: set[str] = set()
 
     def key_for(self, label: str) -> str | None:
-        """The label itself or the pattern that it takes its answer from."""
+        """The key whose answer this label gets: the label itself, or a pattern."""
         self._labels.add(label)
         # Labels are often paths: a bracket in app/[id] stands for itself, and a Mac may split an accent off.
         name = normalize("NFC", label)

@@ -18,7 +18,10 @@ class Mentions:
         self._words.update(word.rstrip("_-") for word in MENTION.findall(re.sub(r"\\[nrt]", " ", text)))
 
     def among(self, prompt: str) -> str:
-        """Those in the prompt. A server's prefix stands for its tools, as a script may compose a name."""
+        """The mentioned tools that the prompt names.
+
+        A server's prefix stands for its tools, as a script may compose a name.
+        """
         words = dict.fromkeys(MENTION.findall(prompt)) if self._words else {}
         return " ".join(
             word for word in words if any(rule_covers(own, word.rstrip("_-")) for own in self._words)

@@ -37,7 +37,7 @@ class Place(Protocol):
     async def remove_worktree(self, worktree: Worktree, *, branch: bool) -> None: ...
 
     def enter(self, scope: Scope, worktree: Worktree | None) -> AbstractAsyncContextManager[Scope]:
-        """The scope for a call's tools and commands. What they leave running ends with it."""
+        """The scope for a call's tools and commands. What they leave running ends with the block."""
 
     async def run_command(
         self,
@@ -67,13 +67,13 @@ class Place(Protocol):
         *,
         alone: bool,
     ) -> CheckResult:
-        """With no revision, in the folder of `scope`, which is entered."""
+        """With no revision, the check runs in the folder of `scope`, which must have been entered."""
 
     async def spare_checks(self) -> int:
         """How many checks could start now on machines that would otherwise be idle."""
 
     async def judge_draft(self, gate: Gate, worktree: Worktree, scope: Scope, link: Link) -> Judgement:
-        """Judges what an agent that is still at work has there."""
+        """Judges the worktree as it is now, for an agent that is still at work in it."""
 
     async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         """Judges a commit as a clone would have it. `start` is where the work began."""

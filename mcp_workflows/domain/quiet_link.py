@@ -9,7 +9,7 @@ from mcp_workflows.domain.backend import Entry, Link, ToolEffect
 
 
 class _QuietLink:
-    """It has only what running a command asks of a link: no model is ever asked through it."""
+    """Offers only what a command needs of a link. No model is ever asked through it."""
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
@@ -34,5 +34,5 @@ class _QuietLink:
 
 
 def quiet_link(warn: Callable[[str], None]) -> Link:
-    """It passes warnings on, and keeps nothing else."""
+    """A link that passes warnings on, and keeps nothing else."""
     return cast(Link, _QuietLink(warn))

@@ -59,12 +59,12 @@ class CallState:
     # How often its answer broke the schema.
     repairs: int = 0
     takes_messages: bool = False
-    # The number of the call that made this one, if the script did not, and what an agent does for it.
+    # The number of the call that made this one, if the script did not, and this agent's role for that call.
     parent: int | None = None
     role: Role | None = None
-    # The worktree whose conflict it resolves.
+    # The worktree whose conflict this call resolves.
     serves: str = ""
-    # The path of the worktree that it works in, and that worktree's base and tip when the call ended.
+    # The path of the worktree that the call works in, and that worktree's base and tip when the call ended.
     worktree: str = ""
     base: str = ""
     commit: str = ""

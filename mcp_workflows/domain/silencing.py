@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from mcp_workflows.domain.text import one_line
 
 _TS, _C = r"[cm]?tsx?|vue|svelte", r"[ch](pp|xx)?|cc|mm?"
-# By the endings of the files in which each counts.
+# The markers, by the endings of the files in which they count.
 _MARKERS = {
     r"pyi?|ipynb": r"#\s*(type:\s*ignore|(ruff:\s*|flake8:\s*)?noqa|(pyright|mypy):|pylint:\s*disable|nosec)"
     r"|\bno_type_check\b|\bcast(?=\()|^(?!\s*(from|import)\s)[^#]*[:\[,|>]\s*(\w+\.)?Any\b",

@@ -35,7 +35,7 @@ class Block:
     most: int | None = None
     # Whether a blank line comes before it.
     apart: bool = True
-    # Its lines are coloured by their first character.
+    # The lines of a patch are coloured by their first character.
     is_patch: bool = False
 
 

@@ -107,7 +107,7 @@ class RunScreen(InsideRun[RunView]):
         is_first, self.snapshot = self.snapshot is None, reading
         rows = reading.changes.rows if reading.status.live else reading.changes.urgent_first
         self._changes.display = bool(rows)
-        # Its heading and its border take a line each.
+        # The table's heading and its border take a line each.
         self._changes.styles.height = len(rows) + 2
         self._changes.show(rows)
         if rows and is_first:

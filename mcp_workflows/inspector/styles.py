@@ -39,7 +39,7 @@ _STATES = {
     "asking": ("?", AMBER),
     "check_failed": ("✗", RED),
     **dict.fromkeys(("objected", "unresolved", "gave_up", "nonzero_exit", "not_landed"), ("!", AMBER)),
-    # Of changes.
+    # The states of changes.
     "landed": ("✓", GREEN),
     "unchanged": ("=", FAINT),
     "rejected": ("✗", RED),

@@ -32,7 +32,7 @@ class Spending:
 
 
 def spendings(state: RunState) -> dict[str, list[Spending]]:
-    """By subject. Empty if no agent has started."""
+    """The spend by subject. Empty if no agent has started."""
     calls = [call for call in agent_calls(state.calls) if call.started_at or call.replayed]
     found = {}
     for subject, name_of in _SUBJECTS.items() if calls else ():

@@ -40,7 +40,7 @@ def out_of_contact(state: RunState) -> Ending:
 
 
 def _has_work_to_retry(state: RunState) -> bool:
-    """A resume gives a verdict that was reached again, so it would not help rejected work."""
+    """A resume repeats any verdict that was reached, so it would not help rejected work."""
     failed = (call for call in state.calls if call.status in (CallStatus.FAILED, CallStatus.SKIPPED))
     return any(not call.parent or call.serves for call in failed) or any(
         error.cause is Cause.UNJUDGED for error in state.errors

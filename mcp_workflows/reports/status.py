@@ -11,7 +11,7 @@ _LOG_LINES = 5
 
 
 def status_text(state: RunState, max_bytes: int, report: str = "") -> str:
-    """`report` is the result's. Only the changes, and what says how far it can be trusted, stand above it."""
+    """`report` is the result's own report. Only the changes and the reasons for doubt stand above it."""
     changes = changes_of(state)
     for most in (5, 3, 1):
         text = _status_text(state, changes, report, most)

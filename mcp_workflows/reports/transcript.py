@@ -30,7 +30,7 @@ def call_passages(reader: JournalReader, call: CallState) -> list[Passage]:
 
 
 def unread_messages(reader: JournalReader, call: CallState, said: list[tuple[str, str]]) -> dict[int, str]:
-    """The places in `said`, a list of roles and texts, of the unread messages, each with its heading."""
+    """The index of each unread message in `said`, a list of roles and texts, with its heading."""
     if not any(role == "user" for role, _ in said):
         return {}
     waiting = reader.last(MessagesWaiting, call.record)

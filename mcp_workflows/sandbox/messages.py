@@ -23,7 +23,7 @@ class ScriptLimits:
     budget_tokens: int | None
     access: str = "read"
     dry_run: bool = False
-    # Its agents' answers are made up.
+    # The answers of the run's agents are made up.
     placeholders: bool = False
 
 

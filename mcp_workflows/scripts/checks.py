@@ -27,7 +27,7 @@ from mcp_workflows.scripts.syntax import ASYNC_GLOBALS, OptionUse, position
 from mcp_workflows.scripts.unawaited import unawaited_uses
 
 Severity = Literal["error", "warning"]
-# A finding whose place is still an offset.
+# A finding whose position is still an offset.
 _Spotted = tuple[Severity, str, int]
 
 _OPTIONS: dict[str, type[Options]] = {**OPTIONS, "vote": AgentOptions}

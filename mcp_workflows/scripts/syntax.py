@@ -18,7 +18,7 @@ MAX_LITERAL_DEPTH = 64
 
 
 class SyntaxFault(Exception):
-    """Something wrong at one place in the source."""
+    """Something wrong at one position in the source."""
 
     def __init__(self, message: str, offset: int) -> None:
         super().__init__(message)

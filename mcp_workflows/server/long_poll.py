@@ -136,7 +136,7 @@ class LongPoll:
 
 
 def _whole_in_dialog(text: str, most_lines: int | None) -> str | None:
-    """None if the dialog would cut it: the user would answer half a question, so the assistant puts it."""
+    """None if the dialog would cut the question. The user would answer half of it, so the assistant asks."""
     if most_lines is None:
         return text
     lines = [part for line in text.split("\n") for part in textwrap.wrap(line, _DIALOG_WIDTH) or [""]]

@@ -22,7 +22,7 @@ class Habits:
     wait_seconds: float | None = None
     # False only where it is known that the end of a background command goes unnoticed.
     waits_on_commands: bool = True
-    # The lines of a message that its dialog shows. It cuts each at the terminal's width.
+    # How many lines of a message the client's dialog shows. It cuts each line at the terminal's width.
     dialog_lines: int | None = None
     # Set if the same program can run agents.
     coding_agent: clients.CodingClient | None = None
@@ -55,7 +55,7 @@ def capabilities(context: Context) -> types.ClientCapabilities:
 
 
 def can_elicit(context: Context) -> bool:
-    """Whether it can show the user a form."""
+    """Whether the client can show the user a form."""
     elicitation = capabilities(context).elicitation
     return elicitation is not None and (elicitation.form is not None or not elicitation.url)
 

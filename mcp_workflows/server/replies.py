@@ -68,7 +68,7 @@ def summary(run: StoredRun, notes: str, last: str) -> str:
 
 
 def _status_with(report: str, state: RunState) -> str:
-    # The changes stand above the report, and tell much of what it would.
+    # The changes stand above the report, and tell much of what the report would.
     room = _REPORT_BYTES // 2 if state.changes or state.landings else _REPORT_BYTES
     shown = _with_the_rest(within_bytes(report, room), report, state, "report")
     return status_text(state, _STATUS_BYTES, shown)

@@ -35,7 +35,7 @@ class Cleaning:
     # Old runs, and branches whose work has landed, that stay, with the reason.
     kept: dict[str, str] = field(default_factory=dict)
     removed_worktrees: list[str] = field(default_factory=list)
-    # For each of those that held ignored output, the folder that has it now.
+    # For each removed worktree that held ignored output, the folder that now has that output.
     moved: dict[str, str] = field(default_factory=dict)
     removed_branches: list[str] = field(default_factory=list)
     removed_caches: list[str] = field(default_factory=list)
@@ -110,7 +110,9 @@ class _Cleaner:
             self.done.removed_branches += [branch] * is_ours
 
     def _output_folder(self, top: Path) -> Path:
-        """In the folder of the run that made the worktree, so that it lasts as long as that run."""
+        """The output goes in the folder of the run that made the worktree, so that it lasts as long as that
+        run.
+        """
         return self._home.runs / top.parent.name / "output" / top.name
 
     def remove_runs(self) -> None:

@@ -6,9 +6,9 @@ from mcp_workflows.domain.effects import EVERYTHING, OUTSIDE
 
 
 def upgraded(kind: str, event: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """The events that stand for it."""
+    """The events of format 2 that stand for one of format 1."""
     if kind == "call_started" and event.get("changed") is None:
-        # It knew only whether a call could write.
+        # Format 1 knew only whether a call could write.
         event |= {"changed": [OUTSIDE] if event["effects"] else [], "seen": sorted(EVERYTHING)}
     worktree = event.get("worktree")
     if not worktree or worktree.get("name"):

@@ -178,7 +178,7 @@ class LocalPlace:
 
 @asynccontextmanager
 async def local_place(places: Places, run_id: str) -> AsyncIterator[LocalPlace]:
-    """One run's. Its trial checkouts are removed when it is left."""
+    """The place of one run. Its trial checkouts are removed when the block ends."""
     trials = Trials(places.home.worktrees / run_id)
     try:
         async with task_group() as tasks:
@@ -239,7 +239,7 @@ class DryPlace(LocalPlace):
         return CommandResult(0, "", "")
 
     async def remove_worktree(self, worktree: Worktree, *, branch: bool) -> None:
-        """It was never made."""
+        """A dry run never made the worktree."""
 
     async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
         return Judgement("passed", revision.commit)

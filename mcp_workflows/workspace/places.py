@@ -82,7 +82,7 @@ class Places:
 
     def script_path(self, base: Path, path: str, saved_folders: tuple[Path, ...]) -> Path:
         script = located(base, path, "The script path")
-        # A link in the project must not make a saved folder of some other place.
+        # A link in the project must not make a saved folder of some other folder.
         saved = [folder.resolve() for folder in saved_folders if not self.root_holding(folder)]
         if not any(script.is_relative_to(root) for root in (*self.roots, *saved, self.home.runs)):
             raise Refusal(self._outside("The script", script, "workspaces or extra_dirs"))

@@ -55,7 +55,7 @@ def workflow_globals(
         def function(subject: Any, options: Any = None, **keywords: Any) -> Future:
             return call(name, role, subject, options, keywords)
 
-        # Scripts may pass both by name, and Python's own errors name them.
+        # Scripts may pass both arguments by name, and Python's own errors name them.
         parameters = ("args" if role == "arguments" else role, "args" if name == NESTING else "options")
         code = function.__code__
         function.__code__ = code.replace(co_varnames=(*parameters, *code.co_varnames[2:]))

@@ -21,7 +21,7 @@ _HOSTS_FOR_A_PLAN = (None, "api.anthropic.com", "localhost", "127.0.0.1", "::1")
 _ANSWER_SECONDS = 20
 _UNKNOWN = "whoever it is signed in as, which it did not tell"
 
-# None takes a variable away.
+# The value None removes that variable from the program's environment.
 Variables = Mapping[str, str | None]
 
 
@@ -30,7 +30,7 @@ class Payer:
     # Completes "It is paid by …". Empty if the program is not signed in.
     words: str
     variables: Variables = field(default_factory=dict)
-    # It is a key that the user did not name for this program.
+    # The payer is a key that the user did not name for this program.
     is_surprise: bool = False
 
 
@@ -94,7 +94,7 @@ def codex_payer(command: Sequence[str]) -> Payer:
         return Payer("the API key that it has stored")
     if way := re.search(r"Logged in using ([A-Za-z ]+)", said):
         return Payer(f"its sign-in ({way[1].strip()})")
-    # With a provider of the user's own, it needs no sign-in.
+    # With a provider of the user's own, the program needs no sign-in.
     unsigned = "the provider in its own settings, if any: it is not signed in"
     return Payer(unsigned if "Not logged in" in said else _UNKNOWN)
 
@@ -107,7 +107,7 @@ def _output(command: list[str], variables: Variables) -> subprocess.CompletedPro
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            # Away from any project's settings, which agents do not get either.
+            # The program is asked away from any project's settings, which agents do not get either.
             cwd=Path.home(),
             env=with_safe_search(environment_with(variables)),
             timeout=_ANSWER_SECONDS,

@@ -93,7 +93,8 @@ class _Thread:
         self._history, self._saved = attempt.history, attempt.history.session
         self._numbers = count(1)
         self._thread = self._turn = self._model = ""
-        # Parts of the answer that it gave on the way, also before this task was cut off, and the end of it.
+        # The parts of the answer that Codex gave on the way, also before this task was cut off, and then the
+        # answer's end.
         self._partial: list[str] = self._saved.get("partial", []) if self._task.prompt is None else []
         self._final: list[str] = []
         self._total: int = self._saved.get("total", 0)
@@ -164,7 +165,7 @@ class _Thread:
         wanted = self._attempt.agent.model
         if wanted not in OWN_MODELS["codex"].values():
             return wanted or None
-        # Its list has OpenAI's models, whatever the provider.
+        # Codex lists OpenAI's models, whatever the provider.
         if config.get("model_provider") in (None, "openai"):
             for model in (await self._call("model/list"))["data"]:
                 if model["model"].endswith(f"-{wanted}"):

@@ -233,7 +233,7 @@ class Agent:
         return True
 
     def _drop_reasoning(self) -> bool:
-        """Returns whether there was any."""
+        """Returns whether the conversation held any reasoning."""
         messages = [without_reasoning(each) for each in self._conversation.messages]
         if messages == self._conversation.messages:
             return False

@@ -144,6 +144,6 @@ def _response(result: dict[str, Any]) -> ModelResponse:
     return ModelResponse(
         parts,
         model_name=one_line(result.get("model") or "", 100),
-        # The protocol lets a client leave it out.
+        # The protocol lets a client leave out the reason to stop.
         provider_details={"finish_reason": result.get("stopReason") or "endTurn"},
     )

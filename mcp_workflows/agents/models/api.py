@@ -97,16 +97,16 @@ class Api(ABC):
     other_variables: tuple[str, ...] = ()
 
     is_cloud = False
-    # Many servers of open models speak it, each in its own way.
+    # True if many servers of open models speak this API, each in its own way.
     is_imitated = False
-    # Its name in the bundled price list.
+    # The provider's name in the bundled price list.
     listed_as: str | None = None
     has_flex = False
     takes_cache_markers = False
     summarizes_thoughts = False
     # It answers at once, and pings while the model thinks.
     pings = False
-    # Its server would drop the task if it were not asked for its window first.
+    # True if the server would drop the task unless it is first asked for its context window.
     needs_survey = False
     # Settings that a request can do without, each with a pattern of the words that refuse it.
     optional_settings: tuple[tuple[str, str], ...] = ()
@@ -130,7 +130,7 @@ class Api(ABC):
         return None, None
 
     def default_url(self, provider: str, region: str | None) -> str:
-        """Raises `Refusal` if there is none."""
+        """Raises `Refusal` if the API has no default address."""
         return self.url
 
     def sdk_url(self, url: str) -> str:
@@ -168,7 +168,10 @@ class Api(ABC):
         """Runs in a thread, and touches the parts that the SDK would import during the first request."""
 
     def settings(self, endpoint: Endpoint, cache_key: str) -> dict[str, Any]:
-        """Its own among pydantic-ai's settings. Requests with the same start have the same `cache_key`."""
+        """This API's own entries in pydantic-ai's settings.
+
+        Requests with the same start have the same `cache_key`.
+        """
         return {}
 
     def must_not_think(self, profile: "ModelProfile") -> bool:
@@ -188,7 +191,7 @@ def first_set(*variables: str) -> str | None:
 
 
 def checked_region(region: str, cloud: str) -> str:
-    """It becomes part of the host's name."""
+    """The region becomes part of the host's name, so it must be plain."""
     if not re.fullmatch("[a-z0-9-]+", region):
         raise Refusal(f"{region[:40]!r} is no region of {cloud}. Write its id, like us-east-1 or us-east5.")
     return region

@@ -33,7 +33,7 @@ class _Azure(Api):
     how_to_sign_in = (
         f"To sign in with Entra ID, run az login and set {_WAYS}=dev, or on a server {_WAYS}=prod."
     )
-    # Where the maker's API is on a resource.
+    # The path of the maker's API below the address of an Azure resource.
     path: str
 
     def default_url(self, provider: str, region: str | None) -> str:
@@ -118,7 +118,7 @@ class _EntraToken:
         from azure.identity import DefaultAzureCredential, get_bearer_token_provider
 
         self._current = get_bearer_token_provider(DefaultAzureCredential(), scope)
-        # Or agents that start together would each run az.
+        # Without the lock, agents that start together would each run az.
         self._lock = threading.Lock()
         self.text = ""
 

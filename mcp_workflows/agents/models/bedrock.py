@@ -40,7 +40,7 @@ class Bedrock(ClaudeOnCloud):
         "AWS_EC2_METADATA_DISABLED",
     )
     listed_as = "aws"
-    # They come in mid-stream, with no status.
+    # These errors come in mid-stream, with no HTTP status.
     error_phrases = (
         ("throttlingException", Cause.THROTTLED),
         ("serviceUnavailableException", Cause.OVERLOADED),

@@ -35,7 +35,8 @@ class OpenAiChat(Api):
         return False
 
     def seller(self, endpoint: Endpoint) -> tuple[str | None, str | None]:
-        # Under a name of the user's own it is just any compatible server, and no proxy of OpenAI.
+        # Under a name that the user chose, the provider is just any compatible server, and no proxy of
+        # OpenAI.
         return endpoint.base_url, OpenAi.listed_as if endpoint.name == "openai-chat" else None
 
     def connect(self, endpoint: Endpoint, http: "httpx2.AsyncClient") -> Connection:

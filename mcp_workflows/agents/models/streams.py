@@ -31,7 +31,7 @@ class Stream:
     def __init__(self) -> None:
         # Characters that the model has written, for the estimate of an answer that breaks off.
         self.written = 0
-        # All that the server counted beyond the prompt. xAI's reasoning shows nowhere else.
+        # All tokens that the server counted beyond the prompt. xAI's reasoning shows in no other count.
         self.output_tokens = 0
         self._rest = b""
         self._name: str | None = None

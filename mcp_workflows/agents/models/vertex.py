@@ -19,7 +19,7 @@ class _Vertex(Api):
     key_variables: tuple[str, ...] = ()
     is_cloud = True
     how_to_sign_in = "Run gcloud auth application-default login, or set GOOGLE_APPLICATION_CREDENTIALS."
-    # In the order in which the maker's SDK reads them.
+    # The variables are in the order in which the maker's SDK reads them.
     region_variables: tuple[str, ...] = ("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION")
     project_variables: tuple[str, ...] = ("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID")
     other_variables = (

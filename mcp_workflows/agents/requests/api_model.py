@@ -60,7 +60,7 @@ class ApiModel:
             self._connect()
         except Exception as error:
             raise failure_to_connect(error, endpoint) from None
-        # By its own profile, and not that of a model which stands in for it.
+        # Retirement goes by the model's own profile, and not by that of a model which stands in for it.
         self._retirement = retirement_of(self._connection.model(endpoint.model), endpoint)
         self._reconnecting = anyio.Lock()
         self._dialect = Dialect(endpoint, self._model.profile, config.stall_seconds)

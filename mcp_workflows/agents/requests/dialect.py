@@ -158,7 +158,7 @@ class Dialect:
             settings["max_tokens"] = endpoint.settings.max_output_tokens
         if flex and endpoint.api.has_flex:
             settings["service_tier"] = "flex"
-        # Thoughts in summary are a sign of life.
+        # Summaries of thoughts keep a long silence from looking like a stall.
         if self._knows_effort and endpoint.api.summarizes_thoughts:
             settings["thinking_summary"] = True
         settings |= endpoint.api.settings(endpoint, _cache_key(request))

@@ -26,7 +26,10 @@ def blames_reasoning(failure: CallFailure) -> bool:
 
 
 def without_reasoning(message: ModelMessage) -> ModelMessage:
-    """Only what the model said and called. Ids and the provider's own searches are tied to the reasoning."""
+    """Keeps only what the model said and called.
+
+    Ids and the provider's own searches are tied to the reasoning.
+    """
     if not isinstance(message, ModelResponse):
         return message
     parts: list[ModelResponsePart] = []

@@ -24,7 +24,8 @@ from mcp_workflows.domain.text import one_line
 UNREADABLE = "unreadable_arguments"
 # Anthropic's reason for an answer that ran into the end of the context window.
 WINDOW_FULL = "model_context_window_exceeded"
-# The words of compatible servers and MCP clients that pydantic-ai does not know, with only their letters.
+# The reasons to stop that compatible servers and MCP clients give and pydantic-ai does not know. A key has
+# only the letters of the reason.
 _FINISHES: dict[str, FinishReason] = {
     **dict.fromkeys(("stop", "endturn", "stopsequence", "eos", "eostoken", "complete", "completed"), "stop"),
     **dict.fromkeys(("tooluse", "toolcall", "toolcalls"), "tool_call"),
@@ -34,13 +35,14 @@ _FINISHES: dict[str, FinishReason] = {
 
 
 def mended(response: ModelResponse) -> ModelResponse:
-    """With no lone surrogates or blank text, each call's arguments as an object, and a reason to stop."""
+    """The response with no lone surrogates or blank text, with object arguments, and with a reason to stop.
+    """
     parts = [part for part in response.parts if not _is_blank(part)]
     return replace(response, parts=[_mended_part(part) for part in parts], finish_reason=_finish(response))
 
 
 def answer_text(response: ModelResponse, *, with_commentary: bool = False) -> str:
-    """Its text, with a blank line between messages, and without those that only say what it is doing."""
+    """The response's text, with a blank line between messages, and without the model's commentary."""
     messages: list[str] = []
     before = None
     for part in response.parts:

@@ -11,7 +11,7 @@ from mcp_workflows.agents.models.api import NO_KEY, Endpoint
 from mcp_workflows.agents.requests.failures import failure_to_connect
 from mcp_workflows.agents.requests.http import ModelClient
 
-# The run's own warning says it.
+# The run gives a warning of its own about a retired model.
 warnings.filterwarnings("ignore", category=DeprecatedModelWarning)
 
 
@@ -19,7 +19,7 @@ warnings.filterwarnings("ignore", category=DeprecatedModelWarning)
 class Retirement:
     news: str
     fix: str
-    # Its maker no longer answers requests for it.
+    # The model's maker no longer answers requests for it.
     is_gone: bool
 
 

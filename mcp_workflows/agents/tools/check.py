@@ -5,7 +5,7 @@ from mcp_workflows.domain.backend import AgentTask
 from mcp_workflows.domain.checks import Judgement
 from mcp_workflows.domain.text import counted
 
-# It names no command, so that siblings with different gates still share a cached prefix.
+# The description names no command, so that siblings with different gates still share a cached prefix.
 _DESCRIPTION = (
     "Run the gate that your work must pass, on your work as it is now. It shows only what you must mend. "
     "Use it in place of running the whole check in the shell: a pass here counts, and is not run again."
@@ -13,7 +13,7 @@ _DESCRIPTION = (
 
 
 def check_tools(task: AgentTask) -> list[Tool]:
-    """One, or none for an agent that has no gate to try."""
+    """The `check` tool, or no tool for an agent that has no gate to try."""
     if (try_gate := task.try_gate) is None:
         return []
 

@@ -140,7 +140,7 @@ def _write(context: Context, path: str, content: str) -> _Change:
     if _is_notebook(target):
         _require_json(content, path)
     content, shown = _unmasked(context, content, file, path), context.secrets.mask(file.text)
-    # A line that stays is not lost.
+    # A line that the new text keeps is not lost, so it counts as seen.
     context.seen.note(context.secrets.mask(content))
     if file.status and (why := context.seen.why_not_replace(target, file.status, shown, context.scope.roots)):
         raise Refusal(f"{path} {why}")
@@ -156,7 +156,7 @@ def _write(context: Context, path: str, content: str) -> _Change:
 
 
 def _unmasked(context: Context, text: str, file: _TextFile, path: str) -> str:
-    """A mask that the agent copied from this file stands for its value. No other may be written."""
+    """A mask that the agent copied from this file stands for its value. No other mask may be written."""
     text = context.secrets.unmask(text, file.text)
     if labels := [label for label in context.secrets.labels_in(text) if label not in file.text]:
         raise Refusal(
@@ -258,7 +258,7 @@ def _bare(lines: list[str]) -> list[str]:
 
 
 def _nearest(lines: list[str], wanted: list[str]) -> int | None:
-    """Where the wanted lines most likely start. Each votes, as any one of them may occur in many places."""
+    """Where the wanted lines most likely start. Each line votes, as any one of them may occur many times."""
     places = defaultdict(list)
     for number, line in enumerate(lines):
         places[line].append(number)

@@ -92,7 +92,7 @@ class McpConnection:
     ) -> None:
         self._name, self._entry, self._directory, self._current = name, entry, directory, current
         self.tools: list[Tool] = []
-        # Why each tool that no model could take is not among them, by its name.
+        # For each tool that no model could take, by its name: why it is not offered.
         self.left_out: dict[str, str] = {}
         # The entry's `read_tools` that the server does not have.
         self.unknown_read_tools: list[str] = []
@@ -281,7 +281,7 @@ class McpConnection:
             challenge = one_line(response.headers.get("www-authenticate", ""), 200)
             refusal.status, refusal.words = status, f"{words} ({challenge})" if challenge else words
             if self._uses_sse:
-                # There the SDK would close the connection that other calls share.
+                # Over SSE, an error status would make the SDK close the connection that other calls share.
                 response.status_code = 202
                 refusal.is_final.set()
 
@@ -299,7 +299,7 @@ class McpConnection:
                 raise
             before = len(tools)
             tools |= {tool.name: tool for tool in page.tools}
-            # Others of those start again from the first page.
+            # Other servers answer an empty cursor with the first page again.
             if (cursor := page.next_cursor) is None or (cursor in used and len(tools) == before):
                 break
             used.add(cursor)
@@ -349,7 +349,7 @@ class McpConnection:
     async def _send(
         self, tool: str, arguments: dict[str, Any], context: Context
     ) -> types.CallToolResult | None:
-        """None if the server did not run it, as the session has expired."""
+        """None if the server did not run the request, because the session has expired."""
         if self.expired:
             return None
         refusal, seconds = _HttpRefusal(), context.scope.command_timeout
@@ -369,7 +369,8 @@ class McpConnection:
             problem = f"The MCP server {self._name} failed a call of {tool}"
             problem += self._masked(f": {refusal.words}") if refusal.status else ""
             if refusal.status == 401:
-                # Its next call would fare no better, and a resume with a new token can go on from here.
+                # The agent's next call would fare no better, and a resume with a new token can go on from
+                # here.
                 raise CallFailure(Cause.MCP, f"{problem}. {_NO_OAUTH}.") from None
             # Bad arguments are the agent's to mend. Anything else may be an outage behind a proxy.
             if error.code != types.INVALID_PARAMS:

@@ -64,7 +64,7 @@ class ToolSchema:
         return self._restored(arguments, [self._own]) if self._stand_ins else arguments
 
     def _restored(self, value: Any, schemas: list[Any]) -> Any:
-        """It goes by the schema, as a key in free-form data may only look like a stand-in."""
+        """Restores the names by the schema, as a key in free-form data may only look like a stand-in."""
         parts = alternatives(schemas, self._own)
         if isinstance(value, list):
             items = [each for part in parts for each in (part.get("items"), *part.get("prefixItems", ()))]
@@ -90,7 +90,7 @@ def _each_part(schema: Any, change: Callable[[Schema], Schema]) -> Any:
     if not isinstance(schema, dict):
         return schema if isinstance(schema, bool) else {}
     part = dict(schema)
-    # Draft 7 writes a tuple so.
+    # Draft 7 writes a tuple as a list of schemas.
     if isinstance(part.get("items"), list):
         part["prefixItems"] = part.pop("items")
     for key, value in part.items():
@@ -124,7 +124,7 @@ def _top_parts(schema: Schema, *keys: str) -> list[Schema]:
 
 
 def _stand_in_names(schema: Schema) -> dict[str, str]:
-    """For each property whose name is refused, one that no other property has."""
+    """For each property whose name providers refuse, a name that no other property has."""
     names: set[str] = set()
 
     def note(part: Schema) -> Schema:

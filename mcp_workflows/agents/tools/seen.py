@@ -24,7 +24,7 @@ class _Reading:
     whole_lines: set[int] = field(default_factory=set)
     # For each line that was cut, the first column that was not shown.
     cut_lines: dict[int, int] = field(default_factory=dict)
-    # Known once a page has reached the end.
+    # The count is known once a page has reached the file's end.
     line_count: int | None = None
 
     @property
@@ -39,7 +39,7 @@ class SeenFiles:
     def __init__(self, earlier: str = "") -> None:
         self._earlier = earlier
         self._readings: dict[Path, _Reading] = {}
-        # The hashes of the lines that it knows in other ways than by `read`.
+        # The hashes of the lines that the agent knows in other ways than by `read`.
         self._known_lines: set[int] = set()
 
     def note(self, text: str) -> None:
@@ -67,7 +67,7 @@ class SeenFiles:
         self._readings[path] = _Reading(version(path.stat()), line_count=0)
 
     def edited(self, path: Path, before: os.stat_result) -> None:
-        """An agent that knew the whole file still does. Another's line numbers no longer hold."""
+        """An agent that knew the whole file still does. For any other, the line numbers no longer hold."""
         reading = self._readings.get(path)
         if reading and reading.version == version(before):
             is_whole = reading.first_unseen is None
@@ -102,7 +102,7 @@ def _strings_in(text: str) -> Iterator[str]:
 
 
 def _git_can_restore(path: Path, roots: Iterable[Path]) -> bool:
-    """Compared here, as git would run the filters of whatever repository an agent has made."""
+    """The file is compared here, as git would run the filters of whatever repository an agent has made."""
     root = next((root for root in roots if path.is_relative_to(root)), None)
     staged = root and ask_names(path.parent, "ls-files", "--stage", "--", f":(literal){path.name}")
     if not staged:

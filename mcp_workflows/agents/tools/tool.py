@@ -77,7 +77,7 @@ class Context:
 
     @property
     def secrets(self) -> Secrets:
-        """It may block."""
+        """The run's secrets. Finding them may block."""
         return secrets_of(self.scope).find()
 
     def shown(self, path: Path) -> str:

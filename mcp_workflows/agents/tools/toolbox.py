@@ -91,7 +91,10 @@ class Toolbox:
         self.specs = tuple(map(_spec, self._tools.values()))
 
     def update(self, tools: Sequence[Tool]) -> bool:
-        """Takes those that are new or changed, and says if any was. None goes, as past turns may name it."""
+        """Takes the tools that are new or changed, and says if any was.
+
+        No tool goes, as past turns may name it.
+        """
         changed = {tool.name: tool for tool in tools if _spec(tool) not in self.specs}
         if changed:
             self._tools |= changed

@@ -88,7 +88,7 @@ def _retired(role: str, endpoint: Endpoint) -> Diagnosis | None:
         return broken("model", f"{role}: {endpoint.spec} cannot be used.", failure.message)
     if retirement is None:
         return None
-    # A gateway may serve the name still.
+    # A gateway may still serve a model of that name.
     finding = broken if retirement.is_gone and endpoint.is_official else warning
     return finding("model", f"{role}: {retirement.news}", retirement.fix)
 

@@ -30,7 +30,7 @@ class ChangeRow:
     task: str
     # A `ChangeStatus`; `unfinished`, `discarded` or `not merged`; or in a live run a `Stage`.
     status: str
-    # Why it has not landed.
+    # Why the change has not landed.
     reason: str
     tries: int
     gate: str | None
@@ -42,9 +42,9 @@ class ChangeRow:
     after: tuple[str, ...] = ()
     conflicts_with: tuple[str, ...] = ()
     account: str = ""
-    # The files and folders that it is about, if its name or its task tells.
+    # The files and folders that the change is about, if its name or its task tells.
     item: tuple[str, ...] = ()
-    # None if git no longer has its commits.
+    # None if git no longer has the change's commits.
     files: tuple[ChangedFile, ...] | None = ()
 
     @property
@@ -53,7 +53,7 @@ class ChangeRow:
 
     @property
     def last_call(self) -> int:
-        """The number by which to ask for its diff."""
+        """The number of the call by which to ask for the change's diff."""
         return max((call.number for call in self.calls if not call.serves), default=0)
 
     @property
@@ -67,18 +67,18 @@ class ChangeRow:
 
 @dataclass(frozen=True)
 class Branch:
-    """One that work was merged into."""
+    """A branch that work was merged into."""
 
     name: str
     span: Span
     base_branch: str
     check: str
-    # The verdict of its gate on its tip.
+    # The verdict of the branch's gate on its tip.
     gate: str | None
     # That gate lets pass what already failed at the base.
     has_baseline: bool
     landings: tuple[Landing, ...]
-    # What to do with it, and the command for that, if there is one.
+    # What to do with the branch, and the command for that, if there is one.
     advice: str
     command: str
     files: tuple[ChangedFile, ...] | None = ()
@@ -89,7 +89,7 @@ class Branch:
 
     @property
     def after(self) -> Counts | None:
-        """None if it has moved since."""
+        """The check's counts at the tip, or None if the branch has moved since its last landing."""
         last = self.landings[-1] if self.landings else None
         return last.after if last and last.commit == self.span.commit else None
 
@@ -210,7 +210,7 @@ def _rows_of_worktrees(state: RunState, trees: list[Worktree]) -> Iterator[Chang
 
 
 def _tries(agents: Sequence[CallState], base: str) -> int:
-    """An agent that changed nothing and met no gate only read, unless it has the first one's label."""
+    """An agent that changed nothing and met no gate made no try, unless it has the first agent's label."""
     commits = [base, *(call.commit for call in agents)]
     return sum(
         call.commit != before
@@ -278,7 +278,7 @@ def _with_files(rows: list[ChangeRow], branches: list[Branch]) -> tuple[list[Cha
 
 
 def _with_conflicts(row: ChangeRow, rows: list[ChangeRow]) -> ChangeRow:
-    """A merge says only that a worktree conflicted. It did so with the landed work that has its files."""
+    """A merge says only that a worktree conflicted. This names the landed work that has the same files."""
     own = {file.path for file in row.files or ()}
     others = (
         other.name

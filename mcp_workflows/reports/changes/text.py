@@ -83,7 +83,9 @@ def file_patches(span: Span, files: Sequence[ChangedFile]) -> list[tuple[Changed
 
 
 def diff_text(state: RunState, call: CallState | None) -> str:
-    """Of the run's branches, or with none of each change. Of a call: its change as that call left it."""
+    """The diff of the run's branches, or of each change if it has none, or of one call's change as it left
+    it.
+    """
     changes = changes_of(state)
     if call:
         return _call_diff(state, call, changes.of_call(call))

@@ -37,12 +37,12 @@ def tries_text(row: ChangeRow) -> str:
 
 
 def cost_text(row: ChangeRow) -> str:
-    """Nothing for a change that has spent nothing in this run."""
+    """Empty for a change that has spent nothing in this run."""
     return cost(usage) if (usage := row.usage).total else ""
 
 
 def why(row: ChangeRow, width: int = 300) -> str:
-    """Why it has not landed, and what it conflicted with."""
+    """Why the change has not landed, and what it conflicted with."""
     others = listed(row.conflicts_with, 5)
     conflict = others and f"{'it conflicted' if row.status == 'landed' else 'it conflicts'} with {others}"
     reason = row.reason.replace("it conflicts with other work", conflict) if conflict else row.reason
@@ -50,7 +50,7 @@ def why(row: ChangeRow, width: int = 300) -> str:
 
 
 def review_text(row: ChangeRow, width: int = 300) -> str:
-    """The reviewer's reason, unless the reason why it has not landed says the same."""
+    """The reviewer's reason, unless that is also why the change has not landed."""
     reason = one_line(row.review_reason, width)
     return "" if not row.review or reason.rstrip("…") in why(row, width) else reason
 
@@ -75,7 +75,7 @@ def counts_text(counts: Counts) -> str:
 
 
 def check_text(branch: Branch) -> str:
-    """What is known of the branch's check, which is named before it."""
+    """What is known of the branch's check. The caller names the check first."""
     verdict = {"passed": "passed", "failed": "FAILED", "unjudged": "could not be judged"}
     found = verdict.get(branch.gate or "", "has not judged this commit")
     before, after = branch.before, branch.after

@@ -37,7 +37,7 @@ class _Slot(NamedTuple):
 
 
 def _slots(rows: dict[str, ChangeRow]) -> tuple[dict[str, int], dict[_Slot, list[_Slot]]]:
-    """Each change's column, and for each slot those in the column before it that lead to it."""
+    """Each change's column, and for each slot the slots of the column before that lead to it."""
     needs = {name: [each for each in row.after if each in rows] for name, row in rows.items()}
     depth: dict[str, int] = {}
     # The run reports a circle as its error.
@@ -55,7 +55,7 @@ def _slots(rows: dict[str, ChangeRow]) -> tuple[dict[str, int], dict[_Slot, list
 
 
 def _heights(depth: dict[str, int], sources: dict[_Slot, list[_Slot]]) -> dict[_Slot, float]:
-    """The middle of each slot, measured from the middle of the graph, and near those that lead to it."""
+    """The middle of each slot, measured from the middle of the graph, and near the slots that lead to it."""
     heights: dict[_Slot, float] = {}
     for column, slots in groupby(sorted(sources, key=lambda slot: slot.column), lambda slot: slot.column):
         ordered = sorted(slots, key=lambda slot: fmean([heights[each] for each in sources[slot]] or [0]))
@@ -134,5 +134,5 @@ def _curve(branch: Branch, started_at: float) -> Iterator[Markup]:
 
 
 def _stretched(shapes: Child, height: float) -> Markup:
-    """In it, x is in hundredths of the width and y in pixels."""
+    """A drawing in which x is in hundredths of the width, and y in pixels."""
     return tag("svg", shapes, viewBox=f"0 0 100 {height}", preserveAspectRatio="none")

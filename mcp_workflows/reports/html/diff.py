@@ -29,7 +29,7 @@ def diff_html(span: Span, files: Sequence[ChangedFile] | None, room: int, comman
     found.sort(key=lambda each: not each[0].marks)
     is_cut = len(found) > _MOST_FILES
     for file, patch in found[:_MOST_FILES]:
-        # No one file may take all the room that is left.
+        # No single file may take all the room that is left.
         shown = patch if len(patch) <= room // 2 else patch[: room // 2].rpartition("\n")[0]
         room -= len(shown)
         is_cut |= shown != patch

@@ -16,7 +16,7 @@ URI = "ui://mcp-workflows/run"
 # It names no domain, so a host allows the page no network.
 META = {"ui": {"prefersBorder": True}}
 
-# They become one module. The last one starts the page.
+# The scripts become one module. The last one starts the page.
 _SCRIPTS = ("host.js", "dom.js", "header.js", "changes.js", "overview.js", "transcript.js", "view.js")
 
 

@@ -23,7 +23,7 @@ class Launching:
     began: float = field(default_factory=time.monotonic)
     # None while it starts.
     run: StoredRun | None = None
-    # A view has it, or its reply has named the run.
+    # A view has this launch, or the launch's reply has named the run.
     is_taken: bool = False
 
 

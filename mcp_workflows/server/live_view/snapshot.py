@@ -43,7 +43,7 @@ _SHORTEST_PASSAGE_BYTES = 400
 
 
 def overview(run: StoredRun, query: LiveQuery) -> Json:
-    """With the calls that have changed since the view last asked."""
+    """The run's overview, with the calls that have changed since the view last asked."""
     state = run.state()
     live = state.status.live
     report = result_report(run)
@@ -95,7 +95,7 @@ def _listed(state: RunState) -> list[CallState]:
 
 
 def _has_changed(call: CallState, since: float) -> bool:
-    # A call turns into one of these long after it has ended.
+    # A call can get one of these states long after it has ended.
     if call.status is CallStatus.RECOVERED or call.finding == "unresolved":
         return True
     if call.status.open and call.started_at:

@@ -33,7 +33,7 @@ def ask_git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes | None:
 
 
 def ask_names(folder: Path, subcommand: str, *arguments: str, given: Iterable[str] = ()) -> list[str] | None:
-    """The records of a subcommand that takes `-z`. `given` are the records of its input."""
+    """The entries that a subcommand prints with `-z`. `given` are the entries of its input."""
     stdin = os.fsencode("".join(f"{name}\0" for name in given))
     listed = ask_git(folder, subcommand, "-z", *arguments, stdin=stdin)
     return None if listed is None else os.fsdecode(listed).split("\0")[:-1]

@@ -8,12 +8,12 @@ from pathlib import Path
 from mcp_workflows.domain.files import is_link
 
 BULK_NAMES = frozenset({".git", "node_modules", "__pycache__", "site-packages", ".tox", ".nox", ".gradle"})
-# Cargo, pytest, mypy, Ruff and uv leave the first. The others mark an environment.
+# Cargo, pytest, mypy, Ruff and uv leave CACHEDIR.TAG. The other files mark an environment.
 _MARKS = frozenset({"CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"})
 
 
 def entries_of(folder: str | Path) -> list[os.DirEntry[str]]:
-    """What a folder holds, by name. Nothing for one that is bulk. Raises `OSError`."""
+    """What a folder holds, by name. Empty for a bulk folder. Raises `OSError`."""
     if Path(folder).name in BULK_NAMES:
         return []
     entries = sorted(os.scandir(folder), key=lambda entry: entry.name)

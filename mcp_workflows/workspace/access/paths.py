@@ -114,7 +114,7 @@ def replaces_tmp(scope: Scope) -> bool:
 def outside_view(path: Path, scope: Scope, carried: Iterable[Path] = ()) -> Path:
     """Where a path that a command would use lies for this process. Links are not followed.
 
-    `carried` are more paths that the command finds in their places, such as its toolchains.
+    `carried` are more paths that the command finds where they really are, such as its toolchains.
     """
     mounts = scope.mounts
     if mounts and path.is_relative_to(mounts.git_folder_at):

@@ -22,7 +22,8 @@ def project_folders(folder: Path) -> list[Path]:
 
 
 def projects_at(directory: Path, workspace: Path) -> list[Path]:
-    """Whose settings hold in `directory`: any project that it lies in within the workspace, then that."""
+    """The projects whose settings hold in `directory`: those around it in the workspace, then the workspace.
+    """
     below = [folder for folder in (directory, *directory.parents) if workspace in folder.parents]
     marks = (".git", ".agents", ".claude", ".pi")
     inner = [folder for folder in below if any(os.path.lexists(folder / mark) for mark in marks)]

@@ -39,7 +39,7 @@ NAMING_SCRIPTS = ("settings.json", "settings.local.json", "config.toml", "hooks.
 _SCRIPT = re.compile(rf"(?<![\w.])(?:{_ANY_ASSISTANT})(?:/\w[\w.-]*)+\.(?:sh|bash|py|[cm]?js|ts|rb|ps1)\b")
 _GIT_CONTROLS = ("config", "config.worktree", "commondir", "hooks")
 _MAX_SETTINGS_BYTES = 1 << 20
-# Ordinary work where git tracks them. Where it ignores them, no diff would show a change.
+# These files are ordinary work where git tracks them. Where git ignores them, no diff would show a change.
 _INSTRUCTIONS = frozenset(
     (
         *("agents.md", "agents.override.md", "claude.md", "claude.local.md", "gemini.md"),
@@ -66,7 +66,7 @@ class Survey(NamedTuple):
     assistant_folders: list[Path]
     # Tests and builds make and remove these: nested repositories, and instructions in ignored folders.
     only_watched: list[Path]
-    # Protected or not.
+    # All instruction files, whether they are protected or not.
     instruction_files: list[Path]
 
 
@@ -85,7 +85,7 @@ def is_protected(path: Path, scope: Scope) -> bool:
         return True
     if is_instruction_file(path) and any(_ignored([path], root) for root in scope.roots):
         return True
-    # Any of them may be a link to a place with a harmless name.
+    # Any protected file may be a link to a file with a harmless name.
     found = survey(scope)
     for folder in map(_real, found.assistant_folders):
         if folder in path.parents and _plain_name(path.relative_to(folder).parts[0]) in _LOADED_FOLDED:
@@ -191,7 +191,7 @@ def _top_of(root: Path) -> Path | None:
 
 
 def _stamps(top: Path, *more: Path) -> tuple[object, ...]:
-    """Differs once git's config, or one of `more`, has changed."""
+    """A value that differs once git's config, or a file of `more`, has changed."""
     stamps: list[object] = []
     for file in (top / ".git/config", Path.home() / ".gitconfig", Path.home() / ".config/git/config", *more):
         with suppress(OSError):

@@ -1,6 +1,6 @@
-"""What is a secret: the one place that knows. Commands get the real values; models, journals and commits not.
+"""Decides what is a secret. Commands get the real values, but models, journals and commits do not.
 
-They are the secret values in untracked or ignored `.env` files, private keys, the passwords in git's
+Secrets are the secret values in untracked or ignored `.env` files, private keys, the passwords in git's
 config, the keys of model providers and MCP servers, and the values of `pass_env`.
 """
 
@@ -36,7 +36,7 @@ _SHORTEST = 6
 _MAX_FILE_BYTES = 256 * KIB
 # The folders that git does not track at all share this many files, but each gets its nearest few.
 _MAX_LISTED, _LISTED_EACH = 10_000, 100
-# Of the files that may be keys.
+# How many of the files that may be keys are opened.
 _MAX_OPENED = 300
 
 _ENV_FILE = re.compile(r"\.env.*|.*\.env", re.IGNORECASE)
@@ -81,7 +81,7 @@ _LABEL = re.compile(r"\[masked [^\]\n]+\]")
 
 # A text that must not be shown, and what stands for it.
 _Mask = tuple[str, str]
-# Those of the latest run in each repository, for as long as that run lives.
+# The secrets of the latest run in each repository, for as long as that run lives.
 _OF_RUNS: WeakValueDictionary[Path, "Secrets"] = WeakValueDictionary()
 
 
@@ -98,9 +98,9 @@ class Secrets:
         self._folders = folders
         self._searching = threading.Lock()
         self._is_searched = False
-        # The longest first. Each value is there as JSON and URLs spell it too.
+        # The longest value comes first. Each value is also there as JSON and URLs spell it.
         self.masks: dict[str, str] = {}
-        # The untracked files that hold one, from their repository's top.
+        # The untracked files that hold a secret, named from their repository's top.
         self.names: list[str] = []
         self._add(_of_process(pass_env, config or _users_config()))
 
@@ -111,7 +111,7 @@ class Secrets:
         return secrets
 
     def find(self) -> "Secrets":
-        """It blocks."""
+        """Searches the folders for secrets. It blocks."""
         with self._searching:
             if not self._is_searched:
                 for folder in self._folders:
@@ -128,7 +128,9 @@ class Secrets:
 
     @asynccontextmanager
     async def searched_meanwhile(self) -> AsyncIterator[None]:
-        """Around an agent, which may find a secret by tools of its own, but need not wait for the search."""
+        """Searches while an agent works, which may find a secret with its own tools but need not wait for
+        this.
+        """
         if self._is_searched:
             yield
             return
@@ -172,7 +174,10 @@ class Secrets:
 
 
 def secrets_of(scope: Scope) -> Secrets:
-    """Its run's, or for a scope outside any run, its own. They may not have been searched for yet."""
+    """The secrets of the scope's run, or the scope's own outside a run.
+
+    The search may not have been made yet.
+    """
     return (
         scope.secrets if isinstance(scope.secrets, Secrets) else Secrets(scope.roots, scope.grants.pass_env)
     )
@@ -238,7 +243,7 @@ def _of_process(pass_env: Sequence[str], config: Config) -> Iterator[_Mask]:
 def _in_git_config(folder: Path) -> Iterator[_Mask]:
     for setting in ask_names(folder, "config", "--list") or ():
         yield from _in_address("git password", setting)
-        # A CI system's checkout leaves its token there.
+        # A CI system's checkout leaves its token in git's config.
         key, _, value = setting.partition("\n")
         if key.endswith(".extraheader") and _is_distinctive(token := value.rpartition(" ")[2]):
             yield token, _label("git password")
@@ -338,7 +343,7 @@ def _is_secret_name(name: str) -> bool:
 
 
 def _is_distinctive(value: str) -> bool:
-    """Whether it can be hidden wherever it occurs, without hiding ordinary words."""
+    """Whether the value can be hidden wherever it occurs, without hiding ordinary words."""
     return len(value) >= _SHORTEST and not any(
         kind.fullmatch(value) for kind in (_WORD, _PLACEHOLDER, _PLACE)
     )

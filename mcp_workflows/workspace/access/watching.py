@@ -23,7 +23,7 @@ _PLAIN = (
     rb"\[core\]|\[user\]|(?:name|email) = [^\n\\]*|(?:repositoryformatversion|filemode|bare"
     rb"|logallrefupdates|ignorecase|precomposeunicode|symlinks) = \w+"
 )
-# And what `git clone` adds, and tests that make repositories of their own.
+# The further lines of config that come from `git clone`, and from tests that make repositories of their own.
 _CLONED = (
     rb'|\[(?:remote|branch) "[^\n"\\]*"\]|\[(?:commit|tag|init|extensions)\]|url = (?!\w+::)[^\n\\]*'
     rb"|(?:fetch|remote|merge|tagOpt|promisor|partialclonefilter|gpg[sS]ign|autocrlf|defaultBranch"
@@ -37,7 +37,7 @@ _State = tuple[object, ...]
 
 
 class Watch:
-    """Made before a command starts. Both that and `complaint` block."""
+    """Create it before a command starts. Creating it blocks, and so does `complaint`."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -76,7 +76,7 @@ class Watch:
 
     def _is_harmless(self, path: Path, now: _State | None) -> bool:
         if now is None:
-            # It was free to go, or git no longer ignores it, so that a diff shows it.
+            # The command was free to remove the file, or git no longer ignores it, so that a diff shows it.
             return path in self._removable or _state(path) == self._instructions.get(path)
         if protected.is_instruction_file(path) and (path not in self._before or path in self._removable):
             # A build may copy the project's instructions.
@@ -104,7 +104,7 @@ class Watch:
 
 
 def _states(found: protected.Survey) -> tuple[dict[Path, _State], set[Path]]:
-    """And those among them that a command may remove."""
+    """The state of each watched file, and the files among them that a command may remove."""
     files = {file for path in found.paths for file in _files(path)}
     files.update(filter(os.path.islink, found.assistant_folders))
     nested = {file for path in found.only_watched for file in _files(path)} - files

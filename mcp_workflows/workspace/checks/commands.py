@@ -1,4 +1,4 @@
-"""Runs a check's commands in a folder, with the hooks that record results, and reads what they found."""
+"""Runs a check's commands in a folder, with the hooks that write down results, and reads what they found."""
 
 import contextlib
 import json
@@ -47,7 +47,10 @@ _NODE_REFUSES = re.compile(
 async def run_commands(
     commands: Sequence[str], scope: Scope, link: Link, limits: Sequence[float]
 ) -> tuple[CommandResults, ...]:
-    """`scope` is entered. Each command has its limit in seconds, and runs even if another has failed."""
+    """`scope` must have been entered.
+
+    Each command has its limit in seconds, and runs even if another has failed.
+    """
     return tuple(
         [await _run(command, scope, link, seconds) for command, seconds in zip(commands, limits, strict=True)]
     )
@@ -57,7 +60,7 @@ async def _run(command: str, scope: Scope, link: Link, seconds: float) -> Comman
     session = session_of(scope)
     assert session
     folder, text = await session.made_folder(), await to_thread.run_sync(shell_text, command)
-    # Commands can read the first, and write in the second.
+    # Commands can read the folder of the hooks, and write in that of the results.
     hooks = folder / "output" / "hooks"
     for destinations in _NODE_DESTINATIONS:
         written = folder / "home" / f".check-{session.next_number()}"
@@ -107,7 +110,7 @@ def _variables(scope: Scope, hooks: Path, written: Path, destinations: int) -> d
         "TOX_OVERRIDE": ("testenv.pass_env+=PYTHONPATH,WORKFLOW_RECORDS,WORKFLOW_RESULTS", ";"),
         "NODE_OPTIONS": (" ".join(node), " "),
         "GOFLAGS": ("-test.v=true", " "),
-        # Otherwise the first file with an error hides those of all others.
+        # Without -k, the first file with an error hides the errors of all others.
         "MAKEFLAGS": ("-k", " "),
     }
     variables = {"WORKFLOW_RECORDS": str(records), "WORKFLOW_RESULTS": str(written / "results")}

@@ -21,7 +21,7 @@ class Edits:
 
     # None where git cannot tell.
     files: frozenset[str] | None = None
-    # Those that are there before and after.
+    # The files that are there both before and after the work.
     modified: frozenset[str] = frozenset()
     new_names: Mapping[str, str] = field(default_factory=dict)
     written_lines: Mapping[str, Sequence[range]] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class Edits:
 
 
 async def edits_between(top: Path, folder: str, start: str, end: str, *, with_lines: bool) -> Edits:
-    """`folder` is the check's, from `top`."""
+    """`folder` is the check's folder, relative to `top`."""
     records = iter(await git_records(top, "diff-tree", "-r", "-M", "--name-status", start, end))
     files, modified, new_names = set(), set(), {}
     for status in records:
@@ -66,7 +66,8 @@ async def _written_lines(top: Path, folder: str, start: str, end: str) -> dict[s
 
 
 async def changed_among(top: Path, folder: str, start: str, end: str, globs: Sequence[str]) -> list[str]:
-    """As in an ignore file, a glob with no slash inside matches at any depth, and a folder is its files."""
+    """As in an ignore file, a glob with no slash inside matches at any depth, and a folder means its files.
+    """
     patterns = []
     for glob in (plain for given in globs for plain in _without_braces(given)):
         anywhere = "" if "/" in glob.rstrip("/") else "**/"
@@ -86,7 +87,7 @@ async def changed_checks(top: Path, folder: str, start: str, end: str, commands:
         return []
     records = await git_records(top, "diff-tree", "-r", "--no-renames", "--name-status", start, end)
     scripts = scripts_run_by("\n".join(commands))
-    # From the check's folder, as a project may lie in a folder such as e2e/.
+    # Files are named from the check's folder, as a project may lie in a folder such as e2e/.
     changed = zip(records[::2], (_from(folder, name) for name in records[1::2]), strict=True)
     return [
         name

@@ -23,7 +23,7 @@ _RUNS_TESTS = re.compile(
 
 
 def needs_baseline(gate: Gate) -> bool:
-    """Whether that is clear before anything has run."""
+    """Whether it is clear, before anything has run, that the gate needs a baseline."""
     return (
         gate.baseline
         or bool(gate.fixes or gate.reduces)

@@ -56,7 +56,9 @@ class Judge:
         *,
         alone: bool = False,
     ) -> CheckResult:
-        """With no revision, in the folder of `scope`, which is entered. Raises `CallFailure` if unjudged.
+        """With no revision, the check runs in the folder of `scope`, which must have been entered.
+
+        Raises `CallFailure` if unjudged.
 
         `alone` is for a measurement: the commands run afresh, and no other check runs meanwhile.
         """
@@ -75,13 +77,13 @@ class Judge:
             raise CallFailure(Cause.SETUP, results.failed_setup)
         for command in results.commands:
             reason = trouble.trouble_of(command, "timeoutMs") if seconds else trouble.trouble_of(command)
-            # A few tests that are refused something leave the others' results good.
+            # A few tests that are refused something leave the results of the other tests good.
             if reason := reason or ("" if command.count("passed") else trouble.obstacle(command)):
                 raise CallFailure(Cause.UNJUDGED, wording.unjudged(command, reason))
         return results.summary()
 
     async def judge(self, gate: Gate, revision: Revision, start: str, scope: Scope, link: Link) -> Judgement:
-        """`start` is the commit where the work began. `scope` is the call's, in the user's checkout."""
+        """`start` is the commit where the work began. `scope` is the call's scope in the user's checkout."""
         checker = self._checker(gate, scope, link)
         try:
             with link.busy(), _as_unjudged():
@@ -106,7 +108,7 @@ class Judge:
         return start
 
     async def judge_folder(self, gate: Gate, start: str, scope: Scope, link: Link) -> Judgement:
-        """Judges the folder of `scope`, which is entered, as it is now."""
+        """Judges the folder of `scope` as it is now. The scope must have been entered."""
         checker, commit = self._checker(gate, scope, link), start.partition(":")[0]
         try:
             with link.busy(), _as_unjudged():
@@ -128,7 +130,7 @@ class Judge:
 async def _hear(
     gate: Gate, checker: Checker, work: Subject, base: Subject | None, files: Revision | None, start: str
 ) -> Judgement:
-    """`files` holds the work, if git does."""
+    """`files` is the commit that holds the work, if git has one."""
 
     async def breach(commit: str) -> Judgement | None:
         if not files:

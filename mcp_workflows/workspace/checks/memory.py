@@ -8,18 +8,18 @@ import anyio
 
 from mcp_workflows.workspace.checks.results import Results
 
-# Each holds the state of every test. Those in use are asked for again and again, and so they stay.
+# Each tree's results hold the state of every test. Trees in use are asked for again and again, so they stay.
 _MOST_TREES = 256
 
 
 @dataclass
 class Runs:
-    """Those of some commands on one tree, oldest first, each with the commit that it ran on."""
+    """The runs of some commands on one tree, oldest first, each with the commit that it ran on."""
 
     results: list[tuple[str, Results]] = field(default_factory=list)
     # A run that was cut short. It serves only as a baseline.
     partial: Results | None = None
-    # Held while one runs, so that whoever asks meanwhile gets the same.
+    # Held while the commands run, so that whoever asks meanwhile gets the same results.
     running: anyio.Lock = field(default_factory=anyio.Lock)
 
     @property

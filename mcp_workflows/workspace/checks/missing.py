@@ -16,7 +16,10 @@ _NAME = re.compile(r"[@\w./-]+")
 
 
 def missing_packages(findings: Sequence[Finding], evidence: Evidence) -> dict[str, str]:
-    """By the failure's id. A module that no manifest names may be one that the work is to write."""
+    """The missing packages, by the failure's id.
+
+    A module that no manifest names may be one that the work is to write.
+    """
     matches = {each.failure.id: _NOT_FOUND.search(each.failure.message) for each in findings}
     named = {name: match[1] or match[2] for name, match in matches.items() if match}
     declared = {_plain(text) for text in _declared(evidence)} if named else set()

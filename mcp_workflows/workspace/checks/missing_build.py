@@ -49,7 +49,7 @@ class MissingBuilds:
 async def _complaint(checker: Checker, top: Path) -> str:
     if not checker.scope.directory.is_relative_to(top) or not (ignored := await _withheld(top, checker)):
         return ""
-    # The ignored files were built from the user's own, so the uncommitted work is taken too.
+    # The ignored files were built from the user's own files, so the uncommitted work is taken too.
     _, commit = await commit_working_tree(top, checker.scope.directory, own_paths())
     trial = await Subject.of(checker, Revision(str(top), commit))
     try:
@@ -95,7 +95,7 @@ def _is_leftover(name: str) -> bool:
 
 
 def _is_huge(path: Path) -> bool:
-    """It may have to be copied."""
+    """A huge file or folder is left out, as a trial may have to copy it."""
     files = [path, *itertools.islice(() if path.is_symlink() else path.rglob("*"), _MAX_FILES)]
     return len(files) > _MAX_FILES or sum(file.lstat().st_size for file in files) > _MAX_BYTES
 

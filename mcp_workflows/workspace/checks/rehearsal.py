@@ -12,7 +12,7 @@ from mcp_workflows.workspace.commands.sessions import call_session
 
 
 async def rehearse(commands: Sequence[str], scope: Scope, seconds: float) -> CheckResult | None:
-    """None if it may have failed only for lack of time or access."""
+    """Gives None if the check may have failed only for lack of time or access."""
     try:
         async with call_session(scope) as entered:
             link = quiet_link(lambda _: None)

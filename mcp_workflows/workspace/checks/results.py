@@ -22,7 +22,7 @@ class Finding:
     failure: Failure
     kind: Kind
     tool: str
-    # How the ids begin of the results that it may keep from showing, as a syntax error does.
+    # The prefix of the ids of the results that this failure may hide, as a syntax error does.
     hides: str | None = None
     # The file that holds a test, which need not be the one at fault.
     test_file: str | None = None
@@ -34,22 +34,22 @@ class CommandResults:
     code: int
     output: str
     seconds: float
-    # How many times slower than a calm one the machine then was.
+    # How many times slower the machine was during the run than when it is calm.
     crowding: float = 1
-    # Those that are known to have run.
+    # The tools that are known to have run.
     tools: tuple[str, ...] = ()
     # None if no test runner was read.
     tests: dict[str, State] | None = None
     # Passes that the runner only counted.
     unnamed: int = 0
     findings: tuple[Finding, ...] = ()
-    # False if it failed, and also if it ended with code 0 in the middle of its tests.
+    # False if the command failed, and also if it ended with code 0 in the middle of its tests.
     ok: bool = False
     timed_out: bool = False
-    # How the machine ended it, as in "was killed".
+    # How the machine ended the command, as in "was killed".
     trouble: str = ""
     denials: tuple[Denial, ...] = ()
-    # For failures that come from a dependency that is not installed: its name, by their id.
+    # The name of each dependency that is not installed, by the id of the failure that it causes.
     missing: dict[str, str] = field(default_factory=dict)
 
     def count(self, *states: State) -> int:
@@ -62,7 +62,7 @@ class Results:
     commands: tuple[CommandResults, ...] = ()
     # A commit with the tracked files as the commands left them, if they changed any.
     regenerated: str = ""
-    # Then no command ran.
+    # If the setup failed, no command ran.
     failed_setup: str = ""
 
     @property

@@ -18,10 +18,10 @@ _NO_TESTS_ID = tuple(f"{tool}: " for tool in (*READERS, "command"))
 @dataclass(frozen=True)
 class Objection:
     id: str
-    # What is wrong with it, unless it fails.
+    # What is wrong with the test or the file, unless it is simply a failure.
     text: str = ""
     finding: Finding | None = None
-    # It failed where the work began too.
+    # The same failure was there where the work began.
     is_old: bool = False
 
     @property
@@ -31,7 +31,7 @@ class Objection:
 
 
 def objections(gate: Gate, now: Results, before: Results | None, edits: Edits) -> list[Objection]:
-    """Without `before`, no failure is tolerated, and no test is missed."""
+    """Without `before`, no failure is tolerated, and no test counts as missing."""
     earlier = before.commands if before else ()
     found = list(_not_fixed(gate.fixes, now, before))
     if gate.baseline and earlier:
@@ -154,7 +154,7 @@ class _Comparison:
                     yield Objection(stop.hides, "could not run before, and now has no test that runs")
 
     def _is_uncovered(self, found: Finding) -> bool:
-        """Whether it may have been there all along, behind a failure that the work has mended."""
+        """Whether a failure may have been there all along, behind one that the work has mended."""
         name, file = found.failure.id, found.failure.file
         before, now, edits = self._before, self._now, self._edits
         if before.ok or self._states.get(name) == "passed":
@@ -163,7 +163,7 @@ class _Comparison:
             if name in self._states or found.tool not in before.tools or self._was_behind(name):
                 return True
             if cases := _cases_of(name, self._states):
-                # Its parameters have changed.
+                # The test's parameters have changed.
                 return _cases_of(name, now.tests or {}).count("failed") <= cases.count("failed")
             return edits.leaves_alone(found.test_file) and not before.unnamed
         if found.kind == "stop":

@@ -19,7 +19,7 @@ from mcp_workflows.workspace.worktrees.trials import Trials
 @dataclass(frozen=True)
 class CheckOrder:
     commands: tuple[str, ...]
-    # None for the scope's own folder, which is entered.
+    # None stands for the scope's own folder, which must have been entered.
     revision: Revision | None
     # The seconds that each command may take.
     limits: Sequence[float]

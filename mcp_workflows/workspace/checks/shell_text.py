@@ -23,7 +23,7 @@ _WORTH_PARSING = re.compile(r"\||PYTHONPATH=|NODE_OPTIONS=|GOFLAGS=|cargo")
 _KEPT_VARIABLES = {b"PYTHONPATH": os.pathsep.encode(), b"NODE_OPTIONS": b" ", b"GOFLAGS": b" "}
 _WRAPPERS = ("redirected_statement", "list", "negated_command", "pipeline")
 
-# The bytes from, the bytes to, and what replaces them.
+# The first byte, the end, and the bytes that replace that range.
 Edit = tuple[int, int, bytes]
 
 

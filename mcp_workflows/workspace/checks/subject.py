@@ -36,7 +36,7 @@ class Checker:
 
 class Subject:
     def __init__(self, checker: Checker, revision: Revision | None, runs: Runs) -> None:
-        """Without a revision, it is the folder of the checker's scope."""
+        """Without a revision, the subject is the folder of the checker's scope."""
         self._checker, self.revision, self.runs = checker, revision, runs
 
     @classmethod
@@ -44,7 +44,7 @@ class Subject:
         return cls(checker, revision, await checker.runs_of(revision))
 
     async def results(self, attempt: int = 0, limits: Sequence[float] | None = None) -> Results:
-        """Those of the first run, or of a later one. A run that was cut short does not count."""
+        """The results of the first run, or of a later one. A run that was cut short does not count."""
         async with self.runs.running:
             if attempt >= len(self.runs.results):
                 results = await self._run(limits)
@@ -76,7 +76,8 @@ class Subject:
     async def _keep(self, results: Results) -> None:
         self.runs.results.append((self.revision.commit if self.revision else "", results))
         if self.revision and results.regenerated:
-            # Those are the files that the commands left, so their results are these.
+            # The regenerated commit has the files that the commands left, so these results are its results
+            # too.
             left = await self._checker.runs_of(replace(self.revision, commit=results.regenerated))
             if len(left.results) == len(self.runs.results) - 1:
                 left.results.append((results.regenerated, replace(results, regenerated="")))

@@ -48,7 +48,7 @@ def trouble_of(command: CommandResults, setting: str = "command_timeout_seconds 
 
 
 def obstacle(command: CommandResults, before: CommandResults | None = None) -> str:
-    """What the machine lacks or refuses, unless the command did as well without it `before`."""
+    """What the machine lacks or refuses, unless the command did as well without that in the run `before`."""
     if command.ok:
         return ""
     program = _missing_program(command)

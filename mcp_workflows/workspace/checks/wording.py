@@ -28,7 +28,7 @@ def changed_protected(gate: Gate, files: Sequence[str]) -> str:
 
 
 def objected(gate: Gate, found: Sequence[Objection], now: Results) -> str:
-    """With a baseline it shows only what is new."""
+    """With a baseline, the text shows only what is new."""
     failures = [each.finding.failure for each in found if each.finding and each.finding.kind != "exit"]
     others = [f"{each.id} {each.text}".strip() for each in found if not each.finding]
     parts = [_by_cause(failures), _listed(others)]
@@ -51,7 +51,7 @@ def objected(gate: Gate, found: Sequence[Objection], now: Results) -> str:
 def _by_cause(failures: Sequence[Failure]) -> str:
     groups: dict[str, list[Failure]] = defaultdict(list)
     for failure in failures:
-        # Each diagnostic has a place of its own to mend.
+        # Each diagnostic has a line of its own to mend.
         groups[failure.id if failure.id.endswith(failure.message[-20:]) else failure.cause].append(failure)
     lines = []
     for first, *others in list(groups.values())[:_MOST_CAUSES]:

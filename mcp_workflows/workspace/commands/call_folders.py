@@ -16,7 +16,8 @@ _PREFIX = "mcp-workflows-"
 _PARTS = ("tmp", "home", "output")
 # Commands may have another folder at /tmp.
 _BESIDE_TMP = Path("/var/tmp")
-# A unix socket's path has 104 bytes on macOS. We add 27 to this, and Python's multiprocessing 32.
+# A unix socket's path has 104 bytes on macOS. We add 27 bytes to the parent's path, and Python's
+# multiprocessing adds 32.
 _MAX_PARENT_BYTES = 40
 # A younger folder may be about to get its lock.
 _SETTLED_SECONDS = 3600

@@ -41,9 +41,9 @@ _UNIX_SOCKET = re.compile(r"dial unix |unix://|\.sock\b")
 _PORT = re.compile(r"(?:[:=,]|port|-p) ?([0-9]{2,5})\b")
 _SECRET_NAME = re.compile(r"\b[A-Z][A-Z0-9_]{0,60}(?:TOKEN|KEY|SECRET|PASSWORD|URL)\b")
 
-# Mounts refuse with the last two.
+# Mounts refuse with the last two of these phrases.
 _REFUSED = r"(?:permission denied|operation not permitted|read-only file system|(?:device or )?resource busy)"
-# How a file in the machine's own /tmp looks.
+# The errors that a command gets for a file in the machine's own /tmp.
 _MISSING = (
     r"no such file|not found|ENOENT|not exist|nonexistent"
     r"|(?:can|could ?)n[o']t (?:be )?(?:find|found|open|read|load)"

@@ -28,7 +28,7 @@ def shell_command(text: str) -> tuple[list[str] | str, dict[str, str]]:
 
 
 def _git_bash() -> str | None:
-    """Found from git's own place, as the `bash` on PATH is usually WSL's, which runs on another system."""
+    """Finds Git Bash beside git, as the `bash` on PATH is usually WSL's, which runs on another system."""
     git = find_program("git")
     # Git is in `cmd`, `bin` or `mingw64/bin`. This bash puts the usual small tools on PATH.
     places = [above / "bin" / "bash.exe" for above in Path(git).parents[1:3]] if git else []

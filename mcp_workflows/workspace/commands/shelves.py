@@ -18,7 +18,7 @@ class Shelf:
     """A part of a store."""
 
     source: Path
-    # Where it goes in our caches. With no place, commands only read it where it is.
+    # Where the shelf goes in our caches. With no destination, commands only read it where it is.
     place: str = ""
     # "files" and "entries" are linked: each file at any depth, or each name at the top.
     # A "package" is linked as files are, and never changes.

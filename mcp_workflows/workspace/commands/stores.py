@@ -21,7 +21,7 @@ from mcp_workflows.workspace.commands.uv_cache import packages_in
 
 # Where our pnpm store lies in the caches. PNPM_HOME is its parent.
 PNPM_STORE = "pnpm/store"
-# The record that pnpm keeps in node_modules, and the line in it that names the store.
+# The file that pnpm keeps in node_modules, and the line in it that names the store.
 PNPM_RECORD = ".modules.yaml"
 PNPM_STORE_LINE = re.compile(r"""(?m)^(\s*"?storeDir"?: )["']?([^"'\n]+)["']?(,?)$""")
 
@@ -31,7 +31,7 @@ _REGISTRY_VARIABLES = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "npm_config_registry", "NPM_CONFIG_REGISTRY"),
 )
 _REGISTRY_KEY = re.compile(r"(?:@[\w.-]+:)?registry")
-# With no password, and no part long enough to be a token.
+# Addresses with no password, and with no part long enough to be a token.
 _PLAIN_ADDRESSES = re.compile(r"(?:(?:[\w-]+=)?https?://[\w.:-]+(?:/[\w.+-]{1,15})*/? ?)+")
 _lending = threading.Lock()
 
@@ -39,7 +39,7 @@ _lending = threading.Lock()
 @dataclass(frozen=True)
 class _Store:
     name: str
-    # The commands that need it. Looking through a large store takes seconds.
+    # The commands that need this store. Looking through a large store takes seconds.
     needed_by: str
     shelves: Callable[[Scope], Iterator[Shelf]]
     # With no host to ask, these make the program use what it has, and give up at once on the rest.
@@ -78,7 +78,7 @@ def lend_stores(scope: Scope, command: str) -> tuple[list[Path], dict[str, str]]
 def pnpm_variables(store: Path) -> dict[str, str]:
     """With hard links, an edit in one node_modules would change the store and every other."""
     settings = {"store_dir": str(store), "package_import_method": "clone-or-copy"}
-    # The second prefix is that of pnpm 11.
+    # The second prefix of the variables is that of pnpm 11.
     return {f"{tool}_config_{key}": value for tool in ("npm", "pnpm") for key, value in settings.items()}
 
 
@@ -89,7 +89,7 @@ def _registry_variables() -> dict[str, str]:
 
 
 def write_npm_config(home: Path) -> None:
-    """Of the user's own, only the registries."""
+    """Copies only the registries from the user's own npm config."""
     registries = [(key, value) for key, value in _users_npmrc().items() if _REGISTRY_KEY.fullmatch(key)]
     if lines := [f"{key}={value}\n" for key, value in registries if _PLAIN_ADDRESSES.fullmatch(value)]:
         (home / ".npmrc").write_bytes("".join(lines).encode())
@@ -152,7 +152,7 @@ def _pnpm(scope: Scope) -> Iterator[Shelf]:
 
 
 def _recorded_pnpm_store(scope: Scope) -> Iterator[Path]:
-    """On each disk, pnpm has another."""
+    """pnpm has a separate store on each disk."""
     for project in scope.hidden_from_commands or [scope.mounts.project if scope.mounts else scope.directory]:
         with contextlib.suppress(OSError):
             found = PNPM_STORE_LINE.search(
@@ -165,7 +165,7 @@ def _recorded_pnpm_store(scope: Scope) -> Iterator[Path]:
 def _yarn(scope: Scope) -> Iterator[Shelf]:
     usual = _cache_home(on_macos="Library/Caches") / ("Yarn" if sys.platform == "darwin" else "yarn")
     if not usual.exists():
-        # Root's.
+        # Yarn keeps the cache of the user root here.
         usual = Path("/usr/local/share/.cache/yarn")
     yield Shelf(_folder(os.environ.get("YARN_CACHE_FOLDER"), usual) / "v6", "yarn/v6", "entries")
 
@@ -183,7 +183,10 @@ def _uv_cache() -> Path:
 
 
 def _pre_commit(scope: Scope) -> Iterator[Shelf]:
-    """Its database names each hook's folder in full. The patches beside them are the user's edits."""
+    """pre-commit's database names each hook's folder in full.
+
+    The patches beside those folders are the user's edits.
+    """
     store = _folder(os.environ.get("PRE_COMMIT_HOME"), _cache_home() / "pre-commit")
     yield Shelf(store / "db.db", "pre-commit/db.db", "copies")
     yield from map(Shelf, store.glob("repo*"))
@@ -197,6 +200,6 @@ _STORES = (
     _Store("pnpm", r"\b(?:pnpm|turbo)\b", _pnpm, _NODE_OFFLINE),
     _Store("yarn", rf"\byarn(?:{_NODE_VERBS}|\s*(?:$|[;&|]|--))", _yarn),
     _Store("uv", r"\buv (?:sync|add|remove|lock|pip|run|build)\b", _uv, (("UV_OFFLINE", "1"),), _uv_packages),
-    # Git starts it too.
+    # Git starts pre-commit too.
     _Store("pre-commit", r"\bpre.commit\b|\bgit\b.*\bcommit\b|\bmake\b|\b[nt]ox\b", _pre_commit),
 )

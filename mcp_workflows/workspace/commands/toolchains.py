@@ -18,8 +18,8 @@ _SYSTEM = (
 # version managers such as pyenv, rbenv, asdf and mise.
 _TOOLCHAIN_MARKS = ("pyvenv.cfg", "conda-meta", "Cellar", "go.env", "jmods", "shims")
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share")
-# Tools that look under HOME, which a command does not share. By the variable that points them back:
-# the usual place, and the parts that hold no keys.
+# Tools that look under HOME, which a command does not share. By the variable that points them back: the usual
+# folder, and the parts that hold no keys.
 _HOMES = {
     "PYENV_ROOT": (".pyenv", ("versions",)),
     "UV_PYTHON_INSTALL_DIR": (".local/share/uv/python", ("",)),

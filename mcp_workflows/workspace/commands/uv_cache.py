@@ -20,7 +20,8 @@ _REQUIRED = re.compile(r"(?m)^Requires-Dist: ([\w.-]+)(?!.*\bextra\b)")
 
 
 def packages_in(cache: Path, scope: Scope, command: str) -> Iterator[Shelf]:
-    """Every version of those that the command or a manifest names, and of those that they need."""
+    """Every version of the packages that the command or a manifest names, and of the packages that they need.
+    """
     records: dict[str, list[Path]] = {}
     for record in (record for pattern in _RECORDS for record in cache.glob(pattern)):
         records.setdefault(record.name.removesuffix(".rkyv"), []).append(record)
@@ -28,7 +29,7 @@ def packages_in(cache: Path, scope: Scope, command: str) -> Iterator[Shelf]:
         folder for folder in (scope.directory, *scope.directory.parents) if within(folder, scope.roots)
     )
     files = (file for folder in folders for pattern in _MANIFESTS for file in folder.glob(pattern))
-    # Hatchling asks for the last one only while it builds.
+    # Hatchling asks for the last of these packages only while it builds.
     pending = _names_in(" ".join([command, *map(_text, files), "setuptools wheel editables"]))
     while pending:
         for record in records.pop(pending.pop(), ()):
@@ -39,7 +40,7 @@ def packages_in(cache: Path, scope: Scope, command: str) -> Iterator[Shelf]:
                     yield Shelf(archive, f"uv/{archive.relative_to(cache).as_posix()}", "package")
                     for metadata in archive.glob("*.dist-info/METADATA"):
                         pending |= _names_in(" ".join(_REQUIRED.findall(_text(metadata))))
-            # After the files that it points to.
+            # The pointer is lent after the files that it points to.
             yield Shelf(record, f"uv/{record.relative_to(cache).as_posix()}", "copies")
 
 

@@ -1,4 +1,7 @@
-"""Files as a branch's base has them, so that work under review cannot instruct its reviewers. It blocks."""
+"""Files as a branch's base has them, so that work under review cannot instruct its reviewers.
+
+Everything here blocks.
+"""
 
 import os
 from dataclasses import dataclass
@@ -26,7 +29,7 @@ class BaseVersions:
 
     @classmethod
     def of_work(cls, top: Path, commit: str) -> "BaseVersions | None":
-        """All that differs from `commit` counts, but for ignored files. None if git knows no such commit."""
+        """All that differs from `commit` counts, except ignored files. None if git knows no such commit."""
         names = ask_names(
             top, "diff-index", "--name-only", "--ignore-submodules", "--end-of-options", commit, "--"
         )
@@ -48,7 +51,8 @@ class BaseVersions:
         return cls(top, "".join(fork[:1]), frozenset(top / name for name in names or ()))
 
     def differs(self, path: Path) -> bool:
-        """Also if it is reached through a link that differs, or is a link to a file that does."""
+        """A file also differs if it is reached through a link that differs, or is a link to a file that does.
+        """
         return not self.changed.isdisjoint((path, *path.parents, real(path)))
 
     def text(self, path: Path) -> str | None:
@@ -63,7 +67,7 @@ class BaseVersions:
         return data[:-1].decode("utf-8-sig", "replace").replace("\r\n", "\n") if kind == b"blob" else None
 
     def below(self, folder: Path) -> list[Path]:
-        """What differs in a folder. Some of those files were deleted."""
+        """The files below a folder that differ from the base, deleted ones included."""
         return sorted(path for path in self.changed if folder in path.parents)
 
 

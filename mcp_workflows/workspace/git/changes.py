@@ -13,7 +13,7 @@ from mcp_workflows.workspace.git.running import GitError, git_records
 
 # Running the tests leaves these behind. They are nobody's work.
 CACHE_FOLDERS = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
-# In the scratch folder, for the inputs that are too long for a prompt.
+# A folder in the scratch folder, for the inputs that are too long for a prompt.
 INPUTS_FOLDER = ".workflow-inputs"
 _MAX_REPORTED = 5
 # Outside git nothing says what is bulk, so the walk is bounded.

@@ -28,7 +28,7 @@ class Span(NamedTuple):
 @dataclass(frozen=True)
 class FileDiff:
     path: str
-    # Git's letter: A, D, M, R or T.
+    # Git's letter for the kind of change: A, D, M, R or T.
     status: str
     # None for a binary file.
     added: int | None
@@ -63,7 +63,7 @@ def files_of(spans: Collection[Span]) -> dict[Span, tuple[FileDiff, ...]]:
 
 
 def _parsed(listing: str) -> list[list[FileDiff]]:
-    """For each commit there is its id, a raw record of each file, and then the counts of each."""
+    """For each commit, git prints its id, a raw entry for each file, and then each file's counts."""
     commits: list[list[FileDiff]] = []
     statuses: list[str] = []
     fields = iter(listing.split("\0")[:-1])
@@ -84,7 +84,7 @@ def _parsed(listing: str) -> list[list[FileDiff]]:
 
 
 def patches(span: Span) -> list[str]:
-    """One for each of the span's files, in their order. Raises `GitError`."""
+    """One patch for each of the span's files, in their order. Raises `GitError`."""
     patch = ask_git(span.repository, [*_DIFF, "--patch", span.base, span.commit])
     return list(_by_file(patch))
 
@@ -115,7 +115,7 @@ def own_part(span: Span, base_branch: str) -> Span:
 
 @lru_cache(maxsize=4)
 def paths_at(repository: str, commit: str) -> frozenset[str]:
-    """Its files and folders. None if it is gone."""
+    """The commit's files and folders, or None if the commit is gone."""
     try:
         return frozenset(
             ask_git(repository, ["ls-tree", "-r", "-t", "-z", "--name-only", commit]).split("\0")[:-1]

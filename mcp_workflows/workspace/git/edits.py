@@ -20,7 +20,7 @@ from mcp_workflows.workspace.git.uncommitted import commit_without_secrets, own_
 
 # The times on files come from a coarser clock than ours.
 _TICK_SECONDS = 0.02
-# From making a file to its last write.
+# The longest time from making a file to its last write.
 _SAVE_SECONDS = 2
 _NO_WORK = frozenset({*CACHE_FOLDERS, ".DS_Store"})
 
@@ -41,13 +41,13 @@ class Edits:
         self._known.clear()
 
     async def below(self, path: Path) -> float:
-        """Of a file, or of all in a folder."""
+        """The time of the last edit to a file, or to anything in a folder."""
         if (key := ("files", path)) not in self._known:
             self._known[key] = await anyio.to_thread.run_sync(self._latest, self._times(path))
         return self._known[key]
 
     async def of_git(self, directory: Path, *, index: bool = False) -> float:
-        """Of `HEAD`, the branches and the tags, and perhaps of what is staged."""
+        """The time of the last change to `HEAD`, the branches and the tags, and perhaps to what is staged."""
         if (key := (f"git {index}", directory)) not in self._known:
             self._known[key] = 0
             with contextlib.suppress(GitError):
@@ -75,7 +75,8 @@ class Edits:
             with contextlib.suppress(OSError), os.scandir(folder) as entries:
                 for entry in entries:
                     if entry.name in _NO_WORK or entry.path in self._paths:
-                        # Its coming is what changed the folder.
+                        # If this entry's creation is what changed the folder, the folder's own time does not
+                        # count.
                         own_time *= not 0 <= _changed_at(entry.path) - own_time < _SAVE_SECONDS
                     elif entry.name == ".git":
                         continue

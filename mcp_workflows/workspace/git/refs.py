@@ -40,7 +40,7 @@ async def merge_base(repository: Path, *commits: str) -> str | None:
 
 
 async def read_head(top: Path) -> tuple[str, str] | None:
-    """The commit, and the branch unless it is detached. None before the first commit."""
+    """The commit, and the branch unless `HEAD` is detached. None before the first commit."""
     try:
         commit, name = (await git(top, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")).split()[:2]
     except GitError:

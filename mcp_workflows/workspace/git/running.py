@@ -86,7 +86,7 @@ async def git_bytes(
 
 
 async def git_records(directory: Path, subcommand: str, *arguments: str) -> list[str]:
-    """The records of a subcommand that takes `-z`, so that any file name comes through whole."""
+    """The entries that a subcommand prints with `-z`, so that any file name comes through whole."""
     return (await git(directory, subcommand, "-z", *arguments)).split("\0")[:-1]
 
 

@@ -20,7 +20,7 @@ _REPLACED_HEADERS = re.compile(r"(?m)^(tree|parent|gpgsig\S*|mergetag) .*\n( .*\
 
 @dataclass
 class Scrubbed:
-    # What stands for each commit that was rewritten.
+    # The clean twin of each commit that was rewritten.
     commits: dict[str, str] = field(default_factory=dict)
     # The files that the newest commits no longer change, and those of them that hold a secret.
     dropped: set[str] = field(default_factory=set)
@@ -59,7 +59,10 @@ async def scrub(
 
 
 async def move_branches(top: Path, tips: Mapping[str, str], scrubbed: Scrubbed) -> None:
-    """Brings each ref to its clean commit. The files stay as they are, and no reflog keeps the others."""
+    """Brings each ref to its clean commit.
+
+    The files stay as they are, and no reflog keeps the old commits.
+    """
     moved = {ref: tip for ref, tip in tips.items() if tip in scrubbed.commits}
     for ref, tip in moved.items():
         await git(top, "update-ref", "--no-deref", ref, scrubbed.commits[tip], tip)
@@ -87,7 +90,7 @@ async def _holding(top: Path, commit: str, secrets: Sequence[str]) -> set[str]:
         return set()
     options = ("-z", "-l", "--text", "--no-color", "--no-textconv", "--no-recurse-submodules", "--full-name")
     try:
-        # Not as arguments, which other processes can see.
+        # The secrets are not passed as arguments, which other processes can see.
         listed = await git(
             top, "grep", *options, "-F", "-f", "-", commit, stdin="\n".join(map(_line_of, secrets))
         )
@@ -118,7 +121,7 @@ async def _tree_without(
 async def _twin(
     top: Path, commit: str, tree: str, parents: list[str], secrets: Secrets, may_vanish: bool
 ) -> str:
-    """The same author, dates and message. One that only added what was dropped is left out."""
+    """The twin has the same author, dates and message. A commit that only added dropped files is left out."""
     if may_vanish and len(parents) == 1 and await git(top, "rev-parse", f"{parents[0]}^{{tree}}") == tree:
         return parents[0]
     original = await git(top, "cat-file", "commit", commit) + "\n"

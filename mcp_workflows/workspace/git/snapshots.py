@@ -36,7 +36,7 @@ _STATUS = (
 
 @dataclass
 class _Room:
-    """How much is kept of one file or folder that git lists, and of all."""
+    """How much is kept of one file or folder that git lists, and how much in total."""
 
     files: int
     size: int
@@ -51,12 +51,12 @@ class _Room:
 
 @dataclass
 class Snapshot:
-    """Files are named from `top`. One that is in neither `files` nor `skipped` is as `head` has it."""
+    """Files are named from `top`. A file that is in neither `files` nor `skipped` is as `head` has it."""
 
     root: str
     top: str
     in_git: bool = False
-    # Each is empty if there is none.
+    # Each of these fields is empty if the checkout has no such thing.
     head: str = ""
     branch: str = ""
     files: dict[str, Version] = field(default_factory=dict)
@@ -99,7 +99,10 @@ async def first_snapshot(root: Path, store: Path, closed: Collection[Path]) -> S
 
 
 async def later_snapshot(first: Snapshot, closed: Collection[Path], also: Collection[str] = ()) -> Snapshot:
-    """Only for comparing: it keeps no copies. It knows the files of `first`, and those in `also`."""
+    """A snapshot only for comparing, which keeps no copies.
+
+    It knows the files of `first`, and those in `also`.
+    """
     # A repository that a command has made may name programs for git to run.
     snapshot = Snapshot(first.root, first.top, first.in_git and Path(first.top, ".git").exists())
     await _fill(snapshot, [*first.files, *also], closed, None)

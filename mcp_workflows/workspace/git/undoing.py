@@ -34,12 +34,12 @@ class Undone:
 
     restored: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
-    # Those of them that were edited after the run.
+    # The files among those that were edited after the run.
     edited_later: list[str] = field(default_factory=list)
     # Each branch that was put back, with the commit that it was at, or None if it was gone.
     branches: dict[str, str | None] = field(default_factory=dict)
     stashes: list[str] = field(default_factory=list)
-    # What is gone and was too large to keep.
+    # The files that are gone and were too large to keep.
     lost: list[str] = field(default_factory=list)
     # The folder that now has the files that were replaced or removed.
     replaced_in: str | None = None
@@ -75,7 +75,7 @@ async def has_changed(before: Snapshot, after: Snapshot) -> bool:
 
 
 async def _committed(*snapshots: Snapshot) -> list[_Versions]:
-    """What each one's commit has, of the files that can differ between them."""
+    """What each snapshot's commit holds of the files that can differ between the two."""
     trees: dict[str, _Versions] = {"": {}}
     for snapshot in snapshots:
         if snapshot.head not in trees:
@@ -136,7 +136,7 @@ class Undoing:
                 self._done.stashes.append(message)
 
     def _contents(self) -> dict[str, bytes]:
-        """All are read before any file is touched."""
+        """All contents are read before any file is touched."""
         contents = {}
         for name, version in self._files.items():
             mode, _, blob = version.partition(" ")
@@ -198,7 +198,7 @@ class Undoing:
             if old in (left_at, tip):
                 continue
             is_held = tip is not None and await is_ancestor(top, old, tip)
-            # The user may have worked on it, after the run or in another checkout.
+            # The user may have worked on the branch, after the run or in another checkout.
             is_free = tip is None or (
                 tip == left_at and not self._cut_off and set(await checked_out_at(top, name)) <= {top}
             )

@@ -33,7 +33,7 @@ class UsersWork:
         self._in_turn = anyio.Lock()
 
     async def keep(self, root: Path) -> None:
-        """Must precede each call that may write in `root`. Only the first takes any time."""
+        """Must precede each call that may write in `root`. Only the first use takes any time."""
         async with self._in_turn:
             try:
                 await self._keep(root)
@@ -58,7 +58,10 @@ class UsersWork:
             await self._keep(Path(snapshot.top, name))
 
     async def take_out_secrets(self, root: Path, secrets: Secrets) -> list[str]:
-        """Of the commits made in `root` since the snapshot. Gives the files that they no longer change."""
+        """Cleans the commits made in `root` since the snapshot.
+
+        Gives the files that they no longer change.
+        """
         snapshot = self._snapshots[root]
         if not (snapshot.in_git and (top := Path(snapshot.top)).joinpath(".git").exists()):
             return []

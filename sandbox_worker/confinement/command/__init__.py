@@ -12,7 +12,7 @@ LENGTH_BYTES = 8
 # Together they tell the host that the command never ran.
 NOT_STARTED_CODE = 125
 NOT_STARTED_MARK = "mcp-workflows could not start the command: "
-# Together they tell the host that the command passed a limit. The mark starts the last line of its errors.
+# This code and the mark tell the host that a limit was passed. The mark starts the last line of stderr.
 OVER_LIMIT_CODE = 137
 OVER_LIMIT_MARK = "[mcp-workflows stopped the command: it "
 

@@ -19,7 +19,7 @@ class ProcessTree:
     PAUSE_SECONDS = 0.1
 
     def __init__(self, free_bytes: Callable[[], int]) -> None:
-        # They can never become ours, so each is read only once.
+        # Other programs' processes can never become ours, so each is read only once.
         self._others: set[int] = set()
 
     def give_way(self, processes: int, niceness: int) -> None:
@@ -34,7 +34,7 @@ class ProcessTree:
             resource.setrlimit(resource.RLIMIT_NPROC, (most, hard))
 
     def resident_bytes(self) -> dict[int, int]:
-        """By process."""
+        """The resident memory of each process."""
         listed = {int(name) for name in os.listdir("/proc") if name.isdigit()}
         self._others &= listed
         children: dict[int, dict[int, int]] = {}
@@ -43,7 +43,7 @@ class ProcessTree:
                 size = int(fields[_RESIDENT_PAGES]) * _PAGE_BYTES
                 children.setdefault(int(fields[_PARENT]), {})[process] = size
         ours = _below([os.getpid()], children)
-        # One whose parent ended just now is in neither, and is read again.
+        # A process whose parent ended just now is in neither set, and is read again.
         self._others.update(_below([0, *self._others], children))
         return ours
 
@@ -55,12 +55,15 @@ class ProcessTree:
         return total
 
     def written_bytes(self, processes: list[int]) -> int:
-        """To files or pipes. What a process wrote is added to its parent's when it has ended."""
+        """The bytes written to files or pipes.
+
+        What a process wrote is added to its parent's when it has ended.
+        """
         counts = [_numbers(f"/proc/{process}/io") for process in (os.getpid(), *processes)]
         return sum(max(count.get(b"wchar", 0), count.get(b"write_bytes", 0)) for count in counts)
 
     def unnamed_files(self, processes: list[int]) -> Iterator[os.stat_result]:
-        """Those that are open and deleted, such as the one in which pytest captures output."""
+        """The files that are open and deleted, such as the one in which pytest captures output."""
         for process in processes:
             try:
                 files = [entry.stat() for entry in os.scandir(f"/proc/{process}/fd")]
@@ -70,7 +73,7 @@ class ProcessTree:
 
 
 def _below(parents: list[int], children: dict[int, dict[int, int]]) -> dict[int, int]:
-    """Takes their descendants out of `children`."""
+    """Takes the descendants of these processes out of `children`."""
     found: dict[int, int] = {}
     while parents:
         more = children.pop(parents.pop(), {})

@@ -12,7 +12,7 @@ _LISTING = ("/bin/ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "
 
 
 class ProcessTree:
-    # Each look starts a program.
+    # The pause is long, as each look at the processes starts `ps`.
     PAUSE_SECONDS = 1.0
 
     def __init__(self, free_bytes: Callable[[], int]) -> None:
@@ -22,7 +22,7 @@ class ProcessTree:
         """macOS caps each user's processes by itself, and has no order in which they die."""
 
     def resident_bytes(self) -> dict[int, int]:
-        """By process."""
+        """The resident memory of each process."""
         import subprocess
 
         try:
@@ -46,7 +46,7 @@ class ProcessTree:
         return sum(resident.values())
 
     def written_bytes(self, processes: list[int]) -> int:
-        """At most: other programs write too."""
+        """An upper bound, as other programs write too."""
         return self._free_at_first - self._free_bytes()
 
     def unnamed_files(self, processes: list[int]) -> Iterator[os.stat_result]:

@@ -35,7 +35,7 @@ class CommandCeilings(TypedDict):
     memory_mb: int | None
     processes: int
     scratch_mb: int | None
-    # Where the files that it writes count.
+    # The folders in which the command's files count towards its limit.
     folders: list[str]
 
 
@@ -44,7 +44,7 @@ class WorktreeMounts(TypedDict):
     project: str
     git_folder: str
     git_folder_at: str
-    # The main checkout's folder, its place in the worktree, and overlayfs's upper and work folders.
+    # The main checkout's folder, its mount point in the worktree, and overlayfs's upper and work folders.
     overlays: list[tuple[str, str, str, str]]
     # A `.git` file, and the file that stands in for it.
     git_files: list[tuple[str, str]]

@@ -30,7 +30,7 @@ _CLOCK_LAG_SECONDS = 0.02
 
 
 class Watcher:
-    """It is made before the command starts, and asked while it runs."""
+    """Create it before the command starts, and ask it while the command runs."""
 
     def __init__(self, ceilings: CommandCeilings) -> None:
         self._folders = ceilings["folders"]
@@ -41,13 +41,13 @@ class Watcher:
         self._tree = ProcessTree(self._free_bytes)
         self._began = time.time() - _CLOCK_LAG_SECONDS
         self._next_look = time.monotonic() + self._tree.PAUSE_SECONDS
-        # Files are measured only once it has written enough to be over the limit.
+        # Files are measured only once the command has written enough to be over the limit.
         self._measure_at = self._scratch_mb * _MB
         # What to tell the host, once the command has passed a limit.
         self.complaint = ""
 
     def give_way(self) -> None:
-        """In the command's first process."""
+        """Runs in the command's first process."""
         os.nice(_NICENESS)
         self._tree.give_way(self._processes, _NICENESS)
 

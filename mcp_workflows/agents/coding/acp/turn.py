@@ -191,7 +191,7 @@ class Turn:
         self._messages = {}
         for text in texts:
             self._link.record(Entry("assistant", text))
-        # ACP does not say which of several is the answer, so none is dropped.
+        # ACP does not say which of several messages is the answer, so none is dropped.
         return "\n\n".join(texts)
 
     def _charge_estimate(self) -> None:

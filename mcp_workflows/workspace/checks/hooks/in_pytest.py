@@ -1,4 +1,4 @@
-"""A pytest plugin that records each result, and lets no failure keep other tests from running."""
+"""A pytest plugin that writes down each result, and lets no failure keep other tests from running."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Recorder:
         self._is_cut_short = False
 
     def pytest_configure(self, config: Any) -> None:
-        # The workers of xdist send their reports to the process that records.
+        # The workers of xdist send their reports to the process that writes the events.
         is_worker = hasattr(config, "workerinput")
         if is_worker or Records.are_wanted():
             config.option.maxfail = 0

@@ -1,4 +1,4 @@
-"""Records the results of unittest's own runner, on which Django's and others build."""
+"""Writes down the results of unittest's own runner, on which Django's and others build."""
 
 from __future__ import annotations
 

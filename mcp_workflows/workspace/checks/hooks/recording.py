@@ -18,7 +18,7 @@ _MOST_CHARACTERS = 4000
 
 
 class Records:
-    """Only the outermost runner records: a test may start another."""
+    """Only the outermost runner writes events, as a test may start another runner."""
 
     def __init__(self, tool: str) -> None:
         self._folder = os.environ.pop(_VARIABLE)
@@ -48,7 +48,7 @@ def described(error: BaseException) -> dict[str, Any]:
     if isinstance(error, ImportError) and error.path:
         frames.append([error.path, None, ""])
     message, called = "", []
-    # Both run the project's code, which may be broken in any way.
+    # Both steps run the project's code, which may be broken in any way.
     with contextlib.suppress(Exception):
         message = str(error)[:_MOST_CHARACTERS]
         if isinstance(error, AssertionError):
@@ -57,7 +57,7 @@ def described(error: BaseException) -> dict[str, Any]:
 
 
 def _origin(error: Any) -> Any:
-    """The error behind what pytest and doctest wrap it in."""
+    """The error that pytest or doctest has wrapped in one of its own."""
     kind = type(error).__name__
     if kind == "MultipleDoctestFailures":
         return _origin(error.failures[0])

@@ -44,7 +44,7 @@ READERS: dict[str, Reader] = {
 
 
 def read_all(evidence: Evidence) -> list[Reading]:
-    """Those of the tools that ran."""
+    """The readings of the tools that ran."""
     readings = [Reading(tool, evidence) for tool in READERS]
     for reading in readings:
         try:

@@ -13,7 +13,7 @@ from mcp_workflows.workspace.checks.readers.evidence import Evidence
 
 _MESSAGE_BYTES = 1000
 _CAUSE_WIDTH = 200
-# Such a message names its own origin, wherever it shows.
+# A message that matches this names its own origin, wherever it shows.
 NAMES_ITS_ORIGIN = re.compile(
     r"no module named|cannot import|has no attribute|cannot find|is not a (function|constructor)"
     r"|does not (exist|provide)|no exported member|no member named|unresolved|no method named|no such file"
@@ -36,7 +36,7 @@ class Crash:
 
     type: str
     message: str
-    # The outermost first.
+    # The outermost frame comes first.
     frames: Sequence[Frame] = ()
     # The functions that a failed assertion calls.
     called: Sequence[Frame] = ()
@@ -44,7 +44,7 @@ class Crash:
 
 
 def failure_of(evidence: Evidence, test: str, crash: Crash, place: Frame | None = None) -> Failure:
-    """It leads to the project's innermost code that took part, or else to the test's `place`."""
+    """The failure points at the project's innermost code that took part, or else at the test's `location`."""
     frames = _in_project(evidence, crash.frames)
     is_in_test = not frames or is_test_file(frames[-1].file) or bool(place and frames[-1].file == place.file)
     called = [frame for frame in _in_project(evidence, crash.called) if not is_test_file(frame.file)]
@@ -55,7 +55,7 @@ def failure_of(evidence: Evidence, test: str, crash: Crash, place: Frame | None 
         at = called[0]
         cause = f"A wrong result of {at.function} in {at.file}"
     elif is_in_test and at and crash.is_assertion and at.function.rpartition(".")[2].startswith("test"):
-        # Many classes may inherit it.
+        # Many classes may inherit the function.
         cause = f"{crash.type} in {at.function} of {at.file}"
     elif is_in_test and crash.is_assertion:
         cause = f"{crash.type or 'A failure'} in {test.partition('[')[0]}"

@@ -18,7 +18,7 @@ _DEPENDENCIES = frozenset({"node_modules", "site-packages", "dist-packages", ".v
 class Evidence:
     # Both streams, without colours.
     output: str
-    # Where the hooks wrote, and $WORKFLOW_RESULTS.
+    # The folder in which the hooks wrote their events, and the folder $WORKFLOW_RESULTS.
     records: Path
     results: Path
     # The check's folder and the project's top, as this process finds them.
@@ -39,7 +39,7 @@ class Evidence:
                 yield file, data
 
     def recorded_by(self, tool: str) -> list[list[dict[str, Any]]]:
-        """The records of each of a runner's processes. One that was killed may leave half a line."""
+        """The events of each of a runner's processes. A process that was killed may leave half a line."""
         files = self.files(self.records, f"{tool}-*.jsonl")
         return [[json.loads(line) for line in data.split(b"\n")[:-1]] for _, data in files]
 
@@ -47,7 +47,7 @@ class Evidence:
         return any(self.records.glob(f"{tool}-*.clean"))
 
     def name_of(self, file: str) -> str:
-        """From the check's folder, so that it is the same in every checkout."""
+        """A file's name from the check's folder, which is the same in every checkout."""
         path = self._path(file)
         inside = path.is_relative_to(self.top)
         return Path(os.path.relpath(path, self.directory)).as_posix() if inside else file

@@ -9,7 +9,7 @@ _ERROR = re.compile(
     re.MULTILINE,
 )
 _UNDEFINED = re.compile(r"undefined reference to .*")
-# They follow the locale.
+# gcc's quotation marks follow the locale.
 _QUOTES = str.maketrans("\u2018\u2019`", "'''")
 
 

@@ -39,7 +39,7 @@ def _read_package(reading: Reading, package: str, text: str, has_failed: bool, r
     printed: dict[str, str] = defaultdict(str)
     for name, lines in zip(turns[::2], turns[1::2], strict=True):
         printed[name] += lines
-        # It was running when the process ended.
+        # The test was running when the process ended.
         states.setdefault(name, "failed" if has_failed else "passed")
     failed = [name for name, state in states.items() if state == "failed"]
     for name, state in states.items():
@@ -50,7 +50,7 @@ def _read_package(reading: Reading, package: str, text: str, has_failed: bool, r
             hides = None if crash.is_assertion else f"{package} > "
             reading.test(f"{package} > {name}", state, crash, hides=hides)
         else:
-            # Its subtests say why.
+            # The test's subtests say why it failed.
             reading.ran_tests()[f"{package} > {name}"] = state
     if has_failed and not failed:
         errors = [

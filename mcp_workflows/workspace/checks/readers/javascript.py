@@ -10,7 +10,7 @@ from mcp_workflows.workspace.checks.readers.reading import Reading
 from mcp_workflows.workspace.checks.results import State
 
 _FRAME = re.compile(r"^ *at (?:async )?(?:(.*?) \()?([^()\n]+?):(\d+):\d+\)?(?: \{)?$", re.MULTILINE)
-# Node begins an uncaught error with its place.
+# Node begins an uncaught error with its file and line.
 _PLACE = re.compile(r"^((?:file://|/|[A-Z]:\\).+):(\d+)$", re.MULTILINE)
 _ERROR = re.compile(r"^ *(\w*Error)(?: \[\w+\])?: ", re.MULTILINE)
 _ASSERTION = re.compile(r"^(?:Assertion|JestAssertion|Error: (?:expect|Snapshot))")
@@ -30,7 +30,7 @@ def crash_in(text: str) -> Crash:
 
 
 def read_records(reading: Reading) -> None:
-    """Those of the hooks for `node --test` and Mocha."""
+    """Reads the events that the hooks for `node --test` and Mocha wrote."""
     for records in reading.evidence.recorded_by(reading.tool):
         reading.ran_tests()
         name, file = "", None
@@ -70,7 +70,7 @@ def read_jest_reports(reading: Reading) -> None:
 
 
 def _printed_by_vitest(output: str, file: str) -> str:
-    """Its report has no stack for a file that does not load."""
+    """Vitest's report has no stack for a file that does not load."""
     found = re.search(rf"^ FAIL .*\[ {re.escape(file)} \]\n(?: FAIL .*\n)*((?:.+\n)+)", output, re.MULTILINE)
     return _VITESTS_FRAME.sub(r"    at \1 (\2)", found[1]) if found else ""
 
@@ -80,6 +80,6 @@ def _id(file: str, titles: Sequence[str]) -> str:
 
 
 def _function(name: str) -> str:
-    """Without what depends on how it was called."""
+    """A function's name, without what depends on how it was called."""
     name = re.sub(r"^(?:new |(?:Object|Module|Proxy|Context|exports)\.)+| \[as .*", "", name)
     return "" if "<anonymous>" in name else name

@@ -8,7 +8,7 @@ _ERROR = re.compile(r"^(\S.*?\.pyi?)(?::(\d+))?(?::\d+)*: error: (.*?)(?:  \[([\
 _SUMMARY = re.compile(
     r"^(?:Success: no issues found in|Found \d+ errors? in) \d+ (?:source )?file", re.MULTILINE
 )
-# What cannot be found or has no type is `Any`, and nothing that is done with it is checked.
+# After these errors a value is `Any`, and nothing that is done with it is checked.
 _GIVES_ANY = (
     "no-untyped-def",
     "import-not-found",

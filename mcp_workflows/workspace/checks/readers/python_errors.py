@@ -1,4 +1,4 @@
-"""Python's errors, from the hooks' records or from a printed traceback."""
+"""Python's errors, from the hooks' events or from a printed traceback."""
 
 import re
 from typing import Any

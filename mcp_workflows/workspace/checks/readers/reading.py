@@ -36,7 +36,7 @@ class Reading:
         self.tests: dict[str, State] | None = None
         self.unnamed = 0
         self.findings: dict[str, Finding] = {}
-        # It holds whatever the command's exit code was.
+        # This failure holds whatever the command's exit code was.
         self.has_failed = False
         self._seen: Counter[str] = Counter()
 
@@ -47,7 +47,7 @@ class Reading:
         return self.tests
 
     def numbered(self, name: str) -> str:
-        """For ids that repeat."""
+        """Numbers an id that repeats, so that each is unique."""
         self._seen[name] += 1
         return name if self._seen[name] == 1 else f"{name} #{self._seen[name]}"
 
@@ -70,7 +70,7 @@ class Reading:
             self.findings[name] = Finding(failure, "test", self.tool, hides, place.file if place else None)
 
     def unloaded(self, what: str, crash: Crash, tests: str, place: Frame | None = None) -> None:
-        """`tests` is how the ids begin of those that could not run."""
+        """`tests` is the prefix of the ids of the tests that could not run."""
         self.ran_tests()
         name = f"{self.tool}: {what} cannot run"
         failure = failure_of(self.evidence, name, crash, place)

@@ -5,7 +5,7 @@ import re
 from mcp_workflows.workspace.checks.readers.reading import Reading
 
 _ERROR = re.compile(r"^(?:(\S.*?)(?:\((\d+),\d+\):|:(\d+):\d+ -) )?error TS(\d+): (.*)", re.MULTILINE)
-# What cannot be found or has no type is `any`, and nothing that is done with it is checked.
+# After these errors a value is `any`, and nothing that is done with it is checked.
 _GIVES_ANY = (2304, 2305, 2307, 7006, 7016, 7031)
 _SYNTAX = (
     1002,
