@@ -9,7 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from mcp_workflows.agents.markdown_files import MarkdownFile, markdown_files, places, plain, read_text
+from mcp_workflows.agents.markdown_files import (
+    MarkdownFile,
+    folders_to_search,
+    markdown_files,
+    plain,
+    read_text,
+)
 from mcp_workflows.agents.plugins import Plugin, plugins
 from mcp_workflows.agents.skills import skill_text
 from mcp_workflows.domain.agent_type import DEFAULT_TYPE, AgentType
@@ -98,9 +104,9 @@ def agent_type_for(name: str, projects: Sequence[Path]) -> AgentType:
         if found := find_agent_type(name, project):
             return found
     own = [
-        (project, *place)
+        (project, *location)
         for project in projects
-        for place in places(project, _PROJECT_FOLDERS, _USER_FOLDERS)
+        for location in folders_to_search(project, _PROJECT_FOLDERS, _USER_FOLDERS)
     ]
     names = {
         known: project
@@ -121,7 +127,7 @@ def agent_type_for(name: str, projects: Sequence[Path]) -> AgentType:
 
 def _sources(wanted: str, project: Path) -> Iterator[_Source]:
     """The files that the name may mean, the best first."""
-    own = places(project, _PROJECT_FOLDERS, _USER_FOLDERS)
+    own = folders_to_search(project, _PROJECT_FOLDERS, _USER_FOLDERS)
     for folder, boundary in own:
         yield from _named(wanted, [], folder, boundary)
     *groups, last = wanted.split(":")
@@ -131,18 +137,18 @@ def _sources(wanted: str, project: Path) -> Iterator[_Source]:
         yield from _named(last, groups, folder, boundary)
     for plugin in plugins(project):
         if plugin.name.casefold() == groups[0]:
-            for place in plugin.paths("agents"):
+            for location in plugin.paths("agents"):
                 yield from (
-                    replace(each, plugin=plugin) for each in _named(last, groups[1:], place, plugin.folder)
+                    replace(each, plugin=plugin) for each in _named(last, groups[1:], location, plugin.folder)
                 )
 
 
-def _named(wanted: str, groups: list[str], place: Path, boundary: Path | None) -> list[_Source]:
-    """The files of that name at `place`, in sub-folders with the names of all the groups."""
+def _named(wanted: str, groups: list[str], location: Path, boundary: Path | None) -> list[_Source]:
+    """The files of that name at `location`, in sub-folders with the names of all the groups."""
     paths = [
         path
-        for path in ([place] if place.suffix == ".md" else markdown_files(place, boundary))
-        if set(groups) <= {part.casefold() for part in path.relative_to(place).parts[:-1]}
+        for path in ([location] if location.suffix == ".md" else markdown_files(location, boundary))
+        if set(groups) <= {part.casefold() for part in path.relative_to(location).parts[:-1]}
     ]
     matches = [path for path in paths if _declared_name(path, boundary).casefold() == wanted]
     matches += [path for path in paths if path.stem.casefold() == wanted]

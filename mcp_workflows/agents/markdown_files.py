@@ -26,7 +26,7 @@ _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _FIELD = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(.*(?:\n(?:[ \t\]#-].*|$))*)""", re.MULTILINE)
 
 
-def places(
+def folders_to_search(
     project: Path, in_project: Sequence[str], in_home: Sequence[str]
 ) -> list[tuple[Path, Path | None]]:
     """The folders to look in, each with its boundary: the project's from the nearest up, then the user's."""

@@ -45,8 +45,8 @@ def _in_project(folders: list[Path]) -> Iterator[Plugin]:
         for entry in (_json(folder / _MANIFEST) | {"source": "."}, *listed):
             match entry:
                 case {"name": str(name), "source": str(source)} if "\0" not in source:
-                    if (place := real(folder / source)).is_relative_to(folders[-1]):
-                        yield Plugin(name, place)
+                    if (location := real(folder / source)).is_relative_to(folders[-1]):
+                        yield Plugin(name, location)
 
 
 def _installed(folders: list[Path]) -> Iterator[Plugin]:
@@ -54,9 +54,9 @@ def _installed(folders: list[Path]) -> Iterator[Plugin]:
     installed = _json(settings / "plugins/installed_plugins.json").get("plugins")
     for name, installs in installed.items() if isinstance(installed, dict) else ():
         for install in sorted(_tables(installs), key=lambda each: "projectPath" not in each):
-            place, only_for = install.get("installPath"), install.get("projectPath")
-            if isinstance(place, str) and (not only_for or real(str(only_for)) in folders):
-                yield Plugin(name.partition("@")[0], real(place))
+            location, only_for = install.get("installPath"), install.get("projectPath")
+            if isinstance(location, str) and (not only_for or real(str(only_for)) in folders):
+                yield Plugin(name.partition("@")[0], real(location))
 
 
 def _tables(value: Any) -> list[dict[str, Any]]:

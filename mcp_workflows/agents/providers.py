@@ -77,7 +77,7 @@ def locate(spec: str, config: Config) -> Endpoint:
         raise Refusal(f"The model spec {spec!r} names no model. Write it like {name}:{example}.")
     api.check_name(name, model)
 
-    region, project = api.place(name, entry)
+    region, project = api.region_and_project(name, entry)
     base_url = _base_url(name, api, entry, region)
     is_usual = kind == name or not entry.base_url
     key, key_source = _key(name, entry, api if is_usual else None)

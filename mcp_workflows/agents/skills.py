@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcp_workflows.agents.markdown_files import MarkdownFile, places, read_text
+from mcp_workflows.agents.markdown_files import MarkdownFile, folders_to_search, read_text
 from mcp_workflows.agents.plugins import Plugin, plugins
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import one_line
@@ -62,7 +62,11 @@ def skill_text(name: str, project: Path, plugin: Plugin | None) -> str | None:
     prefix, _, wanted = name.casefold().rpartition(":")
     owners = [each for each in plugins(project) if each.name.casefold() == prefix] if prefix else [plugin]
     tops = [(top, each.folder, each) for each in owners if each for top in each.paths("skills")]
-    own = [] if prefix else [(top, boundary, None) for top, boundary in places(project, _FOLDERS, _FOLDERS)]
+    own = (
+        []
+        if prefix
+        else [(top, boundary, None) for top, boundary in folders_to_search(project, _FOLDERS, _FOLDERS)]
+    )
     for top, boundary, owner in (*tops, *own):
         for skill in _skills_in(top, boundary, lambda _: None):
             names = (skill.name, skill.folder.name, skill.folder.relative_to(top).as_posix())
@@ -84,8 +88,12 @@ def skill_folders(directory: Path, workspace: Path) -> tuple[Path, ...]:
 
 
 def _tops(directory: Path, workspace: Path) -> list[tuple[Path, Path | None]]:
-    own = [top for project in projects_at(directory, workspace) for top in places(project, _FOLDERS, ())]
-    return list(dict.fromkeys([*own, *places(workspace, (), _FOLDERS)]))
+    own = [
+        top
+        for project in projects_at(directory, workspace)
+        for top in folders_to_search(project, _FOLDERS, ())
+    ]
+    return list(dict.fromkeys([*own, *folders_to_search(workspace, (), _FOLDERS)]))
 
 
 def _folders_in(folder: Path, boundary: Path | None, depth: int) -> Iterator[Path]:

@@ -178,13 +178,13 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _with_our_references(text: str, project: Path | None) -> str:
-    places = {
+    known_paths = {
         "userHome": str(Path.home()),
         # A server starts in the workspace.
         **dict.fromkeys(("workspaceFolder", "CLAUDE_PROJECT_DIR"), "."),
         **({"CLAUDE_PLUGIN_ROOT": str(project)} if project else {}),
     }
-    text = re.sub(r"\$\{(\w+)\}", lambda found: places.get(found[1], found[0]), text)
+    text = re.sub(r"\$\{(\w+)\}", lambda found: known_paths.get(found[1], found[0]), text)
     text = _REFERENCE.sub(lambda found: f"${{{found[1] or found[2]}}}", text)
     if unknown := _UNKNOWN_REFERENCE.search(text):
         raise Refusal(

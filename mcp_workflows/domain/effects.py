@@ -29,5 +29,5 @@ def effect_of_writing(scope: Scope, access: Access, worktree: str | None) -> Eff
     """The most that an edit or a command with that access changes, besides the scratch folder."""
     if access is Access.READ:
         return NO_EFFECT
-    place = {worktree, BRANCHES} if worktree else {WORKSPACE}
-    return frozenset(place | {OUTSIDE} if access is Access.FULL or scope.grants.write_paths else place)
+    areas = {worktree, BRANCHES} if worktree else {WORKSPACE}
+    return frozenset(areas | {OUTSIDE} if access is Access.FULL or scope.grants.write_paths else areas)

@@ -97,9 +97,9 @@ def call_banner(call: CallState, width: int) -> Text:
         if call.cause
         else faint(" · ".join(figures))
     )
-    place = faint(f"script line {call.line}" if call.line else "")
+    location = faint(f"script line {call.line}" if call.line else "")
     return Text("\n").join(
-        [title, spread(Text(", ".join([models(call), *whereabouts(call)])), place, width), last]
+        [title, spread(Text(", ".join([models(call), *whereabouts(call)])), location, width), last]
     )
 
 

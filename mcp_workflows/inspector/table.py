@@ -93,8 +93,8 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         self.move_to(len(self.rows))
 
     async def on_click(self, event: events.Click) -> None:
-        place = event.get_content_offset(self)
-        if place and place.y > 0 and (index := self.scroll_offset.y + place.y - 1) < len(self.rows):
+        position = event.get_content_offset(self)
+        if position and position.y > 0 and (index := self.scroll_offset.y + position.y - 1) < len(self.rows):
             self.move_to(index)
             if event.chain > 1:
                 await self.run_action("screen.choose")

@@ -38,12 +38,12 @@ def unread_messages(reader: JournalReader, call: CallState, said: list[tuple[str
     heading = (
         "Not read yet: it waits for the next turn" if call.status.open else "Never read: the agent ended"
     )
-    places = {}
+    by_index = {}
     for index in reversed(range(len(said))):
         if unread and said[index] == ("user", unread[-1]):
-            places[index] = heading
+            by_index[index] = heading
             unread.pop()
-    return places
+    return by_index
 
 
 def passages(detail: CallDetail) -> list[Passage]:

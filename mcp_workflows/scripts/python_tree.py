@@ -111,11 +111,11 @@ class PythonTree:
                         uses += [self._use(name, value, key) for name, key, value in _named(given)]
                 yield uses
 
-    def _use(self, name: str, value: ast.expr, place: ast.expr | ast.keyword) -> OptionUse:
+    def _use(self, name: str, value: ast.expr, written_at: ast.expr | ast.keyword) -> OptionUse:
         try:
-            return OptionUse(name, self._literal(value), self.offset(place))
+            return OptionUse(name, self._literal(value), self.offset(written_at))
         except SyntaxFault:
-            return OptionUse(name, None, self.offset(place))
+            return OptionUse(name, None, self.offset(written_at))
 
     def meta(self) -> MetaLiteral | None:
         """Raises `SyntaxFault` if it is not a pure literal."""

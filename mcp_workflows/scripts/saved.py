@@ -150,8 +150,7 @@ class Library:
             yield from by_stem
 
     def _reviews(self, args: object, warn: Callable[[str], None]) -> Iterator[Saved]:
-        """As `_matches`, but a file that the checked-out branch has changed is taken from the branch's base.
-        """
+        """As `_matches`, but a file that the checked-out branch has changed is taken from its base."""
         base_of = cache(lambda top: BaseVersions.of_branch(top, _base_in(args)))
         for folder, origin in self._origins.items():
             found = list(self._matches(_REVIEW, [folder]))

@@ -23,11 +23,11 @@ def find_program(name: str, environment: Mapping[str, str] = os.environ) -> str 
     A name with a folder in it, such as `~/bin/agent`, is the user's own choice and is not searched for.
     """
     if os.sep in name or "/" in name:
-        places = [Path(os.path.expanduser(name)).absolute()]  # noqa: PTH111 - it keeps an unknown `~user`
+        candidates = [Path(os.path.expanduser(name)).absolute()]  # noqa: PTH111 - it keeps an unknown `~user`
     else:
         # The dot keeps Windows from taking `C:git` for a file in that drive's current folder.
-        places = [Path(folder, f"./{name}") for folder in _search_folders(environment)]
-    files = (file for place in places for file in _spellings(str(place)))
+        candidates = [Path(folder, f"./{name}") for folder in _search_folders(environment)]
+    files = (file for candidate in candidates for file in _spellings(str(candidate)))
     return next((file for file in files if os.path.isfile(file) and os.access(file, os.X_OK)), None)  # noqa: PTH113
 
 

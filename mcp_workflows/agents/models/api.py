@@ -125,7 +125,7 @@ class Api(ABC):
     def check_installed(self, endpoint: Endpoint) -> None:  # noqa: B027
         """Raises `Refusal` if an extra is missing."""
 
-    def place(self, provider: str, entry: Provider) -> tuple[str | None, str | None]:
+    def region_and_project(self, provider: str, entry: Provider) -> tuple[str | None, str | None]:
         """The region and the project. Raises `Refusal`."""
         return None, None
 

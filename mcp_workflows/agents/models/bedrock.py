@@ -61,7 +61,7 @@ class Bedrock(ClaudeOnCloud):
         if not find_spec("boto3"):
             raise missing_extra(endpoint, "bedrock")
 
-    def place(self, provider: str, entry: Provider) -> tuple[str | None, str | None]:
+    def region_and_project(self, provider: str, entry: Provider) -> tuple[str | None, str | None]:
         if region := entry.region or first_set("AWS_REGION", "AWS_DEFAULT_REGION"):
             return checked_region(region, "bedrock"), None
         raise Refusal(

@@ -100,11 +100,11 @@ class ResponsesStream(Stream):
         empty = {**item, "content": []} if is_message else item
         yield {"type": "response.output_item.added", "output_index": index, "item": empty}
         for number, part in enumerate(item["content"] if is_message else ()):
-            place = {"item_id": item.get("id"), "output_index": index, "content_index": number}
+            position = {"item_id": item.get("id"), "output_index": index, "content_index": number}
             if "refusal" in part:
-                yield {"type": "response.refusal.delta", "delta": part["refusal"], **place}
+                yield {"type": "response.refusal.delta", "delta": part["refusal"], **position}
             else:
-                yield {"type": "response.output_text.delta", "delta": part["text"], **place}
+                yield {"type": "response.output_text.delta", "delta": part["text"], **position}
 
     def _delta(self, event: Event) -> Delta | None:
         if not isinstance(event.get("delta"), str):

@@ -29,7 +29,7 @@ class _Vertex(Api):
         "CLOUDSDK_CONFIG",
     )
 
-    def place(self, provider: str, entry: Provider) -> tuple[str | None, str | None]:
+    def region_and_project(self, provider: str, entry: Provider) -> tuple[str | None, str | None]:
         region = entry.region or first_set(*self.region_variables) or "global"
         if project := entry.project or first_set(*self.project_variables):
             return checked_region(region, "vertex"), project

@@ -39,7 +39,7 @@ _NOTHING: Any = object()
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Position:
     path: str
     name: str = "text"
     # Which of several possible values to prefer, so that the items of a list differ.
@@ -64,7 +64,7 @@ def placeholder(schema: dict[str, Any], seed: str, list_length: int) -> Any:
     with suppress(TimeoutError), time_limit():
         for careful in (False, True):
             maker = _Maker(schema, list_length, careful=careful)
-            value = maker.make([maker.root], _Place(seed))
+            value = maker.make([maker.root], _Position(seed))
             if value is not _NOTHING and maker.meets([maker.root], value):
                 return value
     raise CallFailure(
@@ -88,12 +88,12 @@ class _Maker:
         except Unresolvable:
             return True  # relative to a nested $id: the check of the whole value decides
 
-    def make(self, schemas: list[Any], place: _Place) -> Any:
-        return next(self._values(schemas, place), _NOTHING)
+    def make(self, schemas: list[Any], position: _Position) -> Any:
+        return next(self._values(schemas, position), _NOTHING)
 
-    def _values(self, schemas: list[Any], place: _Place) -> Iterator[Any]:
-        for parts, references in self._readings(schemas, [], place.references):
-            for value in self._candidates(parts, replace(place, references=references)):
+    def _values(self, schemas: list[Any], position: _Position) -> Iterator[Any]:
+        for parts, references in self._readings(schemas, [], position.references):
+            for value in self._candidates(parts, replace(position, references=references)):
                 self._steps += 1
                 if self._steps > _MAX_STEPS:
                     return
@@ -135,38 +135,38 @@ class _Maker:
         except Unresolvable:
             return True
 
-    def _candidates(self, parts: Parts, place: _Place) -> Iterator[Any]:
+    def _candidates(self, parts: Parts, position: _Position) -> Iterator[Any]:
         if listed := [[value] for value in every(parts, "const")] + every(parts, "enum"):
-            yield from place.ordered(sorted(listed[0], key=lambda value: value is None), place.variant)
+            yield from position.ordered(sorted(listed[0], key=lambda value: value is None), position.variant)
             return
         for kind in _types(parts):
             match kind:
                 case "object":
-                    yield from self._objects(parts, place)
+                    yield from self._objects(parts, position)
                 case "array":
-                    yield from self._arrays(parts, place)
+                    yield from self._arrays(parts, position)
                 case "string":
                     patterns = every(parts, "pattern")
-                    texts = strings(parts, place.name, f"{place.path}#{place.variant}")
+                    texts = strings(parts, position.name, f"{position.path}#{position.variant}")
                     yield from (text for text in texts if all(matches(p, text) for p in patterns))
                 case "number" | "integer":
-                    yield from numbers(parts, place.variant, whole=kind == "integer")
+                    yield from numbers(parts, position.variant, whole=kind == "integer")
                 case "boolean":
-                    yield from place.ordered([True, False], 0)
+                    yield from position.ordered([True, False], 0)
                 case "null":
                     yield None
 
-    def _lean(self, place: _Place) -> bool:
-        return place.recursive or self._steps > _FULL_STEPS
+    def _lean(self, position: _Position) -> bool:
+        return position.recursive or self._steps > _FULL_STEPS
 
-    def _objects(self, parts: Parts, place: _Place) -> Iterator[dict[str, Any]]:
+    def _objects(self, parts: Parts, position: _Position) -> Iterator[dict[str, Any]]:
         declared = list(dict.fromkeys(chain(*every(parts, "properties"))))
         required = list(chain(*every(parts, "required")))
         fewest, most = size_range(parts, "Properties")
         fields: dict[str, Any] = {}
 
         def add(name: str) -> bool:
-            inner = replace(place, path=f"{place.path}/{name}", name=name)
+            inner = replace(position, path=f"{position.path}/{name}", name=name)
             if (
                 name not in fields
                 and (value := self.make(_field_schemas(parts, name), inner)) is not _NOTHING
@@ -177,15 +177,15 @@ class _Maker:
         if not all(map(add, required)):
             return
         for name in declared:
-            if len(fields) < (fewest if self._lean(place) else most):
+            if len(fields) < (fewest if self._lean(position) else most):
                 add(name)
         is_map = not declared and any(
             isinstance(part.get("additionalProperties"), dict) or "patternProperties" in part
             for part in parts
         )
-        wanted = min(max(fewest, self._length(place) if is_map else 0), most)
-        place = replace(place, copies=place.copies * max(wanted, 1))
-        keys = islice(self._keys(parts, place), _DISTINCT_TRIES * wanted)
+        wanted = min(max(fewest, self._length(position) if is_map else 0), most)
+        position = replace(position, copies=position.copies * max(wanted, 1))
+        keys = islice(self._keys(parts, position), _DISTINCT_TRIES * wanted)
         while len(fields) < wanted and (key := next(keys, None)) is not None:
             add(key)
         full = {name: fields[name] for name in chain(declared, fields) if name in fields}
@@ -196,26 +196,28 @@ class _Maker:
             if left_out not in required:
                 yield {name: value for name, value in full.items() if name != left_out}
 
-    def _keys(self, parts: Parts, place: _Place) -> Iterator[str | None]:
+    def _keys(self, parts: Parts, position: _Position) -> Iterator[str | None]:
         shapes = [{"pattern": pattern} for pattern in chain(*every(parts, "patternProperties"))]
         for variant in count():
             shape = shapes[variant % len(shapes)] if shapes else {}
             schemas = [{"type": "string"}, shape, *every(parts, "propertyNames")]
-            key = self.make(schemas, replace(place, name="key", variant=variant))
+            key = self.make(schemas, replace(position, name="key", variant=variant))
             yield key if isinstance(key, str) else None
 
-    def _length(self, place: _Place) -> int:
-        if self._lean(place):
+    def _length(self, position: _Position) -> int:
+        if self._lean(position):
             return 0
         return (
-            self._list_length if place.copies == 1 else min(self._list_length, _COPIES // place.copies or 1)
+            self._list_length
+            if position.copies == 1
+            else min(self._list_length, _COPIES // position.copies or 1)
         )
 
-    def _arrays(self, parts: Parts, place: _Place) -> Iterator[list[Any]]:
+    def _arrays(self, parts: Parts, position: _Position) -> Iterator[list[Any]]:
         fewest, most = size_range(parts, "Items")
         contained = max((int(part.get("minContains", 1)) for part in parts if "contains" in part), default=0)
         positions = max((len(_tuple_and_rest(part)[0]) for part in parts), default=0)
-        length = min(max(fewest, contained, positions or self._length(place)), most)
+        length = min(max(fewest, contained, positions or self._length(position)), most)
         unique = any(every(parts, "uniqueItems"))
         items: list[Any] = []
         for index in range(length):
@@ -223,10 +225,10 @@ class _Maker:
             if index >= length - contained:
                 schemas += every(parts, "contains")
             inner = replace(
-                place,
-                path=f"{place.path}/{index}",
-                variant=place.variant + index,
-                copies=place.copies * length,
+                position,
+                path=f"{position.path}/{index}",
+                variant=position.variant + index,
+                copies=position.copies * length,
             )
             item = self._new_item(schemas, inner, items) if unique else self.make(schemas, inner)
             if item is _NOTHING:
@@ -236,12 +238,12 @@ class _Maker:
             yield items
             yield items[:fewest]
 
-    def _new_item(self, schemas: list[Any], place: _Place, taken: list[Any]) -> Any:
+    def _new_item(self, schemas: list[Any], position: _Position, taken: list[Any]) -> Any:
         tries = _DISTINCT_TRIES + len(taken)
         variants = (
-            self.make(schemas, replace(place, variant=place.variant + n, retry=n)) for n in range(tries)
+            self.make(schemas, replace(position, variant=position.variant + n, retry=n)) for n in range(tries)
         )
-        values = chain(variants, islice(self._values(schemas, place), tries))
+        values = chain(variants, islice(self._values(schemas, position), tries))
         return next((value for value in values if value is not _NOTHING and value not in taken), _NOTHING)
 
 

@@ -156,7 +156,7 @@ class ApiModel:
             await link.turn(self._reserved(expected, wording))
             # On a local server, asking again would only join the same queue.
             link.allow_silence(*self._dialect.patience(wording), retry=self._queue is None)
-            with self._queue.place(link) if self._queue else nullcontext(lambda: None) as served:
+            with self._queue.waiting_in_line(link) if self._queue else nullcontext(lambda: None) as served:
 
                 def chunk_arrived() -> None:
                     link.alive()

@@ -41,7 +41,7 @@ class Queue:
         return cls._by_address.setdefault(urlsplit(url).netloc, cls())
 
     @contextmanager
-    def place(self, link: Link) -> Iterator[Callable[[], None]]:
+    def waiting_in_line(self, link: Link) -> Iterator[Callable[[], None]]:
         """Hold this around the request, and call what it gives when a chunk arrives."""
 
         def chunk_arrived() -> None:

@@ -35,8 +35,7 @@ _FINISHES: dict[str, FinishReason] = {
 
 
 def mended(response: ModelResponse) -> ModelResponse:
-    """The response with no lone surrogates or blank text, with object arguments, and with a reason to stop.
-    """
+    """The response without lone surrogates or blank text, with object arguments and a reason to stop."""
     parts = [part for part in response.parts if not _is_blank(part)]
     return replace(response, parts=[_mended_part(part) for part in parts], finish_reason=_finish(response))
 

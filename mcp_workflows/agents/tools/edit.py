@@ -100,13 +100,15 @@ def _edit(context: Context, path: str, old_text: str, new_text: str, replace_all
     # Text that is in none of a notebook's cells may be meant for its JSON.
     in_cells = notebook and (any(map(pattern.search, notebook.sources)) or not pattern.search(file.text))
     texts = notebook.sources if notebook and in_cells else [file.text]
-    places = [(index, start) for index, text in enumerate(texts) for start in _first_two(pattern, text)][:2]
-    if not places:
+    occurrences = [(index, start) for index, text in enumerate(texts) for start in _first_two(pattern, text)][
+        :2
+    ]
+    if not occurrences:
         *shown, sought = map(context.secrets.mask, (*texts, old_text))
         raise Refusal(f"old_text is not in {path}. {_hint(shown, sought, numbered=not in_cells)}")
     unit = "cell" if in_cells else "line"
-    numbers = [index + 1 if in_cells else file.text.count("\n", 0, start) + 1 for index, start in places]
-    if len(places) > 1 and not replace_all:
+    numbers = [index + 1 if in_cells else file.text.count("\n", 0, start) + 1 for index, start in occurrences]
+    if len(occurrences) > 1 and not replace_all:
         raise Refusal(
             f"old_text is in {path} more than once, first at {unit}s {numbers[0]} and {numbers[1]}. "
             "Include more of the text around it, or set replace_all."
@@ -259,16 +261,16 @@ def _bare(lines: list[str]) -> list[str]:
 
 def _nearest(lines: list[str], wanted: list[str]) -> int | None:
     """Where the wanted lines most likely start. Each line votes, as any one of them may occur many times."""
-    places = defaultdict(list)
+    occurrences = defaultdict(list)
     for number, line in enumerate(lines):
-        places[line].append(number)
-    alike = {line: [line] for line in wanted if line and line in places}
-    for line in sorted(sorted(set(wanted) - places.keys()), key=len)[-3:]:
-        alike[line] = difflib.get_close_matches(line, list(places)[:_HINT_CANDIDATES], n=3)
+        occurrences[line].append(number)
+    alike = {line: [line] for line in wanted if line and line in occurrences}
+    for line in sorted(sorted(set(wanted) - occurrences.keys()), key=len)[-3:]:
+        alike[line] = difflib.get_close_matches(line, list(occurrences)[:_HINT_CANDIDATES], n=3)
     votes = Counter[int]()
     for offset, line in enumerate(wanted):
         for other in alike.get(line, ()):
-            votes.update(max(number - offset, 0) for number in places[other][:_HINT_CANDIDATES])
+            votes.update(max(number - offset, 0) for number in occurrences[other][:_HINT_CANDIDATES])
 
     def likeness(start: int) -> float:
         pairs = list(zip(lines[start : start + len(wanted)], wanted, strict=False))[: 5 * _HINT_LINES]

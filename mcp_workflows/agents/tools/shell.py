@@ -123,11 +123,11 @@ def _limits(scope: Scope) -> str:
     if scope.access is Access.FULL:
         return " All agents of this run share $WORKFLOW_SCRATCH." if scope.scratch else ""
     granted = scope.granted
-    places = ["the workspace"] if scope.access is Access.WRITE else []
-    places += [*map(str, granted.write_paths), "your $TMPDIR"]
-    places += ["$WORKFLOW_SCRATCH, which all agents of this run share"] if scope.scratch else []
+    writable = ["the workspace"] if scope.access is Access.WRITE else []
+    writable += [*map(str, granted.write_paths), "your $TMPDIR"]
+    writable += ["$WORKFLOW_SCRATCH, which all agents of this run share"] if scope.scratch else []
     network = (
         f"can reach only {', '.join(granted.allowed_hosts)}" if granted.allowed_hosts else "has no internet"
     )
     variables = f" It has {', '.join(f'${name}' for name in granted.pass_env)}." if granted.pass_env else ""
-    return f" It {network}, and can write only to {', '.join(places)}.{variables}"
+    return f" It {network}, and can write only to {', '.join(writable)}.{variables}"

@@ -53,26 +53,26 @@ def _end(call: CallState) -> float:
 
 def _lanes(calls: list[CallState]) -> list[tuple[CallState, int]]:
     free_from: list[tuple[float, int]] = []
-    placed = []
+    in_lanes = []
     for call in sorted(calls, key=_start):
         reusable = free_from and free_from[0][0] <= _start(call)
         lane = heapq.heappop(free_from)[1] if reusable else len(free_from)
         heapq.heappush(free_from, (_end(call), lane))
-        placed.append((call, lane))
-    return placed
+        in_lanes.append((call, lane))
+    return in_lanes
 
 
 def _chart(calls: list[CallState], origin: float, span: float) -> Markup:
-    placed = _lanes(calls)
-    lanes = max(lane for _, lane in placed) + 1
+    in_lanes = _lanes(calls)
+    lanes = max(lane for _, lane in in_lanes) + 1
     pitch = max(min(_LANE_PIXELS, _PHASE_PIXELS // lanes), 3)
     grid = [tag("line", x1=f"{tick}%", x2=f"{tick}%", y1=0, y2="100%") for tick in _TICKS]
     bars = []
     # Trouble is drawn last, so that no crowd of successes covers it.
-    for call, lane in sorted(placed, key=lambda pair: pair[0].status is not CallStatus.SUCCEEDED):
+    for call, lane in sorted(in_lanes, key=lambda pair: pair[0].status is not CallStatus.SUCCEEDED):
         width = max(call.seconds / span * 100, _NARROWEST_PERCENT)
         left = min((_start(call) - origin) / span * 100, 100 - width)
-        place = {"x": f"{left:.2f}%", "y": lane * pitch, "width": f"{width:.2f}%", "height": pitch * 0.75}
-        bar = tag("rect", tag("title", call_line(call)), class_=look(call), **place)
+        position = {"x": f"{left:.2f}%", "y": lane * pitch, "width": f"{width:.2f}%", "height": pitch * 0.75}
+        bar = tag("rect", tag("title", call_line(call)), class_=look(call), **position)
         bars.append(tag("a", bar, href=f"#call-{call.number}", tabindex=-1))
     return tag("svg", grid, bars, width="100%", height=lanes * pitch)

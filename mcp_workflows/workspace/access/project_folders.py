@@ -22,8 +22,7 @@ def project_folders(folder: Path) -> list[Path]:
 
 
 def projects_at(directory: Path, workspace: Path) -> list[Path]:
-    """The projects whose settings hold in `directory`: those around it in the workspace, then the workspace.
-    """
+    """The projects whose settings hold in `directory`: those that it lies in, then the workspace."""
     below = [folder for folder in (directory, *directory.parents) if workspace in folder.parents]
     marks = (".git", ".agents", ".claude", ".pi")
     inner = [folder for folder in below if any(os.path.lexists(folder / mark) for mark in marks)]

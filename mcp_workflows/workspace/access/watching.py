@@ -86,10 +86,10 @@ class Watch:
 
     def _may_move(self, path: Path) -> bool:
         """We are not confined, so no link may lead us to a file that the command could not move itself."""
-        scope, place = self._scope, real(path.parent) / path.name
+        scope, location = self._scope, real(path.parent) / path.name
         is_new = path not in self._before and path not in self._instructions
         writable = (*scope.roots, *scope.granted.write_paths)
-        return is_new and within(place, writable) and not is_private(place, scope)
+        return is_new and within(location, writable) and not is_private(location, scope)
 
     def _new_folder(self) -> Path:
         make_scratch(self._scope)

@@ -93,27 +93,27 @@ def _make_folders(hooks: Path, written: Path) -> None:
         shutil.copytree(source, hooks / "workflow_hooks", ignore=shutil.ignore_patterns("__pycache__"))
         shutil.copyfile(source / "python_start.py", hooks / "sitecustomize.py")
     written.mkdir()
-    for name in ("records", "results"):
+    for name in ("logs", "results"):
         (written / name).mkdir()
 
 
 def _variables(scope: Scope, hooks: Path, written: Path, destinations: int) -> dict[str, str]:
-    scripts, records = hooks / "workflow_hooks", written / "records"
+    scripts, logs = hooks / "workflow_hooks", written / "logs"
     node = [f"--require {json.dumps(str(scripts / 'node_start.cjs'), ensure_ascii=False)}"]
     if destinations:
         node += [f"--test-reporter={(scripts / 'node_reporter.cjs').as_uri()}"]
         node += ["--test-reporter-destination=stdout"] * destinations
-    junit = shlex.quote(f"--junitxml={records / JUNIT_FILE}")
+    junit = shlex.quote(f"--junitxml={logs / JUNIT_FILE}")
     added = {
         "PYTHONPATH": (str(hooks), os.pathsep),
         "PYTEST_ADDOPTS": (f"{junit} -o junit_family=xunit1 --continue-on-collection-errors", " "),
-        "TOX_OVERRIDE": ("testenv.pass_env+=PYTHONPATH,WORKFLOW_RECORDS,WORKFLOW_RESULTS", ";"),
+        "TOX_OVERRIDE": ("testenv.pass_env+=PYTHONPATH,WORKFLOW_RESULT_LOGS,WORKFLOW_RESULTS", ";"),
         "NODE_OPTIONS": (" ".join(node), " "),
         "GOFLAGS": ("-test.v=true", " "),
         # Without -k, the first file with an error hides the errors of all others.
         "MAKEFLAGS": ("-k", " "),
     }
-    variables = {"WORKFLOW_RECORDS": str(records), "WORKFLOW_RESULTS": str(written / "results")}
+    variables = {"WORKFLOW_RESULT_LOGS": str(logs), "WORKFLOW_RESULTS": str(written / "results")}
     for name, (ours, separator) in added.items():
         is_passed_on = scope.access is Access.FULL or name in ("PYTHONPATH", *scope.granted.pass_env)
         users = dict(scope.variables).get(name, os.environ.get(name, "") if is_passed_on else "")
@@ -171,7 +171,7 @@ def _evidence(result: CommandResult, scope: Scope, written: Path) -> Evidence:
     lines = (printable(line[:_LONGEST_LINE]) for line in output.split("\n"))
     checkout = find_checkout(scope.directory)
     top = checkout.top if checkout else scope.directory
-    folders = (written / "records", written / "results", scope.directory, top, scope.seen_at(top))
+    folders = (written / "logs", written / "results", scope.directory, top, scope.seen_at(top))
     return Evidence("\n".join(lines), *folders, secrets_of(scope).masks)
 
 

@@ -43,10 +43,10 @@ class Edits:
 
 async def edits_between(top: Path, folder: str, start: str, end: str, *, with_lines: bool) -> Edits:
     """`folder` is the check's folder, relative to `top`."""
-    records = iter(await git_records(top, "diff-tree", "-r", "-M", "--name-status", start, end))
+    items = iter(await git_records(top, "diff-tree", "-r", "-M", "--name-status", start, end))
     files, modified, new_names = set(), set(), {}
-    for status in records:
-        names = [_from(folder, next(records)) for _ in range(2 if status.startswith("R") else 1)]
+    for status in items:
+        names = [_from(folder, next(items)) for _ in range(2 if status.startswith("R") else 1)]
         files.update(names)
         if status.startswith("R"):
             new_names[names[0]] = names[1]
@@ -66,8 +66,7 @@ async def _written_lines(top: Path, folder: str, start: str, end: str) -> dict[s
 
 
 async def changed_among(top: Path, folder: str, start: str, end: str, globs: Sequence[str]) -> list[str]:
-    """As in an ignore file, a glob with no slash inside matches at any depth, and a folder means its files.
-    """
+    """As in .gitignore, a glob with no slash inside matches at any depth, and a folder means its files."""
     patterns = []
     for glob in (plain for given in globs for plain in _without_braces(given)):
         anywhere = "" if "/" in glob.rstrip("/") else "**/"
@@ -85,10 +84,10 @@ async def changed_checks(top: Path, folder: str, start: str, end: str, commands:
     """A new test is welcome. A new configuration file is not, as it may switch tests off."""
     if not commands:
         return []
-    records = await git_records(top, "diff-tree", "-r", "--no-renames", "--name-status", start, end)
+    items = await git_records(top, "diff-tree", "-r", "--no-renames", "--name-status", start, end)
     scripts = scripts_run_by("\n".join(commands))
     # Files are named from the check's folder, as a project may lie in a folder such as e2e/.
-    changed = zip(records[::2], (_from(folder, name) for name in records[1::2]), strict=True)
+    changed = zip(items[::2], (_from(folder, name) for name in items[1::2]), strict=True)
     return [
         name
         for status, name in changed

@@ -30,8 +30,8 @@ class Checker:
 
     async def runs_of(self, revision: Revision) -> Runs:
         tree = await git(Path(revision.repository), "rev-parse", "--verify", f"{revision.commit}^{{tree}}")
-        place = (revision.repository, self.folder_in(revision.repository), self.scope.access)
-        return self.memory[tree, self.commands, revision.setup, place]
+        where = (revision.repository, self.folder_in(revision.repository), self.scope.access)
+        return self.memory[tree, self.commands, revision.setup, where]
 
 
 class Subject:

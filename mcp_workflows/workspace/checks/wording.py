@@ -55,10 +55,10 @@ def _by_cause(failures: Sequence[Failure]) -> str:
         groups[failure.id if failure.id.endswith(failure.message[-20:]) else failure.cause].append(failure)
     lines = []
     for first, *others in list(groups.values())[:_MOST_CAUSES]:
-        place = ":".join(str(part) for part in (first.file, first.line) if part)
+        location = ":".join(str(part) for part in (first.file, first.line) if part)
         headline, _, rest = first.message.partition("\n")
         said = "" if first.id.endswith(headline) else f" - {headline}"
-        lines.append(f"FAILED {first.id}{said}" + (f" ({place})" if place else ""))
+        lines.append(f"FAILED {first.id}{said}" + (f" ({location})" if location else ""))
         lines += [f"    {line}" for line in rest.splitlines()]
         if others:
             names = ", ".join(one_line(each.id, 120) for each in others[:_MOST_IDS])

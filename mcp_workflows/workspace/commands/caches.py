@@ -76,7 +76,7 @@ def prepare_caches(scope: Scope, call_home: Path) -> dict[str, str]:
     """Makes the caches for a confined command, and gives the variables that point to them."""
     variables = {}
     if scope.access is Access.READ:
-        variables = {name: str(call_home / place) for name, place in _LEFT_IN_PROJECT.items()}
+        variables = {name: str(call_home / sub_folder) for name, sub_folder in _LEFT_IN_PROJECT.items()}
         variables["PYTEST_ADDOPTS"] = f"-o {shlex.quote(f'cache_dir={call_home}/pytest')}"
     if scope.caches is None:
         return variables
@@ -85,19 +85,19 @@ def prepare_caches(scope: Scope, call_home: Path) -> dict[str, str]:
     if sys.platform == "darwin":
         # Apple's git, python3 and make look themselves up through this cache.
         variables["xcrun_db"] = str(own / "xcrun_db")
-    variables |= {name: str(own / place) for name, place in _CACHES.items()}
+    variables |= {name: str(own / sub_folder) for name, sub_folder in _CACHES.items()}
     # With hard links, an edit in one environment would change the cache and every other.
     variables["UV_LINK_MODE"] = "copy"
     if scope.access is Access.READ:
         # Cargo goes by the files' times, so two checkouts must not share one.
         variables["CARGO_TARGET_DIR"] = str(own / "cargo-target" / _name_for(scope.roots[0]))
     users = toolchain_variables()
-    for variable, place in (("GOMODCACHE", "go-mod"), ("CARGO_HOME", "cargo")):
-        writers = scope.caches / Access.WRITE / place
+    for variable, sub_folder in (("GOMODCACHE", "go-mod"), ("CARGO_HOME", "cargo")):
+        writers = scope.caches / Access.WRITE / sub_folder
         # While nothing can be downloaded, the user's own downloads serve as they are, read-only.
         if variable in users and not scope.grants.allowed_hosts and not writers.exists():
             continue
-        variables[variable] = str(own / place)
+        variables[variable] = str(own / sub_folder)
         sources = [Path(users[variable])] if variable in users else []
         sources += [writers] if scope.access is Access.READ else []
         if variable == "GOMODCACHE":

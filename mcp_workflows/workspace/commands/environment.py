@@ -51,10 +51,10 @@ _GIT_OVERRIDES = (
 
 async def users_git_settings(directory: Path) -> list[tuple[str, str]]:
     try:
-        records = await git_records(directory, "config", "--global", "--includes", "--get-regexp", _GIT_KEYS)
+        items = await git_records(directory, "config", "--global", "--includes", "--get-regexp", _GIT_KEYS)
     except GitError:  # None is set, or there is no git.
         return []
-    return [(key, value) for key, _, value in (record.partition("\n") for record in records)]
+    return [(key, value) for key, _, value in (item.partition("\n") for item in items)]
 
 
 def full_environment(scope: Scope) -> dict[str, str]:

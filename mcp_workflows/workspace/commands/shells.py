@@ -31,5 +31,5 @@ def _git_bash() -> str | None:
     """Finds Git Bash beside git, as the `bash` on PATH is usually WSL's, which runs on another system."""
     git = find_program("git")
     # Git is in `cmd`, `bin` or `mingw64/bin`. This bash puts the usual small tools on PATH.
-    places = [above / "bin" / "bash.exe" for above in Path(git).parents[1:3]] if git else []
-    return next((str(place) for place in places if place.is_file()), None)
+    candidates = [above / "bin" / "bash.exe" for above in Path(git).parents[1:3]] if git else []
+    return next((str(candidate) for candidate in candidates if candidate.is_file()), None)

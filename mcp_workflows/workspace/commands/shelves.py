@@ -19,7 +19,7 @@ class Shelf:
 
     source: Path
     # Where the shelf goes in our caches. With no destination, commands only read it where it is.
-    place: str = ""
+    destination: str = ""
     # "files" and "entries" are linked: each file at any depth, or each name at the top.
     # A "package" is linked as files are, and never changes.
     lent: Literal["files", "package", "entries", "copies"] = "files"
@@ -27,21 +27,21 @@ class Shelf:
 
 def lend(shelf: Shelf, caches: Path) -> None:
     """Adds what is missing. Commands write the caches, so no link in them is followed."""
-    place = Path(shelf.place)
-    if caches / place in _whole_packages and (caches / place).exists():
+    destination = Path(shelf.destination)
+    if caches / destination in _whole_packages and (caches / destination).exists():
         return
-    with _opened_below(caches, place.parent) as folder:
+    with _opened_below(caches, destination.parent) as folder:
         if shelf.source.is_dir():
-            _lend_folder(str(real(shelf.source)), place.name, folder, shelf.lent)
+            _lend_folder(str(real(shelf.source)), destination.name, folder, shelf.lent)
         else:
-            _copy(str(shelf.source), place.name, folder)
+            _copy(str(shelf.source), destination.name, folder)
     if shelf.lent == "package":
-        _whole_packages.add(caches / place)
+        _whole_packages.add(caches / destination)
 
 
-def link_below(caches: Path, place: Path, target: Path) -> None:
-    with _opened_below(caches, place.parent) as folder, contextlib.suppress(FileExistsError):
-        os.symlink(target, place.name, dir_fd=folder)
+def link_below(caches: Path, destination: Path, target: Path) -> None:
+    with _opened_below(caches, destination.parent) as folder, contextlib.suppress(FileExistsError):
+        os.symlink(target, destination.name, dir_fd=folder)
 
 
 def _lend_folder(source: str, name: str, parent: int, lent: str) -> None:

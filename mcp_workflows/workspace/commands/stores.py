@@ -65,7 +65,9 @@ def lend_stores(scope: Scope, command: str) -> tuple[list[Path], dict[str, str]]
         if is_needed and shelves:
             mark.touch()
             with _lending:
-                for shelf in (shelf for shelf in (*shelves, *store.chosen(scope, command)) if shelf.place):
+                for shelf in (
+                    shelf for shelf in (*shelves, *store.chosen(scope, command)) if shelf.destination
+                ):
                     with contextlib.suppress(OSError):
                         lend(shelf, scope.caches / scope.access)
             if not scope.grants.allowed_hosts:
@@ -141,8 +143,8 @@ def _pnpm(scope: Scope) -> Iterator[Shelf]:
     for store in stores:
         for name in ("files", "index", "index.db"):
             if real(store / name) == real(store) / name:
-                place = f"{PNPM_STORE}/{store.name}/{name}"
-                yield Shelf(store / name, place, "copies" if name == "index.db" else "files")
+                destination = f"{PNPM_STORE}/{store.name}/{name}"
+                yield Shelf(store / name, destination, "copies" if name == "index.db" else "files")
     # The other versions of pnpm that projects ask for.
     for tool in home.glob(".tools/*"):
         yield Shelf(tool, f"pnpm/.tools/{tool.name}", "entries")

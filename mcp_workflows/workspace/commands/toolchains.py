@@ -36,8 +36,10 @@ _VENV_NAMES = (".venv", "venv", "env")
 
 
 def toolchain_variables() -> dict[str, str]:
-    places = {name: os.environ.get(name) or str(Path.home() / usual) for name, (usual, _) in _HOMES.items()}
-    return {name: place for name, place in places.items() if os.access(place, os.X_OK)}
+    tool_homes = {
+        name: os.environ.get(name) or str(Path.home() / usual) for name, (usual, _) in _HOMES.items()
+    }
+    return {name: tool_home for name, tool_home in tool_homes.items() if os.access(tool_home, os.X_OK)}
 
 
 def toolchain_paths(scope: Scope) -> set[Path]:
@@ -52,9 +54,9 @@ def toolchain_paths(scope: Scope) -> set[Path]:
     venvs = [folder / name / "bin" for folder in (scope.directory, *projects) for name in _VENV_NAMES]
     venvs += [overlay.main / "bin" for overlay in scope.mounts.overlays] if scope.mounts else []
     found: set[Path] = set()
-    for name, place in toolchain_variables().items():
-        if not plantable(Path(place)):
-            found.update(real(place) / part for part in _HOMES[name][1])
+    for name, tool_home in toolchain_variables().items():
+        if not plantable(Path(tool_home)):
+            found.update(real(tool_home) / part for part in _HOMES[name][1])
     for entry in filter(Path.is_absolute, map(Path, os.get_exec_path())):
         if plantable(entry):
             venvs.append(entry)

@@ -13,18 +13,17 @@ from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.commands.shelves import Shelf
 
 _MANIFESTS = ("uv.lock", "pyproject.toml", "*requirements*.txt", "requirements/*.txt")
-_RECORDS = [
+_POINTERS = [
     f"{kind}-v*/{index}/*" for kind in ("wheels", "sdists", "simple") for index in ("pypi", "index/*")
 ]
 _REQUIRED = re.compile(r"(?m)^Requires-Dist: ([\w.-]+)(?!.*\bextra\b)")
 
 
 def packages_in(cache: Path, scope: Scope, command: str) -> Iterator[Shelf]:
-    """Every version of the packages that the command or a manifest names, and of the packages that they need.
-    """
-    records: dict[str, list[Path]] = {}
-    for record in (record for pattern in _RECORDS for record in cache.glob(pattern)):
-        records.setdefault(record.name.removesuffix(".rkyv"), []).append(record)
+    """Every version of the packages that the command or a manifest names, and of their dependencies."""
+    pointers: dict[str, list[Path]] = {}
+    for pointer in (pointer for pattern in _POINTERS for pointer in cache.glob(pattern)):
+        pointers.setdefault(pointer.name.removesuffix(".rkyv"), []).append(pointer)
     folders = (
         folder for folder in (scope.directory, *scope.directory.parents) if within(folder, scope.roots)
     )
@@ -32,16 +31,16 @@ def packages_in(cache: Path, scope: Scope, command: str) -> Iterator[Shelf]:
     # Hatchling asks for the last of these packages only while it builds.
     pending = _names_in(" ".join([command, *map(_text, files), "setuptools wheel editables"]))
     while pending:
-        for record in records.pop(pending.pop(), ()):
+        for pointer in pointers.pop(pending.pop(), ()):
             for archive in {
-                real(link) for link in (*record.glob("*"), *record.glob("*/*/*")) if link.is_symlink()
+                real(link) for link in (*pointer.glob("*"), *pointer.glob("*/*/*")) if link.is_symlink()
             }:
                 if archive.parent.parent == cache and archive.is_dir():
                     yield Shelf(archive, f"uv/{archive.relative_to(cache).as_posix()}", "package")
                     for metadata in archive.glob("*.dist-info/METADATA"):
                         pending |= _names_in(" ".join(_REQUIRED.findall(_text(metadata))))
             # The pointer is lent after the files that it points to.
-            yield Shelf(record, f"uv/{record.relative_to(cache).as_posix()}", "copies")
+            yield Shelf(pointer, f"uv/{pointer.relative_to(cache).as_posix()}", "copies")
 
 
 def _names_in(text: str) -> set[str]:

@@ -13,9 +13,9 @@ from mcp_workflows.workspace.access.paths import real
 _MAIN_BRANCHES = (
     "refs/remotes/*/HEAD",
     *(
-        f"refs/{place}/{name}"
+        f"refs/{namespace}/{name}"
         for name in ("main", "master", "trunk", "develop")
-        for place in ("heads", "remotes/*")
+        for namespace in ("heads", "remotes/*")
     ),
 )
 
@@ -51,8 +51,7 @@ class BaseVersions:
         return cls(top, "".join(fork[:1]), frozenset(top / name for name in names or ()))
 
     def differs(self, path: Path) -> bool:
-        """A file also differs if it is reached through a link that differs, or is a link to a file that does.
-        """
+        """A file also differs if a link that leads to it does, or if it is a link to a file that does."""
         return not self.changed.isdisjoint((path, *path.parents, real(path)))
 
     def text(self, path: Path) -> str | None:

@@ -161,18 +161,18 @@ def _branches_in(view: Path) -> Iterator[tuple[str, str]]:
                     yield name, text.decode().strip()
 
 
-def _point(checkout: Checkout, place: str) -> None:
+def _point(checkout: Checkout, head_text: str) -> None:
     # Commands can write this folder, so the draft has a name that no link can be waiting at.
     with tempfile.NamedTemporaryFile(dir=checkout.git_folder, delete=False) as draft:
-        draft.write(os.fsencode(f"{place}\n"))
+        draft.write(os.fsencode(f"{head_text}\n"))
     Path(draft.name).replace(checkout.git_folder / "commondir")
 
 
 def _note(top: Path, branch: str) -> None:
     if branch not in created_branches(top):
         support_folder(top).mkdir(exist_ok=True)
-        with (support_folder(top) / "branches").open("ab") as record:
-            record.write(os.fsencode(f"{branch}\n"))
+        with (support_folder(top) / "branches").open("ab") as listing:
+            listing.write(os.fsencode(f"{branch}\n"))
 
 
 def _log(file: Path) -> Iterator[tuple[int, str]]:

@@ -68,8 +68,8 @@ async def changed_files(directory: Path, before: str, after: str) -> list[str]:
 
 async def commit_message(directory: Path, message: str, before: str, after: str) -> str:
     """`message` and the files that changed. A mere label gets them in its subject too."""
-    records = await git_records(directory, "diff-tree", "-r", "--name-status", "--no-renames", before, after)
-    statuses, names = records[::2], [one_line(printable(name), 200) for name in records[1::2]]
+    items = await git_records(directory, "diff-tree", "-r", "--name-status", "--no-renames", before, after)
+    statuses, names = items[::2], [one_line(printable(name), 200) for name in items[1::2]]
     verbs = [_VERBS.get(status, "Change") for status in statuses]
     subject, _, body = printable(message[:_MAX_MESSAGE_LENGTH]).strip().partition("\n")
     if names and " " not in subject:

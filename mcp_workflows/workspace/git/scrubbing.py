@@ -98,16 +98,16 @@ async def _holding(top: Path, commit: str, secrets: Sequence[str]) -> set[str]:
         if not str(error).endswith("ended with code 1"):
             raise
         return set()
-    return {record.partition(":")[2] for record in listed.split("\0")[:-1]}
+    return {item.partition(":")[2] for item in listed.split("\0")[:-1]}
 
 
 async def _tree_without(
     top: Path, commit: str, parents: list[str], holding: set[str], never: Sequence[str]
 ) -> tuple[str, set[str]]:
     before = parents[0] if parents else await git(top, "hash-object", "-t", "tree", os.devnull)
-    records = await git_records(top, "diff-tree", "-r", "--no-renames", before, commit)
+    items = await git_records(top, "diff-tree", "-r", "--no-renames", before, commit)
     earlier = {}
-    for details, name in zip(records[::2], records[1::2], strict=True):
+    for details, name in zip(items[::2], items[1::2], strict=True):
         if name in holding or _is_among(name, never):
             mode, _, blob, *_ = details.removeprefix(":").split()
             earlier[name] = f"{mode} {blob}\t{name}\0"

@@ -86,11 +86,11 @@ async def first_snapshot(root: Path, store: Path, closed: Collection[Path]) -> S
         )
     except GitError:
         snapshot, listed = Snapshot(str(root), str(root)), []
-    for record in listed:
-        name = record.partition("\t")[2]
-        if record[2:8] == SUBMODULE and (top / name / ".git").exists():
+    for item in listed:
+        name = item.partition("\t")[2]
+        if item[2:8] == SUBMODULE and (top / name / ".git").exists():
             snapshot.submodules.append(name)
-        elif record[0].islower() or (record[0] == "S" and os.path.lexists(top / name)):
+        elif item[0].islower() or (item[0] == "S" and os.path.lexists(top / name)):
             overlooked.append(name)
     await _fill(snapshot, overlooked, closed, store)
     if snapshot.head:
@@ -128,8 +128,8 @@ async def _fill(snapshot: Snapshot, names: list[str], closed: Collection[Path], 
         untracked = [
             (path.relative_to(top)).as_posix() for path in sorted(root.glob("*")) if path.name != ".git"
         ]
-    for record in await git_records(root, "status", *_STATUS, "--", ".") if snapshot.in_git else ():
-        kind, _, rest = record.partition(" ")
+    for item in await git_records(root, "status", *_STATUS, "--", ".") if snapshot.in_git else ():
+        kind, _, rest = item.partition(" ")
         if kind == "#":
             key, _, value = rest.partition(" ")
             if key == "branch.oid" and value != "(initial)":

@@ -30,11 +30,11 @@ async def uncommitted_files(directory: Path, *, each_file: bool = False) -> list
     try:
         top = real(await git(directory, "rev-parse", "--show-toplevel"))
         options = ("--porcelain", "--no-renames", untracked, "--ignore-submodules=dirty")
-        records = await git_records(top, "status", *options)
+        items = await git_records(top, "status", *options)
     except GitError:
         return []
     ours = [Home.locate().data_dir, *own_paths()]
-    return [record[3:] for record in records if not within(top / record[3:], ours)]
+    return [item[3:] for item in items if not within(top / item[3:], ours)]
 
 
 def own_paths() -> list[Path]:

@@ -80,7 +80,7 @@ async def _committed(*snapshots: Snapshot) -> list[_Versions]:
     for snapshot in snapshots:
         if snapshot.head not in trees:
             listed = await git_records(Path(snapshot.root), "ls-tree", "-r", "--full-name", snapshot.head)
-            entries = (record.partition("\t") for record in listed if not record.startswith(SUBMODULE))
+            entries = (item.partition("\t") for item in listed if not item.startswith(SUBMODULE))
             trees[snapshot.head] = {name: details.replace(" blob", "") for details, _, name in entries}
     old, new = (trees[snapshot.head] for snapshot in snapshots)
     names = {name for name, _ in old.items() ^ new.items()}.union(*(each.files for each in snapshots))

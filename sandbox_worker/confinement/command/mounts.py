@@ -60,15 +60,20 @@ def probe() -> None:
 
 
 def show_worktree(plan: WorktreeMounts) -> None:
-    for main, place, upper, work in plan["overlays"]:
-        with _Opened(main) as lower, _Opened(place) as target, _Opened(upper) as top, _Opened(work) as spare:
+    for main, mount_point, upper, work in plan["overlays"]:
+        with (
+            _Opened(main) as lower,
+            _Opened(mount_point) as target,
+            _Opened(upper) as top,
+            _Opened(work) as spare,
+        ):
             # By descriptor, a comma or a colon in a name cannot pass for another option.
             folders = map(_by_descriptor, (lower, top, spare))
             options = "lowerdir={},upperdir={},workdir={},userxattr,index=off".format(*folders)
             try:
                 _mount("overlay", _by_descriptor(target), 0, options)
             except OSError as error:
-                raise OSError(f"{main} could not be laid over {place}: {error.strerror}") from None
+                raise OSError(f"{main} could not be laid over {mount_point}: {error.strerror}") from None
     _attach(_copy_of(plan["git_folder"]), plan["git_folder_at"])
     for file, stand_in in plan["git_files"]:
         _attach(_copy_of(stand_in, writable=False), file)

@@ -5,38 +5,38 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import Any
 
-from .recording import Records, described
+from .result_log import ResultLog, described
 
 
 def install(module: Any) -> None:
     """`module` is `_pytest.config`. A plugin that is named in a variable would break a Python without it."""
     get_config = module.get_config
-    module.hookimpl(hookwrapper=True)(Recorder.pytest_runtest_makereport)
-    module.hookimpl(tryfirst=True)(Recorder.pytest_configure)
+    module.hookimpl(hookwrapper=True)(Logger.pytest_runtest_makereport)
+    module.hookimpl(tryfirst=True)(Logger.pytest_configure)
 
-    def with_recorder(*arguments: Any, **keywords: Any) -> Any:
+    def with_logger(*arguments: Any, **keywords: Any) -> Any:
         config = get_config(*arguments, **keywords)
-        config.pluginmanager.register(Recorder(), "workflow-records")
+        config.pluginmanager.register(Logger(), "workflow-results")
         return config
 
-    module.get_config = with_recorder
+    module.get_config = with_logger
 
 
-class Recorder:
+class Logger:
     def __init__(self) -> None:
-        self._records: Records | None = None
+        self._log: ResultLog | None = None
         self._root = ""
         self._is_cut_short = False
 
     def pytest_configure(self, config: Any) -> None:
-        # The workers of xdist send their reports to the process that writes the events.
+        # The workers of xdist send their reports to the process that writes the log.
         is_worker = hasattr(config, "workerinput")
-        if is_worker or Records.are_wanted():
+        if is_worker or ResultLog.is_wanted():
             config.option.maxfail = 0
             config.option.continue_on_collection_errors = True
-        if Records.are_wanted() and not is_worker:
-            self._records, self._root = (
-                Records("pytest"),
+        if ResultLog.is_wanted() and not is_worker:
+            self._log, self._root = (
+                ResultLog("pytest"),
                 str(getattr(config, "rootpath", None) or config.rootdir),
             )
 
@@ -71,9 +71,9 @@ class Recorder:
     def pytest_unconfigure(self) -> None:
         if not self._is_cut_short:
             self._add(event="end")
-        if self._records:
-            self._records.close()
-            self._records = None
+        if self._log:
+            self._log.close()
+            self._log = None
 
     def _add_report(self, event: str, report: Any, line: int | None) -> None:
         error = getattr(report, "workflow_error", None)
@@ -81,6 +81,6 @@ class Recorder:
             error = {"type": "Failed", "message": report.longreprtext[-2000:]}
         self._add(event=event, name=report.nodeid, line=line, error=error)
 
-    def _add(self, **record: object) -> None:
-        if self._records:
-            self._records.add(root=self._root, **record)
+    def _add(self, **entry: object) -> None:
+        if self._log:
+            self._log.add(root=self._root, **entry)

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from .recording import Records, described
+from .result_log import ResultLog, described
 
 _EVENTS = {
     "startTest": "running",
@@ -24,36 +24,36 @@ def install(module: Any) -> None:
     """`module` is `unittest.runner`."""
     run = module.TextTestRunner.run
 
-    def run_and_record(runner: Any, suite: Any) -> Any:
-        if not Records.are_wanted():
+    def run_and_log(runner: Any, suite: Any) -> Any:
+        if not ResultLog.is_wanted():
             return run(runner, suite)
-        records, make_result = Records("unittest"), runner._makeResult
+        log, make_result = ResultLog("unittest"), runner._makeResult
         runner.failfast = False
-        runner._makeResult = lambda: _recording(make_result(), records)
+        runner._makeResult = lambda: _logging(make_result(), log)
         try:
             result = run(runner, suite)
-            records.add(event="end")
+            log.add(event="end")
             return result
         finally:
             del runner._makeResult
-            records.close()
+            log.close()
 
-    module.TextTestRunner.run = run_and_record
+    module.TextTestRunner.run = run_and_log
 
 
-def _recording(result: Any, records: Records) -> Any:
+def _logging(result: Any, log: ResultLog) -> Any:
     def wrap(method: str) -> None:
         original = getattr(result, method)
 
-        def record(test: Any, *details: Any) -> Any:
+        def log_and_pass_on(test: Any, *details: Any) -> Any:
             has_failed = bool(details) and isinstance(details[-1], tuple)
             is_subtest = type(test).__name__ == "_SubTest"
             if not is_subtest and (has_failed or method != "addSubTest"):
                 error = described(details[-1][1]) if has_failed else None
-                records.add(event=_EVENTS[method], name=_name(test), error=error)
+                log.add(event=_EVENTS[method], name=_name(test), error=error)
             return original(test, *details)
 
-        setattr(result, method, record)
+        setattr(result, method, log_and_pass_on)
 
     for method in _EVENTS:
         wrap(method)

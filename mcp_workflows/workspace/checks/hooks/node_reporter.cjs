@@ -1,18 +1,18 @@
-// A reporter for `node --test` that records each result, and prints what Node would have printed.
+// A reporter for `node --test` that logs each result, and prints what Node would have printed.
 'use strict'
 const fs = require('node:fs')
 const path = require('node:path')
 const { fileURLToPath } = require('node:url')
 const { compose } = require('node:stream')
 const { spec, tap } = require('node:test/reporters')
-const { described, openRecords } = require('./recording.cjs')
+const { described, openLog } = require('./result_log.cjs')
 
 // Node counts a file without tests as one that passed. That is right only for a plain script.
 const isEmptySuite = file => fs.existsSync(file) && fs.readFileSync(file, 'utf8').includes('node:test')
 
-async function* recorded(events) {
+async function* logged(events) {
   // The processes of the test files need the variable, and drop it themselves.
-  const add = openRecords('node', { keepVariable: process.execArgv.includes('--test') })
+  const add = openLog('node', { keepVariable: process.execArgv.includes('--test') })
   const titles = new Map()
   const errors = new Map()
   for await (const event of events) {
@@ -24,12 +24,12 @@ async function* recorded(events) {
       const { error, type } = details
       const isFile = !nesting && Boolean(file) && file.endsWith(name) && (line || 1) === 1 && /\.[cm]?[jt]sx?$/.test(name)
       const failed = event.type === 'test:fail' && !todo && error.failureType !== 'subtestsFailed'
-      const record = { file, line, titles: isFile ? [] : [...(titles.get(file) || []).slice(0, nesting), name] }
+      const entry = { file, line, titles: isFile ? [] : [...(titles.get(file) || []).slice(0, nesting), name] }
       if (failed) {
         const text = (isFile && errors.get(file)) || described(error.cause || error)
-        add({ ...record, event: isFile || type === 'suite' ? 'unloaded' : 'failed', error: text })
-      } else if (skip !== undefined || todo !== undefined) add({ ...record, event: 'skipped' })
-      else if (type !== 'suite' && !(isFile && isEmptySuite(file))) add({ ...record, event: 'passed' })
+        add({ ...entry, event: isFile || type === 'suite' ? 'unloaded' : 'failed', error: text })
+      } else if (skip !== undefined || todo !== undefined) add({ ...entry, event: 'skipped' })
+      else if (type !== 'suite' && !(isFile && isEmptySuite(file))) add({ ...entry, event: 'passed' })
     }
     yield event
   }
@@ -37,7 +37,7 @@ async function* recorded(events) {
 }
 
 module.exports = async function* (source) {
-  const events = process.env.WORKFLOW_RECORDS ? recorded(source) : source
+  const events = process.env.WORKFLOW_RESULT_LOGS ? logged(source) : source
   const isQuiet = process.execArgv.some(argument => argument.startsWith('--test-reporter'))
   for await (const text of parseInt(process.versions.node) < 23 ? tap(events) : compose(events, new spec())) {
     if (!isQuiet) yield text

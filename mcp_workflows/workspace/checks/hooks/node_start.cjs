@@ -1,9 +1,9 @@
-// Runs first in every Node of a check, and makes the test runners among them record their results.
+// Runs first in every Node of a check, and makes the test runners among them log their results.
 'use strict'
 const fs = require('fs')
 const path = require('path')
 const { isMainThread } = require('worker_threads')
-const { described, newFile, openRecords } = require('./recording.cjs')
+const { described, newFile, openLog } = require('./result_log.cjs')
 
 const given = process.argv.slice(2)
 const has = pattern => given.some(argument => pattern.test(argument))
@@ -17,7 +17,7 @@ function addArguments(...added) {
 function reportFile(tool) {
   const file = newFile(tool, '.json')
   fs.writeFileSync(file, '')
-  delete process.env.WORKFLOW_RECORDS
+  delete process.env.WORKFLOW_RESULT_LOGS
   return file
 }
 
@@ -44,7 +44,7 @@ function mocha(program) {
   const emit = Runner.prototype.emit
   let outermost, add
   Runner.prototype.emit = function (name, test, error) {
-    if (name === 'start' && !outermost) [outermost, add] = [this, openRecords('mocha')]
+    if (name === 'start' && !outermost) [outermost, add] = [this, openLog('mocha')]
     if (this === outermost && name === 'end') add({ event: 'end' })
     if (this === outermost && events[name]) {
       const event = name === 'fail' && test.type === 'hook' ? 'unloaded' : events[name]
@@ -63,7 +63,7 @@ const silent = tool => () => process.on('exit', code => code || fs.writeFileSync
 function nodeTestFile() {
   const marker = newFile('node', '.exited')
   const exit = process.exit
-  delete process.env.WORKFLOW_RECORDS
+  delete process.env.WORKFLOW_RESULT_LOGS
   process.exit = function () {
     if (!/node:internal\/test_runner/.test(new Error().stack.split('\n')[2])) {
       fs.writeFileSync(marker, process.argv[1])
@@ -93,13 +93,13 @@ const PROGRAMS = [
   [/\/eslint\/bin\/eslint\.js$/, silent('eslint')],
 ]
 
-if (isMainThread && process.env.WORKFLOW_RECORDS && fs.existsSync(process.argv[1] || '')) {
+if (isMainThread && process.env.WORKFLOW_RESULT_LOGS && fs.existsSync(process.argv[1] || '')) {
   const program = fs.realpathSync(process.argv[1])
   const known = PROGRAMS.find(([pattern]) => pattern.test(program.replace(/\\/g, '/')))
   try {
     if (known) known[1](program)
     else if (process.env.NODE_TEST_CONTEXT) nodeTestFile()
   } catch (error) {
-    console.error(`The results of ${program} cannot be recorded: ${error.message}`)
+    console.error(`The results of ${program} cannot be logged: ${error.message}`)
   }
 }

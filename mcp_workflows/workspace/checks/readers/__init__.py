@@ -28,7 +28,7 @@ READERS: dict[str, Reader] = {
     "node": node.read,
     "jest": javascript.read_jest_reports,
     "vitest": javascript.read_jest_reports,
-    "mocha": javascript.read_records,
+    "mocha": javascript.read_logs,
     "go": go.read,
     "cargo": cargo.read,
     "tsc": tsc.read,
@@ -67,11 +67,11 @@ def _drop_copies(readings: list[Reading]) -> None:
     for name in [name for name in from_junit.tests or () if _last_part(name) in names]:
         del from_junit.ran_tests()[name]
         from_junit.findings.pop(name, None)
-    places = {
+    locations = {
         (found.failure.file, found.failure.line) for other in others for found in other.findings.values()
     }
     for name, found in list(from_sarif.findings.items()):
-        if found.failure.file and (found.failure.file, found.failure.line) in places:
+        if found.failure.file and (found.failure.file, found.failure.line) in locations:
             del from_sarif.findings[name]
 
 

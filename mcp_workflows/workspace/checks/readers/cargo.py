@@ -44,9 +44,9 @@ def _read_target(reading: Reading, target: str, text: str) -> None:
     for name in sorted(states, key=lambda name: (len(name), name)):
         crash = _crash(reading, name, printed.get(name, "")) if states[name] == "failed" else None
         # Unit tests lie in the files that they test.
-        place = crash.frames[0] if crash and crash.frames and crash.is_assertion else None
+        location = crash.frames[0] if crash and crash.frames and crash.is_assertion else None
         reading.test(
-            reading.numbered(f"{target} > {_DOC_LINE.sub('', name)}"), states[name], crash, place, hides
+            reading.numbered(f"{target} > {_DOC_LINE.sub('', name)}"), states[name], crash, location, hides
         )
     reading.unnamed += max(int(ends[-1]) - list(states.values()).count("passed"), 0) if ends else 0
 

@@ -43,14 +43,16 @@ class Crash:
     is_assertion: bool = False
 
 
-def failure_of(evidence: Evidence, test: str, crash: Crash, place: Frame | None = None) -> Failure:
+def failure_of(evidence: Evidence, test: str, crash: Crash, location: Frame | None = None) -> Failure:
     """The failure points at the project's innermost code that took part, or else at the test's `location`."""
     frames = _in_project(evidence, crash.frames)
-    is_in_test = not frames or is_test_file(frames[-1].file) or bool(place and frames[-1].file == place.file)
+    is_in_test = (
+        not frames or is_test_file(frames[-1].file) or bool(location and frames[-1].file == location.file)
+    )
     called = [frame for frame in _in_project(evidence, crash.called) if not is_test_file(frame.file)]
     text = without_folders(evidence, printable(crash.message).strip())
     said = f"{crash.type}: {text}" if crash.type and text else crash.type or text
-    at = frames[-1] if frames else place
+    at = frames[-1] if frames else location
     if is_in_test and called:
         at = called[0]
         cause = f"A wrong result of {at.function} in {at.file}"

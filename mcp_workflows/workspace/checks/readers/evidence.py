@@ -18,8 +18,8 @@ _DEPENDENCIES = frozenset({"node_modules", "site-packages", "dist-packages", ".v
 class Evidence:
     # Both streams, without colours.
     output: str
-    # The folder in which the hooks wrote their events, and the folder $WORKFLOW_RESULTS.
-    records: Path
+    # The folder in which the hooks wrote their logs, and the folder $WORKFLOW_RESULTS.
+    logs: Path
     results: Path
     # The check's folder and the project's top, as this process finds them.
     directory: Path
@@ -38,13 +38,13 @@ class Evidence:
                     data = data.replace(os.fsencode(secret), label.encode())
                 yield file, data
 
-    def recorded_by(self, tool: str) -> list[list[dict[str, Any]]]:
-        """The events of each of a runner's processes. A process that was killed may leave half a line."""
-        files = self.files(self.records, f"{tool}-*.jsonl")
+    def logged_by(self, tool: str) -> list[list[dict[str, Any]]]:
+        """The log entries of each of a runner's processes. A killed process may leave half a line."""
+        files = self.files(self.logs, f"{tool}-*.jsonl")
         return [[json.loads(line) for line in data.split(b"\n")[:-1]] for _, data in files]
 
     def ended_clean(self, tool: str) -> bool:
-        return any(self.records.glob(f"{tool}-*.clean"))
+        return any(self.logs.glob(f"{tool}-*.clean"))
 
     def name_of(self, file: str) -> str:
         """A file's name from the check's folder, which is the same in every checkout."""

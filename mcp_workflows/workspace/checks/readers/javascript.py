@@ -11,7 +11,7 @@ from mcp_workflows.workspace.checks.results import State
 
 _FRAME = re.compile(r"^ *at (?:async )?(?:(.*?) \()?([^()\n]+?):(\d+):\d+\)?(?: \{)?$", re.MULTILINE)
 # Node begins an uncaught error with its file and line.
-_PLACE = re.compile(r"^((?:file://|/|[A-Z]:\\).+):(\d+)$", re.MULTILINE)
+_LOCATION = re.compile(r"^((?:file://|/|[A-Z]:\\).+):(\d+)$", re.MULTILINE)
 _ERROR = re.compile(r"^ *(\w*Error)(?: \[\w+\])?: ", re.MULTILINE)
 _ASSERTION = re.compile(r"^(?:Assertion|JestAssertion|Error: (?:expect|Snapshot))")
 _JESTS_HEADING = re.compile(r"^\s*● Test suite failed to run\s*")
@@ -22,29 +22,29 @@ _STATES: dict[str, State] = {"passed": "passed", "failed": "failed"}
 def crash_in(text: str) -> Crash:
     text = _JESTS_HEADING.sub("", printable(text))
     frames = [Frame(at[2], int(at[3]), _function(at[1] or "")) for at in _FRAME.finditer(text)][::-1]
-    frames += [Frame(at[1], int(at[2])) for at in _PLACE.finditer(text)][:1]
+    frames += [Frame(at[1], int(at[2])) for at in _LOCATION.finditer(text)][:1]
     error = _ERROR.search(text)
     message = _FRAME.split(text[error.end() if error else 0 :])[0].strip()
     kind = error[1] if error else "Error"
     return Crash(kind, message, frames, is_assertion=bool(_ASSERTION.match(f"{kind}: {message}")))
 
 
-def read_records(reading: Reading) -> None:
-    """Reads the events that the hooks for `node --test` and Mocha wrote."""
-    for records in reading.evidence.recorded_by(reading.tool):
+def read_logs(reading: Reading) -> None:
+    """Reads the logs that the hooks for `node --test` and Mocha wrote."""
+    for entries in reading.evidence.logged_by(reading.tool):
         reading.ran_tests()
         name, file = "", None
-        for record in records:
-            if record["event"] == "end":
+        for entry in entries:
+            if entry["event"] == "end":
                 break
-            file = reading.evidence.name_of(record.get("file") or ".")
-            name, place = _id(file, record["titles"]), Frame(file, record.get("line"))
-            crash = crash_in(record["error"]) if record.get("error") else None
-            if record["event"] == "unloaded" and crash:
+            file = reading.evidence.name_of(entry.get("file") or ".")
+            name, location = _id(file, entry["titles"]), Frame(file, entry.get("line"))
+            crash = crash_in(entry["error"]) if entry.get("error") else None
+            if entry["event"] == "unloaded" and crash:
                 # Mocha puts the name of the next test in a hook's title.
-                reading.unloaded(name.partition(' hook for "')[0], crash, file, place)
-            elif record["event"] != "running":
-                reading.test(reading.numbered(name), record["event"], crash, place)
+                reading.unloaded(name.partition(' hook for "')[0], crash, file, location)
+            elif entry["event"] != "running":
+                reading.test(reading.numbered(name), entry["event"], crash, location)
         else:
             reading.unfinished(name, file)
 
@@ -52,7 +52,7 @@ def read_records(reading: Reading) -> None:
 def read_jest_reports(reading: Reading) -> None:
     """Vitest writes the same format."""
     evidence = reading.evidence
-    for _, data in evidence.files(evidence.records, f"{reading.tool}-*.json"):
+    for _, data in evidence.files(evidence.logs, f"{reading.tool}-*.json"):
         if not data:
             reading.unfinished()
             continue
@@ -62,8 +62,8 @@ def read_jest_reports(reading: Reading) -> None:
             for test in tests:
                 name = reading.numbered(_id(file, [*test["ancestorTitles"], test["title"]]))
                 crash = crash_in(test["failureMessages"][0]) if test.get("failureMessages") else None
-                place = Frame(file, (test.get("location") or {}).get("line"))
-                reading.test(name, _STATES.get(test["status"], "skipped"), crash, place)
+                location = Frame(file, (test.get("location") or {}).get("line"))
+                reading.test(name, _STATES.get(test["status"], "skipped"), crash, location)
             if suite["status"] == "failed" and all(test["status"] != "failed" for test in tests):
                 crash = crash_in(_printed_by_vitest(evidence.output, file) or suite["message"])
                 reading.unloaded(file, crash, file, Frame(file, None))

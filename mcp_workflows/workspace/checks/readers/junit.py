@@ -9,7 +9,7 @@ from mcp_workflows.workspace.checks.readers.causes import Crash, Frame
 from mcp_workflows.workspace.checks.readers.reading import Reading
 from mcp_workflows.workspace.checks.results import State
 
-_PLACE = re.compile(r"([\w./\\-]+\.\w+):(\d+)")
+_LOCATION = re.compile(r"([\w./\\-]+\.\w+):(\d+)")
 
 
 class Case(NamedTuple):
@@ -29,12 +29,12 @@ def read(reading: Reading) -> None:
             continue
         reading.ran_tests()
         for case in cases_in(data):
-            frames = [Frame(file, int(line)) for file, line in _PLACE.findall(case.text)][::-1]
+            frames = [Frame(file, int(line)) for file, line in _LOCATION.findall(case.text)][::-1]
             is_assertion = not case.type or bool(re.search("(?i)assert|fail|expect", case.type))
             crash = Crash(case.type, case.message or case.text, frames, is_assertion=is_assertion)
-            place = Frame(reading.evidence.name_of(case.file), case.line) if case.file else None
+            location = Frame(reading.evidence.name_of(case.file), case.line) if case.file else None
             name = reading.numbered(" > ".join(filter(None, (case.group, case.name))))
-            reading.test(name, case.state, crash, place)
+            reading.test(name, case.state, crash, location)
             reading.has_failed |= case.state == "failed"
 
 

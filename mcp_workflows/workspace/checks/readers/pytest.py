@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp_workflows.workspace.checks.readers.causes import Frame
 from mcp_workflows.workspace.checks.readers.junit import cases_in
-from mcp_workflows.workspace.checks.readers.python_errors import printed_crash, recorded_crash
+from mcp_workflows.workspace.checks.readers.python_errors import logged_crash, printed_crash
 from mcp_workflows.workspace.checks.readers.reading import Reading
 
 JUNIT_FILE = "pytest.xml"
@@ -15,31 +15,31 @@ _BROKEN_CONFTEST = re.compile(r"^\w+ while loading conftest '(.+)'\.\n((?:.+\n?)
 
 def read(reading: Reading) -> None:
     evidence = reading.evidence
-    for records in evidence.recorded_by("pytest"):
-        _read_process(reading, records)
-    for _, data in evidence.files(evidence.records, JUNIT_FILE):
+    for entries in evidence.logged_by("pytest"):
+        _read_process(reading, entries)
+    for _, data in evidence.files(evidence.logs, JUNIT_FILE):
         _read_junit(reading, data)
     if not reading.tests and (broken := _BROKEN_CONFTEST.search(evidence.output)):
         file = evidence.name_of(broken[1])
         reading.unloaded(file, printed_crash(broken[2]), "", Frame(file, None))
 
 
-def _read_process(reading: Reading, records: list[dict[str, Any]]) -> None:
+def _read_process(reading: Reading, entries: list[dict[str, Any]]) -> None:
     reading.ran_tests()
     files: dict[str, str] = {}
     name, file = "", None
-    for record in records:
-        if record["event"] == "end":
+    for entry in entries:
+        if entry["event"] == "end":
             return
-        path, colons, rest = record["name"].partition("::")
+        path, colons, rest = entry["name"].partition("::")
         if path not in files:
-            files[path] = reading.evidence.name_of(str(Path(record["root"], path)))
+            files[path] = reading.evidence.name_of(str(Path(entry["root"], path)))
         file = files[path]
-        name, crash = file + colons + rest, recorded_crash(record.get("error"))
-        if record["event"] == "unloaded" and crash:
+        name, crash = file + colons + rest, logged_crash(entry.get("error"))
+        if entry["event"] == "unloaded" and crash:
             reading.unloaded(name, crash, "" if name == "." else name, Frame(file, None))
-        elif record["event"] != "running":
-            reading.test(name, record["event"], crash, Frame(file, record["line"]))
+        elif entry["event"] != "running":
+            reading.test(name, entry["event"], crash, Frame(file, entry["line"]))
     reading.unfinished(name, file)
 
 

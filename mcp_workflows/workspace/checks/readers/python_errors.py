@@ -1,4 +1,4 @@
-"""Python's errors, from the hooks' events or from a printed traceback."""
+"""Python's errors, from the hooks' logs or from a printed traceback."""
 
 import re
 from typing import Any
@@ -12,7 +12,7 @@ _FRAME = re.compile(
 _ERROR = re.compile(r"^(?:E +)?(?:\w+\.)*(\w*(?:Error|Exception))(?:: (.*))?$", re.MULTILINE)
 
 
-def recorded_crash(error: dict[str, Any] | None) -> Crash | None:
+def logged_crash(error: dict[str, Any] | None) -> Crash | None:
     if not error:
         return None
     frames, called = ([Frame(*frame) for frame in error.get(key, ())] for key in ("frames", "called"))

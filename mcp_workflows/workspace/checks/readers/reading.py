@@ -56,7 +56,7 @@ class Reading:
         name: str,
         state: State,
         crash: Crash | None = None,
-        place: Frame | None = None,
+        location: Frame | None = None,
         hides: str | None = None,
     ) -> None:
         """Of several reports on one test, a failure counts most."""
@@ -65,15 +65,17 @@ class Reading:
         tests[name] = max(state, tests.get(name, state), key=_RANK.__getitem__)
         if state == "failed" and name not in self.findings:
             failure = failure_of(
-                self.evidence, name, crash or Crash("", "It failed.", is_assertion=True), place
+                self.evidence, name, crash or Crash("", "It failed.", is_assertion=True), location
             )
-            self.findings[name] = Finding(failure, "test", self.tool, hides, place.file if place else None)
+            self.findings[name] = Finding(
+                failure, "test", self.tool, hides, location.file if location else None
+            )
 
-    def unloaded(self, what: str, crash: Crash, tests: str, place: Frame | None = None) -> None:
+    def unloaded(self, what: str, crash: Crash, tests: str, location: Frame | None = None) -> None:
         """`tests` is the prefix of the ids of the tests that could not run."""
         self.ran_tests()
         name = f"{self.tool}: {what} cannot run"
-        failure = failure_of(self.evidence, name, crash, place)
+        failure = failure_of(self.evidence, name, crash, location)
         self.findings.setdefault(name, Finding(failure, "stop", self.tool, tests))
 
     def unfinished(self, running: str = "", file: str | None = None) -> None:

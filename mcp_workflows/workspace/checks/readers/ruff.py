@@ -7,8 +7,10 @@ from mcp_workflows.workspace.checks.readers.reading import Reading
 _RULE = (
     r"(?P<rule>[A-Z]+\d+|SyntaxError|unformatted|[a-z]+(?:-[a-z0-9]+)+(?=:)):? (?:\[\*\] )?(?P<message>.*)"
 )
-_PLACE = r"(?P<file>\S.*?\.(?:pyi?|ipynb|toml))(?::cell \d+)?:(?P<line>\d+):\d+"
-_FORMATS = [re.compile(text, re.MULTILINE) for text in (rf"^{_RULE}\n *--> {_PLACE}", rf"^{_PLACE}: {_RULE}")]
+_LOCATION = r"(?P<file>\S.*?\.(?:pyi?|ipynb|toml))(?::cell \d+)?:(?P<line>\d+):\d+"
+_FORMATS = [
+    re.compile(text, re.MULTILINE) for text in (rf"^{_RULE}\n *--> {_LOCATION}", rf"^{_LOCATION}: {_RULE}")
+]
 _UNFORMATTED = re.compile(r"^Would reformat: (.+)", re.MULTILINE)
 
 

@@ -5,9 +5,9 @@ import re
 from mcp_workflows.workspace.checks.readers.reading import Reading
 
 _ERROR = r"error(?:\[(?P<code>E\d+)\])?: (?P<message>.*)"
-_PLACE = r"(?P<file>\S.*?\.rs):(?P<line>\d+):\d+"
+_LOCATION = r"(?P<file>\S.*?\.rs):(?P<line>\d+):\d+"
 _FORMATS = [
-    re.compile(text, re.MULTILINE) for text in (rf"^{_ERROR}\n *--> {_PLACE}", rf"^{_PLACE}: {_ERROR}")
+    re.compile(text, re.MULTILINE) for text in (rf"^{_ERROR}\n *--> {_LOCATION}", rf"^{_LOCATION}: {_ERROR}")
 ]
 _UNRESOLVED = ("E0405", "E0412", "E0425", "E0432", "E0433", "E0583")
 # Borrows are checked only in a function whose types are right.

@@ -18,10 +18,10 @@ def read(reading: Reading) -> None:
                 is_problem = result.get("kind", "fail") == "fail" and not result.get("suppressions")
                 if not is_problem or result.get("level") in ("note", "none"):
                     continue
-                place = (result.get("locations") or [{}])[0].get("physicalLocation", {})
-                uri = place.get("artifactLocation", {}).get("uri", "")
+                location = (result.get("locations") or [{}])[0].get("physicalLocation", {})
+                uri = location.get("artifactLocation", {}).get("uri", "")
                 file = uri if uri.startswith("file:") else unquote(uri)
-                line = place.get("region", {}).get("startLine")
+                line = location.get("region", {}).get("startLine")
                 reading.diagnostic(
                     file or None, line, result.get("ruleId") or "", result["message"].get("text", "")
                 )

@@ -12,13 +12,13 @@ import traceback
 from json import dumps
 from typing import Any
 
-_VARIABLE = "WORKFLOW_RECORDS"
+_VARIABLE = "WORKFLOW_RESULT_LOGS"
 _MOST_FRAMES = 60
 _MOST_CHARACTERS = 4000
 
 
-class Records:
-    """Only the outermost runner writes events, as a test may start another runner."""
+class ResultLog:
+    """Only the outermost runner writes a log, as a test may start another runner."""
 
     def __init__(self, tool: str) -> None:
         self._folder = os.environ.pop(_VARIABLE)
@@ -26,13 +26,13 @@ class Records:
         self._process, self._getpid = os.getpid(), os.getpid
 
     @staticmethod
-    def are_wanted() -> bool:
+    def is_wanted() -> bool:
         return os.access(os.environ.get(_VARIABLE, ""), os.W_OK)
 
-    def add(self, **record: object) -> None:
+    def add(self, **entry: object) -> None:
         # A test may fork.
         if self._getpid() == self._process:
-            self._file.write(dumps(record).encode() + b"\n")
+            self._file.write(dumps(entry).encode() + b"\n")
 
     def close(self) -> None:
         self._file.close()
@@ -42,7 +42,7 @@ class Records:
 def described(error: BaseException) -> dict[str, Any]:
     error = _origin(error)
     steps = list(traceback.walk_tb(error.__traceback__))[-_MOST_FRAMES:]
-    frames = [_place(frame.f_code, line) for frame, line in steps]
+    frames = [_location(frame.f_code, line) for frame, line in steps]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append([error.filename, error.lineno, ""])
     if isinstance(error, ImportError) and error.path:
@@ -52,7 +52,7 @@ def described(error: BaseException) -> dict[str, Any]:
     with contextlib.suppress(Exception):
         message = str(error)[:_MOST_CHARACTERS]
         if isinstance(error, AssertionError):
-            called = [place for frame, line in reversed(steps) for place in _called_on(frame, line)]
+            called = [location for frame, line in reversed(steps) for location in _called_on(frame, line)]
     return {"type": type(error).__name__, "message": message, "frames": frames, "called": called}
 
 
@@ -66,14 +66,14 @@ def _origin(error: Any) -> Any:
     return (error.__cause__ or error) if kind == "CollectError" else error
 
 
-def _place(code: Any, line: int | None) -> list[Any]:
+def _location(code: Any, line: int | None) -> list[Any]:
     file = code.co_filename if code.co_filename.startswith("<") else os.path.abspath(code.co_filename)  # noqa: PTH100
     return [file, line, getattr(code, "co_qualname", code.co_name)]
 
 
 def _called_on(frame: Any, line: int) -> list[list[Any]]:
     """The functions that a line names. A failed assertion is most likely their fault."""
-    places = []
+    locations = []
     for dotted in re.findall(
         r"(?<![\w.])([A-Za-z_][\w.]*)\(", linecache.getline(frame.f_code.co_filename, line)
     ):
@@ -83,5 +83,5 @@ def _called_on(frame: Any, line: int) -> list[list[Any]]:
             value = inspect.getattr_static(value, name, None)
         if inspect.isfunction(value):
             code = getattr(inspect.unwrap(value), "__code__", value.__code__)
-            places.append(_place(code, code.co_firstlineno))
-    return places
+            locations.append(_location(code, code.co_firstlineno))
+    return locations

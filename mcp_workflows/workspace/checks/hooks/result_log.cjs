@@ -3,18 +3,18 @@
 const fs = require('fs')
 const path = require('path')
 
-const folder = process.env.WORKFLOW_RECORDS
+const folder = process.env.WORKFLOW_RESULT_LOGS
 const { appendFileSync } = fs
 const { stringify } = JSON
 
 exports.newFile = (tool, ending) => path.join(folder, `${tool}-${process.pid}-${process.hrtime.bigint()}${ending}`)
 
-exports.openRecords = (tool, { keepVariable } = {}) => {
+exports.openLog = (tool, { keepVariable } = {}) => {
   const file = exports.newFile(tool, '.jsonl')
   appendFileSync(file, '')
-  // Only the outermost runner records: a test may start another.
-  if (!keepVariable) delete process.env.WORKFLOW_RECORDS
-  return record => appendFileSync(file, stringify(record) + '\n')
+  // Only the outermost runner logs: a test may start another.
+  if (!keepVariable) delete process.env.WORKFLOW_RESULT_LOGS
+  return entry => appendFileSync(file, stringify(entry) + '\n')
 }
 
 exports.described = error => {
