@@ -144,7 +144,7 @@ class RunningCall:
         outcome = CallFinished(
             call.id, status, link.masked(value), None, "", link.usage, link.model, link.tool_calls
         )
-        outcome.hurried, outcome.doubts = link.inbox.hurried, tuple(link.doubts)
+        outcome.hurried = link.inbox.hurried
         outcome.usage_of_steps = self.usage_of_steps
         if failure:
             outcome.cause, outcome.message = failure.cause, link.masked(failure.message)
@@ -152,6 +152,7 @@ class RunningCall:
         elif status is CallStatus.SKIPPED:
             outcome.message = "The call was skipped on request."
         self.job.finishing(self, outcome)
+        outcome.doubts = tuple(link.doubts)
         if status is not CallStatus.UNCERTAIN:
             self._recorder.record(outcome)
         return outcome

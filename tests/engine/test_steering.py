@@ -80,6 +80,7 @@ async def test_a_message_that_no_turn_can_read_is_a_doubt(workflows, model, opti
     assert outcome.result == result
     assert "came too late" in outcome.report.partition("## Doubts")[2]
     assert outcome.status == "completed_with_errors"
+    assert "came too late" in (await workflows.run(resume=outcome.id, retry_failed=False)).report
 
 
 async def test_a_retry_starts_a_running_call_afresh(workflows, model):

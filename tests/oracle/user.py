@@ -85,5 +85,7 @@ def merges_with_the_command(story):
         story.keep(ending.json["commit"])
     if ending.json["rejected"]:
         assert ending.code == 3
+        # A merge with no gate heeds what this gate has found.
+        story.comparable &= story.script.gated
     story.comparable &= into != BRANCH
     return True
