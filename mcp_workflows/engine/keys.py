@@ -28,8 +28,15 @@ _NOT_IN_KEY = frozenset(
         "allow_truncated",
     )
 )
+
+
+def _what_is_set(value: object) -> dict[str, Any]:
+    """Of a gate. A key that a later release adds to gates must leave the keys of stored calls as they are."""
+    return {name: each for name, each in vars(value).items() if each}
+
+
 _canonical = json.JSONEncoder(
-    sort_keys=True, separators=(",", ":"), check_circular=False, default=vars
+    sort_keys=True, separators=(",", ":"), check_circular=False, default=_what_is_set
 ).encode
 
 
