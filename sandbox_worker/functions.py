@@ -6,6 +6,7 @@ FUNCTIONS = {
     "shell": "command",
     "check": "command",
     "git": "arguments",
+    "read": "path",
     "worktree": "name",
     "merge": "names",
     "change": "task",

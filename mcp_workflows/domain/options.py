@@ -198,6 +198,13 @@ class GitOptions(Options):
 
 
 @final
+class ReadOptions(Options):
+    rows: bool = False
+    label: str | None = None
+    phase: str | None = None
+
+
+@final
 class WorktreeOptions(Options):
     base: BaseName | Annotated[tuple[BaseName, ...], Field(min_length=1)] | None = None
     setup: Text | None = None
@@ -307,6 +314,7 @@ OPTIONS: dict[str, Any] = {
     "check": CheckOptions,
     "ask": AskOptions,
     "git": GitOptions,
+    "read": ReadOptions,
     "worktree": WorktreeOptions,
     "merge": MergeOptions,
     "change": ChangeOptions,
