@@ -10,14 +10,16 @@ from pathlib import Path
 import pytest
 
 from tests.support.client import Place, connect
-from tests.support.repository import make_repository
+from tests.support.repository import git, make_repository
 
 pytestmark = pytest.mark.anyio
 
 CHECKOUT = Path(__file__).parents[1]
 
 
-def install(folder):
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=CHECKOUT, check=True
     )
@@ -31,8 +33,23 @@ def install(folder):
     return environment
 
 
-async def test_an_installed_wheel_runs_built_ins_of_both_languages_and_serves_the_guide(tmp_path):
-    environment = install(tmp_path)
+@pytest.mark.needs("bash", "confinement")
+def test_the_demo_of_an_installed_wheel_gives_a_branch_that_passes_in_a_fresh_clone(
+    tmp_path, environment, monkeypatch
+):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    said = subprocess.check_output([environment / "bin/mcp-workflows", "demo"], cwd=tmp_path, text=True)
+    assert "its model is SCRIPTED" in said
+    [example] = tmp_path.glob("*/example")
+    git(tmp_path, "clone", "--branch=green", example, "clone")
+    tests = [sys.executable, "-m", "unittest"]
+    assert subprocess.run(tests, cwd=example, capture_output=True).returncode == 1
+    assert subprocess.run(tests, cwd=tmp_path / "clone", capture_output=True).returncode == 0
+
+
+async def test_an_installed_wheel_runs_built_ins_of_both_languages_and_serves_the_guide(
+    tmp_path, environment
+):
     command, place = str(environment / "bin/mcp-workflows"), Place(tmp_path, MCP_WORKFLOWS_MODEL="mock")
     make_repository(place.project, {"a.py": "a = 1\n", "b.py": "b = 2\n"})
     async with connect(place, "auto", command=command) as assistant:

@@ -9,6 +9,7 @@ import typer
 
 from mcp_workflows.cli import config, inspect, run, saved
 from mcp_workflows.cli.clean import clean
+from mcp_workflows.cli.demo import demo
 from mcp_workflows.cli.doctor import doctor
 from mcp_workflows.cli.install import install
 from mcp_workflows.cli.merge import merge
@@ -28,6 +29,7 @@ commands = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+commands.command()(demo)
 commands.command()(run.run)
 commands.command()(inspect.status)
 commands.command()(inspect.stop)

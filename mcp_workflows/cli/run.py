@@ -20,6 +20,7 @@ from mcp_workflows.cli.options import Json
 from mcp_workflows.cli.progress import follow
 from mcp_workflows.config.settings import read_dollars, read_tokens
 from mcp_workflows.domain.access import Access
+from mcp_workflows.domain.backend import SamplingChannel
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices, Launch, Reuse
 from mcp_workflows.domain.script import EXTENSIONS
@@ -108,7 +109,7 @@ def run(
     if detach:
         print_run(App().find(asyncio.run(launch_detached(launch))), json=json)
     else:
-        asyncio.run(_run_here(launch, fail_on, json=json))
+        asyncio.run(run_here(launch, fail_on, json=json))
 
 
 def names_a_file(text: str) -> bool:
@@ -158,14 +159,23 @@ def _limit(flag: str, text: str | None, read: Callable[[str], Limit]) -> Limit |
         raise Refusal(f"{flag}: {error}.") from None
 
 
-async def _run_here(launch: Launch, fail_on: Severity | None, *, json: bool) -> None:
+async def run_here(
+    launch: Launch,
+    fail_on: Severity | None = None,
+    *,
+    json: bool = False,
+    sampling: SamplingChannel | None = None,
+    after_success: str = "",
+) -> None:
     signalled = exit_requested()
     async with task_group() as progress, App() as app:
         # The sandbox starts while the launch is checked.
         app.warm()
-        run = await app.launch(launch)
+        run = await app.launch(launch, sampling)
         print(printable(f"Started {run.folder.run_id}. {launch_note(run)}"), file=sys.stderr, flush=True)
         progress.start_soon(follow, run)
         await first_of(run.closed, signalled.wait)
     print_run(run, json=json)
-    exit_now(exit_code(run, fail_on))
+    if not (code := exit_code(run, fail_on)) and after_success:
+        print(after_success)
+    exit_now(code)
