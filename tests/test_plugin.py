@@ -27,7 +27,12 @@ def test_the_skill_is_within_the_limits_of_its_format():
     about = yaml.safe_load(SKILL.split("---\n")[1])
     assert about["name"] == "workflows" and len(about["description"]) <= 1024
     assert SKILL.count("\n") < 500
-    assert list(PATTERNS) == ["Verify adversarially", "Loop until dry", "Panel", "Migrate and merge"]
+    assert list(PATTERNS) == [
+        "Verify adversarially",
+        "Loop until dry",
+        "Panel",
+        "Changes that need each other",
+    ]
 
 
 @pytest.mark.anyio
@@ -36,7 +41,8 @@ async def test_a_pattern_of_the_skill_completes(workflows, title):
     make_repository(workflows.project, {"a.txt": "a", "b.txt": "b"})
     args = {"files": ["a.txt"], "topic": "x", "paths": ".", "task": "x", "check": "exit 0", "into": "ported"}
     outcome = await workflows.run(PATTERNS[title], model="mock", access="write", args=args)
-    assert outcome.status == "completed", outcome
+    # The mock makes up new places for ever, so that search is rightly incomplete.
+    assert outcome.status == ("completed_with_errors" if title == "Loop until dry" else "completed"), outcome
     assert outcome.json["agents"]["total"] > 1
     assert not any(outcome.result.get(key) for key in ("unchecked", "missing", "failed", "rejected"))
 

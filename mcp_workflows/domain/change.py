@@ -10,7 +10,7 @@ Stage = Literal["waiting", "writing", "checking", "reviewing", "queued", "done"]
 ChangeStatus = Literal["landed", "unchanged", "ready", "blocked", "rejected", "unjudged"]
 # What an agent does for the call that asked for it.
 Role = Literal["writer", "reviewer", "resolver"]
-SetbackCause = Literal["check", "review", "agent", "unsaved", "conflict", "gate"]
+SetbackCause = Literal["check", "review", "unreviewed", "agent", "unsaved", "conflict", "gate"]
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,9 @@ def test_it_passes_its_own_check_and_its_args_are_documented(path):
     assert [name for name in script.meta.args["properties"] if f"`{name}`" not in section] == []
 
 
-@pytest.mark.parametrize("name", sorted({path.stem for path in PATHS} - {"compose-child"}))
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in PATHS} - {"compose-child", "fix-all", "gated-fix"})
+)
 async def test_its_example_runs_on_mock(workflows, project, name):
     git(project, "switch", "--quiet", "--create", "work")
     commit(project, {"test_a.py": "def test_a():\n    pass\n"})
@@ -56,8 +58,15 @@ async def test_its_example_runs_on_mock(workflows, project, name):
         for call in done.state.calls
         if call.function == "agent"
     )
-    # Its example passes already.
-    assert done.json["agents"]["succeeded"] > 1 or name == "fix-all"
+    assert done.json["agents"]["succeeded"] > 1
+
+
+@pytest.mark.parametrize("name", ["fix-all", "gated-fix"])
+async def test_the_mock_edits_nothing_and_so_fixes_nothing(workflows, project, name):
+    commit(project, {"broken.py": "def\n"})
+    done = await workflows.run(**launch(name))
+    assert done.status == "completed_with_errors"
+    assert done.result["complete"] is False
 
 
 @pytest.mark.parametrize("name", ["code-review", "fan-out-audit"])

@@ -2,7 +2,17 @@
 
 import pytest
 
-from tests.saved_workflows.scripted import answer, by_prompt, commit, grouping, review, verdict
+from tests.saved_workflows.scripted import (
+    APPROVED,
+    account,
+    answer,
+    by_prompt,
+    commit,
+    grouping,
+    is_review,
+    review,
+    verdict,
+)
 from tests.support.model_server import Answer, Call
 from tests.support.repository import git, write_files
 
@@ -17,7 +27,7 @@ def branch(project):
     commit(project, {"one.py": "bug\n", "two.py": "bug\n", "three.py": "sound\n"})
 
 
-def model(writes):
+def model(writes, approval=APPROVED):
     """Finds a bug in each of three files, of which the third is refuted. A fixer writes what it is given."""
     found = [review((1, "high", name), file=name)["findings"][0] for name in ("one.py", "two.py", "three.py")]
     reviewers = by_prompt(
@@ -31,21 +41,23 @@ def model(writes):
     )
 
     def respond(request):
+        if is_review(request):
+            return answer(approval)
         if "Fix these" not in request.first_prompt:
             return reviewers(request)
         own = [name for name in writes if f'"title": "{name}"' in request.first_prompt]
         calls = [Call("write", {"path": name, "content": writes[name]}) for name in own if writes[name]]
         if calls and not request.tool_results:
             return Answer(calls=[*(Call("read", {"path": name}) for name in own), *calls])
-        return answer({f"finding{n}": {"note": "Mended.", "fixed": True} for n in range(1, len(own) + 1)})
+        return answer(
+            account(said={f"finding{n}": {"note": "Mended.", "fixed": True} for n in range(1, len(own) + 1)})
+        )
 
     return respond
 
 
 def fixers(done):
-    return sorted(
-        {call.title for call in done.state.calls if call.function == "agent" and call.phase == "Fix"}
-    )
+    return sorted({call.title for call in done.state.calls if call.role == "writer"})
 
 
 async def test_the_fixes_are_on_one_branch_and_the_checkout_is_untouched(run, project):
@@ -60,9 +72,7 @@ async def test_the_fixes_are_on_one_branch_and_the_checkout_is_untouched(run, pr
     assert f"### Fixed on `{branch}`" in done.result["report"]
 
 
-@pytest.mark.parametrize(
-    ("second", "why"), [("broken\n", "did not pass the check"), (None, "changed nothing")]
-)
+@pytest.mark.parametrize(("second", "why"), [("broken\n", "rejected the work"), (None, "changed nothing")])
 async def test_a_fix_that_fails_the_check_or_is_only_claimed_is_left_out(run, project, second, why):
     git(project, "switch", "--quiet", "main")
     args = {"target": "work", "fix": True, "check": CHECK}
@@ -71,6 +81,15 @@ async def test_a_fix_that_fails_the_check_or_is_only_claimed_is_left_out(run, pr
     assert [fix["fixed"] for fix in done.result["fixes"]] == [True, False]
     [gap] = done.result["notCovered"]
     assert gap.startswith("The finding at two.py:1 is not fixed") and why in gap
+
+
+async def test_a_fix_that_its_reviewer_rejects_is_not_reported_as_fixed(run):
+    respond = model(
+        {"one.py": "", "two.py": "mended\n"}, {"reason": "It deletes the test.", "approve": False}
+    )
+    done = await run("code-review", {"fix": True, "check": CHECK}, respond, access="write")
+    assert done.result["branch"] is None
+    assert [fix["note"] for fix in done.result["fixes"]] == ["Its reviewer objects: It deletes the test."] * 2
 
 
 async def test_one_fixer_takes_all_where_it_takes_all_to_pass(run, project):
@@ -87,7 +106,7 @@ async def test_one_fixer_takes_all_where_it_takes_all_to_pass(run, project):
     [
         ({"check": CHECK}, "read", "--access write"),
         ({}, "write", "Pass it as args.check"),
-        ({"check": "no-such-program"}, "write", "cannot run"),
+        ({"check": "no-such-program"}, "write", "could not find no-such-program"),
     ],
 )
 async def test_no_agent_is_paid_where_no_fix_could_follow(run, args, access, said):

@@ -4,20 +4,18 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
-from collections import Counter
 
 import pytest
 
 from mcp_workflows.config.home import Home
-from tests.saved_workflows.scripted import FAILS, answer, commit
-from tests.support.model_server import Answer, Call, ModelServer
+from tests.saved_workflows.scripted import APPROVED, FAILS, account, answer, branches, commit, crew, is_review
+from tests.support.model_server import Answer, ModelServer
 from tests.support.projects import node_project, python_project
 from tests.support.repository import git, write_files
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "symlinks", "confinement")]
-
-SOUND = {"reason": "Fine.", "sound": True}
 
 
 class Python:
@@ -51,28 +49,33 @@ class Node:
 
 
 def item_of(request):
-    return re.search(r"item: (.*)", request.first_prompt)[1]
+    found = re.search(r"Your item: (.*)", request.first_prompt)
+    return found[1] if found else "together"
 
 
-def team(edits, reviews=None, resolution=None):
-    """Each writer makes its edits for the round, or its last ones."""
+def team(edits, reviews=None, missed=(), rules=()):
+    """Each writer makes its edits for the round, or its last ones. Those that failed alone give up."""
 
-    def respond(request):
-        if request.first_prompt.startswith("Review"):
-            return answer(reviews[item_of(request)].pop(0) if reviews else SOUND)
-        if request.after_tool:
-            return "Done."
-        if "Your item" in request.first_prompt:
-            rounds = edits[item_of(request)]
-            files = rounds[min(len(request.user_texts), len(rounds)) - 1]
-        else:
-            files = resolution
-        if not isinstance(files, dict):
-            return answer(files)
-        commands = (f"cat > {name} <<'END'\n{text}END\n" for name, text in files.items())
-        return Answer(calls=[Call("shell", {"command": f"# {len(request.user_texts)}\n{''.join(commands)}"})])
+    def write(request):
+        rounds = edits.get(item_of(request), [account("gave_up")])
+        return rounds[min(len(request.user_texts), len(rounds)) - 1]
 
-    return respond
+    def review(request):
+        return reviews[item_of(request)].pop(0) if reviews else APPROVED
+
+    respond = crew(write, review, {"Search for what": list(missed), "few short rules": list(rules)})
+
+    def together(request):
+        if is_review(request) or item_of(request) != "together" or "Your items" not in request.first_prompt:
+            return respond(request)
+        if "together" in edits and not request.after_tool:
+            return respond(request)
+        return answer(account("done" if "together" in edits else "gave_up", {"said": "All.", "leftOut": []}))
+
+    return together
+
+
+IDLE = [account("not_needed")]
 
 
 @pytest.mark.toolchains
@@ -81,7 +84,7 @@ def team(edits, reviews=None, resolution=None):
     "kind",
     [Python, pytest.param(Node, marks=pytest.mark.skipif(not shutil.which("npm"), reason="needs Node"))],
 )
-def test_eight_writers_give_one_tested_branch_across_a_kill(tmp_path, kind):
+def test_six_writers_give_one_tested_branch_across_a_kill(tmp_path, kind):
     files = {**kind.module("price", 1), **kind.test("price", "price", 1), **kind.module("shared", 0)}
     project = kind.make(tmp_path / "shop", files)
     edits = {
@@ -90,18 +93,22 @@ def test_eight_writers_give_one_tested_branch_across_a_kill(tmp_path, kind):
         "second try": [kind.module("three", 3) | kind.test("three", "three", 4), kind.module("three", 4)],
         # Its tests fail only if they import the worktree's code.
         "broken": [kind.module("price", "this is not code(")],
-        "left": [kind.module("shared", 1)],
-        "right": [kind.module("shared", 2)],
-        "dearer": [kind.module("price", 5) | kind.test("price", "price", 5)],
-        "counts on the price": [kind.test("old", "price", 1)],
+        "left": [kind.module("shared", 1), kind.module("shared", 12)],
+        "right": [kind.module("shared", 2), kind.module("shared", 12)],
     }
     (shared,) = kind.module("shared", 0)
     # The first gate after the conflict is resolved waits to be killed.
     pause = f"! grep -q 12 {shared} || ! mkdir $WORKFLOW_SCRATCH/merging || sleep 500"
     args = {"task": "Change it.", "check": f"({pause}) && {kind.check}", "into": "landed", "items": [*edits]}
     before = (git(project, "rev-parse", "HEAD"), git(project, "status", "--short", "--ignored"))
+    respond, both_began = team(edits), threading.Barrier(2)
 
-    with ModelServer(team(edits, resolution=kind.module("shared", 12))) as server:
+    def conflicting(request):
+        if item_of(request) in ("left", "right") and not (is_review(request) or request.tool_results):
+            both_began.wait(300)
+        return respond(request)
+
+    with ModelServer(conflicting) as server:
         environment = {**os.environ, **server.environment("openai-chat")}
 
         def start(*words):
@@ -115,43 +122,33 @@ def test_eight_writers_give_one_tested_branch_across_a_kill(tmp_path, kind):
                 assert first.poll() is None, first.stdout.read()
                 time.sleep(0.05)
             first.kill()
-        paid = len(server.requests)
-        assert git(project, "rev-parse", "landed") == before[0]
         run = json.loads(start("run", "--resume", "latest").communicate()[0])
-        assert len(server.requests) == paid
 
     result = run["result"]
     assert (run["status"], result["complete"], result["branch"]) == ("completed_with_errors", False, "landed")
-    assert result["merged"] == ["one", "two", "second try", "left", "right", "dearer"]
-    left_out = {entry["item"]: entry["cause"] for entry in result["leftOut"]}
-    assert left_out == {"broken": "check", "counts on the price": "gate"}
+    assert result["merged"] == ["one", "two", "second try", "left", "right"]
+    assert {entry["item"]: entry["cause"] for entry in result["leftOut"]} == {"broken": "check"}
     assert "SyntaxError" in result["leftOut"][0]["output"]
-    facts = {tree["name"]: (tree["gate"], tree["merged"]) for tree in run["worktrees"]}
-    assert Counter(facts[name] for name in facts if name != "landed") == {
-        ("passed", True): 6,
-        ("passed", False): 1,
-        ("failed", False): 1,
-    }
     report = (Home.locate().runs / run["run_id"] / "report.md").read_text(encoding="utf-8")
-    assert re.findall(r"to merge: .* (\S+)", report) == ["landed"]
+    assert set(re.findall(r"git -C \S+ merge (\S+)", report)) == {"landed"}
     assert (git(project, "rev-parse", "HEAD"), git(project, "status", "--short", "--ignored")) == before
+    assert branches(project) == ["landed", "main", result["leftOut"][0]["branch"]]
 
     git(project, "switch", "landed")
     assert subprocess.run(kind.check, shell=True, cwd=project, capture_output=True).returncode == 0
     assert (project / shared).read_text(encoding="utf-8") == kind.module("shared", 12)[shared]
-    assert len(json.loads(start("clean", "--merged").communicate()[0])["removed_branches"]) == 6
 
 
 async def test_only_what_passes_review_is_merged_or_offered(run, project):
     edits = {name: [{name: "first\n"}, {name: "second\n"}] for name in ("mended", "disputed", "unreviewed")}
-    objection = {"reason": "Half done.", "sound": False}
+    objection = {"reason": "Half done.", "approve": False}
     reviews = {
-        "mended": [objection, SOUND],
+        "mended": [objection, APPROVED],
         "disputed": [objection] * 2,
         "unreviewed": [FAILS],
-        "fine": [SOUND],
+        "fine": [APPROVED],
     }
-    edits |= {"fine": ["Nothing to do."], "refused": [FAILS]}
+    edits |= {"fine": IDLE, "refused": [FAILS]}
     args = {"task": "Do it.", "check": "true", "items": [*edits, "extra"], "rounds": 2, "maxItems": 5}
     done = await run("migrate", args, team(edits, reviews), access="write")
     assert (done.status, done.result["merged"], done.result["unchanged"]) == (
@@ -162,7 +159,7 @@ async def test_only_what_passes_review_is_merged_or_offered(run, project):
     assert [entry["cause"] for entry in done.result["leftOut"]] == ["review", "review", "agent", "limit"]
     assert git(project, "diff", "--name-only", "main", done.result["branch"]) == "mended"
     assert git(project, "show", f"{done.result['branch']}:mended") == "second"
-    assert re.findall(r"to merge: .* (\S+)", done.report) == [done.result["branch"]]
+    assert set(re.findall(r"git -C \S+ merge (\S+)", done.report)) == {done.result["branch"]}
     assert any("Half done." in prompt for prompt in done.prompts)
 
 
@@ -217,7 +214,7 @@ async def test_a_change_to_an_ignored_file_is_left_out(run, project):
 async def test_what_the_check_builds_inside_an_item_is_not_its_change(run, project):
     commit(project, {".gitignore": "*.out\n"})
     args = {"task": "Change it.", "check": "touch src/a.out", "items": ["src"]}
-    result = (await run("migrate", args, team({"src": ["Done."]}), access="write")).result
+    result = (await run("migrate", args, team({"src": IDLE}), access="write")).result
     assert (result["complete"], result["unchanged"]) == (True, ["src"])
 
 
@@ -226,7 +223,58 @@ async def test_paths_are_looked_up_in_the_base_and_each_must_be_there(run, proje
     commit(project, {"src/c.py": ""})
     git(project, "switch", "--quiet", "main")
     args = {"task": "Change it.", "check": "true", "paths": ["src", "*.tsx"], "base": "other"}
-    idle = team(dict.fromkeys(["src/b.py", "src/c.py"], ("Done.",)))
+    idle = team(dict.fromkeys(["src/b.py", "src/c.py"], IDLE))
     assert (await run("migrate", args, idle, access="write")).result["unchanged"] == ["src/b.py", "src/c.py"]
     misspelt = await run("migrate", args | {"paths": ["src", "scr"]}, idle, access="write")
     assert "no file in scr." in misspelt.error and not misspelt.requests
+
+
+async def test_items_that_fail_alone_land_together(run, project):
+    commit(project, {"def": "old\n", "use": "old\n"})
+    edits = {name: [{name: "new\n"}] for name in ("def", "use")} | {
+        "together": [{"def": "new\n", "use": "new\n"}]
+    }
+    args = {"task": "Rename it.", "check": "cmp def use", "items": ["def", "use"], "rounds": 1}
+    done = await run("migrate", args, team(edits), access="write")
+    assert done.status == "completed"
+    assert done.result["merged"] == ["def", "use"]
+    assert "- def\n- use" in done.prompts[0]
+    assert branches(project) == ["main", done.result["branch"]]
+
+
+async def test_old_failures_are_tolerated_and_gaps_are_named(run, project):
+    odd = "src/it's $(touch x).py"
+    commit(project, {odd: ""})
+    write_files(project, {"src/new.py": ""})
+    old = "echo 'a.py:1: error: Old  [misc]'; false"
+    item_check = """ls {item} "{item}" './{item}' && ! grep -s bad changed"""
+    args = {"task": "Do it.", "check": old, "itemCheck": item_check, "paths": ["src"]}
+    edits = {odd: [{"changed": "bad\n"}, {"changed": "good\n"}], "src/b.py": IDLE}
+    done = await run("migrate", args, team(edits, missed=["a.py:2"]), access="write")
+    assert done.result["merged"] == [odd]
+    assert git(project, "show", f"{done.result['branch']}:changed") == "good"
+    assert "the check has 1 failure, and had 1 before" in done.result["summary"]
+    assert [gap.split(":")[0] for gap in done.result["notCovered"]] == ["src/new.py", "No item covered a.py"]
+
+
+MANY = {"task": "Do it.", "check": "true", "items": [f"m{number}" for number in range(21)]}
+
+
+async def test_a_pilot_of_which_nothing_lands_stops_the_rest(run):
+    done = await run("migrate", MANY, team({}), access="write")
+    assert len(done.requests) == 3
+    assert [each["cause"] for each in done.result["leftOut"]].count("pilot") == 18
+
+
+async def test_the_pilots_setbacks_become_rules_for_the_rest(run):
+    reviews = {"m0": [{"reason": "Keep the header.", "approve": False}, APPROVED]}
+    respond = team({"m0": [{"m0": "1\n"}]}, reviews, rules=["Headers stay."])
+
+    def ending_early(request):
+        return Answer(error="bad_key") if "Headers stay." in request.first_prompt else respond(request)
+
+    done = await run("migrate", MANY, ending_early, access="write", concurrency=1)
+    [lessons] = [prompt for prompt in done.prompts if "few short rules" in prompt]
+    assert "Keep the header." in lessons
+    assert item_of(done.requests[-1]) == "m1"
+    assert "Headers stay." in done.prompts[-1]

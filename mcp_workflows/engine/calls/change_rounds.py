@@ -141,7 +141,9 @@ class Rounds:
         is_reviewed = self._options.review is not False
         if work.nested:
             return _Setback("unsaved", f"{work.note} The branch cannot hold that work.", work.note)
-        if not (work.changed_files or is_dry or is_reviewed) and answer["status"] == "done":
+        # A reviewer would see the edits that git ignores, and might take the task for done.
+        may_be_right = is_dry or (is_reviewed and not work.off_branch)
+        if not (work.changed_files or may_be_right) and answer["status"] == "done":
             return _Setback(
                 "unsaved" if work.off_branch else "agent",
                 f"{prompts.NOTHING_CHANGED} {work.note}".strip(),
@@ -164,9 +166,9 @@ class Rounds:
         prompt = prompts.review_prompt(self._options.context, change, self._item_gate, self._tree.made, diff)
         outcome = await self._step(self._reviewer_call(prompt))
         if outcome.status is not CallStatus.SUCCEEDED:
-            raise CallFailure(
-                Cause.UNJUDGED, f"Its reviewer failed, so it is not reviewed. {outcome.message}"
-            )
+            reason = f"Its reviewer failed, so it is not reviewed. {outcome.message}"
+            self._note_setback("unreviewed", reason)
+            raise CallFailure(Cause.UNJUDGED, reason)
         approves, reason = outcome.value["approve"], outcome.value["reason"]
         self._note(review="approved" if approves else "objected", review_reason=reason)
         return None if approves else reason or "No reason was given."

@@ -44,6 +44,8 @@ def fate_of_change(change: Change, state: RunState) -> tuple[str, str]:
     """Its state, and why it has not landed."""
     if change.discarded:
         return "discarded", change.reason
+    if change.status == "ready":
+        return "not merged", ""
     if (
         state.calls[change.calls[0] - 1].status in (CallStatus.STOPPED, CallStatus.UNCERTAIN)
         and not change.is_done
