@@ -7,10 +7,25 @@ import re
 import sys
 from pathlib import Path
 
-from tests.benchmarks import changes, commands, orchestration, providers, review, search, tokens, worktrees
+from tests.benchmarks import (
+    changes,
+    commands,
+    comparison,
+    orchestration,
+    providers,
+    review,
+    search,
+    tokens,
+    worktrees,
+)
 from tests.benchmarks.figures import HEADING
 
 ROWS = {
+    "readers": comparison.readers,
+    "writers": comparison.writers,
+    "large": comparison.large,
+    "first": comparison.first,
+    "migrate": comparison.migrate,
     "pipeline": orchestration.pipeline,
     "scaling": orchestration.scaling,
     "schedule": providers.schedule,

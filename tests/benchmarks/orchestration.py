@@ -9,10 +9,7 @@ import sys
 import time
 from statistics import mean, median
 
-from mcp_workflows.domain.events import CallSpent
-from mcp_workflows.store.reading import JournalReader
 from tests.benchmarks.figures import Figure, duration, quick, ratio, small
-from tests.benchmarks.peer import peer
 from tests.benchmarks.server import completed, peak_memory, scrubbed, serving
 
 WARM_UPS = 3
@@ -43,19 +40,10 @@ def _medians(sample, count=SAMPLES, warm_ups=WARM_UPS):
 
 
 def pipeline():
-    """a 500 x 2 pipeline, and its first call, beside the peer"""
-    with serving() as server, peer() as run_peer:
-
-        def sample():
-            ours = server.run(1000, **_launch(1000))
-            server.rest()
-            theirs = run_peer(1000, **_launch(1000))
-            _, answered_at, _ = next(JournalReader(server.journal(ours.run_id)).events([CallSpent]))
-            return ours.seconds, theirs["seconds"], answered_at - ours.sent_at, theirs["first_call"]
-
-        ours, theirs, our_first, their_first = _medians(sample, count=21)
-    yield ratio("500 x 2 pipeline, launch request to reply", ours, "peer", theirs, 1)
-    yield ratio("Launch request to first agent call", our_first, "peer", their_first, 1)
+    """a 500 x 2 pipeline"""
+    with serving() as server:
+        (seconds,) = _medians(lambda: [server.run(1000, **_launch(1000)).seconds], count=21)
+    yield Figure("500 x 2 pipeline, launch request to reply", duration(seconds))
 
 
 def scaling():
