@@ -1,7 +1,10 @@
 """The backend for one model spec, shared by all of a run's calls. Making one costs nothing."""
 
+import gc
+import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -23,6 +26,19 @@ if TYPE_CHECKING:
 
 # Two threads that import the same packages can each see the other's half-made modules.
 _IMPORTING = threading.Lock()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """An SDK is thousands of modules that are never garbage, so looking through them is wasted, later too."""
+    modules = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules:
+            gc.freeze()
+        gc.enable()
 
 
 class LoopBackend:
@@ -102,7 +118,7 @@ class LoopBackend:
 
     def _load(self) -> "Model":
         """Runs in a thread, because the imports take seconds."""
-        with _IMPORTING:
+        with _IMPORTING, _collector_paused():
             import mcp_workflows.agents.loop.agent  # noqa: F401
 
             if self._model is None:
