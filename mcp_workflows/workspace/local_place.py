@@ -14,7 +14,7 @@ from mcp_workflows.domain.access import Access, Grants, Scope
 from mcp_workflows.domain.backend import Link
 from mcp_workflows.domain.checks import CheckResult, Gate, Judgement, Revision
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
-from mcp_workflows.domain.tasks import task_group
+from mcp_workflows.domain.tasks import all_of, task_group, to_the_end
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.checks.judge import Judge
@@ -38,6 +38,7 @@ from mcp_workflows.workspace.worktrees.making import (
 )
 from mcp_workflows.workspace.worktrees.scopes import enter_worktree
 from mcp_workflows.workspace.worktrees.setup import run_setup
+from mcp_workflows.workspace.worktrees.spares import Spares
 from mcp_workflows.workspace.worktrees.trials import Trials
 
 _DRY_SECONDS = 10
@@ -47,13 +48,20 @@ class LocalPlace:
     """Calls work in the workspace itself, or in git worktrees beside it."""
 
     def __init__(
-        self, trials: Trials, judge: Judge, tasks: TaskGroup | None = None, *, own_shell: bool = False
+        self,
+        trials: Trials,
+        judge: Judge,
+        tasks: TaskGroup | None = None,
+        spares: Spares | None = None,
+        *,
+        own_shell: bool = False,
     ) -> None:
         """`own_shell` is for coding agents, which may start commands themselves."""
         self._trials, self._judge, self._tasks, self._own_shell = trials, judge, tasks, own_shell
+        self._spares = spares
 
     def for_coding_agents(self) -> "LocalPlace":
-        return LocalPlace(self._trials, self._judge, own_shell=True)
+        return LocalPlace(self._trials, self._judge, spares=self._spares, own_shell=True)
 
     async def plan_worktree(
         self, directory: Path, parent: Path, name: str, *, base: str | None, branch: str | None
@@ -61,7 +69,7 @@ class LocalPlace:
         return await plan_worktree(directory, parent, name, base=base, branch=branch)
 
     async def open_worktree(self, worktree: Worktree) -> Worktree:
-        return await open_worktree(replace(worktree, host=""))
+        return await open_worktree(replace(worktree, host=""), self._spares)
 
     async def set_up(self, worktree: Worktree, scope: Scope, link: Link) -> None:
         if worktree.setup and not has_setup(worktree):
@@ -70,7 +78,9 @@ class LocalPlace:
             note_setup(worktree)
 
     async def save_worktree(self, worktree: Worktree, message: str, *, keep: bool) -> Worktree:
-        settled = await settle_worktree(worktree, message, keep=keep or worktree.is_target)
+        settled = await settle_worktree(
+            worktree, message, keep=keep or worktree.is_target, spares=self._spares
+        )
         if worktree.is_target:
             # Git would not let the user switch to a branch that is checked out there.
             await self.remove_worktree(settled, branch=False)
@@ -83,7 +93,7 @@ class LocalPlace:
         return moved
 
     async def remove_worktree(self, worktree: Worktree, *, branch: bool) -> None:
-        await remove_worktree(worktree, branch=branch)
+        await remove_worktree(worktree, branch=branch, spares=self._spares)
 
     def enter(self, scope: Scope, worktree: Worktree | None) -> AbstractAsyncContextManager[Scope]:
         if worktree:
@@ -178,13 +188,14 @@ class LocalPlace:
 
 @asynccontextmanager
 async def local_place(places: Places, run_id: str) -> AsyncIterator[LocalPlace]:
-    """The place of one run. Its trial checkouts are removed when the block ends."""
-    trials = Trials(places.home.worktrees / run_id)
+    """The place of one run. Its trial checkouts and spare files are removed when the block ends."""
+    folder = places.home.worktrees / run_id
+    trials, spares = Trials(folder), Spares(folder)
     try:
         async with task_group() as tasks:
-            yield LocalPlace(trials, Judge(trials, places.home, places.config), tasks)
+            yield LocalPlace(trials, Judge(trials, places.home, places.config), tasks, spares)
     finally:
-        await trials.close()
+        await to_the_end(all_of(trials.close, spares.close))
 
 
 class DryPlace(LocalPlace):

@@ -7,6 +7,7 @@ PATH does the same on any system. So every program is started by the full path t
 import os
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 import sandbox_worker
@@ -23,11 +24,10 @@ def find_program(name: str, environment: Mapping[str, str] = os.environ) -> str 
     A name with a folder in it, such as `~/bin/agent`, is the user's own choice and is not searched for.
     """
     if os.sep in name or "/" in name:
-        candidates = [Path(os.path.expanduser(name)).absolute()]  # noqa: PTH111 - it keeps an unknown `~user`
+        candidates = [str(Path(os.path.expanduser(name)).absolute())]  # noqa: PTH111 - it keeps an unknown `~user`
     else:
-        # The dot keeps Windows from taking `C:git` for a file in that drive's current folder.
-        candidates = [Path(folder, f"./{name}") for folder in _search_folders(environment)]
-    files = (file for candidate in candidates for file in _spellings(str(candidate)))
+        candidates = _places_of(name, _path_in(environment))
+    files = (file for candidate in candidates for file in _spellings(candidate))
     return next((file for file in files if os.path.isfile(file) and os.access(file, os.X_OK)), None)  # noqa: PTH113
 
 
@@ -35,14 +35,24 @@ def with_safe_search(environment: Mapping[str, str]) -> dict[str, str]:
     """An environment in which a program's own search, such as a launcher's for `node`, is as strict."""
     strict = {name: value for name, value in environment.items() if not _is_path(name)}
     # An empty PATH means the current folder.
-    strict["PATH"] = os.pathsep.join(_search_folders(environment)) or os.devnull
+    strict["PATH"] = os.pathsep.join(_search_folders(_path_in(environment))) or os.devnull
     if sys.platform == "win32":
         strict["NODEFAULTCURRENTDIRECTORYINEXEPATH"] = "1"
     return strict
 
 
-def _search_folders(environment: Mapping[str, str]) -> list[str]:
-    path = next((value for name, value in environment.items() if _is_path(name)), os.defpath)
+def _path_in(environment: Mapping[str, str]) -> str:
+    return next((environment[name] for name in environment if _is_path(name)), os.defpath)
+
+
+@lru_cache(maxsize=64)
+def _places_of(name: str, path: str) -> list[str]:
+    # The dot keeps Windows from taking `C:git` for a file in that drive's current folder.
+    return [str(Path(folder, f"./{name}")) for folder in _search_folders(path)]
+
+
+@lru_cache(maxsize=16)
+def _search_folders(path: str) -> list[str]:
     entries = path.replace('"', "").split(";") if sys.platform == "win32" else path.split(":")
     return [entry for entry in entries if Path(entry).is_absolute()]
 

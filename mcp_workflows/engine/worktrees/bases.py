@@ -19,6 +19,12 @@ class Bases:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._reading = anyio.Lock()
+        self._was_used = False
+
+    def is_first_use(self) -> bool:
+        """True once, also among worktrees that are planned at the same time."""
+        was_used, self._was_used = self._was_used, True
+        return not was_used
 
     async def of(self, directory: Path) -> BaseChosen | None:
         """None if there is no repository or no commit."""

@@ -287,6 +287,7 @@ class SharedWorktree:
         if (
             self.base is None
             and not state.worktrees
+            and self._around.bases.is_first_use()
             and (left_out := await uncommitted_files(scope.directory))
         ):
             self._recorder.warn(

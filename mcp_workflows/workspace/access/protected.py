@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.workspace.access.asking_git import ask_names, configured_path
+from mcp_workflows.workspace.access.git_config import config_state
 from mcp_workflows.workspace.access.name_search import named_below
 from mcp_workflows.workspace.access.project_folders import project_folders
 
@@ -169,7 +170,7 @@ def _ask_ignored(top: Path, files: tuple[Path, ...], stamps: object) -> tuple[Pa
 
 def _hooks_of(root: Path) -> list[Path]:
     """What `core.hooksPath` names."""
-    if not (top := _top_of(root)) or not (named := _ask_hooks_path(top, _stamps(top))):
+    if not (top := _top_of(root)) or not (named := _hooks_path(top)):
         return []
     folder = Path(os.path.normpath(top / named))
     if root.is_relative_to(folder):
@@ -180,9 +181,17 @@ def _hooks_of(root: Path) -> list[Path]:
     )
 
 
+def _hooks_path(top: Path) -> str | None:
+    # All worktrees of a repository share the answer, unless their config differs.
+    asked = _answer_for(config_state(top) or (top, _stamps(top)))
+    if not asked:
+        asked.append(configured_path(top, "core.hooksPath"))
+    return asked[0]
+
+
 @lru_cache(maxsize=64)
-def _ask_hooks_path(top: Path, stamps: object) -> str | None:
-    return configured_path(top, "core.hooksPath")
+def _answer_for(config: object) -> list[str | None]:
+    return []
 
 
 def _top_of(root: Path) -> Path | None:

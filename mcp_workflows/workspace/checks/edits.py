@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mcp_workflows.domain.file_kinds import configures_checks, is_test_file, scripts_run_by
+from mcp_workflows.workspace.git.objects import differences
 from mcp_workflows.workspace.git.running import git, git_records
 
 _FILE = re.compile(r"^\+\+\+ b/([^\t\n]+)", re.MULTILINE)
@@ -43,7 +44,10 @@ class Edits:
 
 async def edits_between(top: Path, folder: str, start: str, end: str, *, with_lines: bool) -> Edits:
     """`folder` is the check's folder, relative to `top`."""
-    items = iter(await git_records(top, "diff-tree", "-r", "-M", "--name-status", start, end))
+    changed = await differences(top, start, end)
+    items = iter([word for each in changed for word in (each.status, each.name)])
+    if {"A", "D"} <= {each.status for each in changed}:
+        items = iter(await git_records(top, "diff-tree", "-r", "-M", "--name-status", start, end))
     files, modified, new_names = set(), set(), {}
     for status in items:
         names = [_from(folder, next(items)) for _ in range(2 if status.startswith("R") else 1)]
@@ -84,10 +88,9 @@ async def changed_checks(top: Path, folder: str, start: str, end: str, commands:
     """A new test is welcome. A new configuration file is not, as it may switch tests off."""
     if not commands:
         return []
-    items = await git_records(top, "diff-tree", "-r", "--no-renames", "--name-status", start, end)
     scripts = scripts_run_by("\n".join(commands))
     # Files are named from the check's folder, as a project may lie in a folder such as e2e/.
-    changed = zip(items[::2], (_from(folder, name) for name in items[1::2]), strict=True)
+    changed = [(each.status, _from(folder, each.name)) for each in await differences(top, start, end)]
     return [
         name
         for status, name in changed

@@ -32,13 +32,14 @@ def crowding() -> float:
 class CheckSlots:
     def __init__(self, folder: Path, count: int | None) -> None:
         self._folder, self._count = folder, count or usable_cores()
-        self._line = anyio.Lock()
+        self._line, self._freed = anyio.Lock(), anyio.Event()
 
     @contextlib.asynccontextmanager
     async def take(self, *, alone: bool = False) -> AsyncIterator[None]:
         """With `alone`, no other check runs meanwhile. The system frees the slots of a process that dies."""
         names = [str(number) for number in range(self._count)]
         with contextlib.ExitStack() as held:
+            held.callback(lambda: self._freed.set())
             async with self._line:
                 self._folder.mkdir(parents=True, exist_ok=True)
                 with contextlib.ExitStack() as turn:
@@ -53,9 +54,12 @@ class CheckSlots:
 
         locks = [FileLock(self._folder / name, blocking=False, thread_local=False) for name in names]
         while True:
+            self._freed = anyio.Event()
             for lock in locks:
                 with contextlib.suppress(Timeout):
                     lock.acquire()
                     until.callback(lock.release)
                     return
-            await anyio.sleep(_POLL_SECONDS)
+            # Other runs do not say when they free one.
+            with anyio.move_on_after(_POLL_SECONDS):
+                await self._freed.wait()

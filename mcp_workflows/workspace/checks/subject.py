@@ -10,6 +10,7 @@ from mcp_workflows.domain.checks import Revision
 from mcp_workflows.workspace.checks.memory import Memory, Runs
 from mcp_workflows.workspace.checks.results import Results
 from mcp_workflows.workspace.checks.runner import CheckOrder, CheckRunner
+from mcp_workflows.workspace.git.objects import tree_of
 from mcp_workflows.workspace.git.refs import OUR_IDENTITY
 from mcp_workflows.workspace.git.running import git
 
@@ -29,7 +30,7 @@ class Checker:
         return directory.relative_to(repository).as_posix() if directory.is_relative_to(repository) else "."
 
     async def runs_of(self, revision: Revision) -> Runs:
-        tree = await git(Path(revision.repository), "rev-parse", "--verify", f"{revision.commit}^{{tree}}")
+        tree = await tree_of(Path(revision.repository), revision.commit)
         where = (revision.repository, self.folder_in(revision.repository), self.scope.access)
         return self.memory[tree, self.commands, revision.setup, where]
 

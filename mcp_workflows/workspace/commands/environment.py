@@ -10,6 +10,7 @@ from pathlib import Path
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.commands.toolchains import toolchain_variables
+from mcp_workflows.workspace.git.answers import Answers, config_key
 from mcp_workflows.workspace.git.refs import FALLBACK_IDENTITY
 from mcp_workflows.workspace.git.running import GitError, as_pattern, git_records, inherited_environment
 
@@ -47,9 +48,14 @@ _GIT_OVERRIDES = (
     "maintenance.auto",
     "branch.autoSetupMerge",
 )
+_git_settings: Answers[list[tuple[str, str]]] = Answers(32)
 
 
 async def users_git_settings(directory: Path) -> list[tuple[str, str]]:
+    return await _git_settings.get(config_key(None), lambda: _ask_git_settings(directory))
+
+
+async def _ask_git_settings(directory: Path) -> list[tuple[str, str]]:
     try:
         items = await git_records(directory, "config", "--global", "--includes", "--get-regexp", _GIT_KEYS)
     except GitError:  # None is set, or there is no git.

@@ -24,6 +24,7 @@ from mcp_workflows.workspace.git.checkouts import (
     pointer_in,
     support_folder,
 )
+from mcp_workflows.workspace.git.ref_files import AskGit, tips_in_files
 from mcp_workflows.workspace.git.running import GitError, git
 
 BRANCH_PREFIX = "mcp-workflows/"
@@ -48,7 +49,10 @@ async def open_view(checkout: Checkout) -> None:
     async with _opening.setdefault(checkout.top, Lock()):
         if _is_open(checkout) or (checkout.common_folder / "reftable").exists():
             return
-        tips = await _tips(checkout)
+        try:
+            tips = await to_thread.run_sync(tips_in_files, checkout, BRANCH_PREFIX)
+        except AskGit:
+            tips = await _tips(checkout)
         await to_thread.run_sync(_build_view, checkout, tips)
         _point(checkout, str(view_of(checkout.top)))
 
@@ -57,11 +61,11 @@ async def close_view(checkout: Checkout, own_branch: str, identity: list[str]) -
     """Gives the repository the branches that were created or moved in the view, if they are the agent's."""
     view = view_of(checkout.top)
     if _is_open(checkout):
-        before, now = json.loads((view / "tips.json").read_bytes()), await _tips(checkout)
+        before = json.loads((view / "tips.json").read_bytes())
         for name, commit in await to_thread.run_sync(lambda: list(_branches_in(view))):
             if commit != before.get(name):
                 old = before.get(name, "") if name in created_branches(checkout.top) else ""
-                await _take_over(checkout, name, commit, old, now, own_branch, identity)
+                await _take_over(checkout, name, commit, old, await _tips(checkout), own_branch, identity)
         _point(checkout, "../..")
     await to_thread.run_sync(lambda: shutil.rmtree(view, ignore_errors=True))
 

@@ -1,11 +1,15 @@
 """Questions about branches and commits, and making commits of our own."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from mcp_workflows.domain.text import one_line, printable
 from mcp_workflows.workspace.access.paths import real
+from mcp_workflows.workspace.git.answers import Answers, config_key
 from mcp_workflows.workspace.git.checkouts import checkout_at
-from mcp_workflows.workspace.git.running import GitError, git, git_bytes, git_records
+from mcp_workflows.workspace.git.objects import differences
+from mcp_workflows.workspace.git.ref_files import AskGit, may_be_checked_out, tip_in_files
+from mcp_workflows.workspace.git.running import GitError, git, git_bytes
 
 FALLBACK_IDENTITY = {"user.name": "mcp-workflows", "user.email": "mcp-workflows@localhost"}
 OUR_IDENTITY = [word for key, value in FALLBACK_IDENTITY.items() for word in ("-c", f"{key}={value}")]
@@ -13,9 +17,12 @@ _MAX_MESSAGE_LENGTH = 10_000
 _MAX_SUBJECT_LENGTH = 72
 _MAX_LISTED = 50
 _VERBS = {"A": "Add", "D": "Delete"}
+_identities: Answers[bool] = Answers(32)
 
 
 async def branch_tip(directory: Path, branch: str) -> str | None:
+    with suppress(AskGit):
+        return tip_in_files(checkout_at(directory), branch)
     # Unlike `rev-parse`, this tells an absent branch from an error.
     listed = await git(directory, "for-each-ref", "--format=%(refname) %(objectname)", f"refs/heads/{branch}")
     return dict(line.split() for line in listed.splitlines()).get(f"refs/heads/{branch}")
@@ -63,14 +70,14 @@ async def diff_text(repository: Path, before: str, after: str) -> str:
 
 
 async def changed_files(directory: Path, before: str, after: str) -> list[str]:
-    return await git_records(directory, "diff-tree", "-r", "--name-only", "--no-renames", before, after)
+    return [each.name for each in await differences(directory, before, after)]
 
 
 async def commit_message(directory: Path, message: str, before: str, after: str) -> str:
     """`message` and the files that changed. A mere label gets them in its subject too."""
-    items = await git_records(directory, "diff-tree", "-r", "--name-status", "--no-renames", before, after)
-    statuses, names = items[::2], [one_line(printable(name), 200) for name in items[1::2]]
-    verbs = [_VERBS.get(status, "Change") for status in statuses]
+    changed = await differences(directory, before, after)
+    names = [one_line(printable(each.name), 200) for each in changed]
+    verbs = [_VERBS.get(each.status, "Change") for each in changed]
     subject, _, body = printable(message[:_MAX_MESSAGE_LENGTH]).strip().partition("\n")
     if names and " " not in subject:
         start = f"{subject}: " if subject else ""
@@ -85,16 +92,23 @@ async def commit_message(directory: Path, message: str, before: str, after: str)
 
 
 async def missing_identity(top: Path) -> list[str]:
-    try:
-        await git(top, "var", "GIT_AUTHOR_IDENT")
-        await git(top, "var", "GIT_COMMITTER_IDENT")
-    except GitError:
-        return OUR_IDENTITY
-    return []
+    async def is_known() -> bool:
+        try:
+            await git(top, "var", "GIT_AUTHOR_IDENT")
+            await git(top, "var", "GIT_COMMITTER_IDENT")
+        except GitError as error:
+            if error.code is None:
+                raise
+            return False
+        return True
+
+    return [] if await _identities.get(config_key(top), is_known) else OUR_IDENTITY
 
 
 async def checked_out_at(repository: Path, branch: str) -> list[Path]:
     """The checkouts that are on `branch`."""
+    if not may_be_checked_out(checkout_at(repository), branch):
+        return []
     listed = await git(repository, "worktree", "list", "--porcelain")
     entries = (entry.split("\n") for entry in listed.split("\n\n"))
     return [

@@ -11,6 +11,7 @@ from anyio import to_thread
 from mcp_workflows.config.home import Home
 from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.access.secrets import secrets_in
+from mcp_workflows.workspace.git.objects import read_commit
 from mcp_workflows.workspace.git.refs import OUR_IDENTITY, changed_files, is_ancestor
 from mcp_workflows.workspace.git.running import GitError, git, git_records
 from mcp_workflows.workspace.git.scrubbing import scrub
@@ -87,8 +88,7 @@ async def commit_without_secrets(
 
 async def carried_by(top: Path, commit: str) -> list[str]:
     """The user's uncommitted files, if `commit` was made of them."""
-    subject = await git(top, "log", "-1", "--no-show-signature", "--format=%s", commit, "--")
-    if subject != _SUBJECT or await is_ancestor(top, commit, "HEAD"):
+    if (await read_commit(top, commit)).subject != _SUBJECT or await is_ancestor(top, commit, "HEAD"):
         return []
     return await changed_files(top, f"{commit}^", commit)
 

@@ -11,6 +11,7 @@ import itertools
 import json
 import os
 import re
+import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatch
@@ -24,6 +25,7 @@ from mcp_workflows.domain.files import is_link
 from mcp_workflows.workspace.access.bulk import files_below
 from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.commands.caches import remove_folder
+from mcp_workflows.workspace.git.answers import LatestLook
 from mcp_workflows.workspace.git.checkouts import support_folder
 from mcp_workflows.workspace.git.running import GitError, git, git_records
 from mcp_workflows.workspace.worktrees.copying import Copier
@@ -73,10 +75,18 @@ class Offer:
     included: frozenset[str] = frozenset()
 
 
-async def provide(repository: Path, top: Path, closed: Iterable[Path], also: Iterable[str] = ()) -> None:
-    """Does nothing the second time. Nothing in or around the `closed` paths is taken. `also` is included."""
+_offers: LatestLook[Offer] = LatestLook()
+
+
+async def provide(
+    repository: Path, top: Path, closed: Iterable[Path], also: Iterable[str] = (), since: float | None = None
+) -> None:
+    """Does nothing the second time. Nothing in or around the `closed` paths is taken. `also` is included.
+
+    Worktrees share a look at the main checkout that began after `since`, a time of `time.perf_counter`.
+    """
     if not (support_folder(top) / "provided.json").exists() and (repository / ".git").exists():
-        offer = await offer_of(repository)
+        offer = await _offers.get(repository, since or time.perf_counter(), lambda: offer_of(repository))
         offer = replace(offer, included=offer.included.union(also))
         await to_thread.run_sync(lambda: lay_out(repository, top, choose(repository, top, offer, closed)))
 

@@ -3,6 +3,7 @@
 import os
 import shlex
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from anyio import to_thread
@@ -13,6 +14,7 @@ from mcp_workflows.domain.checks import Revision
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.commands.running import CommandResult
+from mcp_workflows.workspace.git.answers import Answers, config_key
 from mcp_workflows.workspace.git.checkouts import Checkout
 from mcp_workflows.workspace.git.running import git_records
 from mcp_workflows.workspace.worktrees.copying import Copier
@@ -22,6 +24,7 @@ from mcp_workflows.workspace.worktrees.trials import Trial, Trials, as_unjudged
 
 # A hook that rewrites files often fails to say so, and passes on what it wrote. One may undo another's work.
 _MAX_RUNS = 3
+_hook_folders: Answers[list[str]] = Answers(32)
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,9 @@ async def run_pre_commit_hook(
 
 
 async def hook_of(users: Checkout) -> Path | None:
+    ask = partial(git_records, users.top, "config", "--type=path", "--get-all", "core.hooksPath")
     # The last value is the one with which our own git calls switch hooks off.
-    *named, _ = await git_records(users.top, "config", "--type=path", "--get-all", "core.hooksPath")
+    *named, _ = await _hook_folders.get(config_key(users.top), ask)
     hook = (users.top / named[-1] if named else users.common_folder / "hooks") / "pre-commit"
     return hook if hook.is_file() and os.access(hook, os.X_OK) else None
 

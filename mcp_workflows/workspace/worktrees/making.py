@@ -6,9 +6,11 @@ by the next `open_worktree`.
 
 import contextlib
 import shutil
+import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import anyio
 from anyio import to_thread
@@ -17,8 +19,17 @@ from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.worktree import WORKING_TREE, Worktree
 from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.commands.caches import remove_folder
-from mcp_workflows.workspace.git.checkouts import Checkout, checkout_at, pointer_in, support_folder
+from mcp_workflows.workspace.git.answers import Answers, config_key
+from mcp_workflows.workspace.git.checkouts import (
+    Checkout,
+    checkout_at,
+    find_checkout,
+    pointer_in,
+    support_folder,
+)
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX, close_view, view_of
+from mcp_workflows.workspace.git.objects import FULL_ID, read_commit
+from mcp_workflows.workspace.git.ref_files import is_plain_name
 from mcp_workflows.workspace.git.refs import (
     OUR_IDENTITY,
     branch_tip,
@@ -35,10 +46,13 @@ from mcp_workflows.workspace.worktrees.saving import (
     save_work,
     setup_mark,
 )
+from mcp_workflows.workspace.worktrees.spares import Spares, check_out
 from mcp_workflows.workspace.worktrees.submodules import check_out_submodules
 
 _BEING_MADE = "being made by mcp-workflows"
 _LOCK_POLL_SECONDS = 0.01
+_tops: Answers[Path] = Answers(64)
+_turns: WeakValueDictionary[Path, anyio.Lock] = WeakValueDictionary()
 
 
 async def plan_worktree(
@@ -49,10 +63,11 @@ async def plan_worktree(
     `base` is a git ref, a commit or "working-tree".
     """
     with failing_as(f"A worktree needs a git repository, and none was found at {directory}"):
-        top = real(await git(directory, "rev-parse", "--show-toplevel"))
+        top = await _top_of(directory)
     own_branch = BRANCH_PREFIX + name if branch is None else branch
     with failing_as(f"{own_branch!r} cannot be the name of a branch"):
-        await git(top, "check-ref-format", f"refs/heads/{own_branch}")
+        if not is_plain_name(own_branch):
+            await git(top, "check-ref-format", f"refs/heads/{own_branch}")
         if own_branch.startswith("-") or own_branch in ("HEAD", "@"):
             raise GitError("git would take it for something else")
     planned = Worktree(str(top), str(real(parent) / name), own_branch)
@@ -66,9 +81,19 @@ async def plan_worktree(
         return replace(planned, base=commit, carried=tuple(await carried_by(top, commit)) if base else ())
 
 
+async def _top_of(directory: Path) -> Path:
+    async def ask() -> Path:
+        return real(await git(directory, "rev-parse", "--show-toplevel"))
+
+    checkout = find_checkout(directory)
+    return await _tops.get(checkout and config_key(directory, directory, checkout), ask)
+
+
 async def _base_commit(top: Path, base: str | None) -> str:
     if base is not None and base != WORKING_TREE:
         with failing_as(f'The base {base!r} is no worktree, git ref or commit, nor "{WORKING_TREE}"'):
+            if FULL_ID.fullmatch(base):
+                return (await read_commit(top, base)).id
             found = await git(top, "rev-parse", "--verify", "--end-of-options", base)
             if found.startswith("^"):
                 raise GitError("it excludes a commit")
@@ -77,10 +102,10 @@ async def _base_commit(top: Path, base: str | None) -> str:
         return await git(top, "rev-parse", "--verify", "HEAD^{commit}")
 
 
-async def open_worktree(worktree: Worktree) -> Worktree:
+async def open_worktree(worktree: Worktree, spares: Spares | None = None) -> Worktree:
     """Create it, reopen it as it is, or make it again from its branch, its last commit or its base."""
     with failing_as(f"The worktree {worktree.path} could not be opened"):
-        await to_the_end(_open(worktree))
+        await to_the_end(_open(worktree, spares))
     return replace(worktree, kept=True)
 
 
@@ -94,21 +119,23 @@ def note_setup(worktree: Worktree) -> None:
         setup_mark(Path(worktree.path)).touch()
 
 
-async def settle_worktree(worktree: Worktree, message: str, *, keep: bool = False) -> Worktree:
+async def settle_worktree(
+    worktree: Worktree, message: str, *, keep: bool = False, spares: Spares | None = None
+) -> Worktree:
     """Commit what is left to its branch and list the changed files, or remove it if it is unchanged.
 
     With `keep`, an unchanged one stays in place with its set-up, for later calls.
     Trouble goes into the note and keeps the worktree. Settling again gives the same record.
     """
-    return await to_the_end(_settle(worktree, message, keep))
+    return await to_the_end(_settle(worktree, message, keep, spares))
 
 
-async def remove_worktree(worktree: Worktree, *, branch: bool = False) -> None:
+async def remove_worktree(worktree: Worktree, *, branch: bool = False, spares: Spares | None = None) -> None:
     """Removes its folder, whatever that holds. With `branch` that goes too, unless it is checked out."""
     with failing_as(f"The worktree {worktree.path} could not be removed"):
         common = await common_folder(Path(worktree.repository))
         tip = await branch_tip(Path(worktree.repository), worktree.branch) if branch else None
-        await to_the_end(_remove(worktree, common, tip))
+        await to_the_end(_remove(worktree, common, tip, spares))
 
 
 def remove_leftovers(parent: Path) -> None:
@@ -142,11 +169,11 @@ async def move_worktree(worktree: Worktree, commit: str) -> Worktree:
     return replace(worktree, kept=True, commit=commit, changed_files=tuple(changed))
 
 
-async def _open(worktree: Worktree) -> None:
-    top, repository = Path(worktree.path), Path(worktree.repository)
+async def _open(worktree: Worktree, spares: Spares | None = None) -> None:
+    top, repository, began = Path(worktree.path), Path(worktree.repository), time.perf_counter()
     common = await common_folder(Path(worktree.repository))
     async with _exclusively(common):
-        git_folder = await to_thread.run_sync(_registration, common, top)
+        git_folder = _registration(common, top)
         is_whole = git_folder and top.exists() and not _is_half_made(git_folder)
         if not git_folder or not is_whole:
             git_folder = await _register(worktree, common, git_folder)
@@ -157,16 +184,16 @@ async def _open(worktree: Worktree) -> None:
         return
     # The slow part needs no lock.
     await _pin_to_folder(checkout)
-    await git(top, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
+    await check_out(checkout, spares)
     await check_out_submodules(repository, checkout)
-    await provide(repository, top, own_paths(), worktree.secret_files)
+    await provide(repository, top, own_paths(), worktree.secret_files, began)
     # As `git worktree unlock` does.
     (git_folder / "locked").unlink()
 
 
 async def _register(worktree: Worktree, common: Path, half_made: Path | None) -> Path:
     top, repository = Path(worktree.path), Path(worktree.repository)
-    await _delete(top, half_made)
+    await to_thread.run_sync(_delete, top, half_made)
     if await branch_tip(repository, worktree.branch):
         start = [worktree.path, worktree.branch]
     else:
@@ -185,11 +212,11 @@ async def _pin_to_folder(checkout: Checkout) -> None:
     In a submodule, that would make git take the git folder for the checkout.
     """
     top, own_config = checkout.top, checkout.git_folder / "config.worktree"
-    if not await _is_its_top(top):
+    if not await _is_its_top(checkout):
         for setting in (("core.bare", "false"), ("core.worktree", str(top))):
-            if not await _is_its_top(top):
+            if not await _is_its_top(checkout):
                 await git(top.parent, "config", "--file", str(own_config), *setting)
-        if not await _is_its_top(top):
+        if not await _is_its_top(checkout):
             raise GitError("the repository's config makes git work in another folder")
     if own_config.exists():
         shutil.copyfile(own_config, support_folder(top) / own_config.name)
@@ -198,7 +225,11 @@ async def _pin_to_folder(checkout: Checkout) -> None:
         shutil.copytree(keys, checkout.git_folder / keys.name)
 
 
-async def _is_its_top(top: Path) -> bool:
+async def _is_its_top(checkout: Checkout) -> bool:
+    top = checkout.top
+    # Without that extension, git heeds neither `core.bare` nor `core.worktree` in a linked worktree.
+    if b"worktreeconfig" not in (checkout.common_folder / "config").read_bytes().lower():
+        return True
     try:
         return real(await git(top, "rev-parse", "--show-toplevel")) == top
     except GitError as error:
@@ -217,11 +248,11 @@ def _is_half_made(git_folder: Path) -> bool:
     return lock.read_bytes().strip() == _BEING_MADE.encode()
 
 
-async def _settle(worktree: Worktree, message: str, keep: bool) -> Worktree:
+async def _settle(worktree: Worktree, message: str, keep: bool, spares: Spares | None) -> Worktree:
     top, repository = Path(worktree.path), Path(worktree.repository)
     try:
         common = await common_folder(Path(worktree.repository))
-        git_folder = await to_thread.run_sync(_registration, common, top)
+        git_folder = _registration(common, top)
         if git_folder and top.exists() and not _is_half_made(git_folder):
             settled = await save_work(worktree, await _take_back(worktree), message)
             if keep:
@@ -236,7 +267,7 @@ async def _settle(worktree: Worktree, message: str, keep: bool) -> Worktree:
             settled = replace(_emptied(worktree), kept=False, commit=worktree.base, changed_files=())
         if not (settled.kept or keep):
             # Git refuses if the branch has moved from its base in the meantime.
-            await _remove(worktree, common, worktree.base)
+            await _remove(worktree, common, worktree.base, spares)
     except (GitError, OSError) as error:
         return replace(worktree, kept=True, unsaved=str(error))
     return settled
@@ -247,10 +278,10 @@ def _emptied(worktree: Worktree) -> Worktree:
     return replace(worktree, dirty=False, unsaved="", nested=(), overlooked=(), ignored=(), remark="")
 
 
-async def _remove(worktree: Worktree, common: Path, branch_at: str | None) -> None:
+async def _remove(worktree: Worktree, common: Path, branch_at: str | None, spares: Spares | None) -> None:
     top, repository, branch = Path(worktree.path), Path(worktree.repository), worktree.branch
     async with _exclusively(common):
-        await _delete(top, await to_thread.run_sync(_registration, common, top))
+        await to_thread.run_sync(_delete, top, _registration(common, top), spares)
         if (
             branch_at
             and await branch_tip(repository, branch)
@@ -259,16 +290,18 @@ async def _remove(worktree: Worktree, common: Path, branch_at: str | None) -> No
             await git(repository, "update-ref", "--no-deref", "-d", f"refs/heads/{branch}", branch_at)
 
 
-async def _delete(top: Path, git_folder: Path | None) -> None:
+def _delete(top: Path, git_folder: Path | None, spares: Spares | None = None) -> None:
     """A folder that git does not know as a worktree is left alone."""
     # Moved aside first: a half-deleted worktree would reopen as an agent's deletions.
     discarded = top.with_name(f".{top.name}.removed")
-    await to_thread.run_sync(remove_folder, discarded)
+    remove_folder(discarded)
     if git_folder:
         with contextlib.suppress(FileNotFoundError):
             top.rename(discarded)
+            if spares:
+                spares.keep(git_folder.parent.parent, top, discarded)
     for folder in filter(None, (git_folder, discarded, support_folder(top))):
-        await to_thread.run_sync(remove_folder, folder)
+        remove_folder(folder)
 
 
 async def _take_back(worktree: Worktree) -> Checkout:
@@ -294,7 +327,7 @@ async def _take_back(worktree: Worktree) -> Checkout:
     clear_stale_locks(checkout, worktree.branch)
     if view_of(top).exists():
         await close_view(checkout, worktree.branch, OUR_IDENTITY)
-    if not await _is_its_top(top):
+    if not await _is_its_top(checkout):
         raise GitError("the repository's config makes git work in another folder")
     return checkout
 
@@ -312,7 +345,10 @@ async def _risky_settings(config: Path) -> set[str]:
 
 def _registration(common: Path, top: Path) -> Path | None:
     """The worktree's git folder, as the repository knows it."""
-    links = (common / "worktrees").glob("*/gitdir")
+    if (checkout := checkout_at(top)) and checkout.git_folder.parent == common / "worktrees":
+        return checkout.git_folder
+    # Its folder may be gone. Git names a registration after the folder, with a number if that is taken.
+    links = (common / "worktrees").glob(f"{top.name if top.name.isalnum() else ''}*/gitdir")
     return next((link.parent for link in links if pointer_in(link) == top / ".git"), None)
 
 
@@ -321,13 +357,15 @@ async def _exclusively(common: Path) -> AsyncIterator[None]:
     """Among all processes. Git fails when it comes upon another worktree that is half registered."""
     from filelock import FileLock, Timeout
 
-    lock = FileLock(common / "mcp-workflows.lock", blocking=False)
-    while True:
-        with contextlib.suppress(Timeout):
-            lock.acquire()
-            break
-        await anyio.sleep(_LOCK_POLL_SECONDS)
-    try:
-        yield
-    finally:
-        lock.release()
+    # Only one of this process waits for the others.
+    async with _turns.setdefault(common, anyio.Lock()):
+        lock = FileLock(common / "mcp-workflows.lock", blocking=False)
+        while True:
+            with contextlib.suppress(Timeout):
+                lock.acquire()
+                break
+            await anyio.sleep(_LOCK_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            lock.release()

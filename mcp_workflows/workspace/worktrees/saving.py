@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from mcp_workflows.workspace.access.bulk import BULK_NAMES
 from mcp_workflows.workspace.git.changes import CACHE_FOLDERS
 from mcp_workflows.workspace.git.checkouts import Checkout, support_folder
 from mcp_workflows.workspace.git.new_branches import created_branches, note_unconfined_branches
+from mcp_workflows.workspace.git.objects import differences, note_commit, tree_of
+from mcp_workflows.workspace.git.ref_files import AskGit, is_on_branch, tip_in_files
 from mcp_workflows.workspace.git.refs import branch_tip, changed_files, commit_message, missing_identity
 from mcp_workflows.workspace.git.running import GitError, as_pattern, git, git_records
 from mcp_workflows.workspace.worktrees.dependencies import DEPENDENCY_FOLDERS, edited_includes, provided_to
@@ -44,8 +47,7 @@ async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Wor
     # Git would run inside a nested repository, under a config that the agent wrote.
     sparse = ["--sparse"] if (checkout.git_folder / "info/sparse-checkout").exists() else []
     await git(top, "add", "--all", *sparse, "--", *own_files, *without(repositories))
-    await _unstage_untouched(top)
-    head, notes = await _commit(worktree, top, message)
+    head, notes = await _commit(worktree, checkout, message)
     head, with_secrets = await without_leaks(worktree, top, head, has_switched=bool(notes))
     changed = await changed_files(top, worktree.base, head)
     includes = await _edited_includes(worktree)
@@ -127,16 +129,17 @@ def clear_stale_locks(checkout: Checkout, branch: str) -> None:
         (checkout.common_folder / "refs" / "heads" / f"{branch}.lock").unlink(missing_ok=True)
 
 
-async def _unstage_untouched(top: Path) -> None:
+async def _staged_tree(top: Path, head_tree: str) -> str:
     """`git add` rewrites the line ends of a file that was committed before its rule in .gitattributes."""
-    records = await git_records(
-        top, "diff-index", "--cached", "--no-renames", "--diff-filter=M", "HEAD", "--"
+    tree = await git(top, "write-tree")
+    changed = await differences(top, head_tree, tree) if tree != head_tree else ()
+    edited = [each for each in changed if each.old_mode == each.new_mode and each.old_mode.startswith("100")]
+    untouched = await to_thread.run_sync(
+        lambda: [each for each in edited if _has_bytes_of(top / each.name, each.old_blob)]
     )
-    for details, name in zip(records[::2], records[1::2], strict=True):
-        old_mode, new_mode, old_blob, _, _ = details.removeprefix(":").split()
-        is_same_file = old_mode == new_mode and old_mode.startswith("100")
-        if is_same_file and await to_thread.run_sync(_has_bytes_of, top / name, old_blob):
-            await git(top, "update-index", "--cacheinfo", old_mode, old_blob, name)
+    for each in untouched:
+        await git(top, "update-index", "--cacheinfo", each.old_mode, each.old_blob, each.name)
+    return await git(top, "write-tree") if untouched else tree
 
 
 def _has_bytes_of(file: Path, blob: str) -> bool:
@@ -147,13 +150,21 @@ def _has_bytes_of(file: Path, blob: str) -> bool:
         return hashlib.file_digest(data, lambda: digest).hexdigest() == blob
 
 
-async def _commit(worktree: Worktree, top: Path, message: str) -> tuple[str, list[str]]:
+async def _read_head(checkout: Checkout, branch: str) -> tuple[str, str]:
+    """Its commit, and the ref that it is on. It is mostly still on `branch`."""
+    with suppress(AskGit):
+        if is_on_branch(checkout.git_folder, branch) and (tip := tip_in_files(checkout, branch)):
+            return tip, f"refs/heads/{branch}"
+    commit, place = (await git(checkout.top, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")).split()
+    return commit, place
+
+
+async def _commit(worktree: Worktree, checkout: Checkout, message: str) -> tuple[str, list[str]]:
     """Commit the index on top of HEAD, wherever that is, and bring the worktree's branch there."""
-    own = f"refs/heads/{worktree.branch}"
-    tree = await git(top, "write-tree")
-    head, head_tree, place = (
-        await git(top, "rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD")
-    ).split()
+    top, own = checkout.top, f"refs/heads/{worktree.branch}"
+    head, place = await _read_head(checkout, worktree.branch)
+    head_tree = await tree_of(top, head)
+    tree = await _staged_tree(top, head_tree)
     tip = head if place == own else await branch_tip(top, worktree.branch)
     identity = await missing_identity(top) if tree != head_tree or place != own else []
     where = "a detached HEAD" if place == "HEAD" else place.removeprefix("refs/heads/")
@@ -161,6 +172,7 @@ async def _commit(worktree: Worktree, top: Path, message: str) -> tuple[str, lis
     if tree != head_tree:
         text, parent = await commit_message(top, message, head, tree), head
         head = await git(top, *identity, "commit-tree", "--no-gpg-sign", "-p", parent, "-m", text, tree)
+        note_commit(top, head, tree, text)
         if on_created_branch:
             await git(top, *identity, "update-ref", "--no-deref", place, head, parent)
     notes = []
@@ -191,10 +203,14 @@ def without(names: Sequence[str]) -> list[str]:
 
 async def _beyond_commits(top: Path, own_files: list[str]) -> tuple[list[str], list[str], list[str]]:
     """Where `git add` sees no changes: nested repositories, those with work, and overlooked files."""
-    untracked = await git_records(top, "ls-files", "--others", "--exclude-standard", "--", *own_files)
-    repositories = [name.removesuffix("/") for name in untracked if name.endswith("/")]
+    options = ("--stage", "-v", "--others", "--exclude-standard")
+    records = await git_records(top, "ls-files", *options, "--", *own_files)
+    repositories = [record[2:-1] for record in records if record.startswith("? ") and record.endswith("/")]
     edited, unwatched = list(repositories), []
-    for record in await git_records(top, "ls-files", "--stage", "-v"):
+    for record in records:
+        # Nearly all are ordinary files that git watches.
+        if record.startswith(("H 100", "? ")):
+            continue
         details, _, name = record.partition("\t")
         tag, mode, commit, _ = details.split(" ")
         if mode == SUBMODULE_MODE and (top / name).is_dir() and any((top / name).iterdir()):

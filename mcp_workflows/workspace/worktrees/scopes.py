@@ -21,6 +21,7 @@ from mcp_workflows.workspace.access.layers import namespaces_available
 from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.commands.running import run_command
 from mcp_workflows.workspace.commands.stores import PNPM_STORE
+from mcp_workflows.workspace.git.answers import Answers
 from mcp_workflows.workspace.git.checkouts import Checkout, checkout_at, git_folder_alias, support_folder
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX, open_view, written_in_view
 from mcp_workflows.workspace.git.running import failing_as, inherited_environment
@@ -35,7 +36,7 @@ from mcp_workflows.workspace.worktrees.pnpm_store import match_pnpm_store
 from mcp_workflows.workspace.worktrees.redirects import build_folder, redirecting_variables
 
 # Some file systems take no overlay, and only a try tells. By the folder of the worktrees and those below.
-_mounts_work: dict[tuple[Path, ...], bool] = {}
+_mounts_work: Answers[bool] = Answers(256)
 # Forks enter one worktree at the same time.
 _filling: dict[Path, threading.Lock] = defaultdict(threading.Lock)
 
@@ -190,14 +191,15 @@ async def _mounts(checkout: Checkout, repository: Path, outside: Scope, inside: 
         return None
     mounts = Mounts(top, repository, checkout.common_folder, git_folder_alias(top), overlays)
     kind = (top.parent, repository, *(overlay.main for overlay in overlays))
-    if kind not in _mounts_work:
+
+    async def try_them() -> bool:
         try:
             await run_command("exit", replace(inside, mounts=mounts, access=Access.READ, session=None))
         except CallFailure:
-            _mounts_work[kind] = False
-        else:
-            _mounts_work[kind] = True
-    return mounts if _mounts_work[kind] else None
+            return False
+        return True
+
+    return mounts if await _mounts_work.get(kind, try_them) else None
 
 
 def _is_ours(folder: Path) -> bool:

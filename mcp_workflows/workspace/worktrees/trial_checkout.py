@@ -17,17 +17,13 @@ from mcp_workflows.workspace.git.checkouts import (
     checkout_at,
     support_folder,
 )
+from mcp_workflows.workspace.git.objects import FULL_ID
 from mcp_workflows.workspace.git.refs import OUR_IDENTITY
 from mcp_workflows.workspace.git.running import GitError, git
+from mcp_workflows.workspace.worktrees.spares import STRICT_INDEX
 from mcp_workflows.workspace.worktrees.submodules import check_out_submodules, clean_submodules
 from mcp_workflows.workspace.worktrees.trial_git_folder import TrialGitFolder
 
-# With the user's own values, git could overlook an edit or write to the user's git folder.
-_SETTINGS = (
-    *("core.splitIndex=false", "core.untrackedCache=false", "index.sparse=false"),
-    *("core.ignoreStat=false", "core.trustctime=true", "core.checkStat=default"),
-)
-_COMMIT = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 _PERSON = re.compile(r"^(author|committer) (.*) <(.*)> (\d+ [+-]\d{4})$", re.MULTILINE)
 
 
@@ -51,16 +47,15 @@ class TrialCheckout:
 
     async def git(self, *arguments: str, env: dict[str, str] | None = None) -> str:
         place = (f"--git-dir={self.users.git_folder}", f"--work-tree={self.top}")
-        settings = (word for setting in _SETTINGS for word in ("-c", setting))
         variables = {"GIT_INDEX_FILE": str(self._index), **(env or {})}
-        return await git(self.top, *place, *settings, *arguments, env=variables)
+        return await git(self.top, *place, *STRICT_INDEX, *arguments, env=variables)
 
     async def show(self, commit: str) -> None:
         """Afterwards the folder holds the commit's files and no others."""
         is_used = self._index.exists()
         for folder in (self.top, support_folder(self.top)):
             folder.mkdir(parents=True, exist_ok=True)
-        if not _COMMIT.fullmatch(commit):
+        if not FULL_ID.fullmatch(commit):
             commit = await self.git("rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
         rules = self._attributes()
         try:
