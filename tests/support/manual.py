@@ -22,11 +22,17 @@ class Run(Enum):
     ANSWERS = "test_docs.py gives it to a dry run"
     AGENT_TYPE = "test_docs.py saves it, and has a script use it"
     WALKTHROUGH = "test_walkthroughs.py follows its page on a scripted model, and compares what is printed"
+    JOB = "test_job_pages.py does the same in the demo's project, under bin/test-manual"
+    INSTALL = "bin/test-manual gives it to bash, in a fresh copy of the repository"
     BUILT_IN = "saved_workflows/test_built_ins.py launches it on the mock model"
 
 
+JOB_PAGES = [f"docs/{name}.md" for name in ("make-a-check-pass", "build-a-feature", "migrate", "review")]
 # A page, a block's languages, and how such a block is run. The first row that fits counts.
 HOW_BLOCKS_RUN = [
+    ("README.md", "sh", Run.INSTALL),
+    ("README.md", "console", Run.JOB),
+    *((page, "sh text", Run.JOB) for page in JOB_PAGES),
     ("docs/write-a-script.md", "js sh text", Run.WALKTHROUGH),
     ("docs/ci.md", "yaml", Run.WALKTHROUGH),
     ("docs/reference/saved-workflows.md", "js sh", Run.BUILT_IN),
@@ -81,3 +87,9 @@ def bash(commands, folder, variables):
         capture_output=True,
         encoding="utf-8",
     )
+
+
+def missing_lines(shown, printed):
+    """The lines of a page's sample of output that were not printed. A `…` stands for any text."""
+    patterns = {line: ".*".join(map(re.escape, line.strip().split("…"))) for line in shown.splitlines()}
+    return [line for line, pattern in patterns.items() if not re.search(pattern, printed)]
