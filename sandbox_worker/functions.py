@@ -1,6 +1,6 @@
 """The functions by which a script asks the host for something, in both languages."""
 
-# Each with what its first argument is called. The second is its options.
+# Each function, with the name of its first argument. The second argument is its options.
 FUNCTIONS = {
     "agent": "prompt",
     "shell": "command",
@@ -12,7 +12,7 @@ FUNCTIONS = {
     "change": "task",
     "ask": "question",
 }
-# It runs another script, and its second argument is that script's args.
+# This function runs another script, and its second argument is that script's args.
 NESTING = "workflow"
 # An agent that `vote()` asks. Its answer is never put in an envelope.
 VOTER = "voter"

@@ -27,7 +27,7 @@ class Change:
     task: str
     into: str
     after: tuple[str, ...] = ()
-    # The commands of its gate, as text.
+    # The commands of the change's gate, as text.
     check: str = ""
     stage: Stage = "waiting"
     status: ChangeStatus | None = None
@@ -36,25 +36,25 @@ class Change:
     review: Literal["approved", "objected"] | None = None
     review_reason: str = ""
     conflicts_with: tuple[str, ...] = ()
-    # Its diff is from `base` to `commit`. Once it has landed, that is its commit on the branch.
+    # The change's diff is from `base` to `commit`. Once it has landed, `commit` is on the branch.
     repository: str = ""
     base: str = ""
     commit: str = ""
     changed_files: tuple[str, ...] = ()
     # The writer's own words, or a value if the script gave a schema.
     account: Any = None
-    # Why it did not land.
+    # Why the change did not land.
     reason: str = ""
-    # The script threw it away, so it is no error.
+    # The script threw the change away, so it is no error.
     discarded: bool = False
-    # The numbers of its own call and of those that it made.
+    # The numbers of the change's own call and of the calls that it made.
     calls: tuple[int, ...] = ()
-    # Once it has ended: the path of its worktree, and the call that made that.
+    # Set once the change has ended: the path of its worktree, and the call that made that worktree.
     worktree: str = ""
     origin: int = 0
     setbacks: tuple[Setback, ...] = ()
     silenced: tuple[Silenced, ...] = ()
-    # The writer's message for its commit.
+    # The writer's commit message.
     message: str = ""
 
     @property
@@ -78,7 +78,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Counts:
-    """Of a gate's tests and diagnostics. None where its output does not tell."""
+    """The counts of a gate's tests and diagnostics. A count is None where the output does not tell it."""
 
     passed: int | None
     failing: int

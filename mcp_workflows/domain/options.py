@@ -84,7 +84,7 @@ class GateOptions(Options):
 
 
 def _as_gate(value: Any) -> Any:
-    """A string stays one, as the keys of stored calls hold it so."""
+    """A string stays a string, as the keys of stored calls were made from that."""
     if isinstance(value, list):
         value = {"check": value}
     if not isinstance(value, dict):
@@ -184,7 +184,7 @@ class CheckOptions(Options):
     label: str | None = None
     phase: str | None = None
     worktree: WorktreeName | None = None
-    # For a measurement: it runs afresh, with no other check beside it.
+    # For a measurement: the check runs afresh, with no other check beside it.
     alone: bool = False
 
 
@@ -208,7 +208,8 @@ class ReadOptions(Options):
 class WorktreeOptions(Options):
     base: BaseName | Annotated[tuple[BaseName, ...], Field(min_length=1)] | None = None
     setup: Text | None = None
-    # It stands for the branch that changes with this `into` land on. True is for those that name none.
+    # The worktree stands for the branch that changes with this `into` land on. True is the branch of changes
+    # that name none.
     into: Literal[True] | Text | None = None
     # Why its work must not be merged.
     reject: Text | None = None
@@ -255,7 +256,7 @@ class ChangeOptions(_AgentFields):
     # False, or the options of the agent that reviews.
     review: bool | dict[str, Any] = True
     rounds: Annotated[int, Field(ge=1, le=100)] = 3
-    # For the writer and the reviewer. Unlike the task, it does not tell this change from another.
+    # Text for the writer and the reviewer. Unlike the task, it is no part of the change's identity.
     context: str = ""
     # False stops before the landing. The same change, asked for again, then lands that work.
     land: bool = True
@@ -269,7 +270,7 @@ class ChangeOptions(_AgentFields):
         return self
 
     def for_writer(self, *, is_first: bool) -> dict[str, Any]:
-        """The options of `agent()` among them. A writer that goes on has had its inputs."""
+        """The options of `agent()` among the change's. A writer that goes on has already had its inputs."""
         names = self.model_fields_set & _AgentFields.model_fields.keys() - {
             "output_schema",
             "isolation",
@@ -377,7 +378,7 @@ def read_options(
 
 @lru_cache(maxsize=1024)
 def option_name(kind: type[Options], key: str) -> str | None:
-    """The option that `key` spells, or None for a stranger."""
+    """The option that `key` spells, or None for an unknown key."""
     names = (field.alias or name for name, field in kind.model_fields.items())
     return next((name for name in names if key in (name, to_camel(name))), None)
 

@@ -25,7 +25,10 @@ def landing_tally(state: RunState) -> Counter[str]:
 
 
 def written_worktrees(state: RunState, trees: Iterable[Worktree]) -> list[Worktree]:
-    """Those that stand for a change. Some are only read, and some belong to `change()` or to a resolver."""
+    """The worktrees that stand for a change.
+
+    Of the others, some are only read, and some belong to `change()` or to a resolver.
+    """
     helpers = {call.worktree for call in state.calls if call.role}
     return [
         tree
