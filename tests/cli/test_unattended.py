@@ -38,10 +38,12 @@ def review(*findings, **more):
 )
 def test_fail_on_is_0_only_for_a_whole_review_without_such_a_finding(cli, run, result, code, said):
     done = run("return args", "--args", json.dumps(result), "--fail-on", "high", "--json")
-    assert (done.code, done.json["status"]) == (code, "completed")
+    is_complete = result.get("complete", True)
+    assert done.code == code
+    assert done.json["status"] == ("completed" if is_complete else "completed_with_errors")
     assert said in done.err if said else "--fail-on" not in done.err
     assert cli("status", "latest", "--fail-on", "high").code == code
-    assert cli("status", "latest", "--wait", "--exit-code").code == 0
+    assert cli("status", "latest", "--wait", "--exit-code").code == (0 if is_complete else 3)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_latest_is_this_projects_newest_run_that_was_not_dry(cli, run, project, 
     monkeypatch.chdir(tmp_path)
     assert cli("run", project / "script.js", "--model", "mock").code == 0
     monkeypatch.chdir(project)
-    again = cli("run", "--resume", "latest", "--json").json
+    again = cli("run", "--resume", "latest", "--reuse", "finished", "--json").json
     assert (again["resumed_from"], again["calls"]["replayed"]) == (wanted["run_id"], 1)
 
 

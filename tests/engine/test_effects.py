@@ -79,7 +79,9 @@ async def test_a_changed_write_outdates_what_saw_it(workflows, model, script):
     unchanged, live = await resumed(workflows, model, first)
     assert (first.result.strip(), unchanged.result, live) == ("before", first.result, [])
     second, _ = await resumed(workflows, model, unchanged, args="after")
-    assert (second.status, second.result.strip()) == ("completed", "after")
+    assert second.result.strip() == "after"
+    # A worktree that the script names still holds what the replaced call did there, which is a doubt.
+    assert second.status == ("completed_with_errors" if "await worktree('w')" in script else "completed")
 
 
 @pytest.mark.parametrize(("access", "expected"), [("write", ["$echo 2"]), ("full", ["$echo 2", "b"])])
