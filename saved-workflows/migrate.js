@@ -65,7 +65,7 @@ async function files(words, pathspecs = paths) {
 
 async function filesUnderPaths(commit) {
   const diff = ['diff', '--name-only', '--no-renames', '--relative']
-  const tracked = [...diff, EMPTY_TREE[commit.length], commit], found = await files(tracked)
+  const tracked = [...diff, EMPTY_TREE[(await git(['rev-parse', commit])).stdout.trim().length], commit], found = await files(tracked)
   if (!found.length) throw new Error(`Git tracks no file in ${paths.join(', ')}.`)
   for (const path of paths.filter(path => !/^:|[*?[]/.test(path) && !found.includes(path))) {
     if (!(await files(tracked, [path])).length) throw new Error(`Git tracks no file in ${path}.`)

@@ -58,9 +58,7 @@ def whereabouts(task: AgentTask, *, has_shell: bool) -> Whereabouts:
         below = Path(os.path.relpath(directory, top)).as_posix()
         own.append(f"Your working directory is the folder {below} of the {holder}.")
     if task.gate and task.gate.protected:
-        own.append(
-            f"Your work is rejected if it adds, changes or deletes a file that matches: {task.gate.protected}"
-        )
+        own.append(f"Your work is rejected if it changes what is protected: {task.gate.protected}.")
     facts |= {
         "Access": _ACCESS[scope.access],
         "System": platform.system().replace("Darwin", "macOS"),

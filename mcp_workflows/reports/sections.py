@@ -172,7 +172,12 @@ def _phase_tally(calls: list[CallState]) -> str:
     told = (call for call in calls if call.function not in ("change", "land") or call.cause)
     looks = Counter(each for each in map(look, told) if each not in ("succeeded", "replayed", "done"))
     parts = [f"{count_succeeded(agents):,}/{len(agents):,} succeeded"] if agents else []
-    parts += [f"{count:,} {each.replace('_', ' ')}" for each, count in looks.items()]
+    parts += [
+        f"{counted(count, 'check')} failed"
+        if each == "check_failed"
+        else f"{count:,} {each.replace('_', ' ')}"
+        for each, count in looks.items()
+    ]
     return ", ".join(parts) or ("no agent calls" if calls else "no calls")
 
 

@@ -27,8 +27,9 @@ def worktree_lines(state: RunState, most: int) -> Iterator[str]:
         (worktree for worktree in kept if not worktree.verdict.merged and not worktree.gone),
         key=lambda worktree: (bool(worktree.obstacle()), not worktree.is_target),
     )
+    green = {each.commit for each in state.landings if each.after and not each.after.failing}
     for worktree in waiting[:most]:
-        yield from _worktree(worktree, most, live=live)
+        yield from _worktree(worktree, most, live=live, is_green=worktree.tip in green)
     if len(waiting) > most:
         yield f"… and {len(waiting) - most:,} more: {_names(waiting[most:], most * 4)}"
     if merged := [worktree for worktree in done if worktree.verdict.merged]:
@@ -53,7 +54,7 @@ def _listed(names: Sequence[str], most: int) -> str:
     return ", ".join([*(one_line(name, 200) for name in names[:most]), *rest])
 
 
-def _worktree(worktree: Worktree, most: int, *, live: bool) -> Iterator[str]:
+def _worktree(worktree: Worktree, most: int, *, live: bool, is_green: bool) -> Iterator[str]:
     facts = [worktree.branch, f"cut from {worktree.base[:12]}"]
     if worktree.host:
         facts.append(f"made on {one_line(worktree.host, 60)}")
@@ -61,7 +62,8 @@ def _worktree(worktree: Worktree, most: int, *, live: bool) -> Iterator[str]:
         facts.append(f"at {worktree.path}")
     if worktree.verdict.gate == "passed":
         gate = worktree.verdict.held_to
-        facts.append("gate found nothing newly broken" if gate and gate.baseline else "gate passed")
+        may_fail = gate and gate.baseline and not is_green
+        facts.append("gate found nothing newly broken" if may_fail else "gate passed")
     elif worktree.is_target and worktree.changed_files and not worktree.verdict.gate:
         facts.append("untested")
     name = f"{one_line(worktree.name, 80)}: " if worktree.name not in ("", worktree.branch) else ""

@@ -10,7 +10,7 @@ from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.schemas import check_schema
 from mcp_workflows.scripts.checks import check_script
 from mcp_workflows.scripts.reading import BUILT_IN, load_script
-from tests.saved_workflows.scripted import commit
+from tests.saved_workflows.scripted import branches, commit
 from tests.support.repository import git
 
 pytestmark = pytest.mark.anyio
@@ -76,6 +76,14 @@ async def test_a_dry_run_reaches_the_verifiers(workflows, project, name):
     done = await workflows.run(**launch(name), dry_run=True)
     assert done.status == "completed"
     assert "Verify" in {call.phase for call in done.state.calls}
+
+
+@pytest.mark.parametrize("name", ["implement", "best-of", "migrate"])
+async def test_a_dry_run_of_a_job_reaches_its_reviewers_and_makes_no_branch(workflows, project, name):
+    done = await workflows.run(**launch(name), dry_run=True)
+    assert done.status == "completed"
+    assert "reviewer" in {call.role for call in done.state.calls}
+    assert branches(project) == ["main"]
 
 
 async def test_a_dry_run_does_not_take_its_unrun_check_for_a_pass(workflows):

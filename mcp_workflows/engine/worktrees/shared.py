@@ -293,7 +293,7 @@ class SharedWorktree:
             self._recorder.warn(
                 f"Worktrees start from HEAD, so they lack the uncommitted work in "
                 f"{counted(len(left_out), 'file')} ({one_line(', '.join(left_out), 200)}). "
-                'Commit it, or use worktree(name, {base: "working-tree"}).'
+                'If the work needs it, commit it or start from base: "working-tree".'
             )
         if planned.secret_files:
             self._recorder.warn(
