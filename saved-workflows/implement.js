@@ -119,7 +119,7 @@ async function build(plan) {
   for (const part of open.filter(part => part.status)) await worktree(part.id, { discard: true })
   await Promise.all(open.map(async part => {
     const done = await unlessSpent(change(taskOf(part), {
-      tier: 'standard', effort: 'medium', phase: 'Build', name: part.id, into, setup, gate: { check: command, baseline: true },
+      tier: 'standard', effort: 'medium', phase: 'Build', name: part.id, into, setup, gate: { check: command, baseline: !before.ok },
       after: part.after.filter(id => plan.some(other => other.id === id && !isDone(other))),
       context: `${overview}${part.advice ? `\n\nYour part failed once, and was planned again: ${part.advice}` : ''}\n\nYour part:`,
     }))
