@@ -228,8 +228,10 @@ def _migrating(request):
     if request.first_prompt.startswith("Review"):
         verdict = "sound" if "sound" in request.schema["properties"] else "approve"
         return Answer(value={"reason": "It is rewritten.", verdict: True})
+    if "Search for what no item covered" in request.first_prompt:
+        return Answer(value=[])
     if len(request.tool_results) < 2:
-        item = {"path": re.search(r"src/\d+/module\d+\.py", request.first_prompt)[0]}
+        item = {"path": re.search(r"Your item: (\S+)", request.first_prompt)[1]}
         steps = [Call("read", item), Call("write", {**item, "content": "print('Rewritten')\n"})]
         return Answer(calls=[steps[len(request.tool_results)]])
     account = {"status": "done", "account": "Rewritten.", "subject": "Rewrite a module"}
