@@ -67,7 +67,13 @@ def remedy(denial: Denial) -> str:
 
 
 def within(path: Path, folders: Iterable[Path]) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
+    # As text, because `is_relative_to` is slow, and each command asks this thousands of times.
+    text = _as_folder(path)
+    return any(text.startswith(_as_folder(folder)) for folder in folders)
+
+
+def _as_folder(path: Path) -> str:
+    return os.path.normcase(path).removesuffix(os.sep) + os.sep
 
 
 def real(path: Path | str) -> Path:

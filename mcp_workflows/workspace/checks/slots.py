@@ -5,8 +5,12 @@ import math
 import os
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 _POLL_SECONDS = 0.05
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
@@ -33,6 +37,7 @@ class CheckSlots:
     def __init__(self, folder: Path, count: int | None) -> None:
         self._folder, self._count = folder, count or usable_cores()
         self._line, self._freed = anyio.Lock(), anyio.Event()
+        self._locks: dict[str, BaseFileLock] = {}
 
     @contextlib.asynccontextmanager
     async def take(self, *, alone: bool = False) -> AsyncIterator[None]:
@@ -52,10 +57,11 @@ class CheckSlots:
     async def _lock_one(self, names: Sequence[str], until: contextlib.ExitStack) -> None:
         from filelock import FileLock, Timeout
 
-        locks = [FileLock(self._folder / name, blocking=False, thread_local=False) for name in names]
+        for name in set(names) - self._locks.keys():
+            self._locks[name] = FileLock(self._folder / name, blocking=False, thread_local=False)
         while True:
             self._freed = anyio.Event()
-            for lock in locks:
+            for lock in [self._locks[name] for name in names if not self._locks[name].is_locked]:
                 with contextlib.suppress(Timeout):
                     lock.acquire()
                     until.callback(lock.release)

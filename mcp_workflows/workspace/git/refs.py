@@ -7,7 +7,7 @@ from mcp_workflows.domain.text import one_line, printable
 from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.git.answers import Answers, config_key
 from mcp_workflows.workspace.git.checkouts import checkout_at
-from mcp_workflows.workspace.git.objects import differences
+from mcp_workflows.workspace.git.objects import FULL_ID, differences
 from mcp_workflows.workspace.git.ref_files import AskGit, may_be_checked_out, tip_in_files
 from mcp_workflows.workspace.git.running import GitError, git, git_bytes
 
@@ -17,6 +17,8 @@ _MAX_MESSAGE_LENGTH = 10_000
 _MAX_SUBJECT_LENGTH = 72
 _MAX_LISTED = 50
 _VERBS = {"A": "Add", "D": "Delete"}
+_LONGEST_KEPT_DIFF = 100_000
+_diffs: Answers[str] = Answers(64)
 _identities: Answers[bool] = Answers(32)
 
 
@@ -63,10 +65,15 @@ async def common_folder(repository: Path) -> Path:
 
 
 async def diff_text(repository: Path, before: str, after: str) -> str:
-    shown = await git_bytes(
-        repository, "diff-tree", "-r", "-M", "--patch", "--no-ext-diff", "--no-textconv", before, after
-    )
-    return shown.decode(errors="replace")
+    options = ("-r", "-M", "--patch", "--no-ext-diff", "--no-textconv")
+    text = (await git_bytes(repository, "diff-tree", *options, before, after)).decode(errors="replace")
+    if len(text) < _LONGEST_KEPT_DIFF and FULL_ID.fullmatch(before) and FULL_ID.fullmatch(after):
+        _diffs.keep((repository, before, after), text)
+    return text
+
+
+def recent_diff_text(repository: Path, before: str, after: str) -> str | None:
+    return _diffs.known((repository, before, after))
 
 
 async def changed_files(directory: Path, before: str, after: str) -> list[str]:

@@ -4,12 +4,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcp_workflows.workspace.git.refs import changed_files
+from mcp_workflows.workspace.git.refs import changed_files, recent_diff_text
 from mcp_workflows.workspace.git.running import git, git_bytes, git_records
 from mcp_workflows.workspace.merging.combining import Combination, entries_of, with_entries
 
 # A row of equals signs alone is also a heading's underline.
 _MARKER = re.compile(rb"^(?:<{7,}|>{7,}|\|{7,})(?: .*)?\r?$", re.MULTILINE)
+# A diff does not show the lines of a file that moved.
+_SIGN_OF_MARKERS = re.compile(r"^(?:[+-](?:<{7}|>{7}|\|{7})|rename from )", re.MULTILINE)
 _HUNK = re.compile(
     rb"^<{7} [^\n]*\n(?P<ours>.*?)^(?:\|{7} [^\n]*\n(?P<base>.*?))?^={7}\r?\n(?P<theirs>.*?)^>{7} [^\n]*\n",
     re.MULTILINE | re.DOTALL,
@@ -79,6 +81,8 @@ async def new_markers(repository: Path, tree: str, *sources: str) -> list[str]:
 
     Some files hold markers on purpose, such as the fixtures of a merge tool.
     """
+    if (diff := recent_diff_text(repository, sources[0], tree)) and not _SIGN_OF_MARKERS.search(diff):
+        return []
     search = ("-r", "--name-only", "--no-renames", "--no-textconv", "-G^(<<<<<<<|>>>>>>>|[|]{7})")
     marked = []
     for name in await git_records(repository, "diff-tree", *search, sources[0], tree):

@@ -4,9 +4,10 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Sequence
+from functools import cache
 from pathlib import Path
 
-from mcp_workflows.workspace.access.paths import real
+from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.git.checkouts import support_folder
 from mcp_workflows.workspace.worktrees.dependencies import provided_to
 
@@ -29,10 +30,11 @@ def redirecting_variables(
     """
     repository = checkouts[0]
 
+    @cache
     def moved(entry: str) -> str:
         if Path(entry).is_absolute():
             for place in (Path(entry), real(entry)):
-                if place.is_relative_to(repository) and not place.is_relative_to(seen_at):
+                if within(place, [repository]) and not within(place, [seen_at]):
                     return str(seen_at / place.relative_to(repository))
         return entry
 
