@@ -13,6 +13,8 @@ pytestmark = [pytest.mark.manual, pytest.mark.needs("bash", "confinement"), pyte
 
 EXAMPLE = ROOT / "mcp_workflows/cli/demo/failing-example"
 FAILING = {file.name: file.read_text("utf-8") for file in EXAMPLE.glob("*.py")}
+# Loading this environment's plugins would take most of each check's time.
+FAILING["pytest.ini"] = "[pytest]\naddopts = --disable-plugin-autoload\n"
 FIXES = {
     "prices.py": (
         "def parse_price(text):\n    return round(float(text) * 100)\n\n\n"

@@ -40,7 +40,8 @@ def test_it_passes_its_own_check_and_its_args_are_documented(path):
     assert (script.name, script.dialect, check_script(script)) == (path.stem, "value", [])
     check_schema(script.meta.args)
     section = MANUAL.partition(f"### {path.stem.removesuffix('-child')}\n")[2].partition("### ")[0]
-    assert [name for name in script.meta.args["properties"] if f"`{name}`" not in section] == []
+    shared = MANUAL.partition("### ")[0] if script.meta.access == "write" else ""
+    assert [name for name in script.meta.args["properties"] if f"`{name}`" not in shared + section] == []
 
 
 @pytest.mark.parametrize(
