@@ -28,6 +28,8 @@ class Finished:
 class Judged:
     gate: Gate
     judgement: Judgement
+    # The folder of the user's checkout that stands for the one where it ran.
+    directory: str
 
 
 @dataclass(frozen=True)
@@ -75,25 +77,28 @@ class Verdict:
 
     # The rest is about the work, and outlasts its commits.
     unfinished: bool = False
-    # The gate that it was last held to.
+    # The gate that it was last held to, and that gate's folder.
     held_to: Gate | None = None
+    held_in: str = ""
     # The last commit that was turned down. Other work may have been built on it.
     turned_down: str = ""
 
     def about(self, commit: str) -> "Verdict":
         if commit == self.commit:
             return self
-        return Verdict(commit, unfinished=self.unfinished, held_to=self.held_to, turned_down=self.turned_down)
+        return replace(self, commit=commit, gate=None, gate_output="", rejected=None, reason="", merged=False)
 
     def after(self, news: News) -> "Verdict":
         match news:
             case Began() | Finished():
                 return replace(self, unfinished=isinstance(news, Began))
-            case Judged(gate, judgement) if judgement.commit == self.commit:
+            case Judged(gate, judgement, directory) if judgement.commit == self.commit:
                 output = judgement.message or (judgement.result.output if judgement.result else "")
-                return replace(self, gate=judgement.outcome, gate_output=output, held_to=gate)
-            case Judged(gate):
-                return replace(self, held_to=gate)
+                return replace(
+                    self, gate=judgement.outcome, gate_output=output, held_to=gate, held_in=directory
+                )
+            case Judged(gate, _, directory):
+                return replace(self, held_to=gate, held_in=directory)
             case TurnedDown(reason):
                 return replace(self, rejected="script", reason=reason, turned_down=self.commit)
             case _ if self.rejected == "script":

@@ -205,6 +205,8 @@ class Merge:
     # The gate that `commit` passed, and its result.
     gate: Gate | None = None
     check: CheckResult | None = None
+    # Where that gate ran.
+    directory: str = ""
 
     def as_value(self) -> dict[str, Any]:
         """As a script and the `merge` command give it."""

@@ -107,6 +107,7 @@ class Dispatcher:
         self.replay.changes_answered(asker.heard, end.changes)
         running.usage_of_steps += end.outcome.usage
         running.link.doubts += end.outcome.doubts
+        running.rests_on_placeholders |= call.placeholder and not running.call.placeholder
         running.link.effects.add(EVERYTHING.intersection(end.changes), NO_EFFECT)
         await self._recorder.journal.committed()
         return end.outcome

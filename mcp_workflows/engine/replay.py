@@ -124,6 +124,9 @@ class Replay:
             return Miss.HURRIED
         if record.call in self.continued_failures or (record.succeeded and not outcome.unsettled):
             return None
+        # That was one of its change's rounds, and the next one goes on from there.
+        if record.role == "writer" and outcome.cause is Cause.GATE:
+            return None
         # These say nothing about the call itself, and are the very reasons to resume.
         circumstantial = (
             outcome.unsettled

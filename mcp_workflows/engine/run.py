@@ -116,10 +116,15 @@ class Run(StoredRun):
         call = state.started.last_inherited_call + (steering.agent or 0)
         if steering.action == "stop":
             self._end(RunEnded(RunStatus.STOPPED))
-        elif steering.action in ("skip", "retry"):
-            self._scheduler.stop_call(
-                call, CallStatus.SKIPPED if steering.action == "skip" else CallStatus.RUNNING
-            )
+        elif steering.action == "skip":
+            self._scheduler.stop_call(call, CallStatus.SKIPPED)
+        elif steering.action == "retry":
+            # For a change or a merge, what can be stuck is the step that it is at.
+            steps = [
+                each.number for each in state.calls if each.parent == steering.agent and each.status.open
+            ]
+            for number in steps or [steering.agent or 0]:
+                self._scheduler.stop_call(state.started.last_inherited_call + number, CallStatus.RUNNING)
         elif steering.message is not None:
             for listener in listeners(steering, state):
                 self._scheduler.tell(state.started.last_inherited_call + listener.number, steering.message)

@@ -58,6 +58,8 @@ class RunningCall:
         self.started = False
         # What the calls that it made have used.
         self.usage_of_steps = NO_USAGE
+        # One of those calls was answered by the mock model, so a resume must not reuse this one.
+        self.rests_on_placeholders = False
         self._carried_on = rerun.earlier
         self._recorder = shared.recorder
         self._stopping: anyio.CancelScope | None = None
@@ -151,6 +153,7 @@ class RunningCall:
             outcome.unsettled = isinstance(failure, Outage)
         elif status is CallStatus.SKIPPED:
             outcome.message = "The call was skipped on request."
+        outcome.unsettled |= self.rests_on_placeholders and not failure
         self.job.finishing(self, outcome)
         outcome.doubts = tuple(link.doubts)
         if status is not CallStatus.UNCERTAIN:

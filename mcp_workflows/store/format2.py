@@ -52,6 +52,9 @@ def _worktree(old: dict[str, Any]) -> dict[str, Any]:
     is_dirty = "unsaved" in facts or (
         old.get("unfinished", False) and not old.get("commit") and not old.get("is_target")
     )
+    if old.get("is_target"):
+        # Its branch was made before its first merge began, but got a commit only when that had ended.
+        facts["commit"] = tip
     return {**old, **facts, "last_verdict": verdict, "dirty": is_dirty}
 
 

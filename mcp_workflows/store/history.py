@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from mcp_workflows.domain.backend import MOCK, Route
+from mcp_workflows.domain.change import Role
 from mcp_workflows.domain.effects import ALWAYS_SEEN, OUTSIDE, WORKSPACE, Effect
 from mcp_workflows.domain.events import (
     CallAffected,
@@ -44,6 +45,7 @@ class Record:
     fine_print: str | None
     # The time at which the project was last known to be as the call saw it.
     known_at: float
+    role: Role | None = None
     carried_on: tuple[int, ...] = ()
     started: CallStarted | None = None
     seen: Effect = ALWAYS_SEEN
@@ -165,6 +167,7 @@ def _asked(event: CallAsked, position: int, at: float, earlier: Record | None) -
         event.miss,
         event.fine_print,
         at,
+        event.role,
     )
     if earlier:
         record.origin, record.asked, record.seen = earlier.origin, earlier.asked, earlier.seen

@@ -159,7 +159,7 @@ async def test_work_that_changed_nothing_is_not_called_merged(landing):
 
 async def test_work_that_failed_or_was_not_saved_does_not_land_unseen(landing):
     failed = landing.work("failed")
-    failed = failed.after(Judged(GATE, Judgement("failed", failed.commit)))
+    failed = failed.after(Judged(GATE, Judgement("failed", failed.commit), ""))
     unsaved = landing.work("unsaved", unsaved="a merge is unfinished")
     assert verdicts(await landing.merge([failed, unsaved])) == ([], {"failed": "gate", "unsaved": "conflict"})
     assert verdicts(await landing.merge([failed], lambda _: False)) == (["failed"], {})

@@ -23,10 +23,11 @@ from mcp_workflows.engine.running_call import RunningCall
 from mcp_workflows.engine.worktrees.shared import NO_CALL, SharedWorktree
 from mcp_workflows.engine.worktrees.target import Target
 from mcp_workflows.store.history import Record
-from mcp_workflows.workspace.git.refs import changed_files, diff_text
-from mcp_workflows.workspace.git.running import failing_as
+from mcp_workflows.workspace.git.refs import branch_tip, changed_files, diff_text
+from mcp_workflows.workspace.git.running import failing_as, git
 from mcp_workflows.workspace.merging.offers import Terms
 from mcp_workflows.workspace.merging.trailers import task_id
+from mcp_workflows.workspace.worktrees.making import has_uncommitted_work
 
 # What a script calls the branch of the changes that name none.
 DEFAULT_TARGET = "changes"
@@ -87,8 +88,9 @@ class ChangeWork(Work):
         changes, worktrees = self.context.changes, self.context.worktrees
         if self._is_ready:
             self._asked = replace(changes[self._name], status=None, stage="waiting", after=self._asked.after)
-        elif changes.has(self._name) and (previous := worktrees.find(self._name, call.script)):
-            worktrees.forget(previous, call.script)
+        elif previous := changes.worktrees.get(self._name):
+            worktrees.forget(previous)
+        changes.worktrees[self._name] = self._tree
         super().begin(call, earlier, replayed=replayed)
         worktrees.add_target(self.options.into, self.worktree)
         self._number = call.id - self.context.recorder.state.started.last_inherited_call
@@ -142,7 +144,7 @@ class ChangeWork(Work):
         changes, asked = self.context.changes, self._asked
         earlier = changes[asked.name] if changes.has(asked.name) and self.options.land else None
         if earlier and (earlier.status, earlier.task, earlier.into) == ("ready", asked.task, asked.into):
-            return self.context.worktrees.find(asked.name, self.request.script)
+            return None if earlier.discarded else changes.worktrees[asked.name]
         return None
 
     def _new_target(self) -> Target:
@@ -175,6 +177,14 @@ class ChangeWork(Work):
         async with changes.room, AsyncExitStack() as turn:
             if commit := (await target.landed_as(self._name)).get(task_id(self.prompt)):
                 return await self._landed_before(running, commit)
+            for name in self._asked.after:
+                if why := await target.bring_in(
+                    name, Terms(self._gate, self._tree.setup, self.scope, running.link)
+                ):
+                    base = target.made.base_branch
+                    return Ending(
+                        "blocked", f"It needs {name}, and {base}, which has that, cannot be merged in. {why}"
+                    )
             try:
                 if not (running.earlier or self._is_ready) and await self._rounds.has_nothing_to_reduce(
                     running
@@ -190,8 +200,22 @@ class ChangeWork(Work):
             if ending.status == "landed":
                 running.link.effects.add(frozenset({target.area, BRANCHES}), NO_EFFECT)
             if ending.status in ("landed", "unchanged"):
-                await self._tree.remove(self.place)
+                await self._give_worktree_back(running)
             return ending
+
+    async def _give_worktree_back(self, running: RunningCall) -> None:
+        """Unless a person has worked in it, which is likeliest between two runs."""
+        if self.context.plan.settings.dry_run or not (work := self._tree.current):
+            return
+        ours = [each.tip for each in (work, *self.context.plan.worktrees) if each.path == work.path]
+        with failing_as(f"The branch {work.branch} could not be read"):
+            has_moved = await branch_tip(Path(work.repository), work.branch) not in (None, *ours)
+        if has_moved or (self.context.plan.history and await has_uncommitted_work(work)):
+            running.link.doubt(
+                f"{work.path} holds work that was not part of the change {self._name}, so it is kept."
+            )
+        else:
+            await self._tree.remove(self.place)
 
     async def _why_blocked_by(self, name: str) -> str | None:
         changes = self.context.changes
@@ -212,17 +236,15 @@ class ChangeWork(Work):
         repository = Path(self.worktree.made.repository)
         running.link.effects.add(frozenset({self.worktree.area, BRANCHES}), NO_EFFECT)
         with failing_as(f"The commit {commit} could not be read"):
-            files = await changed_files(repository, f"{commit}^", commit)
-            silenced = tuple(silenced_in(await diff_text(repository, f"{commit}^", commit)))
+            # A shallow clone may lack its parent.
+            parent, *_ = (await git(repository, "rev-parse", f"{commit}^@")).split() or [commit]
+            files = await changed_files(repository, parent, commit)
+            silenced = tuple(silenced_in(await diff_text(repository, parent, commit)))
         # A kill may have come between its landing and the removal of its worktree.
         for left in list(self.context.recorder.state.worktrees.values()) if running.earlier else ():
-            if (
-                left.name == self._name
-                and left.left_over
-                and left.kept
-                and not (left.is_target or left.verdict.rejected)
-            ):
+            is_own = left.is_of_change and left.name == self._name and not left.verdict.rejected
+            if is_own and left.left_over and left.kept:
                 self._tree.current = left
-                await self._tree.remove(self.place)
-        facts = {"base": f"{commit}^", "commit": commit, "changed_files": tuple(files), "silenced": silenced}
+                await self._give_worktree_back(running)
+        facts = {"base": parent, "commit": commit, "changed_files": tuple(files), "silenced": silenced}
         return Ending("landed", facts=facts)

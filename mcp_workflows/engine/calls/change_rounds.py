@@ -128,7 +128,9 @@ class Rounds:
         has_failed_gate = outcome.cause is Cause.GATE
         self._has_answered |= bool(self._writer) and (has_failed_gate or outcome.cause is None)
         if outcome.status is not CallStatus.SUCCEEDED:
-            return _Setback("check" if has_failed_gate else "agent", prompts.NOT_DONE, outcome.message)
+            # Only a conversation that goes on hears from its gate.
+            news = prompts.NOT_DONE if self._writer else f"{outcome.message}\n\n{prompts.NOT_DONE}"
+            return _Setback("check" if has_failed_gate else "agent", news, outcome.message)
         answer, work = outcome.value, await self._tree.saved(writer.call.id, writer.place)
         subject = one_line(answer["subject"], 200) or one_line(self._task, 72)
         self._note(account=answer["account"], message=f"{subject}\n\n{answer.get('body') or ''}")
@@ -139,7 +141,7 @@ class Rounds:
             return Ending("rejected", reason)
         is_dry = self._context.plan.settings.dry_run
         is_reviewed = self._options.review is not False
-        if work.nested:
+        if work.nested or work.with_secrets:
             return _Setback("unsaved", f"{work.note} The branch cannot hold that work.", work.note)
         # A reviewer would see the edits that git ignores, and might take the task for done.
         may_be_right = is_dry or (is_reviewed and not work.off_branch)
@@ -179,7 +181,14 @@ class Rounds:
         self._note(stage="queued")
         squash = Squash(self._context.changes[self._name].message, task_id(self._task), follows=self._follows)
         arrival = Arrival(
-            self._name, self._tree, self._target, self._gate, squash, self._options.onto, self._turn
+            self._name,
+            self._tree,
+            self._target,
+            self._gate,
+            self._running.call.scope,
+            squash,
+            self._options.onto,
+            self._turn,
         )
         base_before = self._tree.made.base
         outcome = await self._step(LandingWork(self._request, self._context, arrival))

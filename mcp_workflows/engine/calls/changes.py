@@ -11,6 +11,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.events import ChangeNoted, ErrorsWithdrawn
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.engine.recorder import Recorder
+from mcp_workflows.engine.worktrees.shared import SharedWorktree
 
 
 class Changes:
@@ -18,6 +19,8 @@ class Changes:
         self._on_wait = on_wait
         # Each change at work has a worktree on the disk.
         self.room = anyio.Semaphore(concurrency)
+        # Each change's own, as a branch or another worktree may have its name.
+        self.worktrees: dict[str, SharedWorktree] = {}
         self._recorder = recorder
         self._known = recorder.state.changes
         # For each change that waits: what it waits for, and what wakes it.

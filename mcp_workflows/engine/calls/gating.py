@@ -33,7 +33,7 @@ async def judge_worktree(gate: Gate, tree: SharedWorktree, place: Place, link: C
     if judgement.commit != worktree.tip:
         await link.effects.before("command", gate.access)
         await tree.move(call.id, place, worktree.tip, judgement.commit)
-    tree.learn(Judged(gate, judgement), call.id)
+    tree.learn(Judged(gate, judgement, str(call.scope.directory)), call.id)
     return judgement
 
 

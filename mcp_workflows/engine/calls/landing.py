@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.checks import Gate
 from mcp_workflows.domain.effects import BRANCHES, NO_EFFECT, Effect
 from mcp_workflows.domain.errors import CallFailure, Cause
@@ -20,7 +21,7 @@ from mcp_workflows.engine.worktrees.target import Target
 from mcp_workflows.store.history import Record
 from mcp_workflows.workspace.git.refs import branch_holds, changed_files
 from mcp_workflows.workspace.git.running import failing_as
-from mcp_workflows.workspace.merging.combining import combine, commit_tree
+from mcp_workflows.workspace.merging.combining import as_if_built_on, combine, commit_tree
 from mcp_workflows.workspace.merging.conflicts import new_markers
 from mcp_workflows.workspace.merging.offers import Decision, Offer, Squash, Terms
 from mcp_workflows.workspace.merging.queue import BranchQueue
@@ -35,6 +36,7 @@ class Arrival:
     tree: SharedWorktree
     target: Target
     gate: Gate | None
+    scope: Scope
     squash: Squash
     onto: str | None
     # Holds the turn at the files of its last conflict, until the change comes back or ends.
@@ -51,6 +53,7 @@ class LandingWork(Work):
         super().__init__(request, context)
         self.prompt, self.options = f"land {one_line(arrival.name, 200)}", Options()
         self.worktree, self.may_write, self._arrival = arrival.tree, True, arrival
+        self.scope = arrival.scope
 
     def key_parts(self) -> list[Any]:
         arrival, gate = self._arrival, self._arrival.gate
@@ -96,7 +99,8 @@ class LandingWork(Work):
 
     async def _offer(self, queue: BranchQueue) -> tuple[str, Decision]:
         """Also gives the commit of the followed branch, if that is what could not land."""
-        arrival, squash = self._arrival, self._arrival.squash
+        arrival = self._arrival
+        squash = replace(arrival.squash, cut_from=arrival.tree.made.base)
         followed = arrival.onto and not squash.follows and await queue.follow(arrival.onto, self._terms)
         if followed and not followed[1].is_on_branch:
             return followed[0].commit, followed[1]
@@ -109,16 +113,16 @@ class LandingWork(Work):
         tree, repository = self._arrival.tree, queue.branch.repository
         work = tree.made
         commit, accounts = work.tip, []
-        for incoming in filter(None, (decision.head, followed)):
+        for incoming in filter(None, (await as_if_built_on(repository, decision.head, work.base), followed)):
             merged = await combine(repository, incoming, commit)
             if not merged.tree:
                 raise CallFailure(
                     Cause.WORKTREE, f"The branch cannot be merged into {tree.name}: {merged.error}"
                 )
             accounts.append(merged.account)
-            commit = await commit_tree(
-                repository, merged.tree, (incoming, commit), f"Catch up with {queue.branch.name}"
-            )
+            # Along its first parents it has only its own commits, which are turned down if it is rejected.
+            parents = (commit, followed) if incoming == followed else (decision.head, commit)
+            commit = await commit_tree(repository, merged.tree, parents, f"Catch up with {queue.branch.name}")
         files = decision.conflict.files if decision.conflict else ()
         others = await changes_touching(repository, work.base, decision.head, files)
         await tree.move(self.call.id, self.place, work.tip, commit, base=decision.head)

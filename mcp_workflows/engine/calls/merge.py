@@ -23,7 +23,7 @@ from mcp_workflows.engine.worktrees.shared import SharedWorktree
 from mcp_workflows.engine.worktrees.target import Target
 from mcp_workflows.store.history import Record
 from mcp_workflows.workspace.git.refs import branch_holds
-from mcp_workflows.workspace.merging.land import MergeOrder, land, shared_gate
+from mcp_workflows.workspace.merging.land import MergeOrder, land, with_shared_gate
 from mcp_workflows.workspace.merging.landed import as_they_stand
 from mcp_workflows.workspace.merging.offers import Terms
 
@@ -93,7 +93,7 @@ class MergeWork(Work):
         terms = Terms(gate_of(options.gate, self.scope.access), target.setup, self.scope, running.link)
         given = options.resolve if isinstance(options.resolve, dict) else {}
         resolvers = MergeResolvers(
-            running, self.context, given, terms.gate or shared_gate(works, self.scope.access), target.setup
+            running, self.context, given, with_shared_gate(terms, works).gate, target.setup
         )
         order = MergeOrder(
             works,
@@ -102,13 +102,14 @@ class MergeWork(Work):
             resolvers if options.resolve is not False else None,
             is_linear=options.history == "linear",
             onto=options.onto,
-            remake_from=target.take_remake_point(),
+            own_merges=target.take_own_merges(),
         )
         merge = await land(queue, order)
         await target.look(call, self.place, self.scope)
         if merge.gate:
-            target.learn(Judged(merge.gate, Judgement("passed", merge.commit, result=merge.check)), call)
-        target.terms, target.onto = replace(terms, gate=merge.gate), options.onto or target.onto
+            passed = Judgement("passed", merge.commit, result=merge.check)
+            target.learn(Judged(merge.gate, passed, merge.directory), call)
+        target.terms, target.onto = terms.with_gate(merge.gate, merge.directory), options.onto or target.onto
         self._is_unsettled = resolvers.has_failed or any(each.cause == "unjudged" for each in merge.rejected)
         return merge.as_value()
 
@@ -121,8 +122,8 @@ class MergeWork(Work):
             return
         value, target = outcome.value, self._target
         if target.terms is None and target.current:
-            gate = gate_of(self.options.gate, self.scope.access) or target.current.verdict.held_to
-            target.terms = Terms(gate, self._setup, self.scope, quiet_link(self.context.recorder.warn))
+            gate, link = gate_of(self.options.gate, self.scope.access), quiet_link(self.context.recorder.warn)
+            target.terms = with_shared_gate(Terms(gate, self._setup, self.scope, link), [target.current])
             target.onto = self.options.onto
         for name in value["merged"]:
             if (tree := self._candidates.get(name)) and not tree.writers:
@@ -146,9 +147,9 @@ class MergeWork(Work):
         """By the name that the script gave. A label that several worktrees share stands for all of them."""
         worktrees, found = self.context.worktrees, dict[SharedWorktree, str]()
         for name in names:
-            first, *others = worktrees.all_named(name, self.request.script) or [
-                worktrees.named(name, self.request.script)
-            ]
+            trees = worktrees.all_named(name, self.request.script)
+            works = [tree for tree in trees if not isinstance(tree, Target)]
+            first, *others = works or trees or [worktrees.named(name, self.request.script)]
             for tree, title in ((first, name), *((other, other.name) for other in others)):
                 found.setdefault(tree, title)
         return {title: tree for tree, title in found.items()}

@@ -35,6 +35,8 @@ class WorktreeWork(Work):
         if options.into:
             self.worktree = self._target()
         elif options.reject or options.discard:
+            if isinstance(self.worktree, Target) and (own := context.changes.worktrees.get(self.prompt)):
+                self.worktree = own if own.origin else None
             self._check_can_be_turned_down()
         elif self.worktree is None:
             self.worktree = self._new()
@@ -101,7 +103,7 @@ class WorktreeWork(Work):
         if self.options.discard and tree:
             tree.forgive_its_calls()
             recorder.record(ErrorsWithdrawn(tree.area))
-            self.context.worktrees.forget(tree, self.call.script)
+            self.context.worktrees.forget(tree)
 
     def throws(self, outcome: CallFinished) -> bool:
         return outcome.status is not CallStatus.SUCCEEDED

@@ -1,21 +1,24 @@
 """When a script has returned: makes what the run says of its branches true, or says that it is not."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from anyio import to_thread
 
+from mcp_workflows.domain.change import Landing
 from mcp_workflows.domain.errors import CallFailure
 from mcp_workflows.domain.gate_output import brief_failure
 from mcp_workflows.domain.place import Place
 from mcp_workflows.domain.quiet_link import quiet_link
 from mcp_workflows.domain.text import one_line
+from mcp_workflows.domain.verdict import Judged
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.worktrees.names import Worktrees
 from mcp_workflows.engine.worktrees.shared import NO_CALL
 from mcp_workflows.engine.worktrees.target import Target
-from mcp_workflows.workspace.git.refs import OUR_IDENTITY, is_ancestor
+from mcp_workflows.workspace.git.refs import OUR_IDENTITY, branch_tip, is_ancestor
 from mcp_workflows.workspace.git.running import failing_as, git
 from mcp_workflows.workspace.git.uncommitted import uncommitted_files
 from mcp_workflows.workspace.merging.landed import as_they_stand
@@ -32,11 +35,14 @@ async def check_claims(worktrees: Worktrees, place: Place) -> None:
     if worktrees.around.plan.settings.dry_run or not recorder.state.worktrees:
         return
     await tidy(worktrees, place)
+    earlier_landings = len(worktrees.around.plan.landings)
     try:
         with failing_as("The run's branches could not be looked at"):
             for tree in worktrees:
                 if isinstance(tree, Target) and tree.current:
                     await _meet_base(tree, place, recorder)
+                    await _judge_tip(tree, place, recorder)
+                    await _check_landings(tree.made, recorder.state.landings[earlier_landings:], recorder)
             await _check_branches(recorder, await _dropped(worktrees))
             await _check_uncommitted(worktrees, recorder)
     except CallFailure as failure:
@@ -57,6 +63,44 @@ async def _meet_base(target: Target, place: Place, recorder: Recorder) -> None:
         recorder.doubt(
             f"{moved.branch} has moved since {target.made.branch} was cut from it, and that branch {verb} "
             f"together with it. {brief_failure(moved.output)}"
+        )
+
+
+async def _judge_tip(target: Target, place: Place, recorder: Recorder) -> None:
+    """Changes that had landed before ran no gate, and the gate or the branch may have changed since."""
+    changes = (each for each in recorder.state.changes.values() if each.into in (target.branch, target.name))
+    checks, terms = {each.check for each in changes if each.status == "landed"}, target.terms
+    if not (terms and terms.gate and terms.gate.command in checks):
+        return
+    if not (tip := await branch_tip(Path(target.made.repository), target.made.branch)):
+        return
+    verdict = target.made.last_verdict.about(tip)
+    if tip == target.made.base or (verdict.gate and verdict.held_to and verdict.held_to.command in checks):
+        return
+    if tip != target.made.tip:
+        target.current = replace(target.made, ours_since=tip)
+        await target.refresh(NO_CALL, tip)
+    gate, link = replace(terms.gate.for_anyone(), may_drop_tests=True), quiet_link(recorder.warn)
+    revision = replace(target.revision, setup=terms.setup)
+    judgement = await place.judge(gate, revision, target.made.base, terms.scope, link)
+    # What the gate regenerated does not land.
+    target.learn(Judged(gate, replace(judgement, commit=tip), str(terms.scope.directory)))
+    if judgement.outcome != "passed":
+        recorder.doubt(f"{target.made.branch} does not pass its gate. {brief_failure(judgement.message)}")
+
+
+async def _check_landings(target: Worktree, landings: Sequence[Landing], recorder: Recorder) -> None:
+    """The user may have reset or rebased the branch since."""
+    own = [each for each in landings if (each.repository, each.branch) == (target.repository, target.branch)]
+    repository = Path(target.repository)
+    if not own or not (tip := await branch_tip(repository, target.branch)):
+        return
+    search = ("rev-list", "--ignore-missing", tip, f"^{own[0].base}", "--")
+    held = set((await git(repository, *search)).split())
+    if lost := [name for each in own if each.commit not in held for name in each.names]:
+        recorder.doubt(
+            f"{target.branch} was rewritten during the run, and lacks the commits that landed "
+            f"{one_line(', '.join(lost), 300)}. Resume the run to land again what is missing."
         )
 
 

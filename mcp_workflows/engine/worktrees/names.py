@@ -17,6 +17,7 @@ class Worktrees:
         self._by_name: dict[str, SharedWorktree] = {}
         # A workflow cannot know that another, or a copy of itself, runs beside it with the same labels.
         self._by_script_and_name: dict[tuple[int, str], list[SharedWorktree]] = {}
+        self._namesakes: dict[SharedWorktree, list[SharedWorktree]] = {}
         self._by_branch: dict[str | None, Target] = {}
 
     def __iter__(self) -> Iterator[SharedWorktree]:
@@ -29,7 +30,8 @@ class Worktrees:
             number += 1
             tree.name = f"{wanted}-{number}"
         tree.origin, self._by_name[tree.name] = origin, tree
-        self._by_script_and_name.setdefault((script, wanted), []).append(tree)
+        self._namesakes[tree] = self._by_script_and_name.setdefault((script, wanted), [])
+        self._namesakes[tree].append(tree)
         if isinstance(tree, Target) and tree.branch:
             self._by_branch[tree.branch] = tree
 
@@ -37,11 +39,11 @@ class Worktrees:
         """None stands for the one branch of the changes that name none."""
         self._by_branch[branch] = target
 
-    def forget(self, tree: SharedWorktree, script: int) -> None:
+    def forget(self, tree: SharedWorktree) -> None:
         """Its name is free for a new worktree."""
-        self._by_name.pop(tree.name, None)
-        if tree in (namesakes := self._by_script_and_name.get((script, tree.name), [])):
+        if (namesakes := self._namesakes.pop(tree, None)) is not None:
             namesakes.remove(tree)
+            del self._by_name[tree.name]
 
     def all_named(self, name: str, script: int) -> list[SharedWorktree]:
         """Several agents with one label each have a worktree."""
@@ -50,7 +52,8 @@ class Worktrees:
 
     def find(self, name: str, script: int) -> SharedWorktree | None:
         found = self.all_named(name, script)
-        if others := found[1:]:
+        # Work is often named like the branch that it is for.
+        if others := [each for each in found[1:] if isinstance(each, Target) == isinstance(found[0], Target)]:
             self.around.recorder.doubt(
                 f"Several calls with the label {one_line(name, 80)!r} have worktrees. "
                 "Except in merge(), that "

@@ -31,6 +31,7 @@ from mcp_workflows.workspace.merging.trailers import LandedChanges, task_id
 
 # Its record is stored at each move, so it names only the first few. Reports ask git for all.
 _MOST_FILES_RECORDED = 50
+_NO_MERGES = "", ""
 
 
 class Target(SharedWorktree):
@@ -52,7 +53,7 @@ class Target(SharedWorktree):
         self.terms: Terms | None = None
         self._queue: BranchQueue | None = None
         self._opening = anyio.Lock()
-        self._remake_from: str | None = None
+        self._own_merges = _NO_MERGES
         self._in_base: LandedChanges | None = None
         self._at_start: LandedChanges | None = None
 
@@ -65,10 +66,10 @@ class Target(SharedWorktree):
                     self._queue = BranchQueue(await self._open_branch(call, place, scope), place, self._moved)
         return self._queue
 
-    def take_remake_point(self) -> str | None:
-        """For the run's first merge into it: from where it can be made again, losing only our merges."""
-        point, self._remake_from = self._remake_from, None
-        return point
+    def take_own_merges(self) -> tuple[str, str]:
+        """For the run's first merge into it: the commits between which it can be made again."""
+        span, self._own_merges = self._own_merges, _NO_MERGES
+        return span
 
     async def tip_if_usable(self, scope: Scope) -> str | None:
         """Raises `CallFailure` if work may not land on it. It makes nothing."""
@@ -85,7 +86,7 @@ class Target(SharedWorktree):
     async def landed_as(self, name: str) -> dict[str, str]:
         """The commit of each task of that name that it holds, or that its base has gained since."""
         if self._queue is None:
-            return {}
+            return (await self._in_forecast()).tasks(name)
         record = self.made
         async with self._opening:
             if self._in_base is None:
@@ -95,6 +96,23 @@ class Target(SharedWorktree):
                     if tip and tip != record.base:
                         await self._in_base.read(tip, since=record.base)
         return self._in_base.tasks(name) | await self._queue.landed_as(name)
+
+    async def _in_forecast(self) -> LandedChanges:
+        """A dry run makes no branch, so it reads the one that is there, or else the base."""
+        async with self._opening:
+            if self._at_start is None:
+                self._at_start = LandedChanges(repository := Path(self.made.repository))
+                with suppress(GitError):
+                    tip = await branch_tip(repository, self.made.branch)
+                    await self._at_start.read(tip or self._base_name or "HEAD")
+        return self._at_start
+
+    async def bring_in(self, name: str, terms: Terms) -> str:
+        """Merges its base in if only that holds the change of that name. Gives the reason if it cannot."""
+        if self._queue is None or not await self.landed_as(name) or await self._queue.landed_as(name):
+            return ""
+        followed = await self._queue.follow(self.made.base_branch, terms)
+        return followed[1].output if followed and not followed[1].is_on_branch else ""
 
     async def still_has(self, recorded: Worktree, change: Change) -> bool:
         """Whether the branch, as it was when this run began, holds a change that an earlier run landed."""
@@ -143,7 +161,7 @@ class Target(SharedWorktree):
             return
         queue = await self.queue(visit.call, visit.place, visit.scope)
         if visit.is_writer:
-            self._remake_from = None
+            self._own_merges = _NO_MERGES
             self.note(visit.call, replace(self.made, ours_since=""))
         async with queue.branch.visited(), super().visited(visit, saves=saves) as worktree:
             yield worktree
@@ -192,7 +210,7 @@ class Target(SharedWorktree):
         if tip and earlier and earlier.ours_since and tip == earlier.commit:
             ours_since = earlier.ours_since
             is_later = await is_ancestor(repository, ours_since, record.tip)
-            self._remake_from = record.tip if is_later else ours_since
+            self._own_merges = record.tip if is_later else ours_since, tip
         if tip and not earlier:
             base = await merge_base(repository, record.base, tip) or tip
             record = replace(record, base=base, base_branch=await branch.base_branch() or record.base_branch)
@@ -215,7 +233,7 @@ class Target(SharedWorktree):
         return replace(planned, is_target=True, base_branch=base_branch)
 
     async def _moved(self, landing: Landing, offers: Sequence[Offer], judgement: Judgement | None) -> None:
-        record, self._remake_from = self.made, None
+        record, self._own_merges = self.made, _NO_MERGES
         # Only what `merge()` lands can be made again. A change is not repeated once the branch holds it.
         if not all(offer.can_be_remade for offer in offers):
             self.current = replace(record, ours_since=landing.commit)
@@ -223,6 +241,6 @@ class Target(SharedWorktree):
             self.current = replace(record, ours_since=landing.base)
         await self.refresh(NO_CALL, landing.commit)
         if judgement and (gate := offers[0].terms.gate):
-            self.learn(Judged(gate.without_aims(), judgement))
+            self.learn(Judged(gate.without_aims(), judgement, str(offers[0].terms.scope.directory)))
             self.keep_result(judgement)
         self._recorder.record(BranchMoved(landing))

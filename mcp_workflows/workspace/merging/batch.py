@@ -9,7 +9,13 @@ from mcp_workflows.domain.place import Place
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.git.refs import commit_message, is_ancestor
 from mcp_workflows.workspace.git.running import git
-from mcp_workflows.workspace.merging.combining import Combination, combine, commit_tree, tree_of
+from mcp_workflows.workspace.merging.combining import (
+    Combination,
+    as_if_built_on,
+    combine,
+    commit_tree,
+    tree_of,
+)
 from mcp_workflows.workspace.merging.conflicts import Conflict, with_both_additions
 from mcp_workflows.workspace.merging.offers import Decision, Offer
 from mcp_workflows.workspace.merging.trailers import LandedChanges, with_trailers
@@ -148,8 +154,11 @@ class Batch:
         if squash and squash.task in self._landed.tasks(offer.name):
             return _Step(offer, head, head, tree)
         if squash and squash.built_on and self._holds(*squash.built_on, before):
-            # Git cannot know that the branch holds that work, so for this merge it is made a parent.
-            ours = await commit_tree(self._repository, tree, (head, squash.built_on[1]), "Temporary")
+            # Git cannot know that the branch holds that work.
+            ours = await as_if_built_on(self._repository, head, squash.built_on[1])
+        elif squash and squash.cut_from:
+            # The user may have rebased the branch, or taken commits off it.
+            ours = await as_if_built_on(self._repository, head, squash.cut_from)
         merged, guessed = await combine(self._repository, ours, offer.commit), None
         if not merged.is_clean:
             both = await with_both_additions(self._repository, merged) if offer.terms.gate else None

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mcp_workflows.workspace.git.refs import OUR_IDENTITY
+from mcp_workflows.workspace.git.refs import OUR_IDENTITY, is_ancestor
 from mcp_workflows.workspace.git.running import GitError, git, git_records
 
 # With the common ancestor shown, a conflict tells whether both sides only added lines.
@@ -59,6 +59,13 @@ async def combine(repository: Path, ours: str, theirs: str) -> Combination:
             return Combination("", error=str(error))
         tree, *unmerged = filter(None, error.output.split("\0"))
         return Combination(tree, _stages(unmerged), "" if unmerged else "Git could not merge the folders.")
+
+
+async def as_if_built_on(repository: Path, head: str, base: str) -> str:
+    """A commit with the files of `head` and `base` in its history, so that a merge starts from `base`."""
+    if base == head or await is_ancestor(repository, base, head):
+        return head
+    return await commit_tree(repository, f"{head}^{{tree}}", (head, base), "Temporary")
 
 
 async def combine_in_index(repository: Path, ours: str, theirs: str) -> Combination:

@@ -9,7 +9,7 @@ from anyio import to_thread
 
 from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.change import Landing
-from mcp_workflows.domain.checks import Gate, Judgement, Revision
+from mcp_workflows.domain.checks import Judgement, Revision
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import all_of, to_the_end
 from mcp_workflows.domain.verdict import Obstacle
@@ -36,8 +36,8 @@ class MergeOrder:
     is_linear: bool = False
     # A branch to follow.
     onto: str | None = None
-    # Where the branch may be made again from, as all after that is what earlier runs of this chain merged.
-    remake_from: str | None = None
+    # Between these two commits the branch has only this chain's earlier merges, which can be made again.
+    own_merges: tuple[str, str] = ("", "")
 
 
 async def land(queue: BranchQueue, order: MergeOrder) -> Merge:
@@ -45,16 +45,19 @@ async def land(queue: BranchQueue, order: MergeOrder) -> Merge:
         return await _Merging(queue, order).run()
 
 
-def shared_gate(works: Sequence[Worktree], access: Access) -> Gate | None:
+def with_shared_gate(terms: Terms, works: Sequence[Worktree]) -> Terms:
+    """If they have no gate, they get the one that the work shares, in the folder where the work ran it."""
     gates = [gate for work in works if (gate := work.verdict.held_to)]
-    if not gates or any(gate.commands != gates[0].commands for gate in gates):
-        return None
-    return replace(
+    folders = {work.verdict.held_in for work in works if work.verdict.held_to}
+    if terms.gate or len(folders) != 1 or any(gate.commands != gates[0].commands for gate in gates):
+        return terms
+    shared = replace(
         joint_gate(gates).without_aims(),
-        access=min([access, *(gate.access for gate in gates)], key=list(Access).index),
+        access=min([terms.scope.access, *(gate.access for gate in gates)], key=list(Access).index),
         baseline=any(gate.baseline for gate in gates),
         may_drop_tests=any(gate.may_drop_tests for gate in gates),
     )
+    return terms.with_gate(shared, folders.pop())
 
 
 class _Merging:
@@ -75,11 +78,11 @@ class _Merging:
         self._known = await to_thread.run_sync(as_they_stand, [*order.works, *order.others])
         works, start = self._known[: len(order.works)], await queue.tip()
         busy = [work for work in works if self._obstacle(work) or self._brings_work(work, works)]
-        if self._terms.gate is None:
-            self._terms = replace(self._terms, gate=shared_gate(busy, self._terms.scope.access))
+        self._terms = with_shared_gate(self._terms, busy)
         offers = [await self._offer(work) for work in busy if await self._admit(work, start)]
-        if order.remake_from and await self._must_be_remade(order.remake_from, start, offers):
-            decisions = await self._remake(order.remake_from, start, offers)
+        origin, own_tip = order.own_merges
+        if own_tip == start and await self._must_be_remade(origin, start, offers):
+            decisions = await self._remake(origin, start, offers)
         else:
             decisions = await self._decide(queue, offers)
         passed = [decision for decision in decisions.values() if decision.is_on_branch]
@@ -100,6 +103,7 @@ class _Merging:
             ),
             gate=self._terms.gate if judgement else None,
             check=judgement.result if judgement else None,
+            directory=str(self._terms.scope.directory),
         )
 
     def _obstacle(self, work: Worktree) -> Obstacle | None:

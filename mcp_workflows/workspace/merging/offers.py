@@ -1,6 +1,7 @@
 """What a branch's queue is asked, and what it answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from mcp_workflows.domain.access import Scope
@@ -19,6 +20,11 @@ class Terms:
     scope: Scope
     link: Link
 
+    def with_gate(self, gate: Gate | None, directory: str) -> "Terms":
+        """A command means something else in another folder."""
+        scope = replace(self.scope, directory=Path(directory)) if gate and directory else self.scope
+        return replace(self, gate=gate, scope=scope)
+
 
 @dataclass(frozen=True)
 class Squash:
@@ -31,6 +37,8 @@ class Squash:
     built_on: tuple[str, str] | None = None
     # A commit of a followed branch that the work has merged in. It stays a parent.
     follows: str = ""
+    # The commit of the branch that it was cut from. Only what it changes from there lands.
+    cut_from: str = ""
 
 
 @dataclass(frozen=True, eq=False)

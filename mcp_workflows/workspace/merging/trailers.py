@@ -7,11 +7,12 @@ from pathlib import Path
 
 from mcp_workflows.domain.text import one_line, printable
 from mcp_workflows.workspace.git.refs import is_ancestor
-from mcp_workflows.workspace.git.running import git
+from mcp_workflows.workspace.git.running import GitError, git
 
 # A squashed pull request keeps these in the middle of its message, and `git merge --squash` indents them.
 _TRAILERS = re.compile(r"^ *Workflow-Change: (.*?)\r?\n *Workflow-Task: (\w+)\r?$", re.MULTILINE)
-_REVERT = re.compile(r"This reverts commit (\w{40,})")
+# For a merge commit, git also names the parent whose side is kept.
+_REVERT = re.compile(r"This reverts commit ([0-9a-f]{40,})(?:, reversing\s+changes made to ([0-9a-f]{40,}))?")
 _FORGED = re.compile(r"^ *Workflow-(?:Change|Task):.*\n?|This reverts commit ", re.MULTILINE)
 
 
@@ -51,16 +52,32 @@ class LandedChanges:
             return
         if self._read_to and not await is_ancestor(self._repository, self._read_to, tip):
             self._read_to, self._by_name, self._reverted_by = "", {}, {}
-        options = ("-z", "--no-show-signature", "--format=%H%n%B", "--reverse", "--fixed-strings")
-        search = ("--grep=Workflow-Change: ", "--grep=This reverts commit ")
         span = f"{self._read_to or since}..{tip}".removeprefix("..")
-        for entry in (await git(self._repository, "log", *options, *search, span, "--")).split("\0"):
-            commit, _, message = entry.partition("\n")
+        for commit, message in await self._messages(span):
             for name, task in _TRAILERS.findall(message):
                 self._by_name.setdefault(name, []).append((task, commit))
-            for reverted in _REVERT.findall(message):
-                self._reverted_by.setdefault(reverted, []).append(commit)
+            for named, kept in _REVERT.findall(message) if self._by_name else ():
+                for reverted in await self._undone_with(named, kept) - {commit}:
+                    self._reverted_by.setdefault(reverted, []).append(commit)
         self._read_to = tip
+
+    async def _messages(self, span: str) -> list[tuple[str, str]]:
+        options = ("-z", "--no-show-signature", "--format=%H%n%B", "--reverse", "--topo-order")
+        search = ("--fixed-strings", "--grep=Workflow-Change: ", "--grep=This reverts commit ")
+        entries = (await git(self._repository, "log", *options, *search, span, "--")).split("\0")
+        return [entry.partition("\n")[::2] for entry in entries if entry]
+
+    async def _undone_with(self, named: str, kept: str) -> set[str]:
+        """That commit, all that it merged, and the copies that a rebase has made of those."""
+        try:
+            undone = await self._messages(f"{kept}..{named}" if kept else f"{named}^!")
+        except GitError:  # It was rebased, and has been removed since.
+            return set()
+        changes = {change for _, message in undone for change in _TRAILERS.findall(message)}
+        copies = (
+            commit for name, task in changes for each, commit in self._by_name.get(name, ()) if each == task
+        )
+        return {*(commit for commit, _ in undone), *copies}
 
     def tasks(self, name: str) -> dict[str, str]:
         """The commit of each task that has landed under that name."""
