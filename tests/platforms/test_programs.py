@@ -30,6 +30,7 @@ FULL_PATHS = ("find_program(", "sys.executable", "bare_python(")
 # These start what another module has found.
 GIVEN_A_PATH = {
     "agents/coding/supervisor.py": "agents/coding/__init__.py",
+    "agents/coding/billing.py": "agents/coding/__init__.py",
     "agents/coding/acp/read_only.py": "agents/coding/__init__.py",
     "server/handshake.py": "cli/clients/entry.py",
 }
