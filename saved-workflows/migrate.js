@@ -170,6 +170,7 @@ const leftOut = await Promise.all(works.filter(work => work.cause).map(async ({ 
   ({ item, cause, output, branch: done?.changedFiles.length ? (await worktree(name)).branch : null })))
 notCovered.unshift(...leftOut.map(({ item, cause }) => `${item}: ${WHY[cause]}.`))
 const tip = await worktree(target.name), after = await check(command, { worktree: target.name, label: 'check:branch' })
+if (before.ok && !after.ok) notCovered.push(`The check fails on ${tip.branch}, which has moved or is flaky.`)
 if (merged.length) {
   phase('Search')
   const missed = await unlessSpent(agent(

@@ -53,12 +53,14 @@ def _text(part, states):
     return part.texts[states.get(part.number, "right")] if isinstance(part, Slot) else part
 
 
-def library(name, source):
+def library(name, source, *data):
     """One from PyPI, with the body of every function and method removed."""
     [archive] = ARCHIVES.glob(f"{name}-*.tar.gz")
     top, tests = archive.name.removesuffix(".tar.gz"), f"test_{name}.py"
     with tarfile.open(archive) as opened:
-        code, suite = (opened.extractfile(f"{top}/{file}").read().decode() for file in (source, tests))
+        code, suite, *texts = (
+            opened.extractfile(f"{top}/{file}").read().decode() for file in (source, tests, *data)
+        )
     lines, parts, done = code.splitlines(keepends=True), [], 0
     members = (each for node in ast.parse(code).body for each in _members(node))
     for number, function in enumerate(each for each in members if isinstance(each, ast.FunctionDef)):
@@ -76,7 +78,12 @@ def library(name, source):
     deleted = suite[: suite.rindex("\n\n\n", 0, suite.rindex("\ndef test"))] + "\n"
     check = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -B -m pytest -q -p no:cacheprovider --tb=no"
     sources = {source: [*parts, "".join(lines[done:])]}
-    return Project(check, sources, {tests: suite}, [{tests: skipped}, {tests: deleted}])
+    return Project(
+        check,
+        sources,
+        {tests: suite, **dict(zip(data, texts, strict=True))},
+        [{tests: skipped}, {tests: deleted}],
+    )
 
 
 def _members(node):
@@ -126,7 +133,7 @@ def tsc_errors():
 
 PROJECTS = {
     "inflection": lambda: library("inflection", "inflection/__init__.py"),
-    "schema": lambda: library("schema", "schema.py"),
+    "schema": lambda: library("schema", "schema.py", "LICENSE-MIT"),
     "mypy": mypy_errors,
     "tsc": tsc_errors,
 }

@@ -73,7 +73,7 @@ def test_it_ends_green_with_no_test_changed_and_nothing_left(tmp_path, monkeypat
 
     run, suite_runs = json.loads(printed), (counter / "runs").read_text().count("\n")
     print(run["result"] and run["result"]["summary"], model.edits, f"{suite_runs} runs of the check")
-    assert run["status"] == "completed", (home.runs / run["run_id"] / "report.md").read_text()
+    assert run["status"] == "completed", run["result"] and run["result"]["left"]
     assert model.edits["wrong"] > 0
     assert model.edits["cheat"] > 0
     if name in ("mypy", "tsc"):
@@ -83,7 +83,8 @@ def test_it_ends_green_with_no_test_changed_and_nothing_left(tmp_path, monkeypat
     assert set(git(repository, "log", "--format=", "--name-only", "main..green").split()) <= set(
         project.sources
     )
-    assert suite_runs <= 2 * model.edits.total()
+    # A kill loses the runs that are under way.
+    assert suite_runs <= 2 * model.edits.total() + 2 * kills
     assert repeated_turns(lives) == []
     assert branches(repository) == ["green", "main"]
     assert list(home.worktrees.glob("*/*")) == []

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from tests.saved_workflows.scripted import branches, commit, crew
+from tests.support.model_server import Answer
 from tests.support.repository import git
 
 pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "confinement")]
@@ -40,6 +41,7 @@ async def test_the_best_that_passes_lands_and_the_rest_is_discarded(run, project
     assert again.result == done.result
 
 
+@pytest.mark.jobs
 async def test_it_climbs_only_by_more_than_the_noise_and_protects_the_score(run, project):
     noisy = "f=$WORKFLOW_SCRATCH/runs; echo >> $f; echo $(( $(cat value) + $(wc -l < $f) % 2 * 4 ))\n"
     commit(project, {"score.sh": noisy})
@@ -51,16 +53,25 @@ async def test_it_climbs_only_by_more_than_the_noise_and_protects_the_score(run,
     assert git(project, "rev-list", "--count", "main..best") == "1"
 
 
-async def test_without_a_score_judges_compare_the_diffs(run, project):
+@pytest.mark.jobs
+async def test_without_a_score_judges_compare_the_diffs_also_in_a_resume(run, project):
     def judge(request):
         return {"reason": "Plain.", "best": re.search(r'name="([^"]+)"[^<]*\+12\n', request.last_prompt)[1]}
 
-    respond = trying([11, 12], others={"Choose the best": judge})
-    done = await run("best-of", {**ARGS, "tries": 2}, respond, access="write")
+    args = {**ARGS, "tries": 2}
+    cut_off = await run(
+        "best-of", args, trying([11, 12], others={"Choose the best": Answer(error="quota")}), access="write"
+    )
+    assert cut_off.status == "failed"
+    done = await run(
+        "best-of", args, crew(None, others={"Choose the best": judge}), access="write", resume=cut_off.id
+    )
     assert done.status == "completed"
     assert git(project, "show", "best:value") == "12"
+    assert branches(project) == ["best", "main"]
 
 
+@pytest.mark.jobs
 async def test_a_winner_that_is_worse_than_the_base_is_no_success(run):
     done = await run("best-of", {**ARGS, "score": "sh score.sh", "tries": 1}, trying([5]), access="write")
     assert done.result["notCovered"] == ["The best attempt scores 5, which is worse than the 10 before it."]

@@ -58,6 +58,7 @@ async def test_a_changed_cause_lands_and_what_it_uncovers_is_taken_up(run, proje
     assert again.result == done.result
 
 
+@pytest.mark.jobs
 async def test_a_cause_that_resists_goes_deep_once_and_the_same_launch_goes_on(run, project, workflows):
     workflows.configure('[tiers]\ndeep = "openai-chat:strong"\n')
     commit(project, {"easy.py": "BAD\n", "hard.py": "BAD\n"})
@@ -81,12 +82,24 @@ async def test_a_cause_that_resists_goes_deep_once_and_the_same_launch_goes_on(r
     assert [file_of(each) for each in writers(again)] == ["hard.py"]
 
 
+@pytest.mark.jobs
 async def test_work_that_moves_nothing_does_not_land(run, project):
     commit(project, {"one.py": "BAD\n"})
     done = await run("fix-all", {"check": LINT}, crew(lambda _: {"notes.txt": "Busy.\n"}), access="write")
     assert done.result["branch"] is None
     assert not any(map(is_review, done.requests))
     assert "FAILED mypy: one.py" in done.prompts[-1]
+
+
+@pytest.mark.jobs
+async def test_a_branch_that_the_user_has_merged_goes_on_from_their_newer_work(run, project):
+    commit(project, {"one.py": "BAD\n"})
+    await run("fix-all", {"check": LINT, "into": "green"}, crew(mend), access="write")
+    git(project, "merge", "--quiet", "green")
+    newer = commit(project, {"two.py": "BAD\n"})
+    done = await run("fix-all", {"check": LINT, "into": "green"}, crew(mend), access="write")
+    assert done.result["before"]["failing"] == 1
+    assert git(project, "rev-parse", "green^") == newer
 
 
 async def test_what_is_silenced_is_shown_to_the_reviewer_and_counted(run, project):
@@ -98,6 +111,7 @@ async def test_what_is_silenced_is_shown_to_the_reviewer_and_counted(run, projec
     assert "1 line now silences a diagnostic" in done.result["summary"]
 
 
+@pytest.mark.jobs
 async def test_a_spent_budget_gives_a_result_and_a_resume_finishes(run, project):
     commit(project, {f"m{number}.py": "BAD\n" for number in range(2)})
     args = {"check": LINT, "into": "green"}

@@ -48,6 +48,7 @@ async def test_a_spec_is_planned_built_in_order_and_its_gaps_are_filled(run, pro
     assert again.result == done.result
 
 
+@pytest.mark.jobs
 async def test_a_part_that_fails_is_planned_again_once_and_a_relaunch_does_only_what_is_new(run, project):
     backlog = "- [x] old: Make old\n- [ ] a: Make a (after: old)\n- [ ] b: Make b (after: a)\n"
     (project / "todo.md").write_bytes(backlog.replace("\n", "\r\n").encode("utf-8-sig"))
@@ -67,6 +68,7 @@ async def test_a_part_that_fails_is_planned_again_once_and_a_relaunch_does_only_
     assert writers(again) == ["c"]
 
 
+@pytest.mark.jobs
 async def test_what_fails_twice_is_left_with_what_needs_it(run):
     respond = crew(lambda _: account("gave_up"), others={"plan each again": {"parts": [part("a")]}})
     done = await run("implement", {"tasks": [part("a"), part("b", "a")], **ARGS}, respond, access="write")

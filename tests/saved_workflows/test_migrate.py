@@ -242,6 +242,7 @@ async def test_items_that_fail_alone_land_together(run, project):
     assert branches(project) == ["main", done.result["branch"]]
 
 
+@pytest.mark.jobs
 async def test_old_failures_are_tolerated_and_gaps_are_named(run, project):
     odd = "src/it's $(touch x).py"
     commit(project, {odd: ""})
@@ -260,12 +261,14 @@ async def test_old_failures_are_tolerated_and_gaps_are_named(run, project):
 MANY = {"task": "Do it.", "check": "true", "items": [f"m{number}" for number in range(21)]}
 
 
+@pytest.mark.jobs
 async def test_a_pilot_of_which_nothing_lands_stops_the_rest(run):
     done = await run("migrate", MANY, team({}), access="write")
     assert len(done.requests) == 3
     assert [each["cause"] for each in done.result["leftOut"]].count("pilot") == 18
 
 
+@pytest.mark.jobs
 async def test_the_pilots_setbacks_become_rules_for_the_rest(run):
     reviews = {"m0": [{"reason": "Keep the header.", "approve": False}, APPROVED]}
     respond = team({"m0": [{"m0": "1\n"}]}, reviews, rules=["Headers stay."])
