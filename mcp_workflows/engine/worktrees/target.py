@@ -206,6 +206,12 @@ class Target(SharedWorktree):
             )
             tip = await branch.tip()
         await branch.check_free()
+        # A branch that got no work, or that the user has merged, would keep a new run on an old base.
+        is_behind = (
+            tip != record.base and tip and not earlier and await is_ancestor(repository, tip, record.base)
+        )
+        if tip and is_behind and await branch.move(tip, record.base):
+            tip = record.base
         ours_since = tip or record.tip
         if tip and earlier and earlier.ours_since and tip == earlier.commit:
             ours_since = earlier.ours_since
