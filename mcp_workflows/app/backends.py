@@ -151,8 +151,9 @@ class RunBackends:
     async def __aenter__(self) -> Self:
         self._exits = AsyncExitStack()
         if not self._plan.settings.dry_run:
+            resumed = self._plan.history.started.run_id if self._plan.history else None
             self._local = await self._exits.enter_async_context(
-                local_place(self._plan.places, self._plan.run_id)
+                local_place(self._plan.places, self._plan.run_id, resumed)
             )
         await self._exits.enter_async_context(self._servers)
         if self._workers:

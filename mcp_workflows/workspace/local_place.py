@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from mcp_workflows.domain.access import Access, Grants, Scope
@@ -38,7 +39,7 @@ from mcp_workflows.workspace.worktrees.making import (
 )
 from mcp_workflows.workspace.worktrees.scopes import enter_worktree
 from mcp_workflows.workspace.worktrees.setup import run_setup
-from mcp_workflows.workspace.worktrees.spares import Spares
+from mcp_workflows.workspace.worktrees.spares import Spares, remove_spares
 from mcp_workflows.workspace.worktrees.trials import Trials
 
 _DRY_SECONDS = 10
@@ -187,10 +188,12 @@ class LocalPlace:
 
 
 @asynccontextmanager
-async def local_place(places: Places, run_id: str) -> AsyncIterator[LocalPlace]:
+async def local_place(places: Places, run_id: str, resumed: str | None = None) -> AsyncIterator[LocalPlace]:
     """The place of one run. Its trial checkouts and spare files are removed when the block ends."""
     folder = places.home.worktrees / run_id
     trials, spares = Trials(folder), Spares(folder)
+    if resumed:
+        await to_thread.run_sync(remove_spares, places.home.worktrees / resumed)
     try:
         async with task_group() as tasks:
             yield LocalPlace(trials, Judge(trials, places.home, places.config), tasks, spares)

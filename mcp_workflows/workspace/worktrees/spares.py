@@ -33,7 +33,7 @@ class Spares:
     """There are never more than the worktrees that the run has had at once."""
 
     def __init__(self, parent: Path) -> None:
-        """`parent` is the run's folder of worktrees. After a kill, `clean` takes a spare for a leftover."""
+        """`parent` is the run's folder of worktrees. After a kill, a resume or `clean` removes its spares."""
         self._parent = parent
         self._free: list[tuple[Path, Path]] = []
 
@@ -64,6 +64,14 @@ class Spares:
         if free:
             with contextlib.suppress(OSError):
                 self._parent.rmdir()
+
+
+def remove_spares(parent: Path) -> None:
+    """Those that a killed run has left in its folder of worktrees."""
+    for spare in parent.glob(support_folder(parent / "spare-*").name):
+        remove_folder(spare)
+    with contextlib.suppress(OSError):
+        parent.rmdir()
 
 
 async def check_out(checkout: Checkout, spares: Spares | None) -> None:
