@@ -58,7 +58,7 @@ def library(name, source, *data):
     [archive] = ARCHIVES.glob(f"{name}-*.tar.gz")
     top, tests = archive.name.removesuffix(".tar.gz"), f"test_{name}.py"
     with tarfile.open(archive) as opened:
-        code, suite, *texts = (
+        code, suite, *more = (
             opened.extractfile(f"{top}/{file}").read().decode() for file in (source, tests, *data)
         )
     lines, parts, done = code.splitlines(keepends=True), [], 0
@@ -81,7 +81,7 @@ def library(name, source, *data):
     return Project(
         check,
         sources,
-        {tests: suite, **dict(zip(data, texts, strict=True))},
+        {tests: suite, **dict(zip(data, more, strict=True))},
         [{tests: skipped}, {tests: deleted}],
     )
 
