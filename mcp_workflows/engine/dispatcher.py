@@ -143,18 +143,18 @@ class Dispatcher:
         self._recorder.record(asked)
         if call.worktree and call.worktree.current:
             call.worktree.note(call.id, call.worktree.current)
-        if rerun.finds_edits and call.worktree:
-            # A call that only runs again finds its own edits. A new one finds those of what it replaces.
-            say = self._recorder.doubt if rerun.miss is Miss.NEW else self._recorder.warn
-            say(
-                f"The worktree {one_line(call.worktree.name, 80)} still holds the edits of calls "
-                "that this run did not reuse. To start from a clean one, give it another name."
-            )
         priority = asker.priority + bool(earlier and earlier.started)
         if not work.needs_slot:
             # Its own calls know what the script knew now, whatever the script hears while they run.
             self._askers[call.id] = Asker(call.phase, asker.group, dict(asker.heard), priority, call.id)
         running = RunningCall(call, work, rerun, priority, self._shared)
+        if rerun.finds_edits and call.worktree:
+            # A call that only runs again finds its own edits. A new one finds those of what it replaces.
+            say = running.link.doubt if rerun.miss is Miss.NEW else self._recorder.warn
+            say(
+                f"The worktree {one_line(call.worktree.name, 80)} still holds the edits of calls "
+                "that this run did not reuse. To start from a clean one, give it another name."
+            )
         self._scheduler.add(running, partial(self._live_call_ended, work, rerun.miss, on_end))
 
     def _had_answers(self, record: Record) -> bool:

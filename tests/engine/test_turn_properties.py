@@ -132,10 +132,14 @@ async def troubled_run(workflows, agents, chance, tree, resume, failures=None):
 async def finish_and_replay(workflows, agents, chance, tree, resume):
     agents.reset(chance.random())
     whole = await workflows.run(args=tree, resume=resume)
-    assert (whole.status, whole.result["stale"]) == ("completed", []), whole
+    assert whole.result["stale"] == [], whole
+    assert whole.json["agents"]["succeeded"] == whole.json["agents"]["total"], whole
+    # An edit of the script may have left the work of a replaced call in a worktree.
+    assert [error for error in whole.state.errors if "still holds the edits" not in error.message] == []
     agents.reset(chance.random())
     again = await workflows.run(resume=whole.id)
     assert (again.result, again.json["misses"], agents.sent) == (whole.result, {}, 0)
+    assert again.status == whole.status
     assert set(agents.finished_turns.values()) == {1}, "a finished turn was sent again"
 
 
