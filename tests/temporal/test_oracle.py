@@ -11,10 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from mcp_workflows.reports.views import view_text
 from tests.oracle.conftest import forks  # noqa: F401
 from tests.oracle.site import NPM, Site
 from tests.oracle.test_oracle import play
-from tests.support.repository import write_files
+from tests.support.repository import make_repository, write_files
 from tests.temporal.cluster import MODEL, PATH
 
 pytestmark = [pytest.mark.temporal, pytest.mark.needs("linux", "confinement")]
@@ -36,6 +37,11 @@ def orders(cluster, tmp_path_factory):
         "PATH": f"{folder}:{PATH}",
     }
 
+    # An agent that stands for the user commits in the user's own checkout.
+    variables |= {
+        f"GIT_{who}_{what}": "Test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
+    }
+
     def start():
         # With one home they share a run's scratch folder, by which a flaky test fails only once.
         return cluster.worker("mortal", "oracle", 4, command=command, **variables)
@@ -51,6 +57,12 @@ def orders(cluster, tmp_path_factory):
     reviving.join()
     for worker in workers:
         worker.kill()
+
+
+@pytest.fixture
+def pair(workflows, cluster, orders):
+    make_repository(workflows.project, {".keep": ""})
+    workflows.configure(cluster.config("oracle", silence=5))
 
 
 @pytest.mark.timeout(600)
@@ -70,3 +82,27 @@ def test_a_seed(seed, cluster, orders, forks, tmp_path_factory):  # noqa: F811
     play(seed, RemoteSite)
     if "ORACLE_SEEDS" not in os.environ:
         assert not any((orders / death).exists() for death in DEATHS), "The seed needs a writer and a gate."
+
+
+@pytest.mark.anyio
+async def test_calls_in_a_worktree_go_to_the_worker_that_holds_it(workflows, pair):
+    run = await workflows.run(
+        """await worktree('w')
+           const folders = []
+           for (let n = 0; n < 6; n++) folders.push((await shell(`pwd # ${n}`, {worktree: 'w'})).stdout)
+           return folders""",
+        access="write",
+    )
+    assert len(set(run.result)) == 1
+
+
+@pytest.mark.anyio
+async def test_idle_workers_judge_several_parts_of_a_failing_batch_at_once(workflows, pair):
+    run = await workflows.run(
+        """for (const name of 'abcd') await worktree(name), await shell(`touch ${name}`, {worktree: name})
+           return await merge([...'abcd'], {into: 'out', gate: 'echo has $(ls). && ! test -e d'})""",
+        access="write",
+    )
+    assert run.result["merged"] == ["a", "b", "c"]
+    # One after another, the pass of a and b would have spared this one.
+    assert "has a." in view_text(run.run, "agent", 9)

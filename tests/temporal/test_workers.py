@@ -150,7 +150,8 @@ async def test_another_version_is_named_by_a_call_and_by_doctor(remote, cluster,
     older.kill()
     named = f"It runs 0.0.9 of mcp-workflows, and the run's owner runs {own_version()}."
     assert f"the worker older. {named}" in run.state.calls[0].message
-    assert (said["workers"].status, said["workers"].message) == ("broken", f"older: {named}")
+    assert said["workers"].status == "broken"
+    assert said["workers"].message == f"older (process {older.process.pid}): {named}"
     assert server.requests == []
 
 

@@ -54,6 +54,10 @@ class RemotePlace(LocalPlace):
         self, directory: Path, parent: Path, name: str, *, base: str | None, branch: str | None
     ) -> Worktree:
         planned = await super().plan_worktree(directory, parent, name, base=base, branch=branch)
+        if planned.carried:
+            with failing_as("The uncommitted work could not be read"):
+                clean = await without_secrets(Path(planned.repository), f"{planned.base}^", planned.base)
+            planned = replace(planned, base=clean.commit, secret_files=planned.secret_files + clean.withheld)
         return replace(planned, host=_SOME_WORKER)
 
     async def open_worktree(self, worktree: Worktree) -> Worktree:

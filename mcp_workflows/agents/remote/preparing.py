@@ -23,14 +23,14 @@ async def install(site: Site, scope: Scope, link: Link) -> None:
     top = scope.directory
     async with call_session(scope) as inside:
         try:
-            if not INSTALLING.search(site.setup):
-                await _as_the_user_did(site, Installer(inside, link))
+            await _as_the_user_did(site, Installer(inside, link))
         except CallFailure as failure:
-            raise CallFailure(
-                Cause.UNJUDGED,
-                "The project's dependencies could not be installed. Check allowed_hosts and PATH on the "
-                f"worker, or give a `setup` that installs them. {failure.message}",
-            ) from None
+            if not INSTALLING.search(site.setup):
+                raise CallFailure(
+                    Cause.UNJUDGED,
+                    "The project's dependencies could not be installed. Check allowed_hosts and PATH on the "
+                    f"worker, or give a `setup` that installs them. {failure.message}",
+                ) from None
         if site.setup and (top / site.directory).is_dir():
             await _try_setup(site, inside, link)
 
@@ -48,6 +48,8 @@ async def _as_the_user_did(site: Site, installer: Installer) -> None:
     top, installed = installer.scope.directory, frozenset(site.project.installed)
     for environment in site.project.environments:
         await _make_environment(environment, installer)
+    if INSTALLING.search(site.setup):
+        return
     # Compared with a folder that has no manifest, everything is new.
     with tempfile.TemporaryDirectory() as empty:
         wanted = list(vendorings(Path(empty), top, installed))

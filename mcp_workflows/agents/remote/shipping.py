@@ -11,11 +11,11 @@ import anyio
 from mcp_workflows.agents.remote.git_transport import GitTransport, failing_as
 from mcp_workflows.agents.remote.messages import Project, Pushed, Site
 from mcp_workflows.agents.remote.project import describe
-from mcp_workflows.agents.remote.snapshots import Snapshot, Snapshots, repository_of
+from mcp_workflows.agents.remote.snapshots import Snapshot, Snapshots, repository_of, without_secrets
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
-from mcp_workflows.workspace.git.refs import OUR_IDENTITY
+from mcp_workflows.workspace.git.refs import OUR_IDENTITY, is_ancestor
 from mcp_workflows.workspace.git.running import GitError, git, git_bytes
 
 _WORD = re.compile(r"[\w][\w/+-]*(?:\.[\w/+-]+)*")
@@ -60,7 +60,7 @@ class Shipping:
         directory = scope.directory if scope.directory.is_relative_to(top) else top
         with failing_as("The workspace could not be pushed to git_remote"):
             project = await self._project(top)
-            named = await _named_in(top, text) if text else {}
+            named = await _named_in(top, text, commit) if text else {}
             refs = {ref: await self._push(top, tip) for ref, tip in named.items()}
             start = await self._push(top, commit)
         return Site(project, start, base, directory=directory.relative_to(top).as_posix(), refs=refs)
@@ -129,7 +129,7 @@ def root_of(scope: Scope, top: Path) -> Path:
     return max(top, *(root for root in scope.roots if scope.directory.is_relative_to(root)))
 
 
-async def _named_in(top: Path, text: str) -> dict[str, str]:
+async def _named_in(top: Path, text: str, start: str) -> dict[str, str]:
     """By ref. The branch that is checked out is always among them."""
     words = set(_WORD.findall(text))
     form = "--format=%(HEAD) %(refname) %(refname:lstrip=2) %(objectname)"
@@ -139,5 +139,9 @@ async def _named_in(top: Path, text: str) -> dict[str, str]:
     if hashes := sorted(filter(_HASH.fullmatch, words)):
         found = await git(top, "cat-file", "--batch-check", stdin="\n".join(hashes))
         commits = (line.split()[0] for line in found.splitlines() if line.split()[1] == "commit")
-        named |= {f"refs/named/{commit}": commit for commit in commits}
+        for commit in list(commits)[:_MOST_NAMED]:
+            is_new = not await is_ancestor(top, commit, start)
+            # It may be a stash or the like, of the user's uncommitted files.
+            if is_new and (await without_secrets(top, start, commit)).commit == commit:
+                named[f"refs/named/{commit}"] = commit
     return dict(list(named.items())[:_MOST_NAMED])

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -105,7 +106,7 @@ class Service:
         return Worker(
             self._client,
             task_queue=queue,
-            identity=named_with_version(self._host.name),
+            identity=named_with_version(f"{self._host.name} (process {os.getpid()})"),
             activities=[take_order, self._release, self._refuse_another_version],
             max_concurrent_activities=slots,
             max_heartbeat_throttle_interval=timedelta(seconds=_HEARTBEAT_SECONDS / 2),
@@ -189,8 +190,8 @@ class Service:
                 result = await (guest.work(order, desk, link) if desk else guest.check(order, link))
                 outcome = replace(outcome, result=result)
 
-            outcome_of_job = await _failure_of(job, link, attempt.job)
-            outcome = replace(outcome, failure=outcome_of_job)
+            failure = await _failure_of(job, link, attempt.job)
+            outcome = replace(outcome, failure=failure)
             if desk is None or order.site.message is None:
                 return outcome
             if outcome.result or outcome.failure or isinstance(order.job, AgentJob):
