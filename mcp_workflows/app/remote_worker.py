@@ -1,5 +1,6 @@
 """A machine that works for runs elsewhere, within its own config: no order can raise a ceiling here."""
 
+import asyncio
 import logging
 
 from mcp_workflows.agents.providers import economy
@@ -13,7 +14,7 @@ from mcp_workflows.agents.routing import Router, check_spec, default_model
 from mcp_workflows.agents.tools.mcp_servers import McpServers
 from mcp_workflows.app.backends import open_backend
 from mcp_workflows.app.planning import users_grants
-from mcp_workflows.app.signals import exit_requested
+from mcp_workflows.app.signals import exit_now, exit_requested
 from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Config, Temporal
 from mcp_workflows.domain.backend import Backend
@@ -96,3 +97,5 @@ async def serve_queue(home: Home, config: Config, settings: Temporal, slots: int
             )
             await signalled.wait()
             logger.info("Handing back the calls in flight.")
+            # With the server away, that would never end.
+            asyncio.get_running_loop().call_later(2 * settings.silence_seconds, exit_now, 1)

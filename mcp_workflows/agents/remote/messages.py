@@ -75,6 +75,8 @@ class Environment:
     packages: tuple[Annotated[str, Field(pattern=r"^\w")], ...]
     # The project's own folders that are installed in it.
     sources: tuple[Inside, ...]
+    # The command that installs them from a lock file, which also knows where each comes from.
+    sync: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import tempfile
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from mcp_workflows.agents.remote.messages import Environment, Site
 from mcp_workflows.domain.access import Scope
@@ -13,7 +13,7 @@ from mcp_workflows.workspace.programs import find_program
 from mcp_workflows.workspace.worktrees.installing.install import Folders, Installer
 from mcp_workflows.workspace.worktrees.installing.node import node_installs
 from mcp_workflows.workspace.worktrees.installing.planning import vendorings
-from mcp_workflows.workspace.worktrees.installing.python import PYTHON
+from mcp_workflows.workspace.worktrees.installing.python import PYTHON, installed_in
 from mcp_workflows.workspace.worktrees.setup import run_setup
 from mcp_workflows.workspace.worktrees.trials import INSTALLING
 
@@ -61,12 +61,19 @@ async def _as_the_user_did(site: Site, installer: Installer) -> None:
 
 async def _make_environment(environment: Environment, installer: Installer) -> None:
     top = installer.scope.directory
-    folders, python = Folders(top, top, ""), (top / environment.folder / PYTHON).as_posix()
-    if find_program("uv"):
-        await installer.run(folders, ["uv", "venv", "--quiet", f"./{environment.folder}"])
-        pip, offline = ["uv", "pip", "install", f"--python={python}"], ["--offline"]
+    folders, place = Folders(top, top, ""), top / environment.folder
+    python, has_uv = (place / PYTHON).as_posix(), bool(find_program("uv"))
+    if has_uv and environment.sync:
+        beside = Folders(top, top, PurePosixPath(environment.folder).parent.as_posix())
+        env = {"UV_PROJECT_ENVIRONMENT": str(place)}
+        await installer.run(beside, environment.sync, offline=["--offline"], env=env)
     else:
-        await installer.run(folders, ["python3", "-m", "venv", f"./{environment.folder}"])
-        pip, offline = [python, "-m", "pip", "install", "--retries=1"], []
-    if wanted := [*environment.packages, *(f"--editable=./{source}" for source in environment.sources)]:
-        await installer.run(folders, [*pip, "--no-deps", *wanted], offline=offline)
+        await installer.run(folders, [*(["uv"] if has_uv else ["python3", "-m"]), "venv", str(place)])
+    there = installed_in(place)
+    wanted = [pin for pin in environment.packages if pin.partition("==")[0] not in there.versions]
+    wanted += [f"--editable=./{name}" for name in environment.sources if top / name not in there.sources()]
+    if wanted and has_uv:
+        command = ["uv", "pip", "install", f"--python={python}", "--no-deps", *wanted]
+        await installer.run(folders, command, offline=["--offline"])
+    elif wanted:
+        await installer.run(folders, [python, "-m", "pip", "install", "--retries=1", "--no-deps", *wanted])

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatch
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from anyio import to_thread
@@ -15,7 +15,7 @@ from mcp_workflows.workspace.access.secrets import secrets_in
 from mcp_workflows.workspace.git.running import GitError, git, git_records
 from mcp_workflows.workspace.worktrees.dependencies import offer_of
 from mcp_workflows.workspace.worktrees.hooks import hook_of
-from mcp_workflows.workspace.worktrees.installing.python import installed_in
+from mcp_workflows.workspace.worktrees.installing.python import installed_in, uv_sync_for
 from mcp_workflows.workspace.worktrees.trial_checkout import users_checkout
 
 _LOCKS_AND_MANIFESTS = (
@@ -59,7 +59,8 @@ def _environments(top: Path, folders: list[str]) -> Iterator[Environment]:
             if not installed.is_local(name)
         )
         own = (each.relative_to(top).as_posix() for each in installed.sources() if each.is_relative_to(top))
-        yield Environment(folder, tuple(sorted(packages)), tuple(sorted(own)))
+        sync = tuple(uv_sync_for(top, PurePosixPath(folder)))
+        yield Environment(folder, tuple(sorted(packages)), tuple(sorted(own)), sync)
 
 
 async def _hook(top: Path) -> tuple[dict[str, str], str]:

@@ -45,6 +45,12 @@ def installed_in(environment: Path) -> Installed:
     return Installed(environment.glob(_PACKAGES))
 
 
+def uv_sync_for(repository: Path, environment: PurePosixPath) -> list[str]:
+    """The command that installs from uv's lock file what the user has. Empty if there is no such file."""
+    folders = Folders(repository, repository, environment.parent.as_posix())
+    return _change_in(folders, environment).uv_sync() if (folders.own / "uv.lock").is_file() else []
+
+
 def packages_folder(top: Path) -> Path:
     """Takes the packages where the environment lies outside the project, and so cannot be changed."""
     return support_folder(top) / "packages"
@@ -70,6 +76,11 @@ class _Change:
         versions = {name: version.partition("+")[0] for name, version in installed.versions.items()}
         return {name for name in versions.keys() & locked.keys() if versions[name] not in locked[name]}
 
+    def uv_sync(self) -> list[str]:
+        groups = [group.partition(":") for group in self._groups_in(self.installed) if ":" in group]
+        chosen = [f"--{kind}={name}" for kind, _, name in groups] + ["--all-packages"] * bool(self.members)
+        return ["uv", "sync", "--locked", "--inexact", "--no-default-groups", *chosen]
+
     async def install(self, installer: Installer) -> None:
         if self.environment:
             await self._install_inside(installer, self.installed)
@@ -89,10 +100,7 @@ class _Change:
         # Building the project itself may need the network.
         is_remade = self.before.products != self.after.products
         if has_lock:
-            groups = [group.partition(":") for group in self._groups_in(installed) if ":" in group]
-            chosen = [f"--{kind}={name}" for kind, _, name in groups]
-            chosen += ["--all-packages"] * bool(self.members) + ["--no-install-workspace"] * (not is_remade)
-            command = ["uv", "sync", "--locked", "--inexact", "--no-default-groups", *chosen]
+            command = [*self.uv_sync(), *["--no-install-workspace"] * (not is_remade)]
             env = {"UV_PROJECT_ENVIRONMENT": str(seen)}
             await installer.run(
                 folders, command, offline=["--offline"], outdated_lock=self._outdated(), env=env
