@@ -23,7 +23,8 @@ SCRIPT = """const {into, count, gate} = args
 return await parallel([...Array(count).keys()].map(n => () =>
   change(`touch ${into}-${n}`, {name: `${into}-${n}`, into, gate, review: false})))"""
 TARGET = 3
-SLOTS = 12
+# Few, so that the first gates start while most agents are still to come.
+SLOTS = 2
 
 
 def respond(request):
