@@ -7,7 +7,6 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from functools import cache
 from typing import Self, TypeVar
 
 import anyio
@@ -18,16 +17,6 @@ Result = TypeVar("Result")
 
 _TURNS_PER_BREAK = 4
 _ABANDONED: ContextVar[asyncio.Future[None] | None] = ContextVar("abandoned", default=None)
-
-
-def cancel_scope() -> anyio.CancelScope:
-    """For what every call pays for: `anyio.CancelScope()` spends most of its time finding the loop."""
-    return _scope_class()()
-
-
-@cache
-def _scope_class() -> type[anyio.CancelScope]:
-    return type(anyio.CancelScope())
 
 
 async def give_way() -> None:

@@ -8,7 +8,6 @@ import anyio
 from mcp_workflows.domain.backend import Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.limits import FIRST_EVENT_SECONDS, STALL_SECONDS
-from mcp_workflows.domain.tasks import cancel_scope
 
 TICK_SECONDS = 0.05
 
@@ -58,7 +57,7 @@ class Watchdog:
     async def watch(self, attempt: Awaitable[Reply]) -> Reply:
         self._silent, self._allowed = 0, self._first_event
         try:
-            with cancel_scope() as self._attempt:
+            with anyio.CancelScope() as self._attempt:
                 return await attempt
         finally:
             self._attempt = None

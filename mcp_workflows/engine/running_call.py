@@ -11,7 +11,7 @@ from mcp_workflows.domain.effects import Effect
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.events import CallFinished
 from mcp_workflows.domain.status import CallStatus
-from mcp_workflows.domain.tasks import cancel_scope, to_the_end
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.usage import NO_USAGE
 from mcp_workflows.engine.call import Call, Rerun
 from mcp_workflows.engine.turns.backoff import Outage
@@ -115,7 +115,7 @@ class RunningCall:
                 if self._ending:
                     self._ending = None
                     self.start_afresh("Started again on request.")
-                with cancel_scope() as self._stopping:
+                with anyio.CancelScope() as self._stopping:
                     return self.finish(CallStatus.SUCCEEDED, await self._work())
             return self.finish(self._ending or CallStatus.STOPPED, self._value)
         except CallFailure as failure:

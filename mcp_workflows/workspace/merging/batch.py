@@ -7,6 +7,7 @@ from pathlib import Path
 from mcp_workflows.domain.checks import Gate, Judgement, Revision
 from mcp_workflows.domain.place import Place
 from mcp_workflows.domain.text import one_line
+from mcp_workflows.workspace.git.objects import tree_of
 from mcp_workflows.workspace.git.refs import commit_message, is_ancestor
 from mcp_workflows.workspace.git.running import git
 from mcp_workflows.workspace.merging.combining import (
@@ -14,7 +15,6 @@ from mcp_workflows.workspace.merging.combining import (
     as_if_built_on,
     combine,
     commit_tree,
-    tree_of,
 )
 from mcp_workflows.workspace.merging.conflicts import Conflict, with_both_additions
 from mcp_workflows.workspace.merging.offers import Decision, Offer

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mcp_workflows.workspace.git.objects import FULL_ID, note_commit
+from mcp_workflows.workspace.git.objects import tree_of as tree_of
 from mcp_workflows.workspace.git.refs import OUR_IDENTITY, is_ancestor
 from mcp_workflows.workspace.git.running import GitError, git, git_records
 
@@ -125,10 +127,6 @@ async def with_entries(repository: Path, tree: str, entries: Mapping[str, str | 
         return await git(repository, *_SETTINGS, "write-tree", env=env)
 
 
-async def tree_of(repository: Path, commit: str) -> str:
-    return await git(repository, "rev-parse", f"{commit}^{{tree}}")
-
-
 async def commit_tree(
     repository: Path,
     tree: str,
@@ -141,6 +139,9 @@ async def commit_tree(
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"@{date} +0000") if date else None
     options = [word for parent in parents for word in ("-p", parent)]
     text = f"{message}\n".encode(errors="replace")
-    return await git(
+    commit = await git(
         repository, *identity, "commit-tree", "--no-gpg-sign", *options, tree, env=dates, stdin=text
     )
+    if FULL_ID.fullmatch(tree):
+        note_commit(repository, commit, tree, message)
+    return commit

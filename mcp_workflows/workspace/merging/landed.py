@@ -11,9 +11,10 @@ from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.git.checkouts import support_folder
 from mcp_workflows.workspace.git.diffs import ask_git
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
+from mcp_workflows.workspace.git.objects import tree_of
 from mcp_workflows.workspace.git.refs import branch_tip, changed_files
 from mcp_workflows.workspace.git.running import GitError, git
-from mcp_workflows.workspace.merging.combining import combine, tree_of
+from mcp_workflows.workspace.merging.combining import combine
 
 # Bounds on the search for a squashed or rebased copy of some work.
 _MOST_BRANCHES_SEARCHED = 10
