@@ -17,6 +17,8 @@ class Commit:
     id: str
     tree: str
     subject: str
+    # Its first parent, if we made it.
+    made_on: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,10 +50,19 @@ async def tree_of(directory: Path, commit: str) -> str:
     return (await read_commit(directory, commit)).tree
 
 
-def note_commit(directory: Path, commit: str, tree: str, message: str) -> None:
+def note_commit(directory: Path, commit: str, tree: str, message: str, parent: str) -> None:
     """For one that we have just made."""
     subject = " ".join(message.strip().partition("\n\n")[0].splitlines())
-    _commits.keep((_store(directory), commit), Commit(commit, tree, subject))
+    _commits.keep((_store(directory), commit), Commit(commit, tree, subject, parent))
+
+
+def was_made_on(directory: Path, commit: str, earlier: str) -> bool:
+    """Whether we have made `commit`, step by step, on top of `earlier`."""
+    store = _store(directory)
+    while (known := _commits.known((store, commit))) and FULL_ID.fullmatch(commit := known.made_on):
+        if commit == earlier:
+            return True
+    return False
 
 
 async def differences(directory: Path, before: str, after: str) -> tuple[Difference, ...]:

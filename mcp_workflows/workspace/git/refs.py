@@ -7,7 +7,7 @@ from mcp_workflows.domain.text import one_line, printable
 from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.git.answers import Answers, config_key
 from mcp_workflows.workspace.git.checkouts import checkout_at
-from mcp_workflows.workspace.git.objects import FULL_ID, differences
+from mcp_workflows.workspace.git.objects import FULL_ID, differences, was_made_on
 from mcp_workflows.workspace.git.ref_files import AskGit, may_be_checked_out, tip_in_files
 from mcp_workflows.workspace.git.running import GitError, git, git_bytes
 
@@ -31,6 +31,8 @@ async def branch_tip(directory: Path, branch: str) -> str | None:
 
 
 async def is_ancestor(directory: Path, commit: str, descendant: str) -> bool:
+    if was_made_on(directory, descendant, commit):
+        return True
     return not await git(directory, "rev-list", "-1", commit, f"^{descendant}", "--")
 
 

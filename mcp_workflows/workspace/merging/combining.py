@@ -143,5 +143,5 @@ async def commit_tree(
         repository, *identity, "commit-tree", "--no-gpg-sign", *options, tree, env=dates, stdin=text
     )
     if FULL_ID.fullmatch(tree):
-        note_commit(repository, commit, tree, message)
+        note_commit(repository, commit, tree, message, parents[0] if parents else "")
     return commit

@@ -172,7 +172,7 @@ async def _commit(worktree: Worktree, checkout: Checkout, message: str) -> tuple
     if tree != head_tree:
         text, parent = await commit_message(top, message, head, tree), head
         head = await git(top, *identity, "commit-tree", "--no-gpg-sign", "-p", parent, "-m", text, tree)
-        note_commit(top, head, tree, text)
+        note_commit(top, head, tree, text, parent)
         if on_created_branch:
             await git(top, *identity, "update-ref", "--no-deref", place, head, parent)
     notes = []
