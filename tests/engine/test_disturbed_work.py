@@ -194,3 +194,14 @@ async def test_a_branch_whose_changes_had_all_landed_is_held_to_todays_gate(chan
     done = await changes(part("a"), gate=gate)
     assert done.status == status
     assert ("to merge:" in done.report) == (status == "completed")
+
+
+async def test_a_change_that_landed_long_ago_does_not_hide_that_its_gate_fails_again(changes, repository):
+    await changes(part("a"))
+    git(repository, "merge", "feature")
+    git(repository, "branch", "--delete", "feature")
+    (repository / "a").unlink()
+    commit(repository, {})
+    done = await changes(part("a"), gate="ls a")
+    assert done.status == "completed_with_errors"
+    assert "feature does not pass its gate" in done.report

@@ -18,7 +18,7 @@ from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.worktrees.names import Worktrees
 from mcp_workflows.engine.worktrees.shared import NO_CALL
 from mcp_workflows.engine.worktrees.target import Target
-from mcp_workflows.workspace.git.refs import OUR_IDENTITY, branch_tip, is_ancestor
+from mcp_workflows.workspace.git.refs import OUR_IDENTITY, branch_holds, branch_tip, is_ancestor
 from mcp_workflows.workspace.git.running import failing_as, git
 from mcp_workflows.workspace.git.uncommitted import uncommitted_files
 from mcp_workflows.workspace.merging.landed import as_they_stand
@@ -69,13 +69,17 @@ async def _meet_base(target: Target, place: Place, recorder: Recorder) -> None:
 async def _judge_tip(target: Target, place: Place, recorder: Recorder) -> None:
     """Changes that had landed before ran no gate, and the gate or the branch may have changed since."""
     changes = (each for each in recorder.state.changes.values() if each.into in (target.branch, target.name))
-    checks, terms = {each.check for each in changes if each.status == "landed"}, target.terms
+    landed, repository = [each for each in changes if each.status == "landed"], Path(target.made.repository)
+    checks, terms = {each.check for each in landed}, target.terms
     if not (terms and terms.gate and terms.gate.command in checks):
         return
-    if not (tip := await branch_tip(Path(target.made.repository), target.made.branch)):
+    if not (tip := await branch_tip(repository, target.made.branch)):
         return
     verdict = target.made.last_verdict.about(tip)
-    if tip == target.made.base or (verdict.gate and verdict.held_to and verdict.held_to.command in checks):
+    if verdict.gate and verdict.held_to and verdict.held_to.command in checks:
+        return
+    # The branch has nothing of its own, and its base has gained the changes since it was cut.
+    if tip == target.made.base and not await branch_holds(repository, target.made.branch, landed[-1].commit):
         return
     if tip != target.made.tip:
         target.current = replace(target.made, ours_since=tip)
