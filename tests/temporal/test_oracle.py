@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from mcp_workflows.reports.views import view_text
 from tests.oracle.conftest import forks  # noqa: F401
 from tests.oracle.site import NPM, Site
 from tests.oracle.test_oracle import play
@@ -93,3 +94,15 @@ async def test_calls_in_a_worktree_go_to_the_worker_that_holds_it(workflows, pai
         access="write",
     )
     assert len(set(run.result)) == 1
+
+
+@pytest.mark.anyio
+async def test_idle_workers_judge_several_parts_of_a_failing_batch_at_once(workflows, pair):
+    run = await workflows.run(
+        """for (const name of 'abcd') await worktree(name), await shell(`touch ${name}`, {worktree: name})
+           return await merge([...'abcd'], {into: 'out', gate: 'echo has $(ls). && ! test -e d'})""",
+        access="write",
+    )
+    assert run.result["merged"] == ["a", "b", "c"]
+    # One after another, the pass of a and b would have spared this one.
+    assert "has a." in view_text(run.run, "agent", 9)

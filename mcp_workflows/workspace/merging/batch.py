@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from mcp_workflows.domain.checks import Gate, Judgement, Revision
 from mcp_workflows.domain.place import Place
+from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.git.objects import tree_of
 from mcp_workflows.workspace.git.refs import commit_message, is_ancestor
@@ -95,8 +97,20 @@ class Batch:
         elif len(steps) == 1:
             self._reject(offers, Decision("gate", output=judgement.message, judgement=judgement))
         else:
+            await self._judge_ahead(steps)
             await self._try_together(offers[: len(offers) // 2])
             await self._try_together(offers[len(offers) // 2 :])
+
+    async def _judge_ahead(self, steps: Sequence[_Step]) -> None:
+        """Judges at once the candidates that halving may come to. A tree's results are remembered."""
+        lengths, spans = [], [(0, len(steps))]
+        for start, end in spans:
+            if end - start > 1:
+                lengths.append(middle := (start + end) // 2)
+                spans += [(start, middle), (middle, end)]
+        if len(lengths) > 1 and (spare := await self._place.spare_checks()) > 1:
+            offers = [step.offer for step in steps]
+            await all_of(*(partial(self._judge, steps[n - 1].commit, offers[:n]) for n in lengths[:spare]))
 
     @staticmethod
     def _is_worth_halving(offers: Sequence[Offer]) -> bool:
