@@ -5,24 +5,13 @@ import re
 import pytest
 
 from tests.saved_workflows.scripted import account, answer, commit, crew, review, verdict
-from tests.support.manual import JOB_PAGES, ROOT, Run, bash, blocks_of, missing_lines
+from tests.support.demo_project import FAILING, FIXES, fix_causes
+from tests.support.manual import JOB_PAGES, Run, bash, blocks_of, missing_lines
 from tests.support.model_server import ModelServer
 from tests.support.repository import git, make_repository
 
 pytestmark = [pytest.mark.manual, pytest.mark.needs("bash", "confinement"), pytest.mark.timeout(900)]
 
-EXAMPLE = ROOT / "mcp_workflows/cli/demo/failing-example"
-FAILING = {file.name: file.read_text("utf-8") for file in EXAMPLE.glob("*.py")}
-# Loading this environment's plugins would take most of each check's time.
-FAILING["pytest.ini"] = "[pytest]\naddopts = --disable-plugin-autoload\n"
-FIXES = {
-    "prices.py": (
-        "def parse_price(text):\n    return round(float(text) * 100)\n\n\n"
-        'def format_price(cents):\n    return f"{cents / 100:.2f}"\n'
-    ),
-    "discounts.py": "def discount(cents):\n    return cents // 10 * (cents >= 2000)\n",
-    "words.py": 'def counted(count, noun):\n    return f"{count} {noun}" + "s" * (count != 1)\n',
-}
 FIX_ALL, FEATURE, MIGRATE, REVIEW = JOB_PAGES
 
 
@@ -49,12 +38,8 @@ def passes_in_a_fresh_clone(project, branch):
 
 @pytest.mark.parametrize("page", ["README.md", FIX_ALL])
 def test_make_a_check_pass(project, page):
-    def fix(request):
-        causes = "".join(re.findall(r"(?m)^Cause: .*", request.first_prompt))
-        return {file: text for file, text in FIXES.items() if file in causes}
-
     make_repository(project, FAILING)
-    follow(page, project, crew(fix))
+    follow(page, project, crew(fix_causes))
     assert passes_in_a_fresh_clone(project, "green")
 
 

@@ -23,6 +23,7 @@ class Run(Enum):
     AGENT_TYPE = "test_docs.py saves it, and has a script use it"
     WALKTHROUGH = "test_walkthroughs.py follows its page on a scripted model, and compares what is printed"
     JOB = "test_job_pages.py does the same in the demo's project, under bin/test-manual"
+    CLUSTER = "temporal/test_recipe.py follows its page with a real worker, under bin/test-temporal"
     INSTALL = "bin/test-manual gives it to bash, in a fresh copy of the repository"
     BUILT_IN = "saved_workflows/test_built_ins.py launches it on the mock model"
 
@@ -34,6 +35,7 @@ HOW_BLOCKS_RUN = [
     ("README.md", "console", Run.JOB),
     *((page, "sh text", Run.JOB) for page in JOB_PAGES),
     ("docs/write-a-script.md", "js sh text", Run.WALKTHROUGH),
+    ("docs/many-machines.md", "sh toml text", Run.CLUSTER),
     ("docs/ci.md", "yaml", Run.WALKTHROUGH),
     ("docs/reference/saved-workflows.md", "js sh", Run.BUILT_IN),
     ("docs/reference/runs.md", "json", Run.ANSWERS),
