@@ -100,3 +100,5 @@ class Judgement:
     result: CheckResult | None = None
     # The ids of tests that failed and then passed on the same commit.
     flaky: tuple[str, ...] = ()
+    # It passed because new tests make up in number for some that no longer run.
+    has_replaced_tests: bool = False

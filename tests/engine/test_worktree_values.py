@@ -383,3 +383,14 @@ async def test_an_agent_goes_on_from_its_committed_work_though_the_folder_was_re
     git(repository, "worktree", "remove", tree["path"])
     assert ((await workflows.run(resume=first.id)).status, len(model.requests)) == ("completed", 2)
     assert git(repository, "show", f"{tree['branch']}:f") == "start\nmore"
+
+
+async def test_new_tests_of_one_worktree_do_not_hide_that_another_dropped_some(workflows, repository):
+    write_files(repository, {"old.test": ""})
+    git(repository, "add", "old.test")
+    git(repository, "commit", "--quiet", "--message=Add a test")
+    cases = "$(for name in *.test; do echo \"<testcase classname='t' name='$name'/>\"; done)"
+    gate = f'echo "<testsuite>{cases}</testsuite>" > "$WORKFLOW_RESULTS/junit.xml"'
+    args = {"work": {"adds": "touch new.test", "drops": "rm old.test"}, "merge": {"gate": gate}}
+    result = (await workflows.run(WRITERS, args=args, access="write", model="mock")).result
+    assert (result["merged"], [each["name"] for each in result["rejected"]]) == (["adds"], ["drops"])

@@ -178,7 +178,8 @@ class Hearing:
                 )
         revision = self._work.revision
         commit = now.regenerated or (revision.commit if revision else "")
-        return Judgement("passed", commit, result=now.summary(), flaky=tuple(sorted(flaky)))
+        has_replaced = bool(self._before and not self._gate.may_drop_tests and self._before.ran - now.ran)
+        return Judgement("passed", commit, "", now.summary(), tuple(sorted(flaky)), has_replaced)
 
     def _judgement(self, outcome: Outcome, message: str, now: Results | None = None) -> Judgement:
         revision = self._work.revision

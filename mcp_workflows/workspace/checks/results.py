@@ -77,6 +77,12 @@ class Results:
     def counts_tests(self) -> bool:
         return any(command.tests is not None for command in self.commands)
 
+    @property
+    def ran(self) -> set[str]:
+        """The ids of the tests that were not skipped."""
+        tests = (test for command in self.commands for test in (command.tests or {}).items())
+        return {name for name, state in tests if state != "skipped"}
+
     def count(self, *states: State) -> int:
         return sum(command.count(*states) for command in self.commands)
 

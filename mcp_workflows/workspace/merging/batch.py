@@ -81,7 +81,10 @@ class Batch:
             return
         offers = [step.offer for step in steps]
         judgement = await self._judge(steps[-1].commit, offers)
-        if judgement is None or judgement.outcome == "passed":
+        if judgement and judgement.has_replaced_tests and len(steps) > 1:
+            # One piece of work's new tests must not hide that another has dropped some.
+            await self._halve(steps)
+        elif judgement is None or judgement.outcome == "passed":
             await self._accept(steps, judgement)
         elif judgement.outcome == "unjudged":
             self._reject(offers, Decision("unjudged", output=judgement.message, judgement=judgement))
@@ -97,9 +100,13 @@ class Batch:
         elif len(steps) == 1:
             self._reject(offers, Decision("gate", output=judgement.message, judgement=judgement))
         else:
-            await self._judge_ahead(steps)
-            await self._try_together(offers[: len(offers) // 2])
-            await self._try_together(offers[len(offers) // 2 :])
+            await self._halve(steps)
+
+    async def _halve(self, steps: Sequence[_Step]) -> None:
+        await self._judge_ahead(steps)
+        offers = [step.offer for step in steps]
+        await self._try_together(offers[: len(offers) // 2])
+        await self._try_together(offers[len(offers) // 2 :])
 
     async def _judge_ahead(self, steps: Sequence[_Step]) -> None:
         """Judges at once the candidates that halving may come to. A tree's results are remembered."""
