@@ -9,10 +9,14 @@ from mcp_workflows.config.loading import parse_config
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.server.surface import TOOLS
-from tests.support.manual import PAGES, ROOT, Run, bash, examples
+from tests.support.manual import BLOCKS, PAGES, ROOT, Run, bash, examples
 from tests.support.repository import make_repository, write_files
 
 TOOL_EXAMPLE = pytest.param(re.search(r"(?s)export const meta.*?\n\n", TOOLS[0].description)[0], id="tool")
+
+
+def test_every_block_in_the_manual_is_run_by_some_test():
+    assert [f"{block.page}:{block.line}" for block in BLOCKS if block.run is None] == []
 
 
 @pytest.mark.anyio
