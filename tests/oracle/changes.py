@@ -111,9 +111,10 @@ class ChangeStory(Story):
         claims.check_nothing_is_smuggled(self, BRANCH, clone)
 
     def _fails_with_main(self):
-        """A branch that follows main takes nothing more until that is mended."""
+        """A branch that follows main, or starts from it anew, takes nothing more until that is mended."""
         clashing = any(writer.deed == "passes_only_alone" for writer in self.script.writers)
-        return self.script.follows and clashing and (self.site.project / "clash/main").exists()
+        has_it = self.script.follows or self.site.tries("cat-file", "-e", f"{BRANCH}:clash/main")
+        return has_it and clashing and (self.site.project / "clash/main").exists()
 
     def _check_status(self, changes):
         site, is_completed = self.site, self.run["status"] == "completed"

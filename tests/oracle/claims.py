@@ -131,7 +131,8 @@ def check_history(story):
         assert site.git("for-each-ref", "--contains", commit, "refs/heads"), f"No branch holds {commit}."
     if story.tip not in (None, story.base) and story.script.only_moves_forward:
         assert tip and site.holds(tip, story.tip), f"{BRANCH} did not move forward from {story.tip}."
-    if story.script.gated and tip not in (None, story.base, story.tip):
+    # A branch with no work of its own starts again from main, whatever the user has committed there.
+    if story.script.gated and tip not in (None, story.base, story.tip) and not site.holds("main", tip):
         assert passes(site.clone(tip)), f"{BRANCH} moved to a commit that fails the gate."
     assert not site.git("status", "--porcelain"), "The user's checkout was changed."
 
