@@ -15,10 +15,11 @@ from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.access.secrets import secrets_in
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
+from mcp_workflows.workspace.git.objects import tree_of
 from mcp_workflows.workspace.git.refs import commit_message, missing_identity
 from mcp_workflows.workspace.git.running import git
 from mcp_workflows.workspace.git.scrubbing import scrub
-from mcp_workflows.workspace.merging.combining import commit_tree, tree_of
+from mcp_workflows.workspace.merging.combining import commit_tree
 from mcp_workflows.workspace.worktrees.drafts import commit_draft
 from mcp_workflows.workspace.worktrees.making import (
     move_worktree,

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_workflows.workspace.git.objects import FULL_ID, note_commit
-from mcp_workflows.workspace.git.objects import tree_of as tree_of
 from mcp_workflows.workspace.git.refs import OUR_IDENTITY, is_ancestor
 from mcp_workflows.workspace.git.running import GitError, git, git_records
 
