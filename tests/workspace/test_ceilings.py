@@ -27,7 +27,9 @@ FILL = "head -c 9000000 /dev/zero"
 
 
 @pytest.fixture(params=[Access.WRITE, Access.FULL])
-def tight(request, in_run):
+def tight(request, in_run, monkeypatch, tmp_path_factory):
+    # At full access commands share the machine's temporary folder, where other tests write too.
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("temporary")))
     return replace(in_run, access=request.param, ceilings=Ceilings(memory_mb=100, processes=20, scratch_mb=8))
 
 
