@@ -109,7 +109,9 @@ async def test_keys_are_not_in_the_environment_below_full(monkeypatch, writing):
     write_files(Path.home(), {".gitconfig": "[http]\nextraHeader = dummy-key\n"})
     look = "env; git config --list"
     assert "dummy-key" not in (await run_command(look, writing)).stdout
-    assert (await run_command(look, replace(writing, access=Access.FULL))).stdout.count("dummy-key") == 2
+    at_full = (await run_command(look, replace(writing, access=Access.FULL))).stdout
+    # There the command has the key, and only its output is masked.
+    assert at_full.count("[masked ANTHROPIC_API_KEY]") == 2
 
 
 @pytest.mark.usefixtures("namespaces")
