@@ -80,7 +80,7 @@ async def serve_queue(home: Home, config: Config, settings: Temporal, slots: int
     machine = RemoteWorker(home, config)
     client = await connect(settings)
     home.close_to_others()
-    # Not among the worktrees, from which no worktree may borrow dependencies.
+    # The clones do not lie among the worktrees, from which no worktree may borrow dependencies.
     folder = home.worktrees.with_name("worker")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     transport = await GitTransport.reach(settings.git_remote, folder)

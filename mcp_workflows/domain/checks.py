@@ -13,7 +13,7 @@ Outcome = Literal["passed", "failed", "unjudged"]
 class Gate:
     """What work must pass to count."""
 
-    # All of them run, also after one has failed.
+    # All commands run, also after one has failed.
     commands: tuple[str, ...]
     access: Access
     # What already fails where the work started is tolerated.
@@ -23,17 +23,18 @@ class Gate:
     # Globs of the files that the work may not change.
     protect: tuple[str, ...] = ()
     may_drop_tests: bool = False
-    # The causes that the work is for. Fewer failures must have them than where it started.
+    # The causes that the work is for. Fewer failures must have them than where the work started.
     reduces: tuple[str, ...] = ()
-    # With any command here, the work may not change its script, an existing test or a check's configuration.
+    # With any command here, the work may not change that command's script, an existing test or a check's
+    # configuration.
     protect_checks: tuple[str, ...] = ()
 
     def without_aims(self) -> "Gate":
-        """For a commit other than the work that had something to fix."""
+        """The gate without `fixes` and `reduces`, for a commit other than the work that they were set for."""
         return replace(self, fixes=(), reduces=())
 
     def for_anyone(self) -> "Gate":
-        """For work that may also change what is protected, such as the user's own."""
+        """The gate for work that may also change what is protected, such as the user's own commits."""
         return replace(self.without_aims(), protect=(), protect_checks=())
 
     @property
@@ -54,9 +55,9 @@ class Revision:
 
     repository: str
     commit: str
-    # Runs before each check, such as a build.
+    # A command that runs before each check, such as a build.
     setup: str = ""
-    # Ignored files that it gets from the user's checkout, to find out whether a check needs them.
+    # Ignored files that the trial gets from the user's checkout, to find out whether a check needs them.
     borrowed: tuple[str, ...] = ()
 
 
@@ -64,12 +65,12 @@ class Revision:
 class Failure:
     """A failing test or a diagnostic."""
 
-    # It stays the same when the file is edited.
+    # The id stays the same when the file is edited.
     id: str
     file: str | None
     line: int | None
     message: str
-    # Failures of one origin share it.
+    # Failures of one origin share a cause.
     cause: str
 
 

@@ -60,7 +60,8 @@ def _by_heading(table: Sequence[Sequence[str]]) -> list[Any]:
 
 
 def _markdown_rows(text: str) -> list[Any]:
-    """Its checklists, else its tables of tasks, else its sections if each has prose, else its lists."""
+    """The file's checklists, else its tables of tasks, else its sections if each has prose, else its lists.
+    """
     from markdown_it import MarkdownIt
     from markdown_it.tree import SyntaxTreeNode
 

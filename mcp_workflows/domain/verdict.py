@@ -16,7 +16,7 @@ _MERGE_REJECTIONS: dict[RejectionCause, str] = {
 
 @dataclass(frozen=True)
 class Began:
-    """An agent or a merge has started to work on it."""
+    """An agent or a merge has started on the work."""
 
 
 @dataclass(frozen=True)
@@ -28,20 +28,20 @@ class Finished:
 class Judged:
     gate: Gate
     judgement: Judgement
-    # The folder of the user's checkout that stands for the one where it ran.
+    # The folder of the user's checkout that stands for the folder where the gate ran.
     directory: str
 
 
 @dataclass(frozen=True)
 class TurnedDown:
-    """By the script or a reviewer. No gate can overrule that."""
+    """The script or a reviewer rejected the work. No gate can overrule that."""
 
     reason: str
 
 
 @dataclass(frozen=True)
 class LeftOut:
-    """By a merge. That was about one combination, so another merge may try again."""
+    """A merge rejected the work. That was about one combination, so another merge may try again."""
 
     cause: RejectionCause
 
@@ -60,13 +60,13 @@ class Obstacle:
 
     cause: RejectionCause
     why: str
-    # What can clear it: any new merge, a merge with a gate of its own, or only new work.
+    # What can clear the obstacle: any new merge, a merge with a gate of its own, or only new work.
     cleared_by: Literal["merge", "gate", "work"] = "work"
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """It is about one commit. An edit makes a new commit, of which nothing is known yet."""
+    """What is known of one commit. An edit makes a new commit, of which nothing is known yet."""
 
     commit: str = ""
     gate: Outcome | None = None
@@ -75,9 +75,9 @@ class Verdict:
     reason: str = ""
     merged: bool = False
 
-    # The rest is about the work, and outlasts its commits.
+    # The fields from here on are about the work, and outlast its commits.
     unfinished: bool = False
-    # The gate that it was last held to, and that gate's folder.
+    # The gate that the work was last held to, and that gate's folder.
     held_to: Gate | None = None
     held_in: str = ""
     # The last commit that was turned down. Other work may have been built on it.

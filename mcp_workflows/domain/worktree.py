@@ -1,4 +1,4 @@
-"""The records of a git worktree and of a merge of several."""
+"""What is known of a git worktree, and of a merge of several."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -19,7 +19,7 @@ class BaseMoved:
 
     branch: str
     commit: str
-    # None if they merge cleanly and there was no gate to run.
+    # None if the two branches merge cleanly and there was no gate to run.
     together: Outcome | None
     output: str = ""
 
@@ -33,7 +33,7 @@ class Worktree:
     branch: str
     # The commit it was cut from.
     base: str = ""
-    # False only once it was removed: it was unchanged, has landed or was discarded.
+    # False only once the worktree was removed, because it was unchanged, has landed or was discarded.
     kept: bool = True
     changed_files: tuple[str, ...] = ()
     # What the script calls it.
@@ -46,7 +46,7 @@ class Worktree:
     setup: str = ""
     # Its branch is one that work is merged into.
     is_target: bool = False
-    # It is a change's, whose work is not vouched for until that has landed.
+    # The worktree belongs to a `change()`, whose work is not vouched for until it has landed.
     is_of_change: bool = False
     # The user's branch that a target was cut from.
     base_branch: str = ""
@@ -64,7 +64,7 @@ class Worktree:
     # Other branches that were created in it.
     branches: tuple[str, ...] = ()
 
-    # A writer has been in its folder since it was last saved.
+    # A writer has been in the folder since the worktree was last saved.
     dirty: bool = False
     # Git's reason, if the last save failed.
     unsaved: str = ""
@@ -78,8 +78,8 @@ class Worktree:
     # Anything else that a person should know. No code reads it.
     remark: str = ""
 
-    # Only a later look at the repository finds these: that its branch was deleted, and whose rejected
-    # commits it holds.
+    # Only a later look at the repository sets these two fields: whether the branch was deleted, and whose
+    # rejected commits it holds.
     gone: bool = False
     built_on_rejected: str = ""
 
@@ -209,7 +209,7 @@ class Merge:
     directory: str = ""
 
     def as_value(self) -> dict[str, Any]:
-        """As a script and the `merge` command give it."""
+        """The merge as a script and the `merge` command give it."""
         return {
             "branch": self.branch,
             "commit": self.commit or None,

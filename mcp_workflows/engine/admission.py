@@ -19,7 +19,7 @@ class Admission:
         self._recorded = {record.key for record in plan.history.records} if plan.history else set()
 
     def admit(self, work: Work, phase: str, waiting_bytes: int) -> Call:
-        """Raises `Refusal`. It changes nothing."""
+        """Raises `Refusal` for a request that may not run. It changes nothing."""
         self._check_count(work)
         agent, request, state = work.agent, work.request, self._state
         end, work_end = key_ends(self._in_keys(work.scope.directory), work.options, agent, work.key_parts())
@@ -60,7 +60,7 @@ class Admission:
 
 
 def check_options_size(function: str, options: object) -> None:
-    """Before they are read, which takes long if they are large."""
+    """Checks the options' size before they are read, as reading large ones takes long."""
     if len(repr(options)) > limits.MAX_OPTIONS_BYTES:
         raise Refusal(
             f"The options of {function}() are over the limit of "

@@ -26,7 +26,7 @@ class AgentSetup(NamedTuple):
     max_turns: int
     stall_seconds: float | None
     schema: dict[str, object] | None
-    # Who goes on with the conversation, in turn, if its model is out of service.
+    # The routes and backends that go on with the conversation, in turn, if its model is out of service.
     fallback: tuple[tuple[Route, Backend], ...]
 
 
@@ -68,7 +68,7 @@ class Call(NamedTuple):
     placeholder: bool
     # About the memory that its prompt and options take.
     size: int
-    # Set if it talks to a model.
+    # Set if the call talks to a model.
     agent: AgentSetup | None
 
 
@@ -76,7 +76,7 @@ class Rerun(NamedTuple):
     """Why a call is not replayed, and what it can keep of an earlier attempt."""
 
     miss: Miss | None = None
-    # The record whose turns, answer and worktree it carries on.
+    # The record whose turns, answer and worktree this call carries on.
     earlier: Record | None = None
     # It starts afresh where an earlier attempt has made edits.
     finds_edits: bool = False

@@ -48,9 +48,9 @@ class Asker:
     # Leads the phase titles of a nested script.
     group: str
     heard: Heard
-    # Of the calls that it asks for now: one more than that of the call whose answer led to them.
+    # The priority of the calls that it asks for now: one more than that of the call whose answer led to them.
     priority: int
-    # The id of that call, if it is one.
+    # The asker's id, if the asker is a call.
     call: int | None = None
 
 
@@ -145,11 +145,12 @@ class Dispatcher:
             call.worktree.note(call.id, call.worktree.current)
         priority = asker.priority + bool(earlier and earlier.started)
         if not work.needs_slot:
-            # Its own calls know what the script knew now, whatever the script hears while they run.
+            # This call's steps know what the script knew now, whatever the script hears while they run.
             self._askers[call.id] = Asker(call.phase, asker.group, dict(asker.heard), priority, call.id)
         running = RunningCall(call, work, rerun, priority, self._shared)
         if rerun.finds_edits and call.worktree:
-            # A call that only runs again finds its own edits. A new one finds those of what it replaces.
+            # A call that only runs again finds its own edits. A new call finds the edits of the call that it
+            # replaces.
             say = running.link.doubt if rerun.miss is Miss.NEW else self._recorder.warn
             say(
                 f"The worktree {one_line(call.worktree.name, 80)} still holds the edits of calls "
@@ -158,7 +159,7 @@ class Dispatcher:
         self._scheduler.add(running, partial(self._live_call_ended, work, rerun.miss, on_end))
 
     def _had_answers(self, record: Record) -> bool:
-        """Whether a model had answered it, if only for one turn."""
+        """Whether a model had answered the recorded call, if only for one turn."""
         if record.answered or not (record.started and record.route):
             return record.answered
         transcript = self._recorder.reader.detail(record.call).transcript

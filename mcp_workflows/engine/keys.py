@@ -31,7 +31,10 @@ _NOT_IN_KEY = frozenset(
 
 
 def _what_is_set(value: object) -> dict[str, Any]:
-    """Of a gate. A key that a later release adds to gates must leave the keys of stored calls as they are."""
+    """The fields of a gate that are set.
+
+    A field that a later release adds to gates must leave the keys of stored calls as they are.
+    """
     return {name: each for name, each in vars(value).items() if each}
 
 

@@ -41,7 +41,7 @@ class Plan:
     run_id: str
     # The worktrees that the earlier runs of the chain kept.
     worktrees: tuple[Worktree, ...] = ()
-    # Those of them that somebody else has committed to since, by path, as they are now.
+    # The worktrees that somebody else has committed to since, by path, as they are now.
     moved: Mapping[str, Worktree] = field(default_factory=dict)
     # The commits that the earlier runs recorded and that the repository no longer has.
     lost_commits: frozenset[str] = frozenset()
@@ -60,7 +60,10 @@ class Plan:
         return Path(self.settings.directory)
 
     def scope(self, path: str | None, access: Access, option: str) -> Scope:
-        """For the folder that a call's `option` names, or else the run's. Raises `Refusal`."""
+        """The scope of the folder that a call's `option` names, or else of the run's folder.
+
+        Raises `Refusal`.
+        """
         if (path, access) not in self._scopes:
             directory = self.places.allowed(self.directory, path, option) if path else self.directory
             self._scopes[path, access] = self.places.scope(directory, access, web=self.settings.web)
@@ -92,7 +95,7 @@ class Plan:
         return {worktree.path: worktree for worktree in self.worktrees}
 
     def project_around(self, directory: Path) -> Path:
-        """Its top folder. An entry of `workspaces` may hold many projects."""
+        """The top folder of the project around a folder. An entry of `workspaces` may hold many projects."""
         workspace = self.places.root_of(directory)
         own = workspace if workspace == self.places.project else projects_at(directory, workspace)[0]
         return project_folders(own)[-1]
@@ -146,6 +149,6 @@ def nested_script(plan: Plan, reference: Any, given_args: Any) -> tuple[Script, 
     check_needs(script, plan.settings.access, web=plan.settings.web)
     check_search(script, plan.settings)
     check_args(script, args)
-    # Not its args, which its caller may have made of a diff.
+    # The script's args grant nothing here, as its caller may have made them from a diff.
     plan.mentions.allow(script.source)
     return script, args

@@ -90,15 +90,16 @@ class Replay:
         )
 
     def changes_answered(self, heard: Heard, changes: Mapping[str, float]) -> None:
-        """The asker has heard from a call that changed those areas. A live one did so at infinity."""
+        """The asker has heard from a call that changed those areas. A live call's position is infinity."""
         if self._settings.reuse in ("current", "finished"):
             for area, position in changes.items():
                 heard[area] = max(heard.get(area, 0), position)
 
     def outdating(self, changes: Mapping[str, float], miss: Miss | None) -> Mapping[str, float]:
-        """Those of a call's changes that outdate all that saw their areas. `miss` is why it ran.
+        """The changes of a call that outdate every record which saw their areas. `miss` is why the call ran.
 
-        One that ran again only as the project had changed is like the user's edit: it outdates who saw it.
+        A call that ran again only because the project had changed is like the user's edit: it outdates only
+        the calls that saw that edit.
         """
         if self._settings.reuse != "current" or miss is not Miss.CHANGED or WORKSPACE not in changes:
             return changes
@@ -124,7 +125,7 @@ class Replay:
             return Miss.HURRIED
         if record.call in self.continued_failures or (record.succeeded and not outcome.unsettled):
             return None
-        # That was one of its change's rounds, and the next one goes on from there.
+        # That failure was one round of its change, and the next round goes on from there.
         if record.role == "writer" and outcome.cause is Cause.GATE:
             return None
         # These say nothing about the call itself, and are the very reasons to resume.
@@ -178,7 +179,7 @@ class Replay:
         doubted = await self._doubted(outcome.observations, record, call, is_touched=is_touched)
         if not (is_touched or doubted):
             return None
-        # Nothing that is done again to check it can write.
+        # The tool calls that are repeated to check a record cannot write.
         scope = replace(call.scope, access=Access.READ)
         outcome = replace(outcome, observations=tuple(doubted))
         if not await self._backends.still_holds(scope, agent.type, outcome, record.finished_at):
@@ -194,7 +195,10 @@ class Replay:
     async def _doubted(
         self, observations: Sequence[Observation], record: Record, call: Call, *, is_touched: bool
     ) -> list[Observation]:
-        """Those that an edit may have changed. Of a file that it edited, only how it left it counts."""
+        """The observations that an edit may have changed.
+
+        Of a file that the agent edited, only its last state counts.
+        """
         scope, doubted, edited = call.scope, [], set[Path]()
         readable = (self._plan.project_around(scope.directory), *scope.roots, *scope.read_paths)
         for seen in reversed(observations):
@@ -206,9 +210,11 @@ class Replay:
         return doubted[::-1]
 
     async def _base_has_changed(self, record: Record, call: Call) -> bool:
-        """A worktree shows no later edit. But one that was cut from the user's work stands for that work.
+        """A worktree shows no later edit.
 
-        So it is made anew if that has changed, unless it holds edits and those are to other files.
+        But a worktree that was cut from the user's work stands for that work.
+
+        So it is made anew if that work has changed, unless it holds edits and those are to other files.
         """
         tree, made = call.worktree, record.worktree
         if not (tree and made and isinstance(tree.base, str)) or tree.origin or made.is_target:
@@ -228,7 +234,7 @@ class Replay:
             record = replace(record, answered=False)
         if (miss is Miss.HURRIED or _was_cut_off(record)) and self._can_carry_on(record, call):
             against = await objection(record)
-            # Its gate runs in any case.
+            # The call's gate runs in any case.
             against = None if against is Miss.NEW_GATE else against
             if against is None and (record.answered or not self._was_overtaken(record, call)):
                 return self._carry_on(record, miss)

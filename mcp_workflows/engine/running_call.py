@@ -24,17 +24,17 @@ logger = logging.getLogger(__name__)
 class Job(Protocol):
     """What the scheduler and a running call need of a kind of call."""
 
-    # One that only waits for a person or for other calls takes no slot.
+    # A call that only waits for a person or for other calls takes no slot.
     needs_slot: bool
 
     def sees(self) -> Effect:
-        """The areas that it looks at from its start."""
+        """The areas that the call looks at from its start."""
 
     async def run(self, running: "RunningCall") -> Any:
-        """Its value. Raises `CallFailure`."""
+        """Gives the call's value. Raises `CallFailure`."""
 
     def finishing(self, running: "RunningCall", outcome: CallFinished) -> None:
-        """Adds what only its kind knows to an outcome that is about to be journaled."""
+        """Adds what only this kind of call knows to an outcome that is about to be journaled."""
 
 
 class FailureWithValue(CallFailure):
@@ -56,9 +56,9 @@ class RunningCall:
         self.earlier, self.finds_edits = rerun.earlier, rerun.finds_edits
         self.link = CallLink(call, rerun.earlier, priority, shared)
         self.started = False
-        # What the calls that it made have used.
+        # What this call's steps have used.
         self.usage_of_steps = NO_USAGE
-        # One of those calls was answered by the mock model, so a resume must not reuse this one.
+        # One of this call's steps was answered by the mock model, so a resume must not reuse this one.
         self.rests_on_placeholders = False
         self._carried_on = rerun.earlier
         self._recorder = shared.recorder

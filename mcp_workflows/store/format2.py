@@ -53,7 +53,7 @@ def _worktree(old: dict[str, Any]) -> dict[str, Any]:
         old.get("unfinished", False) and not old.get("commit") and not old.get("is_target")
     )
     if old.get("is_target"):
-        # Its branch was made before its first merge began, but got a commit only when that had ended.
+        # A target's branch was made before its first merge began, but got a commit only when that had ended.
         facts["commit"] = tip
     return {**old, **facts, "last_verdict": verdict, "dirty": is_dirty}
 
@@ -63,7 +63,7 @@ def _facts(note: str) -> dict[str, Any]:
         return {"unsaved": unsaved[1]}
     facts: dict[str, Any] = {"only_in_reflog": _IN_REFLOG in note}
     note = note.replace(_IN_REFLOG, "")
-    # From the last, as each list ends where the next sentence began.
+    # The lists are taken from the last to the first, as each ends where the next sentence began.
     for key, opening in reversed(_LISTS.items()):
         before, is_there, names = note.rpartition(opening)
         if is_there:

@@ -59,7 +59,7 @@ class Record:
     worktree: Worktree | None = None
     finished: int = 0
     finished_at: float = 0
-    # The time from which it may have been writing in the user's checkout.
+    # The time from which the call may have been writing in the user's checkout.
     writes_from: float = 0
     outcome: CallFinished | None = None
 

@@ -1,7 +1,7 @@
 """A value that meets a JSON Schema, the same for the same seed, made in a bounded number of steps.
 
-Each place in the value has a list of schemas that must all hold. Candidates for it come best first.
-The first pass takes the first at each place; only if the whole is invalid does a second check each.
+Each position in the value has a list of schemas that must all hold. Candidates for it come best first. The
+first pass takes the first at each position; only if the whole is invalid does a second check each.
 """
 
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ _KEYWORDS = {
     "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
 }
 _TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
-# Lists inside lists shrink so that one place is filled about this many times at most.
+# Lists inside lists shrink so that one position is filled about this many times at most.
 _COPIES = 100
 # Past the first figure nothing optional is added, and past the second the search ends.
 _FULL_STEPS = 5_000

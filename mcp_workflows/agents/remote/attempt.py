@@ -48,7 +48,8 @@ class RemoteAttempt:
         self.id = uuid.uuid4().hex
         self.host: Host | None = None
         self.called_off = anyio.Event()
-        # Edits could not be taken. No later checkpoint is, as it would count on them.
+        # Set if edits could not be taken. No later checkpoint is taken either, as it would count on those
+        # edits.
         self.failure: CallFailure | None = None
         self._errand, self._link, self._take_edits = errand, errand.link, take_edits
         job = errand.job

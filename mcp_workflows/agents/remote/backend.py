@@ -85,7 +85,7 @@ class RemoteBackend:
 
 
 def _named_scratch_files(task: AgentTask) -> Iterator[tuple[str, str]]:
-    """A worker has a scratch folder of its own, so those that the agent is told to read go with it."""
+    """A worker has a scratch folder of its own, so the files that the agent must read travel with it."""
     scratch, told = task.scope.scratch, f"{task.prompt} {task.conversation}"
     if scratch is None:
         return

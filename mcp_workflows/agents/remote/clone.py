@@ -26,7 +26,7 @@ _NOT_FETCHED = "The workspace could not be fetched. Is git_remote the same as th
 
 
 class Repository:
-    """One on the worker, and its way to the git remote."""
+    """A repository on the worker, and its way to the git remote."""
 
     def __init__(self, top: Path, transport: GitTransport) -> None:
         self.top = top
@@ -155,7 +155,7 @@ class Clone:
 
 
 async def _forget_runs(git_folder: Path) -> None:
-    """Their refs may name objects that the bare repository is free to drop."""
+    """The refs of those runs may name objects that the bare repository is free to drop."""
     await to_thread.run_sync(remove_folder, git_folder / "worktrees")
     listed = await git(git_folder, "--git-dir=.", "for-each-ref", "--format=delete %(refname)")
     await git(

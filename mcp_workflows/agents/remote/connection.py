@@ -51,7 +51,7 @@ async def connect(settings: Temporal) -> Client:
 
 
 async def pollers(client: Client, queue: str) -> list[str]:
-    """The identities of those that have asked the queue for a task lately."""
+    """The identities of the workers that have asked the queue for a task lately."""
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
         task_queue=TaskQueue(name=queue),

@@ -37,7 +37,7 @@ class Desk:
         self.worktree = Worktree(
             str(repository.top), str(folder), branch, start, setup=site.setup, commit=start
         )
-        # Held while it is opened, moved or set up.
+        # Held while the worktree is opened, moved or set up.
         self.arranging = anyio.Lock()
         self._repository, self._owner = repository, order.owner
         self._writing = anyio.Lock()
@@ -79,7 +79,7 @@ class Desk:
         return None if saved.unsaved else await self._push(saved.tip)
 
     async def remove(self) -> None:
-        """With whatever it holds. It is made again if it is needed."""
+        """Removes the worktree with whatever it holds. It is made again if it is needed."""
         async with self.arranging:
             self._is_open = False
             with suppress(CallFailure):

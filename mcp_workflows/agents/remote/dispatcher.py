@@ -75,7 +75,7 @@ class Dispatcher:
         tasks: TaskGroup,
     ) -> None:
         self.owner, self.shipping = owner, shipping
-        # Those that have served this run, and have not gone silent since.
+        # The workers that have served this run, and have not gone silent since.
         self.hosts: set[Host] = set()
         self._client = client
         self._settings = settings
@@ -103,7 +103,7 @@ class Dispatcher:
     async def send(
         self, order: Order, attempt: RemoteAttempt, host: Host | None, ended: Callable[[Outcome], None]
     ) -> Outcome | None:
-        """To `host`, or else to any worker. None if that went silent.
+        """Sends an order to `host`, or else to any worker. None if that worker went silent.
 
         When cancelled, it still collects the cost and the work, and tells `ended`.
         """
@@ -149,7 +149,7 @@ class Dispatcher:
             return 0
 
     async def release(self, host: Host, worktree: str | None = None) -> None:
-        """A worker that never hears of it lets go once the owner has left."""
+        """A worker that never hears of the release lets go once the owner has left."""
         with suppress(RPCError):
             await self._client.start_activity(
                 RELEASE,

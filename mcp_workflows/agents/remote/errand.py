@@ -18,19 +18,19 @@ _EDITS_LEFT = (
 @dataclass
 class Errand:
     job: Job
-    # In the user's checkout.
+    # The job's scope in the user's checkout.
     scope: Scope
     link: Link
     # None for the user's own folder.
     at: Worktree | Revision | None
-    # The subject for the commit of its edits. None if it makes none.
+    # The subject for the commit of the job's edits. None if the job makes no edits.
     message: str | None = None
     # For a hook: the commit since which the changes are staged.
     since: str = ""
     try_gate: Callable[[], Awaitable[Judgement]] | None = None
-    # Whether its conversation can go on from a checkpoint on another machine.
+    # Whether the agent's conversation can go on from a checkpoint on another machine.
     takes_messages: bool = False
-    # The latest that a worker has reported.
+    # The latest conversation that a worker has reported.
     conversation: str | None = None
     # Messages for the agent that its conversation is not known to hold.
     unread: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ class Errand:
 
     @property
     def text(self) -> str:
-        """What may name the user's branches and commits."""
+        """The text of the job, which may name the user's branches and commits."""
         job = self.job
         if isinstance(job, AgentJob):
             return f"{job.prompt or ''} {job.instructions_from} {job.conversation or ''}"
@@ -54,7 +54,7 @@ class Errand:
         return not (isinstance(self.job, ShellJob) and self.reached_outside)
 
     def go_on(self) -> None:
-        """For the next attempt, from what the last one has reported."""
+        """Prepares the next attempt from what the last one has reported."""
         if not isinstance(job := self.job, AgentJob):
             return
         if self.takes_messages and self.conversation:

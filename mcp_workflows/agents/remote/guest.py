@@ -135,7 +135,7 @@ class Guest:
             return Result(command=replace(done, saved=()))
 
     async def hand_in(self, order: Order, desk: Desk, link: WorkerLink) -> Worktree:
-        """What cannot be pushed is kept here."""
+        """Work that cannot be pushed is kept on this worker."""
         try:
             link.hand_in(await desk.save(order.site.message or ""))
         except CallFailure as failure:
@@ -183,7 +183,7 @@ class Guest:
     async def _prepared(self, order: Order, link: WorkerLink) -> Repository:
         async def install_in(top: Path) -> None:
             logger.info("Preparing %s", top)
-            # Also for a job that may only read.
+            # The worktree's setup may write, also for a job that may only read.
             access = Access.WRITE if order.site.setup_access is Access.READ else order.site.setup_access
             await install(order.site, replace(self._scope(order, top, access), directory=top), link)
 
@@ -191,7 +191,7 @@ class Guest:
             return await self._clone.prepared(order.site, install_in)
 
     def _scope(self, order: Order, top: Path, access: Access) -> Scope:
-        """The order's place in a prepared checkout, with this machine's own grants and limits."""
+        """The order's scope in a prepared checkout, with this machine's own grants and limits."""
         home, config = self._machine.home, self._machine.config
         if top not in self._places:
             self._places[top] = Places(top, home, config, self._machine.grants, self._scratch)

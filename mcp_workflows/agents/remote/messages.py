@@ -71,11 +71,11 @@ class Environment:
     """A Python environment in the user's checkout."""
 
     folder: Inside
-    # As `name==version`.
+    # The installed packages, each as `name==version`.
     packages: tuple[Annotated[str, Field(pattern=r"^\w")], ...]
-    # The project's own folders that are installed in it.
+    # The project's own folders that are installed in the environment.
     sources: tuple[Inside, ...]
-    # The command that installs them from a lock file, which also knows where each comes from.
+    # The command that installs the packages from a lock file, which also knows where each comes from.
     sync: tuple[str, ...]
 
 
@@ -104,14 +104,15 @@ class Site:
     start: Pushed
     # What the worktree was cut from. For the user's own folder, HEAD: the rest shows as uncommitted.
     base: Hash
-    # From the top of the repository.
+    # The workspace's path from the top of the repository.
     root: Inside = "."
     directory: Inside = "."
-    # The worker keeps a worktree under this name until it is released. Without one, only for this order.
+    # The worker keeps a worktree under this name until it is released. A worktree with no name lasts only for
+    # this order.
     worktree: Name | None = None
     setup: str = ""
     setup_access: Access = Access.READ
-    # The subject for the commit of its edits. None if it makes none.
+    # The subject for the commit of the order's edits. None if the order makes no edits.
     message: str | None = None
     # The user's branches, tags and commits that the order names.
     refs: dict[UsersRef, Pushed] = field(default_factory=dict)
@@ -134,9 +135,9 @@ class AgentJob:
     stall_seconds: float | None
     web: bool
     economy: bool
-    # What it must be told before its next request.
+    # What the agent must be told before its next request.
     messages: tuple[str, ...]
-    # The long inputs that it is told to read: their texts, by their paths on the owner.
+    # The long inputs that the agent is told to read: their texts, by their paths on the owner.
     inputs: dict[str, str]
     kind: Literal["agent"] = "agent"
 
@@ -256,7 +257,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class Question:
-    """For permission to send a model request or to use a tool, or for the gate's verdict on the edits."""
+    """Asks for permission to send a model request or to use a tool, or for the gate's verdict on the edits.
+    """
 
     about: Literal["turn", "tool", "gate"]
     attempt: str
@@ -298,7 +300,7 @@ class Outcome:
     report: Report
     result: Result | None = None
     failure: Failure | None = None
-    # The worker's record of the folder, after a job that may write.
+    # The worktree's state on the worker, after a job that may write.
     saved: Worktree | None = None
 
 

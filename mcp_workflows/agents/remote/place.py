@@ -169,7 +169,7 @@ class RemotePlace(LocalPlace):
         return result
 
     async def _without_folder(self, worktree: Worktree) -> Worktree:
-        """A run on this machine may have left one, which a worker's commits would leave behind."""
+        """A run on this machine may have left a folder, which a worker's commits would leave behind."""
         if not Path(worktree.path).exists():
             return worktree
         saved = await settle_worktree(worktree, worktree.name, keep=True)
@@ -197,7 +197,7 @@ class _RemoteRunner:
 
 
 async def _cannot_travel(revision: Revision) -> bool:
-    """Whether it has the user's ignored files or secrets, as the search for a missing build's has."""
+    """Whether a revision has the user's ignored files or secrets, as in the search for a missing build."""
     top, commit = Path(revision.repository), revision.commit
     if revision.borrowed or not await carried_by(top, commit):
         return bool(revision.borrowed)

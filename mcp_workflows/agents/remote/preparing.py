@@ -39,7 +39,7 @@ async def _try_setup(site: Site, scope: Scope, link: Link) -> None:
     try:
         await run_setup(site.setup, replace(scope, directory=scope.directory / site.directory), link)
     except CallFailure as failure:
-        # The work may be what makes it pass, and it runs again in each worktree.
+        # The work may be what makes the setup pass, and the setup runs again in each worktree.
         if failure.cause is not Cause.SETUP:
             raise
 

@@ -49,7 +49,7 @@ async def _digest_of_locks(top: Path, commit: str) -> str:
 
 
 def _environments(top: Path, folders: list[str]) -> Iterator[Environment]:
-    """By what is installed, as no lock file says which extras and tools the user chose."""
+    """Goes by what is installed, as no lock file says which extras and tools the user chose."""
     for folder in (name for name in folders if (top / name / "pyvenv.cfg").exists()):
         installed = installed_in(top / folder)
         # A part such as "+cpu" names a build that only some index has.

@@ -130,7 +130,7 @@ def root_of(scope: Scope, top: Path) -> Path:
 
 
 async def _named_in(top: Path, text: str, start: str) -> dict[str, str]:
-    """By ref. The branch that is checked out is always among them."""
+    """The named commits, by ref. The branch that is checked out is always among them."""
     words = set(_WORD.findall(text))
     form = "--format=%(HEAD) %(refname) %(refname:lstrip=2) %(objectname)"
     listed = await git(top, "for-each-ref", form, "refs/heads", "refs/remotes", "refs/tags")
@@ -141,7 +141,7 @@ async def _named_in(top: Path, text: str, start: str) -> dict[str, str]:
         commits = (line.split()[0] for line in found.splitlines() if line.split()[1] == "commit")
         for commit in list(commits)[:_MOST_NAMED]:
             is_new = not await is_ancestor(top, commit, start)
-            # It may be a stash or the like, of the user's uncommitted files.
+            # The commit may be a stash or the like, of the user's uncommitted files.
             if is_new and (await without_secrets(top, start, commit)).commit == commit:
                 named[f"refs/named/{commit}"] = commit
     return dict(list(named.items())[:_MOST_NAMED])

@@ -24,7 +24,7 @@ class Snapshot:
     head: str
     # HEAD itself if nothing is uncommitted.
     commit: str
-    # The uncommitted files that it lacks, because they hold a secret.
+    # The uncommitted files that the snapshot lacks, because they hold a secret.
     withheld: tuple[str, ...] = ()
 
 

@@ -85,7 +85,7 @@ class Service:
 
     @asynccontextmanager
     async def serving(self, queue: str, slots: int, checks: int) -> AsyncIterator[None]:
-        """When it is left, the orders in flight are handed back."""
+        """When the block ends, the orders in flight are handed back."""
         self._slots = anyio.Semaphore(slots)
         sizes = {queue: slots, checks_queue(queue): checks, self._host.queue: 2 * MAX_CONCURRENCY}
         workers = [self._worker(*each) for each in sizes.items()]
@@ -218,7 +218,7 @@ class Service:
             stay.orders -= 1
 
     async def _host_run(self, owner: str, *, task_status: TaskStatus[_Stay]) -> None:
-        """Until the run releases the worker, or its owner is gone."""
+        """Lasts until the run releases the worker, or its owner is gone."""
         stay = self._stays[owner] = _Stay(Guest(owner, self._clone, self._machine))
         async with stay.guest.staying():
             task_status.started(stay)
@@ -235,7 +235,7 @@ class Service:
 async def _failure_of(
     job: Callable[[], Awaitable[None]], link: WorkerLink, stopping: anyio.CancelScope
 ) -> Failure | None:
-    """None also if it was stopped or is handed back."""
+    """None also if the job was stopped or is handed back."""
 
     async def tick() -> None:
         while True:

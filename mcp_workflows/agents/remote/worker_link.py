@@ -43,7 +43,7 @@ _ASK_AGAIN_SECONDS = 0.5
 _PATIENCE_SECONDS = 3
 # A coding agent that is handed back has to start over.
 _CODING_AGENT_PATIENCE_SECONDS = 120
-# Temporal wants a limit. The owner's heartbeats are ours.
+# Temporal wants a time limit. Our real limit is the owner's heartbeats.
 _LONGEST_ANSWER = timedelta(days=30)
 
 

@@ -54,10 +54,10 @@ class Holding:
     """What the owner knows of a worktree's folders, which are on workers."""
 
     name: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
-    # The worker that last wrote there, and its record of the folder.
+    # The worker that last wrote in the worktree, and the worktree's state there.
     holder: Host | None = None
     saved: Worktree | None = None
-    # All that have a folder for it.
+    # All workers that have a folder for the worktree.
     hosts: set[Host] = field(default_factory=set)
     setup_access: Access = Access.WRITE
     is_set_up: bool = False
@@ -101,7 +101,10 @@ class RemoteWorkers:
             return self._dispatcher
 
     async def do(self, errand: Errand) -> Result:
-        """Raises `CallFailure`. Its edits are on the worktree's branch or in the user's folder by then."""
+        """Raises `CallFailure`.
+
+        When it returns, the errand's edits are on the branch or in the user's folder.
+        """
         dispatcher, link, at = await self.dispatcher(), errand.link, errand.at
         holding = self.holdings[at.path] if isinstance(at, Worktree) else Holding()
         lost, pause, prefers_holder = 0, _FIRST_PAUSE_SECONDS, True

@@ -18,7 +18,7 @@ def _body(file: str, subject: str, docstring_end: str, body: str) -> _Fix:
     return _Fix(file, subject, (docstring_end + _STUB, f"{docstring_end}\n    {body}"))
 
 
-# By a word of the cause that each is for.
+# The fixes, each by a word of the cause that it is for.
 _FIXES = {
     "parse_price": _body("prices.py", "read prices", '"3.50"."""', "return round(float(text) * 100)"),
     "format_price": _body("prices.py", "write prices", '350."""', 'return f"{cents / 100:.2f}"'),

@@ -54,10 +54,10 @@ class Part:
     role: Role
     worktree: SharedWorktree
     continues: AgentHandle | None = None
-    # Stands for the prompt in its key.
+    # Stands for the prompt in the agent's key.
     key_subject: str | None = None
     key_parts: tuple[Any, ...] = ()
-    # Told of the agent's answer. False says that there is nothing to judge.
+    # Is given the agent's answer, and returns False if there is nothing to judge.
     before_gate: Callable[[Any], bool] = lambda _: True
 
 
@@ -276,7 +276,7 @@ class AgentWork(Work):
             yield
 
     async def _answer(self, scope: Scope, start: str = "") -> Any:
-        """`start` is that of gated work in the user's own folder."""
+        """For gated work in the user's own folder, `start` is how that folder was before the first turn."""
         link, recorder, timeout_ms = self._link, self.context.recorder, self.options.timeout_ms
         self._task = self._new_task(scope, start)
         if self._keeps_answer:
@@ -318,7 +318,7 @@ class AgentWork(Work):
         assert earlier is not None
         if answered := reader.last(CallAnswered, earlier.call):
             return answered.value
-        # It had no gate when it answered.
+        # The earlier call had no gate when it answered.
         outcomes = (reader.last(CallFinished, call) for call in (earlier.call, *reversed(earlier.carried_on)))
         return next(each.value for each in outcomes if each and each.status is CallStatus.SUCCEEDED)
 

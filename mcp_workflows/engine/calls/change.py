@@ -157,7 +157,7 @@ class ChangeWork(Work):
         return Target(around, options.into or DEFAULT_TARGET, options.into, start, setup, base)
 
     def _take_over(self, change: Change) -> None:
-        """Its steps are not replayed, so it alone tells of its worktree."""
+        """A replayed change's steps are not replayed, so only its own outcome tells of its worktree."""
         self.context.changes.note(replace(change, calls=(self._number,)))
         if change.origin and not self._is_ready:
             self.context.worktrees.add(self._tree, self.call.script, change.origin)
@@ -204,7 +204,7 @@ class ChangeWork(Work):
             return ending
 
     async def _give_worktree_back(self, running: RunningCall) -> None:
-        """Unless a person has worked in it, which is likeliest between two runs."""
+        """Removes the worktree, unless a person has worked in it, which is likeliest between two runs."""
         if self.context.plan.settings.dry_run or not (work := self._tree.current):
             return
         ours = [each.tip for each in (work, *self.context.plan.worktrees) if each.path == work.path]
@@ -219,7 +219,7 @@ class ChangeWork(Work):
 
     async def _why_blocked_by(self, name: str) -> str | None:
         changes = self.context.changes
-        # It may have landed in an earlier run.
+        # The needed change may have landed in an earlier run.
         if not changes.has(name) and await self.worktree.landed_as(name) and not changes.has(name):
             return None
         if (needed := await changes.ended(name, self._name)) is None:
@@ -236,11 +236,11 @@ class ChangeWork(Work):
         repository = Path(self.worktree.made.repository)
         running.link.effects.add(frozenset({self.worktree.area, BRANCHES}), NO_EFFECT)
         with failing_as(f"The commit {commit} could not be read"):
-            # A shallow clone may lack its parent.
+            # A shallow clone may lack the commit's parent.
             parent, *_ = (await git(repository, "rev-parse", f"{commit}^@")).split() or [commit]
             files = await changed_files(repository, parent, commit)
             silenced = tuple(silenced_in(await diff_text(repository, parent, commit)))
-        # A kill may have come between its landing and the removal of its worktree.
+        # A kill may have come between the change's landing and the removal of its worktree.
         for left in list(self.context.recorder.state.worktrees.values()) if running.earlier else ():
             is_own = left.is_of_change and left.name == self._name and not left.verdict.rejected
             if is_own and left.left_over and left.kept:

@@ -66,7 +66,7 @@ def _standard(gate: Gate, passes: str) -> str:
 
 
 def next_prompt(task: str, news: str) -> str:
-    # It repeats the task, as an agent that failed before its first answer left no conversation.
+    # The prompt repeats the task, as an agent that failed before its first answer left no conversation.
     return f"{news}\n\nThe task is still: {task}"
 
 

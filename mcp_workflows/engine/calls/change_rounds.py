@@ -33,7 +33,7 @@ from mcp_workflows.workspace.merging.trailers import task_id
 _MOST_CATCH_UPS = 5
 # A change is journaled whole at each step.
 _SETBACK_BYTES = 2000
-# An agent that runs into its own limit has used a round. These causes say nothing about its work.
+# An agent that runs into its own limit has used a round. The causes here say nothing about the agent's work.
 _NOT_ITS_FAULT = (CUT_OFF_CAUSES - {Cause.TURNS, Cause.TIMEOUT}) | {Cause.WORKTREE, Cause.INTERNAL}
 
 
@@ -48,7 +48,7 @@ class Ending:
 @dataclass(frozen=True)
 class _Setback:
     cause: SetbackCause
-    # For the writer, and for the script if it was the last.
+    # What went wrong. The writer is told, and so is the script if this was the last try.
     news: str
     reason: str
     costs_a_round: bool = True
@@ -69,11 +69,13 @@ class Rounds:
         self._tree, self._target, self._context = tree, target, context
         self._writer: AgentHandle | None = None
         self._follows = ""
-        # Only then does the writer's conversation surely hold the context and the rules.
+        # The writer's conversation surely holds the context and the rules only once it has answered.
         self._has_answered = False
 
     async def has_nothing_to_reduce(self, running: RunningCall) -> bool:
-        """Whether what has landed since the script looked has removed the causes that the change is for."""
+        """Whether work that landed after the script last looked has removed the causes that this change is
+        for.
+        """
         gate, place = self._item_gate, self._context.backends.place(None)
         if not (gate and gate.reduces) or self._context.plan.settings.dry_run:
             return False

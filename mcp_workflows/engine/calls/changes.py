@@ -19,7 +19,7 @@ class Changes:
         self._on_wait = on_wait
         # Each change at work has a worktree on the disk.
         self.room = anyio.Semaphore(concurrency)
-        # Each change's own, as a branch or another worktree may have its name.
+        # Each change's own worktree. It is kept here, as a branch or another worktree may have the same name.
         self.worktrees: dict[str, SharedWorktree] = {}
         self._recorder = recorder
         self._known = recorder.state.changes
@@ -108,5 +108,5 @@ class Changes:
 
 
 def about_change(name: str) -> str:
-    """What an error of that change is about."""
+    """The value of `about` for the errors of that change."""
     return f"change {name}"

@@ -17,7 +17,7 @@ from mcp_workflows.engine.worktrees.target import Target
 
 class CheckWork(Work):
     function = "check"
-    # It waits for a core, while agents may go on.
+    # A check waits for a core and not for a slot, so that agents can go on.
     needs_slot = False
     options: CheckOptions
 

@@ -19,7 +19,7 @@ from mcp_workflows.workspace.commands.git_queries import check_git_arguments
 
 class _CommandWork(Work):
     options: ShellOptions | GitOptions
-    # What allows it more time.
+    # The setting that gives the command more time.
     time_setting: str
 
     def _locate(self) -> None:

@@ -17,7 +17,7 @@ from mcp_workflows.workspace.git.changes import work_fingerprint
 
 
 async def judge_worktree(gate: Gate, tree: SharedWorktree, place: Place, link: CallLink) -> Judgement:
-    """Judges what is committed there, once the writers that are still in it have left."""
+    """Judges what is committed in the worktree, once the writers that are still in it have left."""
     call = link.call
     if tree.has_writer_inside:
         async with link.seat.lent():

@@ -37,9 +37,9 @@ def with_inputs(prompt: str, inputs: Sequence[tuple[str, CallFinished]]) -> str:
 
 
 def cut_inputs(inputs: Sequence[tuple[str, CallFinished]]) -> list[tuple[str, str]]:
-    """The name and the whole text of each one that `with_inputs` cuts."""
+    """The name and the whole text of each input that `with_inputs` cuts."""
     sizes = [len(_TAG.sub("&lt;", well_formed(_as_text(outcome))).encode()) for _, outcome in inputs]
-    # JSON on many lines, which an agent can read page by page and search.
+    # The JSON is put on many lines, so that an agent can read it page by page and search it.
     return [
         (one_line(name, 100), well_formed(_as_text(outcome, indent=1)))
         for (name, outcome), size, share in zip(inputs, sizes, fair_shares(sizes), strict=True)
@@ -59,7 +59,7 @@ def saved_whole(cut: Sequence[tuple[str, str]], scope: Scope) -> str:
     if folder.is_symlink():
         raise OSError(f"{folder} is a link")
     for _, text in cut:
-        # Agents can write there, so no link is followed, and a sibling never reads half a file.
+        # Agents can write in that folder, so no link is followed, and a sibling never reads half a file.
         with NamedTemporaryFile(dir=folder, delete=False) as draft:
             draft.write(text.encode())
         move_over(Path(draft.name), folder / file_name(text))

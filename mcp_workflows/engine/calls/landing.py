@@ -1,6 +1,6 @@
 """The step of a change that lands it, or brings the branch into its worktree for the writer to mend.
 
-It is a call of its own, so that a resume tells the writer the same thing again.
+The step is a call of its own, so that a resume tells the writer the same thing again.
 """
 
 from contextlib import AsyncExitStack
@@ -39,7 +39,7 @@ class Arrival:
     scope: Scope
     squash: Squash
     onto: str | None
-    # Holds the turn at the files of its last conflict, until the change comes back or ends.
+    # Holds the change's turn at the files of its last conflict, until the change comes back or ends.
     turn: AsyncExitStack
 
 
@@ -120,7 +120,8 @@ class LandingWork(Work):
                     Cause.WORKTREE, f"The branch cannot be merged into {tree.name}: {merged.error}"
                 )
             accounts.append(merged.account)
-            # Along its first parents it has only its own commits, which are turned down if it is rejected.
+            # Along its first parents the change has only its own commits, which are turned down if it is
+            # rejected.
             parents = (commit, followed) if incoming == followed else (decision.head, commit)
             commit = await commit_tree(repository, merged.tree, parents, f"Catch up with {queue.branch.name}")
         files = decision.conflict.files if decision.conflict else ()

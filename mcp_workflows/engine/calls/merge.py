@@ -32,7 +32,7 @@ _NOT_FOR_RESOLVERS = frozenset({"resume", "operator", "fork", "worktree", "isola
 
 class MergeWork(Work):
     function = "merge"
-    # Its gates queue by the machine's cores, and its resolvers take slots of their own.
+    # A merge's gates queue by the machine's cores, and its resolvers take slots of their own.
     needs_slot = False
     options: MergeOptions
     worktree: Target | None
@@ -60,12 +60,12 @@ class MergeWork(Work):
         return [*map(_merge_state, self._candidates.values()), *super().key_parts()]
 
     async def still_holds(self, record: Record) -> bool:
-        """Whether the branch still holds what it landed, and all of that may still land."""
+        """Whether the branch still holds what the merge landed, and all of that work may still land."""
         value = record.outcome and record.outcome.value
         if not value:
             return True
         if not (record.worktree and value["commit"]):
-            # It only asks git, so asking again is free.
+            # Such a merge only asks git, so running it again is free.
             return False
         if record.worktree.base in self.context.plan.lost_commits:
             return False
@@ -144,7 +144,10 @@ class MergeWork(Work):
         return True
 
     def _named(self, names: tuple[str, ...]) -> dict[str, SharedWorktree]:
-        """By the name that the script gave. A label that several worktrees share stands for all of them."""
+        """The worktrees by the names that the script gave.
+
+        A label that several share stands for all of them.
+        """
         worktrees, found = self.context.worktrees, dict[SharedWorktree, str]()
         for name in names:
             trees = worktrees.all_named(name, self.request.script)
@@ -165,7 +168,7 @@ class MergeWork(Work):
 
     async def _saved(self, name: str, tree: SharedWorktree) -> Worktree:
         if tree.current is None:
-            # It was never made, so it has no work and is rejected.
+            # The worktree was never made, so it has no work and is rejected.
             made = self._target.made
             return Worktree(made.repository, name, "", made.base, name=name).after(Began())
         return replace(await tree.saved(self.call.id, self.place), name=name)

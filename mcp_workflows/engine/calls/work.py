@@ -57,16 +57,16 @@ class Context:
 
 
 class Work:
-    """One call of some kind. Making it checks the request, raises `Refusal` and changes nothing.
+    """One call of some kind. The constructor checks the request, may raise `Refusal`, and changes nothing.
 
-    `begin` follows if it is admitted. It is then replayed or `run`, and either way it is `settle`d.
+    `begin` follows if the call is admitted. It is then replayed or `run`, and either way it is `settle`d.
     """
 
     function: ClassVar[str]
     needs_slot = True
-    # Whether its answer comes from the project, so that a resume must check it again.
+    # Whether the call's answer comes from the project, so that a resume must check it again.
     looks_at_project = True
-    # Whether edits that an earlier run left in its worktree are news to it.
+    # Whether the call must be told of edits that an earlier run left in its worktree.
     can_find_edits = False
 
     prompt: str
@@ -75,12 +75,13 @@ class Work:
     worktree: SharedWorktree | None = None
     role: Role | None = None
     may_write = False
-    # The option that names its folder, if it was given.
+    # The option that names the call's folder, if that option was given.
     folder_option: str | None = None
 
     def __init__(self, request: Request, context: Context) -> None:
         self.request, self.context = request, context
-        # Why it must not run. An earlier release may have run it, and that answer is still reused.
+        # The reasons why the call must not run. An earlier release may have run it, and that answer is still
+        # reused.
         self.objections: list[str] = []
         self.scope = self.scope_at(None, context.plan.settings.access, "cwd")
         self.place: Place = context.backends.place(None)
@@ -98,11 +99,14 @@ class Work:
         return self.prompt
 
     def key_parts(self) -> list[Any]:
-        """What its key holds besides its subject and options. Journals store keys, so it must not change."""
+        """What the call's key holds besides its subject and options.
+
+        Journals store keys, so this must not change.
+        """
         return [self.worktree.origin] if self.worktree and self.worktree.origin else []
 
     def fine_print(self) -> str:
-        """What it asks for that came too late to be in keys."""
+        """What the call asks for through options that are newer than the format of keys."""
         return ""
 
     async def still_holds(self, record: Record) -> bool:
@@ -110,7 +114,7 @@ class Work:
         return not (record.worktree and self.context.plan.has_lost(record.worktree))
 
     def begin(self, call: Call, earlier: Record | None, *, replayed: bool) -> None:
-        """Makes its names known. `earlier` is the record that it replays or carries on."""
+        """Makes the call's names known. `earlier` is the record that it replays or carries on."""
         self.call = call
         if tree := self.worktree:
             if not tree.origin:
@@ -121,7 +125,7 @@ class Work:
             tree.writers += self.may_write and not replayed
 
     def describe(self, asked: CallAsked) -> None:
-        """Adds what only its kind knows to the journal's entry."""
+        """Adds what only this kind of call knows to the event that is journaled."""
 
     def sees(self) -> Effect:
         if (tree := self.worktree) is None:
@@ -138,7 +142,7 @@ class Work:
             outcome.worktree = tree.current
 
     def settle(self, outcome: CallFinished) -> None:
-        """Notes what its outcome says of the run and of earlier calls, be it live or replayed."""
+        """Notes what the call's outcome, live or replayed, says of the run and of earlier calls."""
 
     def answer(self, request: int, outcome: CallFinished, *, envelope: bool) -> Answer:
         usage = outcome.usage + outcome.usage_of_steps
@@ -157,7 +161,7 @@ class Work:
         return outcome.cause is not None
 
     def heard(self) -> None:
-        """The script has seen its answer."""
+        """The script has seen this call's answer."""
 
     def read_options(self, kind: type[OptionsT]) -> OptionsT:
         options, warnings = read_options(kind, self.function, self.request.options, self.objections.append)

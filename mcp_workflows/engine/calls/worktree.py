@@ -78,11 +78,12 @@ class WorktreeWork(Work):
             known = tree.current
             await tree.look(self.call.id, self.place, self.scope)
             if known and known.tip != tree.made.tip and self.context.plan.history:
-                # Somebody has moved it, so what an earlier run found there is outdated.
+                # Somebody has moved the worktree's branch, so what an earlier run found there is outdated.
                 running.link.effects.add(frozenset({tree.area}), NO_EFFECT)
         elif tree.by_script:
             await self.note_setup(running)
-            # Saved although this is no writer, as its setup or a person may have changed it.
+            # The worktree is saved although this call is no writer, as its setup or a person may have changed
+            # it.
             async with tree.visited(replace(self.visit(running), is_writer=False), saves=True):
                 pass
         elif not tree.has_writer_inside:

@@ -14,7 +14,7 @@ from mcp_workflows.domain.text import head_and_tail, one_line
 from mcp_workflows.engine.turns.backoff import Trouble, is_out_of_service
 from mcp_workflows.engine.turns.link import CallLink
 
-# Another model may fare better after these, even where this one still answers other calls.
+# Another model may fare better after these causes, even where this model still answers other calls.
 _PROVIDERS_FAULTS = (Cause.THROTTLED, Cause.OVERLOADED, Cause.CONNECTION)
 
 
@@ -24,7 +24,7 @@ class Attempts:
     def __init__(self, backend: Backend, link: CallLink) -> None:
         assert link.call.agent is not None
         self._link = link
-        # The model that has the conversation, and those that are left to fall back on.
+        # The model that has the conversation, and the models that are left to fall back on.
         self._route, self.backend = link.call.agent.route, backend
         self._fallback = list(link.call.agent.fallback)
         # How often the answer broke the schema.
@@ -100,7 +100,7 @@ class Attempts:
     def _pause_after(self, failure: CallFailure, trouble: Trouble, sent_at: float, lasted: float) -> float:
         """The seconds before the next attempt, which may be on the next model. Raises if there is none."""
         backoff, model = self._link.shared.backoff, self._route.model
-        # It was sent before another call gave the model up, and must not hold the run again.
+        # The request was sent before another call gave the model up, and must not hold the run again.
         if self._fallback and model in backoff.out_of_service and failure.cause in _PROVIDERS_FAULTS:
             return 0
         try:

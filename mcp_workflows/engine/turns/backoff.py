@@ -71,7 +71,7 @@ class Backoff:
         self._step = _FIRST_SECONDS
         self._successes = 0
         self._has_notice = False
-        # Why, by model. Calls that have a fallback no longer ask these.
+        # Why each model was given up. Calls that have a fallback no longer ask these models.
         self.out_of_service: dict[str, str] = {}
 
     def seconds_left(self) -> float:
@@ -172,7 +172,7 @@ def _blames_prompt(
 ) -> bool:
     """Whether the trouble is this one request's, and not the provider's."""
     if failure.status == _UNAVAILABLE:
-        # A busy provider gives it to any request by chance, so it takes more of them to tell.
+        # A busy provider gives this status to any request by chance, so it takes more failures to tell.
         return is_alone and provider.answered_at > trouble.first_sent and trouble.attempts > len(_PAUSES)
     if trouble.own_faults >= _QUICK_ATTEMPTS:
         return True

@@ -37,7 +37,7 @@ class CallLink:
         self.watchdog = Watchdog(agent and agent.stall_seconds, shared.plan.config.stall_seconds)
         self.usage = self._last_turn = NO_USAGE
         self.model: str | None = None
-        # Whose requests it sends now.
+        # The provider to which the call now sends its requests.
         self.provider = ""
         self.tool_calls = self.turns = 0
         self.doubts: list[str] = []
@@ -46,7 +46,8 @@ class CallLink:
         # When the request in flight was sent, and whether it has cost output.
         self.sent_at: float | None = None
         self.was_billed = False
-        # Of the `check` tool in the user's folder, with the folder's fingerprint. The next write ends it.
+        # The last pass of the `check` tool in the user's folder, with the folder's fingerprint. The next
+        # write clears it.
         self.last_pass: tuple[Judgement, list[int]] | None = None
         self._reserved: Usage | None = None
         # Only a call's very first request gives way to others in the budget.
@@ -187,7 +188,7 @@ class CallLink:
         self._recorder.warn(text)
 
     def doubt(self, text: str) -> None:
-        """The call's outcome keeps it, so that a resume which reuses the answer has the same doubt."""
+        """The call's outcome keeps the doubt, so that a resume which reuses the answer has the same doubt."""
         if text not in self.doubts:
             self.doubts.append(text)
         self._recorder.doubt(text, self.call.line)

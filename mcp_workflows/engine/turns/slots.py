@@ -9,7 +9,7 @@ import anyio
 
 
 class Slots:
-    """Knows which calls run. One that gave its slot up gets the next, also while the run is paused."""
+    """Knows which calls run. A call that gave up its slot gets the next free one, also in a pause."""
 
     def __init__(self, size: int) -> None:
         self.size = self.limit = size
@@ -68,7 +68,7 @@ class Seat:
 
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
-        # How long it has waited to get a slot back.
+        # How long the call has waited to get a slot back.
         self.waited_seconds = 0.0
 
     @property
@@ -85,7 +85,7 @@ class Seat:
 
     @asynccontextmanager
     async def lent(self) -> AsyncIterator[None]:
-        """For a wait on other calls, which may need the slot."""
+        """Gives up the slot during a wait on other calls, which may need it."""
         was_held = self.is_held
         self.give_up()
         yield

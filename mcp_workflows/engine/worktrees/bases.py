@@ -38,7 +38,10 @@ class Bases:
 
     @asynccontextmanager
     async def followed(self) -> AsyncIterator[None]:
-        """Around a call that writes in the user's checkout. If it moves `HEAD`, the script meant that."""
+        """Wraps a call that writes in the user's checkout.
+
+        If that call moves `HEAD`, the script meant it to.
+        """
         bases = self._recorder.state.bases
         before = {top: await read_head(Path(top)) for top in list(bases)}
         try:

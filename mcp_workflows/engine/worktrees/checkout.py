@@ -29,7 +29,8 @@ class UsersCheckout:
 
     @asynccontextmanager
     async def written(self, scope: Scope, link: Link) -> AsyncIterator[None]:
-        """Around a call that may write there. What the run does can be undone, and it commits no secret."""
+        """Wraps a call that may write in the checkout, so that the run can be undone and commits no secret.
+        """
         if self._plan.settings.dry_run:
             yield
             return

@@ -50,7 +50,7 @@ async def check_claims(worktrees: Worktrees, place: Place) -> None:
 
 
 async def _meet_base(target: Target, place: Place, recorder: Recorder) -> None:
-    """A merge that is clean can still fail, so the user is not offered one that was never tried."""
+    """A merge that is clean can still fail, so the user is not offered a merge that was never tried."""
     if target.terms is None:
         return
     terms = replace(target.terms, link=quiet_link(recorder.warn))
@@ -155,7 +155,7 @@ async def _check_branches(recorder: Recorder, dropped: set[str]) -> None:
         if worktree.is_target:
             await _check_target(worktree, standing, dropped, recorder)
         elif worktree.gone and worktree.changed_files and not worktree.verdict.merged:
-            # Its calls were replayed, and the script may have returned the branch's name.
+            # The worktree's calls were replayed, and the script may have returned the branch's name.
             reference = f"refs/heads/{worktree.branch}"
             await git(
                 Path(worktree.repository),

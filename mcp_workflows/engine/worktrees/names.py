@@ -40,7 +40,7 @@ class Worktrees:
         self._by_branch[branch] = target
 
     def forget(self, tree: SharedWorktree) -> None:
-        """Its name is free for a new worktree."""
+        """Frees the worktree's name for a new worktree."""
         if (namesakes := self._namesakes.pop(tree, None)) is not None:
             namesakes.remove(tree)
             del self._by_name[tree.name]

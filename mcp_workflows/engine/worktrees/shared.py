@@ -54,7 +54,7 @@ class Visit:
     scope: Scope
     link: Link
     is_writer: bool
-    # The subject of the commit that saves its edits.
+    # The subject of the commit that saves the call's edits.
     message: str
     # A process that must exit has no time to save. The worktree is then saved when it is next needed.
     must_exit: Callable[[], bool]
@@ -67,8 +67,8 @@ Base: TypeAlias = "str | SharedWorktree | tuple[str | SharedWorktree, ...] | Non
 class SharedWorktree:
     """One worktree and the calls that use it, which may do so at the same time.
 
-    The journal knows of it before it exists, and that it is dirty before anything is written in it. Its work
-    is saved whenever no writer is left in it.
+    The journal knows of the worktree before it exists, and knows that it is dirty before anything is written
+    in it. Its work is saved whenever no writer is left in it.
     """
 
     def __init__(
@@ -87,7 +87,7 @@ class SharedWorktree:
         # The call that made it, once that is known. Keys and effects name it by this.
         self.origin = 0
         self.current: Worktree | None = None
-        # Live calls that may still change it, queued ones too.
+        # Live calls that may still change the worktree, queued ones too.
         self.writers = 0
         # The ids of the calls of this run that worked in it.
         self.calls: list[int] = []
@@ -138,7 +138,7 @@ class SharedWorktree:
             )
 
     def value(self, name: str, worktree: Worktree | None = None) -> dict[str, Any]:
-        """As a script sees it."""
+        """The worktree as a script sees it."""
         worktree = worktree or self.made
         verdict, (commit, result) = worktree.verdict, self._checked
         return {
@@ -155,7 +155,7 @@ class SharedWorktree:
         }
 
     def take_over(self, worktree: Worktree, position: int) -> None:
-        """From the record of a call that is replayed or carried on."""
+        """Takes the worktree's state from the record of a call that is replayed or carried on."""
         worktree, now = self._around.plan.as_it_stands(worktree), self.current
         # What this run has found on the branch outranks a record, and so does its gate's verdict on that.
         if (
@@ -174,11 +174,15 @@ class SharedWorktree:
             self.note(call, self.current.after(news))
 
     def keep_result(self, judgement: Judgement) -> None:
-        """It is too large for the worktree's record, so a resume has it from the gated call's outcome."""
+        """A gate's result is too large to store with the worktree, so a resume gets it from the call's
+        outcome.
+        """
         self._checked = judgement.commit, judgement.result
 
     def forgive_its_calls(self) -> None:
-        """Its work has landed or was thrown away, so the attempts that failed on the way are no errors."""
+        """The worktree's work has landed or was thrown away, so the attempts that failed on the way are no
+        errors.
+        """
         for call in self.calls:
             if self._recorder.state.call(call).status is CallStatus.FAILED:
                 self._recorder.record(CallRecovered(call))
@@ -190,7 +194,10 @@ class SharedWorktree:
 
     @asynccontextmanager
     async def visited(self, visit: Visit, *, saves: bool = False) -> AsyncIterator[Worktree]:
-        """Makes or opens it, and runs its `setup`. With `saves`, it is saved even if no writer came."""
+        """Makes or opens the worktree, and runs its `setup`.
+
+        With `saves`, it is saved even if no writer came.
+        """
         self._visitors += 1
         self._writers_inside += visit.is_writer
         try:
@@ -207,7 +214,7 @@ class SharedWorktree:
                 await to_the_end(self._leave(visit, saves=saves))
 
     async def saved(self, call: int, place: Place) -> Worktree:
-        """Its record once the writers that are in it have left, and their edits are on its branch."""
+        """The worktree's state once its writers have left and their edits are on its branch."""
         while True:
             while self._writers_inside:
                 await self._writers_left.wait()
@@ -218,7 +225,9 @@ class SharedWorktree:
                     return self.made
 
     async def move(self, call: int, place: Place, old: str, new: str, base: str | None = None) -> None:
-        """Brings it from `old` to a commit that was built on that, unless a writer has come meanwhile."""
+        """Brings the worktree from `old` to a commit that was built on that, unless a writer has come
+        meanwhile.
+        """
         async with self._lock:
             if not self._writers_inside and self.made.tip == old:
                 self.note(call, replace(self.made, kept=True, base=base or self.made.base))
@@ -226,7 +235,7 @@ class SharedWorktree:
                 self.note(call, await to_the_end(place.move_worktree(self.made, new)))
 
     async def remove(self, place: Place) -> None:
-        """With its branch and whatever its folder holds."""
+        """Removes the worktree, with its branch and whatever its folder holds."""
         async with self._lock:
             if self.current and self.current.kept:
                 await place.remove_worktree(self.current, branch=True)
@@ -234,7 +243,7 @@ class SharedWorktree:
                 self.note(NO_CALL, replace(self.current, kept=False, dirty=False))
 
     async def tidy(self, place: Place) -> None:
-        """At the run's end: saves what is not saved, and removes it if it was only kept ready."""
+        """At the run's end: saves what is not saved, and removes the worktree if it was only kept ready."""
         async with self._lock:
             now = self.current
             is_idle = self.by_script and now and not now.changed_files

@@ -29,7 +29,7 @@ from mcp_workflows.workspace.merging.offers import Offer, Terms
 from mcp_workflows.workspace.merging.queue import BranchQueue
 from mcp_workflows.workspace.merging.trailers import LandedChanges, task_id
 
-# Its record is stored at each move, so it names only the first few. Reports ask git for all.
+# A target's state is stored at each move, so it names only the first few files. Reports ask git for all.
 _MOST_FILES_RECORDED = 50
 _NO_MERGES = "", ""
 
@@ -44,11 +44,14 @@ class Target(SharedWorktree):
         setup: str,
         base_name: str | None,
     ) -> None:
-        """With no `branch`, it gets one of ours. `base_name` is the ref that `base` came from."""
+        """With no `branch`, the target gets one under our prefix.
+
+        `base_name` is the ref that `base` came from.
+        """
         super().__init__(around, name, base=base, setup=setup)
         self._base_name = base_name
         self.branch = branch
-        # The branch that it follows, and the terms of the latest call that landed work on it.
+        # The branch that the target follows, and the terms of the latest call that landed work on the target.
         self.onto: str | None = None
         self.terms: Terms | None = None
         self._queue: BranchQueue | None = None
@@ -67,12 +70,13 @@ class Target(SharedWorktree):
         return self._queue
 
     def take_own_merges(self) -> tuple[str, str]:
-        """For the run's first merge into it: the commits between which it can be made again."""
+        """For the run's first merge into the branch: the commits between which the branch can be made again.
+        """
         span, self._own_merges = self._own_merges, _NO_MERGES
         return span
 
     async def tip_if_usable(self, scope: Scope) -> str | None:
-        """Raises `CallFailure` if work may not land on it. It makes nothing."""
+        """Raises `CallFailure` if work may not land on the branch. It makes nothing."""
         head = await self._around.bases.of(scope.directory)
         if not (head and self.branch):
             return None
@@ -84,7 +88,7 @@ class Target(SharedWorktree):
         return tip
 
     async def landed_as(self, name: str) -> dict[str, str]:
-        """The commit of each task of that name that it holds, or that its base has gained since."""
+        """The commit of each task of that name that the branch holds, or that its base has gained since."""
         if self._queue is None:
             return (await self._in_forecast()).tasks(name)
         record = self.made
@@ -108,7 +112,10 @@ class Target(SharedWorktree):
         return self._at_start
 
     async def bring_in(self, name: str, terms: Terms) -> str:
-        """Merges its base in if only that holds the change of that name. Gives the reason if it cannot."""
+        """Merges the base in if only the base holds the change of that name.
+
+        Gives the reason if it cannot.
+        """
         if self._queue is None or not await self.landed_as(name) or await self._queue.landed_as(name):
             return ""
         followed = await self._queue.follow(self.made.base_branch, terms)
@@ -125,7 +132,10 @@ class Target(SharedWorktree):
         return self._at_start.tasks(change.name).get(task_id(change.task)) == change.commit
 
     async def look(self, call: int, place: Place, scope: Scope) -> None:
-        """Brings its record up to the branch as it is now. A branch that is not there yet is not made."""
+        """Brings the target's state up to the branch as it is now.
+
+        A branch that is not there yet is not made.
+        """
         if self._around.plan.settings.dry_run:
             await self.pretend(call, place, scope)
         elif not await self._is_still_planned(call, place, scope):
@@ -168,7 +178,8 @@ class Target(SharedWorktree):
 
     @property
     def bases(self) -> tuple[str | SharedWorktree, ...]:
-        """Only until it is made: calls that come later must not depend on what it was cut from."""
+        """A target has bases only until it is made, as later calls must not depend on what it was cut from.
+        """
         return () if self.current else super().bases
 
     def take_over(self, worktree: Worktree, position: int) -> None:
@@ -184,7 +195,7 @@ class Target(SharedWorktree):
         return self.made
 
     def _earlier(self) -> Worktree | None:
-        """Its record as the earlier runs of the chain left it."""
+        """The target's state as the earlier runs of the chain left it."""
         branch = self.current.branch if self.current else self.branch
         made = (each for each in self._around.plan.worktrees if each.is_target and each.commit)
         return next((each for each in made if each.branch == branch), None)

@@ -8,9 +8,9 @@ _VARIABLES = ("GIT_", "HOME", "XDG_CONFIG_HOME", "EMAIL", "PATH", "USERPROFILE")
 
 
 def config_state(folder: Path | None) -> Hashable | None:
-    """Equal wherever and whenever git reads the same config. None if it includes other files.
+    """A value that is equal wherever git reads the same config. None if the config includes other files.
 
-    With no folder, it is of the config that lies outside any repository.
+    With no folder, the value is for the config that lies outside any repository.
     """
     home, named = Path.home(), os.environ.get
     files = [

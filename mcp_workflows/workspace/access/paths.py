@@ -67,7 +67,8 @@ def remedy(denial: Denial) -> str:
 
 
 def within(path: Path, folders: Iterable[Path]) -> bool:
-    # As text, because `is_relative_to` is slow, and each command asks this thousands of times.
+    # Paths are compared as text, because `is_relative_to` is slow, and each command asks this thousands of
+    # times.
     text = _as_folder(path)
     return any(text.startswith(_as_folder(folder)) for folder in folders)
 

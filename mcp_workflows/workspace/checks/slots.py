@@ -66,6 +66,6 @@ class CheckSlots:
                     lock.acquire()
                     until.callback(lock.release)
                     return
-            # Other runs do not say when they free one.
+            # Other runs do not say when they free a slot.
             with anyio.move_on_after(_POLL_SECONDS):
                 await self._freed.wait()

@@ -23,7 +23,7 @@ class Answers(Generic[Answer]):
         self._asking: WeakValueDictionary[Hashable, Lock] = WeakValueDictionary()
 
     async def get(self, key: Hashable | None, ask: Callable[[], Awaitable[Answer]]) -> Answer:
-        """Those who want the same at once share one question. With no key, it is asked afresh."""
+        """Callers who want the same answer at once share one question. With no key, it is asked afresh."""
         if key is None:
             return await ask()
         async with self._asking.setdefault(key, Lock(fast_acquire=True)):
@@ -56,6 +56,6 @@ class LatestLook(Generic[Answer]):
 
 
 def config_key(directory: Path | None, *question: Hashable) -> Hashable | None:
-    """For an answer that depends on nothing but git's config there."""
+    """The key of an answer that depends on nothing but git's config in that folder."""
     state = config_state(directory)
     return state and (state, question)

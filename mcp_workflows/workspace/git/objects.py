@@ -17,7 +17,7 @@ class Commit:
     id: str
     tree: str
     subject: str
-    # Its first parent, if we made it.
+    # The commit's first parent, if we made the commit.
     made_on: str = ""
 
 
@@ -51,7 +51,7 @@ async def tree_of(directory: Path, commit: str) -> str:
 
 
 def note_commit(directory: Path, commit: str, tree: str, message: str, parent: str) -> None:
-    """For one that we have just made."""
+    """Notes a commit that we have just made."""
     subject = " ".join(message.strip().partition("\n\n")[0].splitlines())
     _commits.keep((_store(directory), commit), Commit(commit, tree, subject, parent))
 
@@ -66,7 +66,7 @@ def was_made_on(directory: Path, commit: str, earlier: str) -> bool:
 
 
 async def differences(directory: Path, before: str, after: str) -> tuple[Difference, ...]:
-    """Between two commits or trees. A file that moved is one that was deleted and one that was added."""
+    """The differences between two commits or trees. A moved file counts as one deleted and one added."""
     store = _store(directory)
     sides = [known.tree if (known := _commits.known((store, side))) else side for side in (before, after)]
     key = (store, *sides) if all(map(FULL_ID.fullmatch, sides)) else None

@@ -13,11 +13,11 @@ _PACKED = re.compile(rb"^([0-9a-f]+) refs/heads/(.+)$", re.MULTILINE)
 
 
 class AskGit(Exception):
-    """As for a branch that is an alias of another, or a repository that uses `reftable`."""
+    """Git itself must be asked, as for a branch that is an alias, or a repository that uses `reftable`."""
 
 
 def is_plain_name(branch: str) -> bool:
-    """Then git accepts it. It accepts more."""
+    """Git accepts every plain name, and some others too."""
     return bool(_PLAIN_NAME.fullmatch(branch))
 
 
@@ -33,7 +33,7 @@ def tip_in_files(checkout: Checkout | None, branch: str) -> str | None:
 
 
 def tips_in_files(checkout: Checkout, without: str) -> dict[str, str]:
-    """Of all branches whose names do not start with the folder `without`."""
+    """The tips of all branches whose names do not start with the folder `without`."""
     common, tips = _common_folder(checkout), {}
     for folder, subfolders, files in os.walk(heads := common / "refs/heads"):
         start = "".join(f"{part}/" for part in Path(folder).relative_to(heads).parts)
@@ -81,7 +81,7 @@ def _loose(file: Path) -> str | None:
 
 
 def _small_file(file: Path) -> bytes:
-    """Empty unless it is one. Commands can write some of these places."""
+    """Empty unless the path is a small file. Commands can write some of these paths."""
     try:
         status = file.lstat()
         return file.read_bytes() if stat.S_ISREG(status.st_mode) and status.st_size < 4096 else b""

@@ -22,7 +22,7 @@ from mcp_workflows.workspace.merging.conflicts import Conflict, with_both_additi
 from mcp_workflows.workspace.merging.offers import Decision, Offer
 from mcp_workflows.workspace.merging.trailers import LandedChanges, with_trailers
 
-# On a branch that fails by itself, it is worth looking for a cure only among this few.
+# On a branch that fails by itself, it is worth looking for a cure only among this few offers.
 _FEW = 3
 
 
@@ -39,7 +39,7 @@ class _Step:
 
 
 class Batch:
-    """It moves no branch. `head` is always `start` or a commit that passed."""
+    """Decides on some offers, and moves no branch. `head` is always `start` or a commit that passed."""
 
     def __init__(
         self,
@@ -169,7 +169,7 @@ class Batch:
         self._reject([offer], Decision("conflict", output=clash.account, conflict=conflict))
 
     async def _step(self, offer: Offer, before: Sequence[_Step]) -> _Step | None:
-        """None if it clashes."""
+        """None if the work clashes with what is before it."""
         head, tree = (before[-1].commit, before[-1].tree) if before else (self.head, self._tree)
         ours, squash = head, offer.squash
         if squash and squash.task in self._landed.tasks(offer.name):
@@ -216,14 +216,18 @@ class Batch:
         if resolved:
             text += f"\n\nAn agent resolved conflicts in {', '.join(resolved)}."
         message = await commit_message(repository, text, head, tree)
-        # Dated by its parents, so that a branch which is made again from the same work is the same.
+        # The commit is dated by its parents, so that a branch which is made again from the same work is the
+        # same.
         return await commit_tree(
             repository, tree, (head, work), message, self._identity, max(map(int, dates))
         )
 
 
 def joint_gate(gates: Sequence[Gate]) -> Gate:
-    """For several pieces of work at once: it fixes what any must fix, and may change what any may change."""
+    """One gate for several pieces of work.
+
+    It must fix what any must fix, and may change what any may change.
+    """
     return replace(
         gates[0],
         fixes=tuple(dict.fromkeys(name for gate in gates for name in gate.fixes)),

@@ -14,11 +14,14 @@ from mcp_workflows.workspace.git.running import GitError, failing_as, git
 
 
 class Branch:
-    """A mark in the git folder says that we made it. Any run, and any process, can then go on with it."""
+    """A mark in the git folder says that we made the branch.
+
+    Any run, and any process, can then go on with it.
+    """
 
     def __init__(self, repository: Path, name: str) -> None:
         self.repository, self.name = repository, name
-        # The calls of this run that have it checked out in a worktree of ours.
+        # The calls of this run that have the branch checked out in a worktree of ours.
         self._visitors = 0
         self._changed = anyio.Condition()
 
@@ -26,7 +29,9 @@ class Branch:
         return await branch_tip(self.repository, self.name)
 
     async def check_usable(self, *, is_known: bool = False) -> str | None:
-        """Its tip, if it exists. Raises `CallFailure` unless work may land on it. It changes nothing.
+        """Gives the branch's tip, if it exists.
+
+        Raises `CallFailure` unless work may land on it. It changes nothing.
 
         `is_known` says that an earlier run of this chain made it. Older releases left no mark.
         """
@@ -59,7 +64,8 @@ class Branch:
 
     async def create(self, commit: str, base_branch: str) -> None:
         with failing_as(f"The branch {self.name} could not be made"):
-            # First without the branch's log, so that a kill leaves no branch without a mark.
+            # The mark is first written without the branch's reflog, so that a kill leaves no branch without a
+            # mark.
             await self._mark(base_branch, b"")
             await self._update(commit, "", "--create-reflog")
             await self.adopt(base_branch)
@@ -68,12 +74,12 @@ class Branch:
         await self._mark(base_branch, await self._creation())
 
     async def base_branch(self) -> str:
-        """The user's branch that it was first cut from, if it was cut from one."""
+        """The user's branch that this branch was first cut from, if it was cut from one."""
         mark = await self._mark_file()
         return os.fsdecode(mark.read_bytes().partition(b"\n")[0]) if mark.exists() else ""
 
     async def move(self, old: str, new: str) -> bool:
-        """False if somebody else has moved it meanwhile."""
+        """False if somebody else has moved the branch meanwhile."""
         async with self._changed:
             while self._visitors:
                 await self._changed.wait()
@@ -106,12 +112,12 @@ class Branch:
     async def _is_ours(self, is_known: bool) -> bool:
         if not (mark := await self._mark_file()).exists():
             return is_known
-        # The user may have deleted ours, and made one of their own with that name.
+        # The user may have deleted our branch, and made one of their own with that name.
         marked, creation = mark.read_bytes().partition(b"\n")[2], await self._creation()
         return not (marked and creation) or marked == creation
 
     async def _creation(self) -> bytes:
-        """The entry of its reflog that made it, unless that has expired."""
+        """The reflog entry that made the branch, unless it has expired."""
         log = await common_folder(self.repository) / "logs/refs/heads" / self.name
         first = log.read_bytes().partition(b"\n")[0] if log.is_file() else b""
         return first if first.startswith(b"0" * 40) else b""

@@ -36,7 +36,7 @@ class Conflict:
     commit: str
     tree: str
     files: tuple[str, ...]
-    # Git's account of it.
+    # Git's account of the conflict.
     output: str = ""
 
 
@@ -69,7 +69,7 @@ def keep_both(text: bytes) -> bytes | None:
 
 
 def _defined_in(added: bytes) -> set[bytes]:
-    """Only its outermost lines count: two functions may each have a variable of one name."""
+    """Only the outermost lines count, as two functions may each have a variable of one name."""
     lines = [line for line in added.splitlines() if line.strip()]
     indent = min((len(line) - len(line.lstrip()) for line in lines), default=0)
     found = (_DEFINITION.match(line[indent : indent + 300]) for line in lines)

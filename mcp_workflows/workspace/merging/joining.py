@@ -12,7 +12,7 @@ from mcp_workflows.workspace.merging.combining import combine, commit_tree
 
 
 async def joined(planned: Worktree, commits: Mapping[str, str]) -> Worktree:
-    """Its base is what the named commits share, so all that they bring counts as its work."""
+    """The new worktree's base is what the named commits share, so all that they bring counts as its work."""
     repository, names = Path(planned.repository), ", ".join(commits)
     with failing_as(f"The bases {names} could not be merged"):
         if (base := await merge_base(repository, *commits.values())) is None:

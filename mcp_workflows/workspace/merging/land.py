@@ -46,7 +46,7 @@ async def land(queue: BranchQueue, order: MergeOrder) -> Merge:
 
 
 def with_shared_gate(terms: Terms, works: Sequence[Worktree]) -> Terms:
-    """If they have no gate, they get the one that the work shares, in the folder where the work ran it."""
+    """Terms with no gate get the one that the work shares, in the folder where the work ran it."""
     gates = [gate for work in works if (gate := work.verdict.held_to)]
     folders = {work.verdict.held_in for work in works if work.verdict.held_to}
     if terms.gate or len(folders) != 1 or any(gate.commands != gates[0].commands for gate in gates):
@@ -110,7 +110,7 @@ class _Merging:
         return work.obstacle_in_merge(has_gate=self._order.terms.gate is not None)
 
     def _brings_work(self, work: Worktree, offered: Sequence[Worktree]) -> bool:
-        """One that changed nothing itself may be the only way in for the work that it was cut from."""
+        """A worktree that changed nothing itself may be the only way in for the work that it was cut from."""
         if work.changed_files:
             return True
         parent = self._cut_from(work)
@@ -159,7 +159,7 @@ class _Merging:
             return False
 
     async def _decide(self, queue: BranchQueue, offers: Sequence[Offer]) -> dict[str, Decision]:
-        """In the order in which they were decided."""
+        """The decisions, in the order in which they were made."""
         decisions: dict[str, Decision] = {}
 
         async def settle(offer: Offer, decision: Decision) -> None:
@@ -175,7 +175,9 @@ class _Merging:
         return decisions
 
     async def _must_be_remade(self, origin: str, tip: str, offers: Sequence[Offer]) -> bool:
-        """Whether it holds what a fresh run would not land: work that is no longer offered, or that fails."""
+        """Whether the branch holds what a fresh run would not land: work that is no longer offered, or that
+        fails.
+        """
         for line in (
             await git(self._repository, "rev-list", "--first-parent", "--parents", f"{origin}..{tip}")
         ).splitlines():

@@ -23,9 +23,9 @@ _MOST_FILES = 100
 
 
 def as_they_stand(worktrees: Iterable[Worktree]) -> list[Worktree]:
-    """The records, in their order, with what git says of their branches now. It blocks.
+    """The worktrees, in their order, with what git says of their branches now. It blocks.
 
-    Where git cannot tell, they stay as they were recorded.
+    Where git cannot tell, they stay as they were stored.
     """
     current = {worktree.path: worktree for worktree in worktrees}
     for repository in {worktree.repository for worktree in current.values()}:
@@ -38,10 +38,10 @@ def as_they_stand(worktrees: Iterable[Worktree]) -> list[Worktree]:
 
 
 async def has_landed(worktree: Worktree, leaving: Collection[str], agents: Collection[str]) -> bool:
-    """Does a branch that stays hold all of its work, also as a squashed or rebased copy?
+    """Does a branch that stays hold all of the worktree's work, also as a squashed or rebased copy?
 
-    `leaving` are about to be deleted. Neither our own branches count nor those that `agents` created,
-    unless a merge has landed this work.
+    `leaving` are the branches that are about to be deleted. Neither our own branches count nor those that
+    `agents` created, unless a merge has landed this work.
     """
     repository, verdict = Path(worktree.repository), worktree.verdict
     tip = await branch_tip(repository, worktree.branch) or worktree.tip
@@ -97,7 +97,7 @@ def _merge_mark(worktree: Worktree) -> Path:
 
 
 def missing_commits(repository: str, commits: Collection[str]) -> set[str]:
-    """Those that `git gc` has removed, or all if the repository is gone. It blocks."""
+    """The commits that `git gc` has removed, or all if the repository is gone. It blocks."""
     try:
         return set(commits) - set(_ask(repository, ["cat-file", "--batch-check=%(objectname)"], commits))
     except (OSError, GitError):
@@ -130,11 +130,11 @@ def _looked_up(repository: str, worktrees: list[Worktree]) -> list[Worktree]:
 
 def _at(repository: str, worktree: Worktree, tip: str | None) -> Worktree:
     is_moved = tip != worktree.tip
-    # A target's record names only the first of its files.
+    # A target's stored state names only the first of its files.
     if tip is None or not (is_moved or worktree.is_target):
         return _with_noted_merge(replace(worktree, gone=tip is None))
     changed: Sequence[str] = worktree.changed_files
-    # Its base may be gone, if the user has rebased it.
+    # The worktree's base may be gone, if the user has rebased it.
     with suppress(GitError):
         changed = _ask(
             repository, ["diff-tree", "-r", "-z", "--name-only", "--no-renames", worktree.base, tip], end="\0"
@@ -145,7 +145,8 @@ def _at(repository: str, worktree: Worktree, tip: str | None) -> Worktree:
 
 
 def _with_rejected_parents(repository: str, worktrees: list[Worktree], known: set[str]) -> list[Worktree]:
-    """Names, on each, the worktree whose rejected commits it holds, unless it holds their mending too."""
+    """Notes on each worktree whose rejected commits it holds, unless it also holds the work that mended them.
+    """
     found = {worktree.path: worktree for worktree in worktrees}
     for rejected in worktrees:
         if (commit := rejected.verdict.turned_down) not in known:

@@ -37,7 +37,7 @@ class Squash:
     built_on: tuple[str, str] | None = None
     # A commit of a followed branch that the work has merged in. It stays a parent.
     follows: str = ""
-    # The commit of the branch that it was cut from. Only what it changes from there lands.
+    # The commit of the branch that the work was cut from. Only what the work changes from there lands.
     cut_from: str = ""
 
 
@@ -48,7 +48,7 @@ class Offer:
     terms: Terms
     # None lands it with a merge commit.
     squash: Squash | None = None
-    # It passed this gate by itself, so it may mend a branch that fails.
+    # The work passed this gate by itself, so it may mend a branch that fails.
     passed_alone: bool = False
     # False for a change, which is not offered again once the branch holds it.
     can_be_remade: bool = True
@@ -65,7 +65,7 @@ class Decision:
     parent: str = ""
     output: str = ""
     conflict: Conflict | None = None
-    # The commit of the branch that it was tried on.
+    # The commit of the branch that the work was tried on.
     head: str = ""
     judgement: Judgement | None = None
 

@@ -19,14 +19,14 @@ from mcp_workflows.workspace.merging.branches import Branch
 from mcp_workflows.workspace.merging.offers import Decision, Offer, Terms
 from mcp_workflows.workspace.merging.trailers import LandedChanges
 
-# Told of each move: with the offers that it landed, and the gate's verdict if there was a gate.
+# Is told of each move, with the offers that it landed, and the gate's verdict if there was a gate.
 OnMove = Callable[[Landing, Sequence[Offer], Judgement | None], Awaitable[None]]
 
 
 class BranchQueue:
     """The branch only moves forward, and only to a commit that passed.
 
-    It has no task of its own. Whoever gets the turn decides all that waits, the offers of others too.
+    The queue has no task of its own. Whoever gets the turn decides every waiting offer, those of others too.
     """
 
     def __init__(self, branch: Branch, place: Place, on_move: OnMove | None = None) -> None:

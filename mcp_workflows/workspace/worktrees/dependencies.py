@@ -48,7 +48,7 @@ class Provided:
 
     layers: list[str] = field(default_factory=list)
     copies: list[str] = field(default_factory=list)
-    # Those of both that are the user's own files, from `.worktreeinclude`.
+    # The entries of both lists that are the user's own files, from `.worktreeinclude`.
     included: list[str] = field(default_factory=list)
 
     @property
@@ -81,7 +81,9 @@ _offers: LatestLook[Offer] = LatestLook()
 async def provide(
     repository: Path, top: Path, closed: Iterable[Path], also: Iterable[str] = (), since: float | None = None
 ) -> None:
-    """Does nothing the second time. Nothing in or around the `closed` paths is taken. `also` is included.
+    """Gives the worktree its dependencies and the paths in `also`, once.
+
+    Nothing in or around the `closed` paths is taken.
 
     Worktrees share a look at the main checkout that began after `since`, a time of `time.perf_counter`.
     """
@@ -119,7 +121,7 @@ async def _included(repository: Path) -> list[str]:
 
 
 def choose(repository: Path, top: Path, offer: Offer, closed: Iterable[Path]) -> Provided:
-    """What of the offer fits the checkout at `top`."""
+    """The part of the offer that fits the checkout at `top`."""
     closed = [*closed, top]
 
     def is_wanted(name: str) -> bool:
@@ -149,7 +151,7 @@ def lay_out(repository: Path, top: Path, provided: Provided) -> None:
     for name in provided.copies:
         source, target = repository / name, top / name
         target.parent.mkdir(parents=True, exist_ok=True)
-        # The user may have removed it since the offer was made.
+        # The user may have removed the path since the offer was made.
         with contextlib.suppress(FileNotFoundError):
             Copier(repository, top, source, target).copy()
 
@@ -175,7 +177,7 @@ def _is_same(file: Path, original: Path) -> bool:
 
 
 def forget_layers(top: Path) -> None:
-    """Drops what was written to the layers, and that they were filled."""
+    """Drops what was written to the layers, and the note that they were filled."""
     remove_folder(support_folder(top) / "changes")
     for mark in ("filled", "filling", "dated"):
         (support_folder(top) / mark).unlink(missing_ok=True)
@@ -185,7 +187,7 @@ def overlays_of(repository: Path, top: Path) -> list[Overlay]:
     overlays = []
     for number, name in enumerate(provided_to(top).layers):
         source, place = real(repository / name), top / name
-        # A command may have moved the place away, or put a link there.
+        # A command may have moved the folder away, or put a link there.
         if _may_follow(repository / name) and source.is_dir() and real(place) == place:
             with contextlib.suppress(FileNotFoundError, FileExistsError, NotADirectoryError):
                 place.mkdir()
@@ -218,7 +220,7 @@ def fill_layers(repository: Path, top: Path) -> None:
 def outdate_builds(repository: Path, top: Path) -> None:
     """Cargo and Maven go by times, so they would take a later build in the main checkout for this one's."""
     layers = provided_to(top).layers
-    # A trial checkout borrows only some folders inside one.
+    # A trial checkout borrows only some folders inside a build folder.
     places = (place for name in layers for place in (PurePosixPath(name), *PurePosixPath(name).parents))
     builds = {repository / place for place in places if place.name == "target"}
     if not builds:

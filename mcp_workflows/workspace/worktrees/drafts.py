@@ -15,7 +15,7 @@ from mcp_workflows.workspace.worktrees.submodules import SUBMODULE_MODE
 
 
 async def commit_draft(worktree: Worktree) -> str:
-    """It has the files that saving would commit now, and is on no branch."""
+    """The draft has the files that saving would commit now, and is on no branch."""
     top, repository = Path(worktree.path), Path(worktree.repository)
     if (checkout := checkout_at(top)) is None:
         raise GitError(f"{top} is no longer a worktree")

@@ -22,7 +22,8 @@ from mcp_workflows.workspace.worktrees.setup import machines_trouble, output_of,
 from mcp_workflows.workspace.worktrees.trial_checkout import users_checkout
 from mcp_workflows.workspace.worktrees.trials import Trial, Trials, as_unjudged
 
-# A hook that rewrites files often fails to say so, and passes on what it wrote. One may undo another's work.
+# A hook that rewrites files often fails to say so, and passes on what it wrote. One hook may undo another's
+# work.
 _MAX_RUNS = 3
 _hook_folders: Answers[list[str]] = Answers(32)
 
@@ -86,7 +87,7 @@ async def _run(hook: Path, users: Checkout, trial: Trial, link: Link) -> Command
     if _is_among_files(hook, users):
         folder, hook = hook.parent, top / hook.relative_to(users.top)
         await to_thread.run_sync(_copy_missing, folder, users.top, top)
-    # Through the shell, which also runs a script that has no first line to name one.
+    # The hook runs through the shell, which also runs a script that has no first line to name one.
     command = shlex.quote(scope.seen_at(hook).as_posix())
     return await run_step(command, replace(scope, directory=top), link, {"GIT_EDITOR": ":"})
 

@@ -110,7 +110,7 @@ async def open_worktree(worktree: Worktree, spares: Spares | None = None) -> Wor
 
 
 def has_setup(worktree: Worktree) -> bool:
-    """Has its `setup` command run since the folder was made?"""
+    """Has the worktree's `setup` command run since the folder was made?"""
     return setup_mark(Path(worktree.path)).exists()
 
 
@@ -124,8 +124,8 @@ async def settle_worktree(
 ) -> Worktree:
     """Commit what is left to its branch and list the changed files, or remove it if it is unchanged.
 
-    With `keep`, an unchanged one stays in place with its set-up, for later calls.
-    Trouble goes into the note and keeps the worktree. Settling again gives the same record.
+    With `keep`, an unchanged worktree stays with its set-up, for later calls. Trouble goes into the note and
+    keeps the worktree. Settling again gives the same result.
     """
     return await to_the_end(_settle(worktree, message, keep, spares))
 
@@ -274,7 +274,7 @@ async def _settle(worktree: Worktree, message: str, keep: bool, spares: Spares |
 
 
 def _emptied(worktree: Worktree) -> Worktree:
-    """Its record once its folder is gone."""
+    """The worktree's state once its folder is gone."""
     return replace(worktree, dirty=False, unsaved="", nested=(), overlooked=(), ignored=(), remark="")
 
 
@@ -347,7 +347,8 @@ def _registration(common: Path, top: Path) -> Path | None:
     """The worktree's git folder, as the repository knows it."""
     if (checkout := checkout_at(top)) and checkout.git_folder.parent == common / "worktrees":
         return checkout.git_folder
-    # Its folder may be gone. Git names a registration after the folder, with a number if that is taken.
+    # The worktree's folder may be gone. Git names a registration after the folder, with a number if that is
+    # taken.
     links = (common / "worktrees").glob(f"{top.name if top.name.isalnum() else ''}*/gitdir")
     return next((link.parent for link in links if pointer_in(link) == top / ".git"), None)
 
@@ -357,7 +358,7 @@ async def _exclusively(common: Path) -> AsyncIterator[None]:
     """Among all processes. Git fails when it comes upon another worktree that is half registered."""
     from filelock import FileLock, Timeout
 
-    # Only one of this process waits for the others.
+    # Only one task of this process waits for other processes.
     async with _turns.setdefault(common, anyio.Lock()):
         lock = FileLock(common / "mcp-workflows.lock", blocking=False)
         while True:

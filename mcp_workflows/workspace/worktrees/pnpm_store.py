@@ -9,7 +9,7 @@ from mcp_workflows.workspace.worktrees.dependencies import is_filled, overlays_o
 
 
 def match_pnpm_store(repository: Path, top: Path, store: Path | None) -> dict[str, str]:
-    """Makes pnpm's records name `store`, or else the user's own. Gives the variables that name it too."""
+    """Makes pnpm's own files name `store`, or else the user's own. Gives the variables that name it too."""
     variables = {}
     for overlay in overlays_of(repository, top):
         own = (overlay.place if is_filled(top) else overlay.changes / "upper") / PNPM_RECORD
@@ -23,7 +23,7 @@ def match_pnpm_store(repository: Path, top: Path, store: Path | None) -> dict[st
         if (line := PNPM_STORE_LINE.search(text)) and Path(line[2]) != wanted:
             changed = f"{text[: line.end(1)]}{json.dumps(str(wanted))}{text[line.start(3) :]}"
             own.parent.mkdir(parents=True, exist_ok=True)
-            # A record that was removed through an overlay has left a device of its name.
+            # A file that was removed through an overlay has left a device of its name.
             if own.is_file() or not own.exists():
                 own.write_bytes(changed.encode())
     return variables

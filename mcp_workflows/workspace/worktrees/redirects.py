@@ -65,7 +65,9 @@ def redirecting_variables(
 
 
 def build_folder(top: Path) -> Path:
-    """Takes what tools would build in one folder for all checkouts, as the user has told them to."""
+    """The folder that takes what tools would build in one folder for all checkouts, as the user has told them
+    to.
+    """
     return support_folder(top) / "builds"
 
 

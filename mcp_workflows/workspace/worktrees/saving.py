@@ -30,13 +30,13 @@ from mcp_workflows.workspace.worktrees.submodules import SUBMODULE_MODE, is_unto
 
 _WITHOUT_CACHES = [f":(exclude,glob)**/{name}/**" for name in CACHE_FOLDERS]
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
-# A build can leave any number of them.
+# A build can leave any number of ignored files.
 _MOST_IGNORED = 200
 _INSTALLED = BULK_NAMES | {".venv", *DEPENDENCY_FOLDERS}
 
 
 async def save_work(worktree: Worktree, checkout: Checkout, message: str) -> Worktree:
-    """The record after saving. `kept` is false only if nothing would be lost with the worktree."""
+    """The worktree's state after saving. `kept` is false only if nothing would be lost with the worktree."""
     top = checkout.top
     clear_stale_locks(checkout, worktree.branch)
     if any((checkout.git_folder / name).exists() for name in _UNFINISHED):
@@ -108,7 +108,7 @@ async def move_output(worktree: Worktree, folder: Path) -> bool:
 
 
 async def _edited_includes(worktree: Worktree) -> dict[str, Path]:
-    """What `setup` made of them can be made again."""
+    """What `setup` made of the included files can be made again."""
     top = Path(worktree.path)
     if not provided_to(top).included:
         return {}
@@ -151,7 +151,7 @@ def _has_bytes_of(file: Path, blob: str) -> bool:
 
 
 async def _read_head(checkout: Checkout, branch: str) -> tuple[str, str]:
-    """Its commit, and the ref that it is on. It is mostly still on `branch`."""
+    """The commit of `HEAD`, and the ref that `HEAD` is on, which is mostly still `branch`."""
     with suppress(AskGit):
         if is_on_branch(checkout.git_folder, branch) and (tip := tip_in_files(checkout, branch)):
             return tip, f"refs/heads/{branch}"
@@ -208,7 +208,7 @@ async def _beyond_commits(top: Path, own_files: list[str]) -> tuple[list[str], l
     repositories = [record[2:-1] for record in records if record.startswith("? ") and record.endswith("/")]
     edited, unwatched = list(repositories), []
     for record in records:
-        # Nearly all are ordinary files that git watches.
+        # Nearly all entries are ordinary files that git watches.
         if record.startswith(("H 100", "? ")):
             continue
         details, _, name = record.partition("\t")

@@ -84,14 +84,14 @@ async def with_dependencies(
 
 
 def worktree_scope(worktree: Worktree, scope: Scope) -> Scope:
-    """The same place inside an open worktree. The main checkout can still be read, but not written."""
+    """The same scope inside an open worktree. The main checkout can still be read, but not written."""
     checkout = _checkout_of(worktree)
     written = (*_written_by_commits(checkout, worktree.branch), *written_in_view(checkout.top))
     return replace(scope_in(checkout, Path(worktree.repository), scope), command_write_paths=written)
 
 
 def scope_in(checkout: Checkout, repository: Path, scope: Scope) -> Scope:
-    """The same place in another checkout of `repository`."""
+    """The same scope in another checkout of `repository`."""
     top = checkout.top
     origin = top if scope.directory.is_relative_to(top) else repository
     directory = real(top / scope.directory.relative_to(origin)) if within(scope.directory, [origin]) else top
@@ -112,7 +112,7 @@ def scope_in(checkout: Checkout, repository: Path, scope: Scope) -> Scope:
 
 
 def describe_worktree(worktree: Worktree, scope: Scope) -> str:
-    """What an agent is told about the place where it works."""
+    """What an agent is told about the worktree in which it works."""
     if scope.mounts:
         place = (
             f"Your commands and file tools also find it at the project's usual path, {worktree.repository}. "

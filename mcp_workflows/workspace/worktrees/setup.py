@@ -15,7 +15,7 @@ _KILLED = 128 + getattr(signal, "SIGKILL", 9)
 
 
 async def run_setup(command: str, scope: Scope, link: Link) -> None:
-    """Raises `CallFailure` unless it passes."""
+    """Raises `CallFailure` unless the setup passes."""
     result = await run_step(command, scope, link)
     link.record(Entry("note", f"The setup `{command}` exited with code {result.code}:\n{output_of(result)}"))
     if result.code:

@@ -30,7 +30,7 @@ _FIRST_INDEX = "first-index"
 
 
 class Spares:
-    """There are never more than the worktrees that the run has had at once."""
+    """There are never more spares than the worktrees that the run has had at once."""
 
     def __init__(self, parent: Path) -> None:
         """`parent` is the run's folder of worktrees. After a kill, a resume or `clean` removes its spares."""
@@ -38,7 +38,7 @@ class Spares:
         self._free: list[tuple[Path, Path]] = []
 
     def keep(self, common: Path, top: Path, files: Path) -> None:
-        """Takes the folder `files`, which was the worktree `top`, if another can use it."""
+        """Takes the folder `files`, which was the worktree `top`, if another worktree can use it."""
         spare = support_folder(self._parent / f"spare-{uuid.uuid4().hex}")
         try:
             spare.mkdir()
@@ -51,7 +51,7 @@ class Spares:
             self._free.append((common, spare))
 
     def take(self, common: Path) -> Path | None:
-        # The latest is likely to differ least.
+        # The latest spare is likely to differ least.
         for entry in reversed(self._free):
             if entry[0] == common:
                 self._free.remove(entry)
@@ -67,7 +67,7 @@ class Spares:
 
 
 def remove_spares(parent: Path) -> None:
-    """Those that a killed run has left in its folder of worktrees."""
+    """Removes the spares that a killed run has left in its folder of worktrees."""
     for spare in parent.glob(support_folder(parent / "spare-*").name):
         remove_folder(spare)
     with contextlib.suppress(OSError):

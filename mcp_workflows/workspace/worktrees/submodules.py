@@ -45,7 +45,7 @@ async def check_out_submodules(repository: Path, checkout: Checkout, inside: str
 
 
 async def clean_submodules(top: Path, inside: str = "") -> None:
-    """Removes what commands have added to them. Git cleans no submodule, not even an empty one."""
+    """Removes what commands have added to the submodules. Git cleans no submodule, not even an empty one."""
     for name, _ in await _submodules(top, inside):
         place = top / name
         if real(place) != place or not place.is_dir():

@@ -30,7 +30,7 @@ _PERSON = re.compile(r"^(author|committer) (.*) <(.*)> (\d+ [+-]\d{4})$", re.MUL
 async def users_checkout(repository: Path) -> Checkout:
     if checkout := checkout_at(repository):
         return checkout
-    # It is bare, or its git folder lies elsewhere.
+    # The repository is bare, or its git folder lies elsewhere.
     own, common = (await git(repository, "rev-parse", "--git-dir", "--git-common-dir")).split("\n")
     return Checkout(repository, real(repository / own), real(repository / common))
 

@@ -32,7 +32,8 @@ _Stamps = dict[str, tuple[int, ...]]
 
 
 class TrialDependencies:
-    """For each commit: `set_aside`, the checkout, `bring_back`, and then `seal` unless they are sealed."""
+    """For each commit, use `set_aside`, check the commit out, use `bring_back`, and `seal` if not yet sealed.
+    """
 
     def __init__(self, repository: Path, top: Path) -> None:
         self._repository, self._top = repository, top
@@ -58,7 +59,10 @@ class TrialDependencies:
             _move(self._top / name, self._aside / name)
 
     def bring_back(self, offer: Offer, purpose: object) -> None:
-        """`purpose` says what they must be installed for. If that has changed, they start anew."""
+        """`purpose` says what the dependencies must be installed for.
+
+        If that has changed, they start anew.
+        """
         provided = self._choose(offer)
         is_free = not any(os.path.lexists(self._top / name) for name in self._installed)
         if (provided.layers, purpose) != (self._layers, self._purpose) or not is_free:
@@ -75,7 +79,7 @@ class TrialDependencies:
         lay_out(self._repository, self._top, provided)
 
     def seal(self, installer: Installer) -> None:
-        """They are as they should be. Whatever commands do to them from now on is undone."""
+        """The dependencies are now as they should be. Whatever commands do to them from here on is undone."""
         self._installed = [name for name in installer.made if name not in self._layers]
         self._search_first = installer.search_first
         if installer.is_lasting:
@@ -95,7 +99,7 @@ class TrialDependencies:
         return Provided([name for name in provided.layers if name not in builds] + caches, provided.copies)
 
     def _watched(self) -> list[Path]:
-        """Where writes to them end up, with mounts and without."""
+        """Where writes to the dependencies end up, with mounts and without."""
         watched = [packages_folder(self._top), *(self._top / name for name in self._installed)]
         for overlay in overlays_of(self._repository, self._top):
             if not _is_build(overlay.place.parent.parent.name):
@@ -129,7 +133,7 @@ def _empty_but_for_cargo_caches(builds: Path) -> None:
 
 
 def _move(folder: Path, place: Path) -> None:
-    """A command or a commit may have put a link on the way to either."""
+    """A command or a commit may have put a link on the way to either path."""
     if real(folder) == folder and folder.is_dir() and real(place) == place and not place.exists():
         with contextlib.suppress(FileExistsError, NotADirectoryError):
             place.parent.mkdir(parents=True, exist_ok=True)

@@ -69,12 +69,12 @@ class Trials:
         self._in_use: BaseFileLock | None = None
         self._made = 0
         self._free: list[_Slot] = []
-        # With the time at which the repository's top folder had last changed.
+        # Each offer, with the time at which its repository's top folder had last changed.
         self._offers: dict[Path, tuple[int, Offer]] = {}
 
     @contextlib.asynccontextmanager
     async def checkout(self, revision: Revision, scope: Scope, link: Link) -> AsyncIterator[Trial]:
-        """`scope` is a call's, in the user's checkout.
+        """`scope` is a call's scope in the user's checkout.
 
         Raises `CallFailure`: with `SETUP` if the commit is at fault, and with `UNJUDGED` if the machine is.
         """
@@ -103,7 +103,7 @@ class Trials:
                 folder.parent.rmdir()
 
     async def _take(self, repository: Path) -> _Slot:
-        # The one that was used last is likely to differ least.
+        # The checkout that was used last is likely to differ least.
         for slot in reversed(self._free):
             if slot.files.users.top == repository:
                 self._free.remove(slot)
@@ -134,7 +134,7 @@ class Trials:
         inside = replace(inside, read_paths=readable, command_write_paths=(checkout.git_folder,))
         inside = await with_dependencies(checkout, repository, scope, inside)
         if not dependencies.is_sealed:
-            # Also for a check that may only read.
+            # The checkout is writable also for a check that may only read.
             access = Access.WRITE if scope.access is Access.READ else scope.access
             installer = Installer(replace(inside, access=access, grants=scope.granted), link)
             for install in installs:
@@ -156,7 +156,7 @@ class Trials:
 
 
 def remove_abandoned_trials(*parents: Path) -> None:
-    """Removes those that killed runs have left in their folders of worktrees."""
+    """Removes the trial checkouts that killed runs have left in their folders of worktrees."""
     for mark in (mark for parent in parents for mark in parent.glob(f"{_PREFIX}*/locked")):
         with contextlib.suppress(OSError):
             # A lock that is held raises a kind of `OSError`.

@@ -34,7 +34,7 @@ class WorktreeFinder:
         self._searching: set[str] = set()
 
     def moved(self, folder: str) -> str:
-        """The same place in the worktree, for a folder of the main checkout's code."""
+        """The worktree's counterpart of a folder of the main checkout's code."""
         if folder not in self._moved_folders:
             self._moved_folders[folder] = self._move(folder) if os.path.isabs(folder) else folder
         return self._moved_folders[folder]

@@ -99,7 +99,7 @@ def make_own_view(limits: CommandLimits) -> None:
 
 
 def _replace_tmp(scratch: str, carried: list[tuple[str, bool]]) -> None:
-    """Shows the scratch folder at /tmp, with the granted paths under the real /tmp still in their places.
+    """Shows the scratch folder at /tmp, with the granted paths under the real /tmp still where they were.
 
     Landlock lets a command write all that lies beneath the scratch folder, mounts included. So nothing but
     those paths is shown there, and each is read-only unless it may be written.

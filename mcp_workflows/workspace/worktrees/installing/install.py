@@ -32,7 +32,7 @@ class Folders:
 
     repository: Path
     top: Path
-    # From the top, and empty for the top itself.
+    # The folder's path from the checkout's top, which is empty for the top itself.
     name: str
 
     @property
@@ -54,11 +54,11 @@ class Installer:
 
     scope: Scope
     link: Link
-    # The folders that it has filled, from the checkout's top.
+    # The folders that the install has filled, from the checkout's top.
     made: list[str] = field(default_factory=list)
     # The folders that later commands must search before the others, by the variable that lists them.
     search_first: dict[str, Path] = field(default_factory=dict)
-    # False if the next commit needs it again in any case.
+    # False if the next commit needs the install again in any case.
     is_lasting: bool = True
 
     async def attempt(
@@ -116,9 +116,9 @@ class MissingInstaller(CallFailure):
 
 @dataclass(frozen=True)
 class Install:
-    """One that a commit needs."""
+    """An install that a commit needs."""
 
-    # What it goes by. Another commit with the same needs no new install.
+    # What the install depends on. Another commit with the same needs gets no new install.
     purpose: object
     run: Callable[[Installer], Awaitable[None]] = field(compare=False)
 

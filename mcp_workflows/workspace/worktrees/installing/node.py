@@ -45,7 +45,7 @@ def node_installs(repository: Path, top: Path, lent: frozenset[str], here: str) 
         members = _members(folders)
         before, after = ({name: _needs(folders, name, side) for name in members} for side in (0, 1))
         has_needs = any(needs.get(key) for needs in before.values() for key in _LISTS)
-        # The user has not installed them, so no check can have used them.
+        # The user has not installed these packages, so no check can have used them.
         if has_needs and not any(_root(top, folder) == root for folder in installed):
             continue
         lock = next((name for name in _LOCKS if (folders.own / name).is_file()), "")
@@ -150,7 +150,7 @@ def _manifest(text: str) -> dict[str, Any]:
 
 
 def _patches(folders: Folders) -> list[str]:
-    """pnpm and patch-package apply them as they install."""
+    """pnpm and patch-package apply patches as they install."""
     found = (file.name for folder in (folders.users, folders.own) for file in folder.glob("patches/*.patch"))
     return sorted({f"patches/{name}" for name in found})
 

@@ -18,7 +18,7 @@ _VENDORING = {
 
 
 def installs_for(repository: Path, top: Path, offer: Offer, directory: Path) -> list[Install]:
-    """The commit is checked out at `top`. Commands run at the place of `directory`."""
+    """The commit is checked out at `top`. Commands run in its counterpart of `directory`."""
     here = directory.relative_to(repository).as_posix() if directory.is_relative_to(repository) else ""
     lent = offer.folders | offer.products
     return [

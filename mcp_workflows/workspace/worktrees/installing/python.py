@@ -59,9 +59,9 @@ def packages_folder(top: Path) -> Path:
 @dataclass(frozen=True)
 class _Change:
     folders: Folders
-    # From the top of the checkout.
+    # The environment's path from the top of the checkout.
     environment: PurePosixPath | None
-    # What that holds.
+    # What that environment holds.
     installed: Installed
     members: list[str]
     before: Needs
@@ -115,7 +115,7 @@ class _Change:
             await installer.run(folders, [*pip, "install", *target, *wanted], offline=offline)
 
     async def _install_beside(self, installer: Installer, python: str, installed: Installed) -> None:
-        """Python then finds them before those of the environment."""
+        """Python then finds the new packages before those of the environment."""
         folders, packages = self.folders, packages_folder(self.folders.top)
         packages.mkdir(exist_ok=True)
         for module in (module for name in self._gone(installed) for module in installed.modules_of(name)):
@@ -134,7 +134,7 @@ class _Change:
         installer.search_first |= {"PYTHONPATH": packages, "PATH": packages / "bin"}
 
     def _groups_in(self, installed: Installed) -> list[str]:
-        """Those that the user has installed, and those that the commit adds for its tests."""
+        """The groups that the user has installed, and those that the commit adds for its tests."""
         old, new = self.before.groups, self.after.groups
         return [
             group
@@ -154,7 +154,7 @@ class _Change:
                 wanted |= {entry for entry in added if not installed.is_local(name_of(entry))}
         moved = self.stale(installed)
         if not self.environment:
-            # It serves other projects too, so it never followed this lock file.
+            # The environment serves other projects too, so it never followed this lock file.
             moved = {name for name in moved if self.before.locked.get(name) != self.after.locked[name]}
         pinned = (moved | set(map(name_of, wanted))) & self.after.locked.keys()
         versions = {name: self.after.locked[name] for name in pinned}

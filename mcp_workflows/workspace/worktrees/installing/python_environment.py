@@ -25,12 +25,12 @@ class Installed:
         self.versions = {name: record.stem.partition("-")[2] for name, record in self._records.items()}
 
     def has_all(self, requirements: Collection[str]) -> bool:
-        """One with a marker may be meant for another system, so it counts only if it is there."""
+        """A requirement with a marker may be meant for another system, so it counts only if it is there."""
         present = {entry for entry in requirements if name_of(entry) in self.versions}
         return bool(present) and all(entry in present or ";" in entry for entry in requirements)
 
     def is_local(self, name: str) -> bool:
-        """Was it installed from a folder, as the project itself is?"""
+        """Was the package installed from a folder, as the project itself is?"""
         return name in self.versions and '"dir_info"' in (
             self._package(name).read_text("direct_url.json") or ""
         )
@@ -54,7 +54,7 @@ class Installed:
         }
 
     def modules_of(self, name: str) -> set[str]:
-        """Its top-level modules and regular packages."""
+        """The package's top-level modules and regular packages."""
         files = map(str, self._package(name).files or ())
         return {found[1] for file in files if (found := re.fullmatch(r"(\w+)(?:/__init__)?\.py", file))}
 

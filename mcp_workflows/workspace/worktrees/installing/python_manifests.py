@@ -47,7 +47,7 @@ def needs_of(read: Callable[[str], str], requirement_files: list[str], members: 
             for own_group, requirements in readers[name](text, needs):
                 is_shared = member == "." or own_group == MAIN
                 group = own_group if is_shared else f"{member} {own_group.replace(':', ' ')}"
-                # A table among them names another group.
+                # A table among the requirements names another group.
                 listed = {entry.strip() for entry in requirements if isinstance(entry, str)}
                 needs.groups.setdefault(group, set()).update(filter(_NAME.match, listed))
         except (ValueError, SyntaxError, TypeError, AttributeError, configparser.Error):
@@ -79,7 +79,7 @@ def _pyproject(text: str, needs: Needs) -> Iterator[tuple[str, Any]]:
     project, tools = manifest.get("project", {}), manifest.get("tool", {})
     uv, poetry = tools.get("uv", {}), tools.get("poetry", {})
     needs.products += filter(None, map(project.get, ("scripts", "gui-scripts", "entry-points")))
-    # uv.lock records all of these.
+    # uv.lock holds all of these settings.
     needs.settings += filter(None, (uv, *map(project.get, ("name", "version", "requires-python"))))
     yield MAIN, project.get("dependencies", ())
     yield "group:dev", uv.get("dev-dependencies", ())
@@ -110,7 +110,7 @@ def _setup_cfg(text: str, needs: Needs) -> Iterator[tuple[str, Any]]:
 
 
 def _setup_py(text: str, needs: Needs) -> Iterator[tuple[str, Any]]:
-    """As far as it lists them plainly."""
+    """Reads the requirements as far as setup.py lists them plainly."""
     nodes = list(ast.walk(ast.parse(text)))
     assigned = {ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)}
     for node in nodes:
