@@ -72,7 +72,7 @@ class RunBackends:
         self._local: LocalPlace = DryPlace(plan.dry_results)
         self._backends: dict[str, Backend] = {}
         remote = None if self._all_mock else plan.config.temporal
-        self._workers = RemoteWorkers(remote, plan.directory, plan.places.home, notice) if remote else None
+        self._workers = RemoteWorkers(remote, plan.directory, plan.folders.home, notice) if remote else None
         self._remote: Place | None = None
         router = Router(plan.config, plan.settings.model, warn, pinned=plan.choices.model is not None)
         self._route = cache(router.route)
@@ -153,12 +153,12 @@ class RunBackends:
         if not self._plan.settings.dry_run:
             resumed = self._plan.history.started.run_id if self._plan.history else None
             self._local = await self._exits.enter_async_context(
-                local_place(self._plan.places, self._plan.run_id, resumed)
+                local_place(self._plan.folders, self._plan.run_id, resumed)
             )
         await self._exits.enter_async_context(self._servers)
         if self._workers:
             self._remote = await self._exits.enter_async_context(
-                remote_place(self._workers, self._plan.places, self._plan.run_id)
+                remote_place(self._workers, self._plan.folders, self._plan.run_id)
             )
         return self
 

@@ -9,7 +9,7 @@ from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices, Launch, RunSettings
 from mcp_workflows.domain.limits import MAX_CONCURRENCY
-from mcp_workflows.workspace.places import Places
+from mcp_workflows.workspace.allowed_folders import AllowedFolders
 
 Number = TypeVar("Number", int, float)
 
@@ -29,10 +29,10 @@ def granted(choices: Choices, settings: RunSettings) -> Choices:
 
 
 def settle(
-    launch: Launch, choices: Choices, places: Places, directory: Path, model: str
+    launch: Launch, choices: Choices, folders: AllowedFolders, directory: Path, model: str
 ) -> tuple[RunSettings, list[str]]:
     """The settings and the warnings about them. Raises `Refusal`."""
-    config = places.config
+    config = folders.config
     warnings: list[str] = []
 
     def within(name: str, chosen: Number | Literal["off"] | None, ceiling: Number | None) -> Number | None:
@@ -46,7 +46,7 @@ def settle(
 
     access = choices.access or Access.READ
     if not launch.from_user:
-        _check_reach(access, places, web=bool(choices.web))
+        _check_reach(access, folders, web=bool(choices.web))
     if choices.concurrency is not None and choices.concurrency < 1:
         raise Refusal(f"concurrency must be from 1 to {MAX_CONCURRENCY}, not {choices.concurrency}.")
     concurrency = within("concurrency", choices.concurrency, config.concurrency) or config.concurrency
@@ -55,7 +55,7 @@ def settle(
     if launch.from_user and choices.budget_tokens is not None:
         config = config.model_copy(update={"budget_tokens": choices.budget_tokens})
     settings = RunSettings(
-        project=str(places.project),
+        project=str(folders.project),
         directory=str(directory),
         model=model,
         access=access,
@@ -75,8 +75,8 @@ def settle(
     return settings, warnings
 
 
-def _check_reach(access: Access, places: Places, *, web: bool) -> None:
-    config, file = places.config, places.home.config_file
+def _check_reach(access: Access, folders: AllowedFolders, *, web: bool) -> None:
+    config, file = folders.config, folders.home.config_file
     if not config.max_access.covers(access):
         raise Refusal(
             f"access {access} is above the user's ceiling, {config.max_access}. "

@@ -31,7 +31,7 @@ from mcp_workflows.store.history import History, read_history
 from mcp_workflows.store.runs import StoredRun, new_run_id
 from mcp_workflows.workspace.access.grants import checked_grants
 from mcp_workflows.workspace.access.layers import commands_confined
-from mcp_workflows.workspace.places import Places, located
+from mcp_workflows.workspace.allowed_folders import AllowedFolders, located
 from mcp_workflows.workspace.programs import INSIDE_AGENT
 
 
@@ -45,12 +45,12 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
         # An earlier dry run's answers would be replayed in place of these.
         history = history and replace(history, records=[each for each in history.records if not each.made_up])
     choices = _choices(launch, history, config)
-    places, directory = _places(launch, choices, history, Places(launch.project, home, config))
+    folders, directory = _folders(launch, choices, history, AllowedFolders(launch.project, home, config))
     choices = replace(choices, cwd=str(directory))
-    library = library_for(places.root_of(directory), home, config.extra_dirs, directory)
+    library = library_for(folders.root_of(directory), home, config.extra_dirs, directory)
     args = decode_args(launch.args)
     about_script: list[str] = []
-    script = _given_script(launch, places, library) or (
+    script = _given_script(launch, folders, library) or (
         library.find(launch.name, args, about_script.append) if launch.name else None
     )
     if old and history:
@@ -58,8 +58,8 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
         args = _old_args(old) if launch.args is None else args
     if script is None:
         raise Refusal("There is nothing to run. Give a script, a script_path, or a saved workflow's name.")
-    model = _model(launch, choices, history, places, sampling=sampling)
-    settings, warnings = settle(launch, choices, places, directory, model)
+    model = _model(launch, choices, history, folders, sampling=sampling)
+    settings, warnings = settle(launch, choices, folders, directory, model)
     warnings += about_script
     check_needs(script, settings.access, web=settings.web)
     check_args(script, args)
@@ -67,7 +67,7 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
         await reach_workers(config.temporal, directory)
     if settings.access is not Access.FULL and not commands_confined():
         warnings.append("This system cannot confine commands, so they are offered only at full access.")
-    if settings.access is Access.WRITE and home.runs.is_relative_to(places.root_of(directory)):
+    if settings.access is Access.WRITE and home.runs.is_relative_to(folders.root_of(directory)):
         warnings.append(
             f"{home.data_dir} lies in the workspace and is closed to agents, so commands cannot add or "
             "remove files directly in the folders above it. Set MCP_WORKFLOWS_HOME to a folder outside."
@@ -76,7 +76,7 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
         warnings.append(
             "--allow-host, --pass-env and --write-path do nothing at read access. Add --access write."
         )
-    run_id, workspace = new_run_id(), places.root_of(directory)
+    run_id, workspace = new_run_id(), folders.root_of(directory)
     first = history.started.settings if history else None
     scratch = (
         Path(first.scratch).name if first and first.scratch else history.started.run_id if history else run_id
@@ -87,18 +87,18 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
         answers=launch.answers,
         scratch=str(home.scratch_of(scratch)),
         workspace=str(workspace),
-        key_workspace=str(workspace) if history is None else first_workspace(history, places),
+        key_workspace=str(workspace) if history is None else first_workspace(history, folders),
     )
     check_search(script, settings)
     if not config.temporal:
         config = config.model_copy(
             update={"read_paths": (*config.read_paths, *skill_folders(directory, workspace))}
         )
-    places = replace(
-        places, config=config, grants=users_grants(choices, places), scratch=home.scratch_of(scratch)
+    folders = replace(
+        folders, config=config, grants=users_grants(choices, folders), scratch=home.scratch_of(scratch)
     )
     plan = Plan(
-        script, args, settings, granted(choices, settings), places, library, history, tuple(warnings), run_id
+        script, args, settings, granted(choices, settings), folders, library, history, tuple(warnings), run_id
     )
     return await resumed(plan, launch, old) if old else plan
 
@@ -115,16 +115,16 @@ async def _history(old: StoredRun) -> History:
     return await anyio.to_thread.run_sync(read_history, StoredRun(old.folder).reader)
 
 
-def users_grants(flags: Choices, places: Places) -> Grants:
+def users_grants(flags: Choices, folders: AllowedFolders) -> Grants:
     """The config's, and those of the user's flags."""
-    config = places.config
+    config = folders.config
     grants = Grants(
         (*config.allowed_hosts, *(flags.allowed_hosts or ())),
         (*config.pass_env, *(flags.pass_env or ())),
         (*config.write_paths, *map(Path, flags.write_paths or ())),
         config.allow_loopback,
     )
-    return checked_grants(grants, places.home)
+    return checked_grants(grants, folders.home)
 
 
 def _choices(launch: Launch, history: History | None, config: Config) -> Choices:
@@ -148,21 +148,23 @@ def _choices(launch: Launch, history: History | None, config: Config) -> Choices
     return inherit(given, old)
 
 
-def _places(launch: Launch, choices: Choices, history: History | None, places: Places) -> tuple[Places, Path]:
+def _folders(
+    launch: Launch, choices: Choices, history: History | None, folders: AllowedFolders
+) -> tuple[AllowedFolders, Path]:
     if launch.from_user and launch.choices.cwd:
         folder = located(launch.project, launch.choices.cwd, "--cwd")
-        places = places if places.root_holding(folder) else replace(places, project=folder)
-        return places, places.directory(launch.project, str(folder), "--cwd")
+        folders = folders if folders.root_holding(folder) else replace(folders, project=folder)
+        return folders, folders.directory(launch.project, str(folder), "--cwd")
     if launch.from_user and history:
-        places = replace(places, project=Path(history.started.settings.project))
-    return places, places.directory(places.project, choices.cwd or ".", "The working directory")
+        folders = replace(folders, project=Path(history.started.settings.project))
+    return folders, folders.directory(folders.project, choices.cwd or ".", "The working directory")
 
 
-def _given_script(launch: Launch, places: Places, library: Library) -> Script | None:
+def _given_script(launch: Launch, folders: AllowedFolders, library: Library) -> Script | None:
     if launch.script_path:
         if launch.from_user:
             return load_script(located(launch.project, launch.script_path, "The script"), launch.language)
-        path = places.script_path(launch.project, launch.script_path, library.folders)
+        path = folders.script_path(launch.project, launch.script_path, library.folders)
         return load_script(path, launch.language)
     if launch.script is not None:
         return read_script(launch.script, launch.language)
@@ -183,9 +185,9 @@ def _old_args(old: StoredRun) -> object:
 
 
 def _model(
-    launch: Launch, choices: Choices, history: History | None, places: Places, *, sampling: bool
+    launch: Launch, choices: Choices, history: History | None, folders: AllowedFolders, *, sampling: bool
 ) -> str:
-    config = places.config
+    config = folders.config
     old = history.started.settings if history else None
     earlier = old.model if old and not old.dry_run else None
     model = default_model(config, choices.model) or earlier or (SAMPLING if sampling else None)
@@ -196,7 +198,7 @@ def _model(
         raise Refusal(
             f"{why}, and no MCP client that offers sampling is attached. Set a model with:\n"
             "  mcp-workflows config set model anthropic:claude-haiku-4-5\n"
-            f"That writes {places.home.config_file}; MCP_WORKFLOWS_MODEL and --model work too. Or: "
+            f"That writes {folders.home.config_file}; MCP_WORKFLOWS_MODEL and --model work too. Or: "
             "openai:…, google:…, ollama:…, claude-code or codex (no key), mock (placeholders)."
         )
     # A fallback that cannot be used would otherwise show only when it is needed.

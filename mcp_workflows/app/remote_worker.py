@@ -21,9 +21,9 @@ from mcp_workflows.domain.backend import Backend
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices
 from mcp_workflows.domain.text import counted, one_line
+from mcp_workflows.workspace.allowed_folders import AllowedFolders
 from mcp_workflows.workspace.checks.slots import usable_cores
 from mcp_workflows.workspace.commands.open_files import raise_open_files_limit
-from mcp_workflows.workspace.places import Places
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class RemoteWorker:
         if model:
             check_spec(model, config)
         self.home, self.config = home, config
-        self.grants = users_grants(Choices(), Places(home.worktrees, home, config))
+        self.grants = users_grants(Choices(), AllowedFolders(home.worktrees, home, config))
         self._router = Router(config, model or "", logger.warning, pinned=False)
 
     def admit(self, order: Order) -> None:

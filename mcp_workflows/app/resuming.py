@@ -16,14 +16,14 @@ from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.store.history import History
 from mcp_workflows.store.runs import RunStore, StoredRun
+from mcp_workflows.workspace.allowed_folders import AllowedFolders
 from mcp_workflows.workspace.git.changes import edited_since
 from mcp_workflows.workspace.merging.landed import as_they_stand, missing_commits
-from mcp_workflows.workspace.places import Places
 
 
-def first_workspace(history: History, places: Places) -> str:
+def first_workspace(history: History, folders: AllowedFolders) -> str:
     """The workspace that the chain's keys name."""
-    return history.started.settings.key_workspace or _old_workspace(history, places)
+    return history.started.settings.key_workspace or _old_workspace(history, folders)
 
 
 async def resumed(plan: Plan, launch: Launch, old: StoredRun) -> Plan:
@@ -34,25 +34,25 @@ async def resumed(plan: Plan, launch: Launch, old: StoredRun) -> Plan:
         warnings.append(
             f"{before.run_id} had less access. Launch without resuming it to have its calls redone."
         )
-    if later := await anyio.to_thread.run_sync(_resumed_as, before.run_id, RunStore(plan.places.home.runs)):
+    if later := await anyio.to_thread.run_sync(_resumed_as, before.run_id, RunStore(plan.folders.home.runs)):
         warnings.append(
             f"{before.run_id} was already resumed as {later}, whose new answers this run does not have. "
             f"To reuse those too, resume {later} instead."
         )
     if not launch.choices.cwd and not (
-        launch.project.is_relative_to(plan.workspace) or launch.project == plan.places.project
+        launch.project.is_relative_to(plan.workspace) or launch.project == plan.folders.project
     ):
         warnings.append(
             f"This resume works in {plan.directory}, as {before.run_id} did, and not in {launch.project}. "
             "To work here, add --cwd ."
         )
-    if (elsewhere := _old_workspace(history, plan.places)) != str(plan.workspace):
+    if (elsewhere := _old_workspace(history, plan.folders)) != str(plan.workspace):
         history = _without_writes(history)
         warnings.append(
             f"This resume works in {plan.directory}, but {before.run_id} worked in {elsewhere}. "
             "Its calls that changed files there run again."
         )
-    home = plan.places.home
+    home = plan.folders.home
     ours = (*home.private, home.worktrees, home.scratch)
     if settings.reuse == "finished" and (
         edited := await edited_since(plan.directory, history.current_at, ours)
@@ -103,9 +103,9 @@ def _usage_of_chain(last: StoredRun, store: RunStore) -> Usage:
     return before if started.settings.dry_run or started.settings.model == MOCK else before + state.usage
 
 
-def _old_workspace(history: History, places: Places) -> str:
+def _old_workspace(history: History, folders: AllowedFolders) -> str:
     old = history.started.settings
-    return old.workspace or str(replace(places, project=Path(old.project)).root_of(Path(old.directory)))
+    return old.workspace or str(replace(folders, project=Path(old.project)).root_of(Path(old.directory)))
 
 
 def _without_writes(history: History) -> History:

@@ -40,7 +40,7 @@ async def start_run(
             plan = replace(plan, script=replace(plan.script, meta=replace(plan.script.meta, name=save_as)))
         # The store says what is wrong with a folder that cannot be written.
         with suppress(OSError):
-            plan.places.home.close_to_others()
+            plan.folders.home.close_to_others()
         started = _started(plan)
         inheritance = plan.history.inheritance if plan.history else None
         owned = await anyio.to_thread.run_sync(

@@ -29,6 +29,7 @@ from mcp_workflows.domain.worktree import Merge, Worktree
 from mcp_workflows.reports.views import as_json
 from mcp_workflows.reports.worktrees import kept_worktrees
 from mcp_workflows.store.runs import StoredRun
+from mcp_workflows.workspace.allowed_folders import AllowedFolders
 from mcp_workflows.workspace.git.refs import is_ancestor
 from mcp_workflows.workspace.local_place import local_place
 from mcp_workflows.workspace.merging.branches import Branch
@@ -36,7 +37,6 @@ from mcp_workflows.workspace.merging.land import MergeOrder, land
 from mcp_workflows.workspace.merging.landed import note_merge
 from mcp_workflows.workspace.merging.offers import Terms
 from mcp_workflows.workspace.merging.queue import BranchQueue
-from mcp_workflows.workspace.places import Places
 from mcp_workflows.workspace.worktrees.making import plan_worktree
 
 _NOT_FINISHED, _INCOMPLETE = 1, 3
@@ -147,7 +147,7 @@ async def _merge(
     access: Access | None,
 ) -> Merge | None:
     """None if a signal stopped it."""
-    stopped, (places, scope) = exit_requested(), _scope(run, access)
+    stopped, (folders, scope) = exit_requested(), _scope(run, access)
     link = quiet_link(lambda text: print(printable(text), file=sys.stderr))
     setup = setup or next((work.setup for work in candidates if work.setup), "")
     terms = Terms(gate_of(gate, scope.access), setup, scope, link)
@@ -155,7 +155,7 @@ async def _merge(
     # A branch that was there already is brought up to the base that is named.
     order = MergeOrder(candidates, [work for work in works if work not in candidates], terms, onto=base)
     outcomes: list[Merge] = []
-    async with local_place(places, run.folder.run_id) as place:
+    async with local_place(folders, run.folder.run_id) as place:
 
         async def merge_all() -> None:
             outcomes.append(await land(BranchQueue(branch, place), order))
@@ -181,14 +181,14 @@ def _root_base(work: Worktree, works: list[Worktree]) -> str:
     return _root_base(parent, works) if parent else work.base
 
 
-def _scope(run: StoredRun, access: Access | None) -> tuple[Places, Scope]:
+def _scope(run: StoredRun, access: Access | None) -> tuple[AllowedFolders, Scope]:
     """As the run had it. Its grants are the user's own flags, and the config's as they are now."""
     started, home = run.state().started, Home.locate()
     settings = started.settings
     scratch = Path(settings.scratch) if settings.scratch else None
-    places = Places(Path(settings.project), home, load_config(home), scratch=scratch)
-    places = replace(places, grants=users_grants(started.choices, places))
-    return places, places.scope(Path(settings.directory), access or settings.access, web=False)
+    folders = AllowedFolders(Path(settings.project), home, load_config(home), scratch=scratch)
+    folders = replace(folders, grants=users_grants(started.choices, folders))
+    return folders, folders.scope(Path(settings.directory), access or settings.access, web=False)
 
 
 def _tested(done: Merge) -> str:

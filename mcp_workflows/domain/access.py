@@ -50,7 +50,7 @@ class Overlay:
 
     main: Path
     # An empty folder in the worktree.
-    place: Path
+    mount_point: Path
     # Takes what commands write. It lies outside the worktree and the project, and is made on first use.
     changes: Path
 

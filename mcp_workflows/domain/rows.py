@@ -60,8 +60,7 @@ def _by_heading(table: Sequence[Sequence[str]]) -> list[Any]:
 
 
 def _markdown_rows(text: str) -> list[Any]:
-    """The file's checklists, else its tables of tasks, else its sections if each has prose, else its lists.
-    """
+    """The file's checklists, else its tables of tasks, else its sections if all have prose, or its lists."""
     from markdown_it import MarkdownIt
     from markdown_it.tree import SyntaxTreeNode
 

@@ -9,7 +9,7 @@ from mcp_workflows.engine.calls.work import Work
 from mcp_workflows.engine.keys import call_key, key_ends
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.engine.recorder import Recorder
-from mcp_workflows.workspace.places import check_folder
+from mcp_workflows.workspace.allowed_folders import check_folder
 
 
 class Admission:

@@ -22,8 +22,8 @@ from mcp_workflows.scripts.reading import load_script
 from mcp_workflows.scripts.saved import Library
 from mcp_workflows.store.history import History
 from mcp_workflows.workspace.access.project_folders import project_folders, projects_at
+from mcp_workflows.workspace.allowed_folders import AllowedFolders
 from mcp_workflows.workspace.commands.running import CommandResult
-from mcp_workflows.workspace.places import Places
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Plan:
     args: Any
     settings: RunSettings
     choices: Choices
-    places: Places
+    folders: AllowedFolders
     library: Library
     history: History | None
     warnings: tuple[str, ...]
@@ -53,7 +53,7 @@ class Plan:
 
     @property
     def config(self) -> Config:
-        return self.places.config
+        return self.folders.config
 
     @property
     def directory(self) -> Path:
@@ -65,8 +65,8 @@ class Plan:
         Raises `Refusal`.
         """
         if (path, access) not in self._scopes:
-            directory = self.places.allowed(self.directory, path, option) if path else self.directory
-            self._scopes[path, access] = self.places.scope(directory, access, web=self.settings.web)
+            directory = self.folders.allowed(self.directory, path, option) if path else self.directory
+            self._scopes[path, access] = self.folders.scope(directory, access, web=self.settings.web)
         return self._scopes[path, access]
 
     def as_it_stands(self, recorded: Worktree) -> Worktree:
@@ -96,8 +96,8 @@ class Plan:
 
     def project_around(self, directory: Path) -> Path:
         """The top folder of the project around a folder. An entry of `workspaces` may hold many projects."""
-        workspace = self.places.root_of(directory)
-        own = workspace if workspace == self.places.project else projects_at(directory, workspace)[0]
+        workspace = self.folders.root_of(directory)
+        own = workspace if workspace == self.folders.project else projects_at(directory, workspace)[0]
         return project_folders(own)[-1]
 
     def in_keys(self, directory: Path) -> str:
@@ -111,7 +111,7 @@ class Plan:
 
     @cached_property
     def workspace(self) -> Path:
-        return self.places.root_of(self.directory)
+        return self.folders.root_of(self.directory)
 
 
 def check_needs(script: Script, access: Access, *, web: bool) -> None:
@@ -138,7 +138,7 @@ def nested_script(plan: Plan, reference: Any, given_args: Any) -> tuple[Script, 
     """The script and its args. Raises `Refusal`."""
     match reference:
         case {"scriptPath": str(path)} | {"script_path": str(path)}:
-            script = load_script(plan.places.script_path(plan.directory, path, plan.library.folders))
+            script = load_script(plan.folders.script_path(plan.directory, path, plan.library.folders))
         case str(name) | {"name": str(name)}:
             script = plan.library.find(name, decode_args(given_args))
         case _:

@@ -291,7 +291,7 @@ class Replay:
 
 
 def _edits_by_others(plan: Plan, records: Sequence[Record]) -> Edits:
-    home = plan.places.home
+    home = plan.folders.home
     # To mend the script is not to change the project.
     scripts = (*plan.library.folders, *filter(None, [plan.script.path]))
     own_paths = (*home.private, home.data_dir, home.worktrees, *scripts)

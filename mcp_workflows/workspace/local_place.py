@@ -18,6 +18,7 @@ from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.tasks import all_of, task_group, to_the_end
 from mcp_workflows.domain.text import one_line
 from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.workspace.allowed_folders import AllowedFolders
 from mcp_workflows.workspace.checks.judge import Judge
 from mcp_workflows.workspace.checks.rehearsal import rehearse
 from mcp_workflows.workspace.commands.git_queries import query_git
@@ -25,7 +26,6 @@ from mcp_workflows.workspace.commands.running import CommandResult, run_command
 from mcp_workflows.workspace.commands.sessions import call_session
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
 from mcp_workflows.workspace.git.running import failing_as
-from mcp_workflows.workspace.places import Places
 from mcp_workflows.workspace.worktrees.drafts import commit_draft
 from mcp_workflows.workspace.worktrees.hooks import run_pre_commit_hook
 from mcp_workflows.workspace.worktrees.making import (
@@ -188,15 +188,17 @@ class LocalPlace:
 
 
 @asynccontextmanager
-async def local_place(places: Places, run_id: str, resumed: str | None = None) -> AsyncIterator[LocalPlace]:
+async def local_place(
+    folders: AllowedFolders, run_id: str, resumed: str | None = None
+) -> AsyncIterator[LocalPlace]:
     """The place of one run. Its trial checkouts and spare files are removed when the block ends."""
-    folder = places.home.worktrees / run_id
+    folder = folders.home.worktrees / run_id
     trials, spares = Trials(folder), Spares(folder)
     if resumed:
-        await to_thread.run_sync(remove_spares, places.home.worktrees / resumed)
+        await to_thread.run_sync(remove_spares, folders.home.worktrees / resumed)
     try:
         async with task_group() as tasks:
-            yield LocalPlace(trials, Judge(trials, places.home, places.config), tasks, spares)
+            yield LocalPlace(trials, Judge(trials, folders.home, folders.config), tasks, spares)
     finally:
         await to_the_end(all_of(trials.close, spares.close))
 

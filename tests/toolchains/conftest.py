@@ -13,8 +13,8 @@ from mcp_workflows.config.home import Home
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Access, Grants
 from mcp_workflows.workspace.access.layers import NAMESPACES_VARIABLE, namespaces_available
+from mcp_workflows.workspace.allowed_folders import AllowedFolders
 from mcp_workflows.workspace.commands import proxy
-from mcp_workflows.workspace.places import Places
 from tests.workspace.conftest import bench, way  # noqa: F401
 
 # Looked up before the environment is scrubbed.
@@ -47,8 +47,8 @@ def new_run(project):
     home, runs = Home.locate(), iter(range(100))
 
     def scope(access="write", **grants):
-        places = Places(project, home, Config(), Grants(**grants), home.scratch / str(next(runs)))
-        return places.scope(project, Access(access), web=False)
+        folders = AllowedFolders(project, home, Config(), Grants(**grants), home.scratch / str(next(runs)))
+        return folders.scope(project, Access(access), web=False)
 
     return scope
 

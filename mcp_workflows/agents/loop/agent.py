@@ -118,7 +118,7 @@ class Agent:
             answer = self._answer()
             if not self._take_messages(answered=answer is not None) and answer is not None:
                 return Reply(answer)
-            if not self._conversation.is_paused and (news := self._news_of_place()):
+            if not self._conversation.is_paused and (news := self._news_of_folder()):
                 self._tell(news, "nudge")
             await self._take_turn()
             if self._extra_now and self._answer() is None:
@@ -190,7 +190,7 @@ class Agent:
 
     def _add_prompt(self, prompt: str, shared_start: int) -> None:
         conversation, schema = self._conversation, self._task.schema
-        if news := self._news_of_place():
+        if news := self._news_of_folder():
             prompt += f"\n\n{news}"
         if self._json_only or schema != conversation.tool_schema:
             prompt += how_to_answer(schema, has_tool=conversation.tool_schema is not None)
@@ -208,7 +208,7 @@ class Agent:
         conversation.add(ModelRequest([part]))
         conversation.asked = schema
 
-    def _news_of_place(self) -> str:
+    def _news_of_folder(self) -> str:
         """What the agent has yet to be told of where it is. The system prompt stays, as it is cached."""
         conversation, here = self._conversation, self._whereabouts
         if conversation.last_told == here.digest:

@@ -29,11 +29,11 @@ from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.access.paths import real
+from mcp_workflows.workspace.allowed_folders import AllowedFolders
 from mcp_workflows.workspace.checks.judge import Judge
 from mcp_workflows.workspace.checks.runner import CheckOrder, local_runner
 from mcp_workflows.workspace.commands.caches import caches_of, remove_folder
 from mcp_workflows.workspace.local_place import LocalPlace
-from mcp_workflows.workspace.places import Places
 from mcp_workflows.workspace.worktrees.trials import Trials
 
 logger = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Guest:
         self._place = LocalPlace(self._trials, Judge(self._trials, home, config))
         self._servers = McpServers(config.mcp_servers, Path.cwd(), _warn)
         self._backends: dict[tuple[str, bool], Backend] = {}
-        self._places: dict[Path, Places] = {}
+        self._folders: dict[Path, AllowedFolders] = {}
         self._desks: dict[str, Desk] = {}
         self._scratch = home.scratch_of(f"worker-{owner}")
 
@@ -193,9 +193,9 @@ class Guest:
     def _scope(self, order: Order, top: Path, access: Access) -> Scope:
         """The order's scope in a prepared checkout, with this machine's own grants and limits."""
         home, config = self._machine.home, self._machine.config
-        if top not in self._places:
-            self._places[top] = Places(top, home, config, self._machine.grants, self._scratch)
-        scope = self._places[top].scope(top / order.site.directory, access, web=False)
+        if top not in self._folders:
+            self._folders[top] = AllowedFolders(top, home, config, self._machine.grants, self._scratch)
+        scope = self._folders[top].scope(top / order.site.directory, access, web=False)
         readable = (*config.read_paths, self._clone.objects)
         # Build caches outlast a change of the lock files.
         return replace(scope, read_paths=readable, caches=caches_of(home, top.parents[1] / top.name))

@@ -257,8 +257,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Question:
-    """Asks for permission to send a model request or to use a tool, or for the gate's verdict on the edits.
-    """
+    """Asks for permission to send a model request or use a tool, or for the gate's verdict on the edits."""
 
     about: Literal["turn", "tool", "gate"]
     attempt: str

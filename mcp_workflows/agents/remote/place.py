@@ -19,6 +19,7 @@ from mcp_workflows.domain.command_result import CommandResult
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.tasks import task_group
 from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.workspace.allowed_folders import AllowedFolders
 from mcp_workflows.workspace.checks.judge import Judge
 from mcp_workflows.workspace.checks.results import Results
 from mcp_workflows.workspace.checks.runner import CheckOrder, CheckRunner, local_runner
@@ -26,7 +27,6 @@ from mcp_workflows.workspace.git.refs import OUR_IDENTITY, branch_tip, changed_f
 from mcp_workflows.workspace.git.running import GitError, git
 from mcp_workflows.workspace.git.uncommitted import carried_by
 from mcp_workflows.workspace.local_place import LocalPlace
-from mcp_workflows.workspace.places import Places
 from mcp_workflows.workspace.worktrees.hooks import hook_of
 from mcp_workflows.workspace.worktrees.making import remove_worktree, settle_worktree
 from mcp_workflows.workspace.worktrees.trial_checkout import users_checkout
@@ -205,8 +205,8 @@ async def _cannot_travel(revision: Revision) -> bool:
 
 
 async def _check_free(worktree: Worktree) -> None:
-    if places := await checked_out_at(Path(worktree.repository), worktree.branch):
-        raise GitError(f"it is checked out in {places[0]}. Switch to another branch there")
+    if checkouts := await checked_out_at(Path(worktree.repository), worktree.branch):
+        raise GitError(f"it is checked out in {checkouts[0]}. Switch to another branch there")
 
 
 async def _set_branch(worktree: Worktree, commit: str, *old: str) -> None:
@@ -215,11 +215,13 @@ async def _set_branch(worktree: Worktree, commit: str, *old: str) -> None:
 
 
 @asynccontextmanager
-async def remote_place(workers: RemoteWorkers, places: Places, run_id: str) -> AsyncIterator[RemotePlace]:
-    trials = Trials(places.home.worktrees / run_id)
-    runner = _RemoteRunner(workers, local_runner(trials, places.home, places.config))
+async def remote_place(
+    workers: RemoteWorkers, folders: AllowedFolders, run_id: str
+) -> AsyncIterator[RemotePlace]:
+    trials = Trials(folders.home.worktrees / run_id)
+    runner = _RemoteRunner(workers, local_runner(trials, folders.home, folders.config))
     try:
         async with workers, task_group() as tasks:
-            yield RemotePlace(workers, trials, Judge(trials, places.home, places.config, runner), tasks)
+            yield RemotePlace(workers, trials, Judge(trials, folders.home, folders.config, runner), tasks)
     finally:
         await trials.close()

@@ -12,7 +12,7 @@ from anyio import to_thread
 
 from mcp_workflows.agents.remote.messages import Environment, Project, Pushed
 from mcp_workflows.workspace.access.secrets import secrets_in
-from mcp_workflows.workspace.git.running import GitError, git, git_records
+from mcp_workflows.workspace.git.running import GitError, git, git_items
 from mcp_workflows.workspace.worktrees.dependencies import offer_of
 from mcp_workflows.workspace.worktrees.hooks import hook_of
 from mcp_workflows.workspace.worktrees.installing.python import installed_in, uv_sync_for
@@ -41,7 +41,7 @@ async def describe(top: Path, head: Pushed) -> Project:
 
 async def _digest_of_locks(top: Path, commit: str) -> str:
     digest = hashlib.blake2s()
-    for entry in await git_records(top, "ls-tree", "-r", commit):
+    for entry in await git_items(top, "ls-tree", "-r", commit):
         name = re.split(r"[\t/]", entry)[-1]
         if any(fnmatch(name, pattern) for pattern in _LOCKS_AND_MANIFESTS):
             digest.update(entry.encode(errors="replace"))
@@ -72,9 +72,9 @@ async def _hook(top: Path) -> tuple[dict[str, str], str]:
         return {".git/hooks/pre-commit": mask(hook.read_text("utf-8", "replace"))}, ""
     # Husky keeps a part of its hooks in a folder that git ignores.
     folder = hook.parent.relative_to(top).as_posix()
-    untracked = await git_records(top, "ls-files", "--others", "--", f":(literal){folder}/_", str(hook))
+    untracked = await git_items(top, "ls-files", "--others", "--", f":(literal){folder}/_", str(hook))
     if hook.parent.name == "_":
-        untracked = await git_records(top, "ls-files", "--others", "--", f":(literal){folder}")
+        untracked = await git_items(top, "ls-files", "--others", "--", f":(literal){folder}")
     files = (name for name in untracked if not (top / name).is_symlink())
     return {name: mask((top / name).read_text("utf-8", "replace")) for name in files}, folder
 

@@ -14,7 +14,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.access.project_folders import holds_home
 from mcp_workflows.workspace.access.secrets import mask_keys, secrets_in
-from mcp_workflows.workspace.git.running import GitError, git, git_records
+from mcp_workflows.workspace.git.running import GitError, git, git_items
 from mcp_workflows.workspace.git.scrubbing import scrub
 from mcp_workflows.workspace.git.uncommitted import commit_without_secrets
 
@@ -78,7 +78,7 @@ async def without_secrets(top: Path, head: str, commit: str) -> Snapshot:
     options = ("-r", "--name-only", "--text", "--diff-filter=d", "-GBEGIN [A-Z0-9 ]*PRIVATE KEY")
     texts = {
         name: await git(top, "cat-file", "blob", f"{commit}:{name}")
-        for name in await git_records(top, "diff-tree", *options, head, commit)
+        for name in await git_items(top, "diff-tree", *options, head, commit)
     }
     keys = [name for name, text in texts.items() if mask_keys(text) != text]
     scrubbed = await scrub(top, [commit], [head, "--branches"], await secrets_in(top), keys)

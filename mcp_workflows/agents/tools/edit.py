@@ -36,7 +36,7 @@ from mcp_workflows.workspace.access.paths import scratch_folders, within, writab
 _FILE_BYTES = 32 * MIB
 _HINT_LINES = 12
 _HINT_CANDIDATES = 5000
-_HINT_PLACES = 100
+_HINT_STARTS = 100
 _NUMBERED = re.compile(r"\s*\d+\t")
 _UNDECODABLE = re.compile("[\ud800-\udfff]")
 _ONE_CHANGE_AT_A_TIME = threading.Lock()
@@ -276,7 +276,7 @@ def _nearest(lines: list[str], wanted: list[str]) -> int | None:
         pairs = list(zip(lines[start : start + len(wanted)], wanted, strict=False))[: 5 * _HINT_LINES]
         return sum(a == b or difflib.SequenceMatcher(None, a, b).ratio() for a, b in pairs)
 
-    return max((start for start, _ in votes.most_common(_HINT_PLACES)), key=likeness, default=None)
+    return max((start for start, _ in votes.most_common(_HINT_STARTS)), key=likeness, default=None)
 
 
 EDIT = Tool(

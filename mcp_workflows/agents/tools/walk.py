@@ -45,7 +45,7 @@ def walk(
         private.setdefault(_prefix(own.parent).casefold(), set()).add(own.name.casefold())
     # A worktree's `node_modules` may be an empty folder on which only commands see the main checkout's.
     overlays = context.scope.mounts.overlays if context.scope.mounts else ()
-    borrowed = {_prefix(overlay.place): _prefix(overlay.main) for overlay in overlays}
+    borrowed = {_prefix(overlay.mount_point): _prefix(overlay.main) for overlay in overlays}
     stack = [(_prefix(top), "", () if ignored else _inherited_rules(context, top), 1)]
     while stack:
         prefix, below, rules, level = stack.pop()

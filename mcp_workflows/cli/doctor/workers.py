@@ -58,8 +58,7 @@ async def _workers(settings: Temporal) -> list[str]:
 
 
 async def _check_remote(settings: Temporal) -> Diagnosis:
-    """Only a push tells whether the remote may be written to, so an empty commit goes there and is deleted.
-    """
+    """Only a push tells whether the remote is writable, so an empty commit goes there and is deleted."""
     try:
         transport = await GitTransport.reach(settings.git_remote, Path.cwd())
         with tempfile.TemporaryDirectory() as name, failing_as("git_remote takes no push, or no deletion"):

@@ -286,7 +286,7 @@ class AgentWork(Work):
         if self._cut_inputs:
             self._task = replace(self._task, prompt=f"{self._task.prompt}{await self._whole_inputs()}")
         with anyio.move_on_after(timeout_ms and timeout_ms / 1000):
-            async with self.context.plan.places.secrets.searched_meanwhile():
+            async with self.context.plan.folders.secrets.searched_meanwhile():
                 value = await self._attempts.valid_answer(self._carried_on(self._task))
             if (masked := link.masked(value)) != value:
                 link.warn(f"The answer of {self.title!r} held a secret. The script got it masked.")
@@ -332,7 +332,7 @@ class AgentWork(Work):
             parent = parent.setup.parent
         edits_left = _EDITS_LEFT if self._running.finds_edits and self.may_write else ""
         return AgentTask(
-            prompt=self.context.plan.places.secrets.mask(gate_news + self.prompt + edits_left),
+            prompt=self.context.plan.folders.secrets.mask(gate_news + self.prompt + edits_left),
             route=agent.route,
             scope=scope,
             schema=options.output_schema,

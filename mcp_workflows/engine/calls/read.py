@@ -32,7 +32,7 @@ class ReadWork(Work):
             text = await to_thread.run_sync(_text_of, readable(self.scope, self.prompt))
             if text is None:
                 return None
-            text = (await self.context.plan.places.secrets.found()).mask(text)
+            text = (await self.context.plan.folders.secrets.found()).mask(text)
             return await to_thread.run_sync(rows_of, self.prompt, text) if self.options.rows else text
         except Refusal as refusal:
             raise CallFailure(Cause.COMMAND, str(refusal)) from None

@@ -52,7 +52,7 @@ class CallLink:
         self._reserved: Usage | None = None
         # Only a call's very first request gives way to others in the budget.
         self._priority = None if earlier else priority
-        self._mask = Mask(shared.plan.places.secrets.mask, agent and agent.schema)
+        self._mask = Mask(shared.plan.folders.secrets.mask, agent and agent.schema)
         self._checkpoints = ConversationWriter(call.id, shared.recorder.journal.texts)
         self._stored_to = 0
 

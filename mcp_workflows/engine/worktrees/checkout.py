@@ -25,16 +25,15 @@ _MOST_LISTED = 50
 class UsersCheckout:
     def __init__(self, plan: Plan, recorder: Recorder) -> None:
         self._plan, self._recorder = plan, recorder
-        self._work = UsersWork(RunFolder(plan.places.home.runs / plan.run_id).snapshots, recorder.warn)
+        self._work = UsersWork(RunFolder(plan.folders.home.runs / plan.run_id).snapshots, recorder.warn)
 
     @asynccontextmanager
     async def written(self, scope: Scope, link: Link) -> AsyncIterator[None]:
-        """Wraps a call that may write in the checkout, so that the run can be undone and commits no secret.
-        """
+        """Wraps a call that may write in the checkout, so the run can be undone and commits no secret."""
         if self._plan.settings.dry_run:
             yield
             return
-        root = self._plan.places.root_of(scope.directory)
+        root = self._plan.folders.root_of(scope.directory)
         with link.busy():
             await self._work.keep(root)
         self._note(LeftBehind(can_undo=True))
@@ -44,7 +43,7 @@ class UsersCheckout:
             await to_the_end(self._take_out_secrets(root, link))
 
     async def close(self) -> None:
-        can_undo, scratch = await self._work.close(), self._plan.places.scratch
+        can_undo, scratch = await self._work.close(), self._plan.folders.scratch
         files = await to_thread.run_sync(_left_in, scratch) if scratch and scratch.is_dir() else []
         self._note(LeftBehind(can_undo, tuple(files[:_MOST_LISTED]), has_more=len(files) > _MOST_LISTED))
 
@@ -53,7 +52,7 @@ class UsersCheckout:
             self._recorder.record(left)
 
     async def _take_out_secrets(self, root: Path, link: Link) -> None:
-        secrets = self._plan.places.secrets
+        secrets = self._plan.folders.secrets
         try:
             names = await self._work.take_out_secrets(root, secrets)
         except GitError as error:

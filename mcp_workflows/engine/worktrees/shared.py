@@ -254,8 +254,8 @@ class SharedWorktree:
         access = self._around.plan.settings.access
         check_write_access(access)
         async with self._lock:
-            record = self.current or await self._planned(visit.call, visit.place, visit.scope)
-            self.note(visit.call, replace(record, kept=True, dirty=record.dirty or visit.is_writer))
+            planned = self.current or await self._planned(visit.call, visit.place, visit.scope)
+            self.note(visit.call, replace(planned, kept=True, dirty=planned.dirty or visit.is_writer))
             await self._recorder.journal.committed()
             if not self._is_open:
                 self.note(visit.call, await visit.place.open_worktree(self.made))
@@ -280,7 +280,7 @@ class SharedWorktree:
         self.note(call, saved.after(Finished()) if is_taken_over else saved)
 
     async def _planned(self, call: int, place: Place, scope: Scope, branch: str | None = None) -> Worktree:
-        state, parent = self._recorder.state, self._around.plan.places.home.worktrees
+        state, parent = self._recorder.state, self._around.plan.folders.home.worktrees
         folder = f"{state.run_id}/{call - state.started.last_inherited_call}"
         planned, *others = [
             await place.plan_worktree(

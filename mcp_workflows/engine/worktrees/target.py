@@ -30,7 +30,7 @@ from mcp_workflows.workspace.merging.queue import BranchQueue
 from mcp_workflows.workspace.merging.trailers import LandedChanges, task_id
 
 # A target's state is stored at each move, so it names only the first few files. Reports ask git for all.
-_MOST_FILES_RECORDED = 50
+_MOST_FILES_STORED = 50
 _NO_MERGES = "", ""
 
 
@@ -70,8 +70,7 @@ class Target(SharedWorktree):
         return self._queue
 
     def take_own_merges(self) -> tuple[str, str]:
-        """For the run's first merge into the branch: the commits between which the branch can be made again.
-        """
+        """For the run's first merge into the branch: the commits between which it can be remade."""
         span, self._own_merges = self._own_merges, _NO_MERGES
         return span
 
@@ -91,14 +90,14 @@ class Target(SharedWorktree):
         """The commit of each task of that name that the branch holds, or that its base has gained since."""
         if self._queue is None:
             return (await self._in_forecast()).tasks(name)
-        record = self.made
+        state = self.made
         async with self._opening:
             if self._in_base is None:
-                self._in_base = LandedChanges(repository := Path(record.repository))
-                with failing_as(f"The history of {record.base_branch} could not be read"):
-                    tip = record.base_branch and await branch_tip(repository, record.base_branch)
-                    if tip and tip != record.base:
-                        await self._in_base.read(tip, since=record.base)
+                self._in_base = LandedChanges(repository := Path(state.repository))
+                with failing_as(f"The history of {state.base_branch} could not be read"):
+                    tip = state.base_branch and await branch_tip(repository, state.base_branch)
+                    if tip and tip != state.base:
+                        await self._in_base.read(tip, since=state.base)
         return self._in_base.tasks(name) | await self._queue.landed_as(name)
 
     async def _in_forecast(self) -> LandedChanges:
@@ -149,14 +148,12 @@ class Target(SharedWorktree):
         async with self._opening:
             if (self.current and self.current.commit) or await self.tip_if_usable(scope):
                 return False
-            self.current = self.current or replace(await self._new_record(call, place, scope), kept=False)
+            self.current = self.current or replace(await self._new_state(call, place, scope), kept=False)
         return True
 
     async def refresh(self, call: int, commit: str) -> None:
         changed = await changed_files(Path(self.made.repository), self.made.base, commit)
-        self.note(
-            call, replace(self.made, commit=commit, changed_files=tuple(changed[:_MOST_FILES_RECORDED]))
-        )
+        self.note(call, replace(self.made, commit=commit, changed_files=tuple(changed[:_MOST_FILES_STORED])))
 
     async def starting_point(self, place: Place) -> str:
         if self._around.plan.settings.dry_run:
@@ -178,8 +175,7 @@ class Target(SharedWorktree):
 
     @property
     def bases(self) -> tuple[str | SharedWorktree, ...]:
-        """A target has bases only until it is made, as later calls must not depend on what it was cut from.
-        """
+        """A target has bases only until it is made: later calls must not depend on what it was cut from."""
         return () if self.current else super().bases
 
     def take_over(self, worktree: Worktree, position: int) -> None:
@@ -203,10 +199,10 @@ class Target(SharedWorktree):
     async def _open_branch(self, call: int, place: Place, scope: Scope) -> Branch:
         earlier = self._earlier()
         replayed = self.current
-        record = replayed or (earlier and replace(earlier, commit=earlier.base))
-        if record is None or record.base in self._around.plan.lost_commits:
-            record = await self._new_record(call, place, scope)
-        repository, branch = Path(record.repository), Branch(Path(record.repository), record.branch)
+        state = replayed or (earlier and replace(earlier, commit=earlier.base))
+        if state is None or state.base in self._around.plan.lost_commits:
+            state = await self._new_state(call, place, scope)
+        repository, branch = Path(state.repository), Branch(Path(state.repository), state.branch)
         tip = await branch.check_usable(is_known=bool(earlier))
         if earlier and Path(earlier.path).exists():
             # A kill has left the folder of a call that worked there, which keeps the branch checked out.
@@ -219,28 +215,28 @@ class Target(SharedWorktree):
         await branch.check_free()
         # A branch that got no work, or that the user has merged, would keep a new run on an old base.
         is_behind = (
-            tip != record.base and tip and not earlier and await is_ancestor(repository, tip, record.base)
+            tip != state.base and tip and not earlier and await is_ancestor(repository, tip, state.base)
         )
-        if tip and is_behind and await branch.move(tip, record.base):
-            tip = record.base
-        ours_since = tip or record.tip
+        if tip and is_behind and await branch.move(tip, state.base):
+            tip = state.base
+        ours_since = tip or state.tip
         if tip and earlier and earlier.ours_since and tip == earlier.commit:
             ours_since = earlier.ours_since
-            is_later = await is_ancestor(repository, ours_since, record.tip)
-            self._own_merges = record.tip if is_later else ours_since, tip
+            is_later = await is_ancestor(repository, ours_since, state.tip)
+            self._own_merges = state.tip if is_later else ours_since, tip
         if tip and not earlier:
-            base = await merge_base(repository, record.base, tip) or tip
-            record = replace(record, base=base, base_branch=await branch.base_branch() or record.base_branch)
+            base = await merge_base(repository, state.base, tip) or tip
+            state = replace(state, base=base, base_branch=await branch.base_branch() or state.base_branch)
         self.current = replace(
-            record, kept=True, left_over=False, dirty=False, base_moved=None, ours_since=ours_since
+            state, kept=True, left_over=False, dirty=False, base_moved=None, ours_since=ours_since
         )
-        await self.refresh(call, tip or record.tip)
+        await self.refresh(call, tip or state.tip)
         self.learn(Finished())
         await self._recorder.journal.committed()
-        await (branch.adopt(record.base_branch) if tip else branch.create(record.tip, record.base_branch))
+        await (branch.adopt(state.base_branch) if tip else branch.create(state.tip, state.base_branch))
         return branch
 
-    async def _new_record(self, call: int, place: Place, scope: Scope) -> Worktree:
+    async def _new_state(self, call: int, place: Place, scope: Scope) -> Worktree:
         named, planned = self._base_name, await self._planned(call, place, scope, self.branch)
         repository, head = Path(planned.repository), await self._around.bases.of(scope.directory)
         if named and await branch_tip(repository, named):
@@ -250,12 +246,12 @@ class Target(SharedWorktree):
         return replace(planned, is_target=True, base_branch=base_branch)
 
     async def _moved(self, landing: Landing, offers: Sequence[Offer], judgement: Judgement | None) -> None:
-        record, self._own_merges = self.made, _NO_MERGES
+        state, self._own_merges = self.made, _NO_MERGES
         # Only what `merge()` lands can be made again. A change is not repeated once the branch holds it.
         if not all(offer.can_be_remade for offer in offers):
-            self.current = replace(record, ours_since=landing.commit)
-        elif landing.base != record.tip or not record.ours_since:
-            self.current = replace(record, ours_since=landing.base)
+            self.current = replace(state, ours_since=landing.commit)
+        elif landing.base != state.tip or not state.ours_since:
+            self.current = replace(state, ours_since=landing.base)
         await self.refresh(NO_CALL, landing.commit)
         if judgement and (gate := offers[0].terms.gate):
             self.learn(Judged(gate.without_aims(), judgement, str(offers[0].terms.scope.directory)))

@@ -208,10 +208,10 @@ def _followed(scope: Scope, written: Path, verb: str) -> Path:
 
 
 def _through_overlays(path: Path, mounts: Mounts, verb: str) -> Path:
-    overlay = next((each for each in mounts.overlays if path.is_relative_to(each.place)), None)
+    overlay = next((each for each in mounts.overlays if path.is_relative_to(each.mount_point)), None)
     if overlay is None:
         return path
-    inner = path.relative_to(overlay.place)
+    inner = path.relative_to(overlay.mount_point)
     changed, original = overlay.changes / "upper" / inner, overlay.main / inner
     # Overlayfs marks what was removed with a device.
     if any(each.is_char_device() for each in (changed, *changed.parents)):
@@ -220,9 +220,11 @@ def _through_overlays(path: Path, mounts: Mounts, verb: str) -> Path:
         found = changed
     else:
         found = original
-    is_link_out = not within(real(found), (overlay.main, overlay.changes, overlay.place))
+    is_link_out = not within(real(found), (overlay.main, overlay.changes, overlay.mount_point))
     if verb == "write" and not is_link_out:
-        raise Refusal(f"Cannot write {path}: in a worktree, only the shell can change {overlay.place.name}.")
+        raise Refusal(
+            f"Cannot write {path}: in a worktree, only the shell can change {overlay.mount_point.name}."
+        )
     return found
 
 

@@ -61,7 +61,7 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 _WORD = re.compile(r"[A-Za-z][a-z]{,9}")
-_PLACE = re.compile(r"\w[\w+.-]*://.*|(\.{1,2}|~)/.*|(/[a-z_.-]+)+/?", re.DOTALL)
+_URL_OR_PATH = re.compile(r"\w[\w+.-]*://.*|(\.{1,2}|~)/.*|(/[a-z_.-]+)+/?", re.DOTALL)
 _RANDOM_RUN = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16,}")
 _ISSUED = re.compile(
     r"(?:[sr]k[-_]|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|npm_|pypi-|hf_|AKIA|AIza|eyJ)\S{8,}"
@@ -311,7 +311,7 @@ def _in_env_file(file: Path, text: str) -> Iterator[_Mask]:
             yield from (
                 (run, label) for run in _RANDOM_RUN.findall(value.partition("://")[2].partition("/")[2])
             )
-        elif _KEY_SIGN in value or _PLACE.fullmatch(value) or _PLACEHOLDER.fullmatch(value):
+        elif _KEY_SIGN in value or _URL_OR_PATH.fullmatch(value) or _PLACEHOLDER.fullmatch(value):
             continue
         elif _RANDOM_RUN.search(value) or (_ISSUED.fullmatch(value) and value not in public):
             yield from ((part, label) for part in value.splitlines() if len(part) >= _SHORTEST)
@@ -345,7 +345,7 @@ def _is_secret_name(name: str) -> bool:
 def _is_distinctive(value: str) -> bool:
     """Whether the value can be hidden wherever it occurs, without hiding ordinary words."""
     return len(value) >= _SHORTEST and not any(
-        kind.fullmatch(value) for kind in (_WORD, _PLACEHOLDER, _PLACE)
+        kind.fullmatch(value) for kind in (_WORD, _PLACEHOLDER, _URL_OR_PATH)
     )
 
 

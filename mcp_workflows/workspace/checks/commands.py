@@ -36,7 +36,7 @@ from mcp_workflows.workspace.git.checkouts import find_checkout
 
 _KILLED = (128 + getattr(signal, "SIGKILL", 9), 128 + signal.SIGTERM)
 _LONGEST_LINE = 4000
-_PLACE = re.compile(r"([\w./\\-]{1,300}\.\w+)(?::|\", line )(\d+)")
+_LOCATION = re.compile(r"([\w./\\-]{1,300}\.\w+)(?::|\", line )(\d+)")
 # Node wants a destination for each reporter, unless there is only one, and a Node before 18.16 takes neither.
 _NODE_DESTINATIONS = (1, 2, 0)
 _NODE_REFUSES = re.compile(
@@ -179,7 +179,7 @@ def _unexplained(command: str, code: int, evidence: Evidence) -> Finding:
     said = without_folders(evidence, " | ".join(telling_lines(head_and_tail(evidence.output, OUTPUT_BYTES))))
     message = f"It exited with code {code}" + (f": {said}" if said else ".")
     failure = Failure(f"command: {command}", None, None, message, lasting(said) or message)
-    for file, line in _PLACE.findall(evidence.output[-OUTPUT_BYTES:]):
+    for file, line in _LOCATION.findall(evidence.output[-OUTPUT_BYTES:]):
         if evidence.is_projects(file):
             return Finding(
                 replace(failure, file=evidence.name_of(file), line=int(line)), "exit", "command", ""

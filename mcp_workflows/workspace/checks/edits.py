@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mcp_workflows.domain.file_kinds import configures_checks, is_test_file, scripts_run_by
 from mcp_workflows.workspace.git.objects import differences
-from mcp_workflows.workspace.git.running import git, git_records
+from mcp_workflows.workspace.git.running import git, git_items
 
 _FILE = re.compile(r"^\+\+\+ b/([^\t\n]+)", re.MULTILINE)
 _HUNK = re.compile(r"^@@ \S+ \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
@@ -47,7 +47,7 @@ async def edits_between(top: Path, folder: str, start: str, end: str, *, with_li
     changed = await differences(top, start, end)
     items = iter([word for each in changed for word in (each.status, each.name)])
     if {"A", "D"} <= {each.status for each in changed}:
-        items = iter(await git_records(top, "diff-tree", "-r", "-M", "--name-status", start, end))
+        items = iter(await git_items(top, "diff-tree", "-r", "-M", "--name-status", start, end))
     files, modified, new_names = set(), set(), {}
     for status in items:
         names = [_from(folder, next(items)) for _ in range(2 if status.startswith("R") else 1)]
@@ -78,7 +78,7 @@ async def changed_among(top: Path, folder: str, start: str, end: str, globs: Seq
         patterns += [f":(top,glob){path}", f":(top,glob){path}/**"]
     if not patterns:
         return []
-    names = await git_records(
+    names = await git_items(
         top, "diff", "--name-only", "--no-renames", "--no-relative", start, end, "--", *patterns
     )
     return [_from(folder, name) for name in names]

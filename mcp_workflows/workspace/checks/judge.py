@@ -24,7 +24,7 @@ from mcp_workflows.workspace.checks.missing_build import MissingBuilds
 from mcp_workflows.workspace.checks.runner import CheckOrder, CheckRunner, local_runner
 from mcp_workflows.workspace.checks.subject import Checker, Subject
 from mcp_workflows.workspace.git.checkouts import find_checkout
-from mcp_workflows.workspace.git.running import GitError, git_records
+from mcp_workflows.workspace.git.running import GitError, git_items
 from mcp_workflows.workspace.git.uncommitted import commit_without_secrets, own_paths
 from mcp_workflows.workspace.worktrees.trials import Trials
 
@@ -163,7 +163,7 @@ async def _snapshot(gate: Gate, scope: Scope) -> Revision | None:
     root = next((root for root in scope.roots if scope.directory.is_relative_to(root)), scope.directory)
     try:
         inside = root if root.is_relative_to(checkout.top) else checkout.top
-        untracked = await git_records(inside, "ls-files", "--others", "--exclude-standard")
+        untracked = await git_items(inside, "ls-files", "--others", "--exclude-standard")
         if (
             not gate.protected
             and await to_thread.run_sync(_bytes_in, inside, untracked) > _MOST_UNTRACKED_BYTES

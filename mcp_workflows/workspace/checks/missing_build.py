@@ -16,7 +16,7 @@ from mcp_workflows.domain.text import one_line
 from mcp_workflows.workspace.checks.results import Results
 from mcp_workflows.workspace.checks.runner import CheckOrder
 from mcp_workflows.workspace.checks.subject import Checker, Subject
-from mcp_workflows.workspace.git.running import git_records
+from mcp_workflows.workspace.git.running import git_items
 from mcp_workflows.workspace.git.uncommitted import commit_working_tree, own_paths
 from mcp_workflows.workspace.worktrees.dependencies import offer_of
 
@@ -76,7 +76,7 @@ async def _withheld(top: Path, checker: Checker) -> list[str]:
     """The ignored files that a check might use and a trial does not get, the likeliest first."""
     if not (top / ".git").exists():
         return []
-    listed = await git_records(top, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+    listed = await git_items(top, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
     paths = {path for path in map(PurePosixPath, listed) if not any(map(_is_leftover, path.parts))}
     if not paths:
         return []

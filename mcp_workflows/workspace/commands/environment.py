@@ -12,7 +12,7 @@ from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.commands.toolchains import toolchain_variables
 from mcp_workflows.workspace.git.answers import Answers, config_key
 from mcp_workflows.workspace.git.refs import FALLBACK_IDENTITY
-from mcp_workflows.workspace.git.running import GitError, as_pattern, git_records, inherited_environment
+from mcp_workflows.workspace.git.running import GitError, as_pattern, git_items, inherited_environment
 
 # Nobody is there to page, edit or type a password.
 UNATTENDED = {
@@ -57,7 +57,7 @@ async def users_git_settings(directory: Path) -> list[tuple[str, str]]:
 
 async def _ask_git_settings(directory: Path) -> list[tuple[str, str]]:
     try:
-        items = await git_records(directory, "config", "--global", "--includes", "--get-regexp", _GIT_KEYS)
+        items = await git_items(directory, "config", "--global", "--includes", "--get-regexp", _GIT_KEYS)
     except GitError:  # None is set, or there is no git.
         return []
     return [(key, value) for key, _, value in (item.partition("\n") for item in items)]

@@ -11,7 +11,7 @@ from mcp_workflows.domain.access import Access, Scope
 from mcp_workflows.workspace.access.paths import private_paths, real, within
 from mcp_workflows.workspace.commands.toolchains import toolchain_paths
 from mcp_workflows.workspace.git.checkouts import Checkout, find_checkout
-from mcp_workflows.workspace.git.running import GitError, git_records
+from mcp_workflows.workspace.git.running import GitError, git_items
 
 _DEVICES = tuple(Path("/dev", name) for name in ("null", "zero", "full", "random", "urandom", "tty"))
 # Process pools, as in test runners, keep their locks there.
@@ -45,7 +45,7 @@ async def untracked_around(scope: Scope) -> dict[Path, set[Path]]:
     if checkout is None or within(checkout.top, (*scope.roots, *scope.read_paths)):
         return {}
     try:
-        names = await git_records(checkout.top, "ls-files", "--others", "--directory")
+        names = await git_items(checkout.top, "ls-files", "--others", "--directory")
     except GitError:
         return {}
     others = (checkout.top / name for name in names)

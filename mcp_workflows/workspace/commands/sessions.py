@@ -262,9 +262,9 @@ class CallSession:
             # Mounting empties the work folder, and another call may be using the same worktree.
             work = Path(tempfile.mkdtemp(prefix="work-", dir=overlay.changes))
             self._cleanup.callback(remove_folder, work)
-            if real(overlay.place) == overlay.place:
-                overlay.place.mkdir(parents=True, exist_ok=True)
-            overlays.append((str(real(overlay.main)), str(overlay.place), str(upper), str(work)))
+            if real(overlay.mount_point) == overlay.mount_point:
+                overlay.mount_point.mkdir(parents=True, exist_ok=True)
+            overlays.append((str(real(overlay.main)), str(overlay.mount_point), str(upper), str(work)))
         git_files = []
         for file in (top / ".git" for top in (mounts.worktree, *mounts.submodules)):
             if (named := pointer_in(file)) and named.is_relative_to(mounts.git_folder):

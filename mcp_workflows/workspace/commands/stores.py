@@ -22,7 +22,7 @@ from mcp_workflows.workspace.commands.uv_cache import packages_in
 # Where our pnpm store lies in the caches. PNPM_HOME is its parent.
 PNPM_STORE = "pnpm/store"
 # The file that pnpm keeps in node_modules, and the line in it that names the store.
-PNPM_RECORD = ".modules.yaml"
+PNPM_STATE_FILE = ".modules.yaml"
 PNPM_STORE_LINE = re.compile(r"""(?m)^(\s*"?storeDir"?: )["']?([^"'\n]+)["']?(,?)$""")
 
 _NODE_VERBS = r"\b[^\n;&|]*?\s(?:i|install|ci|add|up|update|upgrade|remove|rm|uninstall|dedupe|fetch)\b"
@@ -139,7 +139,7 @@ def _pnpm(scope: Scope) -> Iterator[Shelf]:
         Path.home() / ("Library" if sys.platform == "darwin" else ".local/share"),
     )
     home = _folder(os.environ.get("PNPM_HOME"), data / "pnpm")
-    stores = {*_folder(_npm_setting("store-dir"), home / "store").glob("v*"), *_recorded_pnpm_store(scope)}
+    stores = {*_folder(_npm_setting("store-dir"), home / "store").glob("v*"), *_pnpm_store_in_use(scope)}
     for store in stores:
         for name in ("files", "index", "index.db"):
             if real(store / name) == real(store) / name:
@@ -153,12 +153,12 @@ def _pnpm(scope: Scope) -> Iterator[Shelf]:
         yield Shelf(listings, f"pnpm/{listings.relative_to(cache).as_posix()}")
 
 
-def _recorded_pnpm_store(scope: Scope) -> Iterator[Path]:
+def _pnpm_store_in_use(scope: Scope) -> Iterator[Path]:
     """pnpm has a separate store on each disk."""
     for project in scope.hidden_from_commands or [scope.mounts.project if scope.mounts else scope.directory]:
         with contextlib.suppress(OSError):
             found = PNPM_STORE_LINE.search(
-                (project / "node_modules" / PNPM_RECORD).read_text("utf-8", "replace")
+                (project / "node_modules" / PNPM_STATE_FILE).read_text("utf-8", "replace")
             )
             if found and re.search(r"store/v\d+$", (store := real(found[2])).as_posix()):
                 yield store

@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 
 from mcp_workflows.domain.access import Scope
-from mcp_workflows.workspace.git.running import GitError, git_records
+from mcp_workflows.workspace.git.running import GitError, git_items
 
 # Running the tests leaves these behind. They are nobody's work.
 CACHE_FOLDERS = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
@@ -28,16 +28,14 @@ async def edited_since(directory: Path, moment: float, ignore: Sequence[Path]) -
     """
     names: Iterable[str]
     try:
-        names = await git_records(directory, "ls-files", "--cached", "--others", "--exclude-standard")
+        names = await git_items(directory, "ls-files", "--cached", "--others", "--exclude-standard")
     except GitError:
         names = itertools.islice(_walk(directory), _MAX_WALKED)
     else:
         # A deletion that was staged or committed since then has left the index.
         with contextlib.suppress(GitError):
             options = ("--cached", "--name-only", "--relative", "--diff-filter=D")
-            names += await git_records(
-                directory, "diff-index", *options, f"HEAD@{{{int(moment)} +0000}}", "--"
-            )
+            names += await git_items(directory, "diff-index", *options, f"HEAD@{{{int(moment)} +0000}}", "--")
     edits = _edits(directory, names, moment, tuple(f"{path}{os.sep}" for path in ignore))
     return await anyio.to_thread.run_sync(lambda: sorted(set(itertools.islice(edits, _MAX_REPORTED))))
 
@@ -114,7 +112,7 @@ async def work_fingerprint(scope: Scope) -> list[int]:
             with contextlib.suppress(GitError):
                 names = [
                     ".git",
-                    *await git_records(folder, "ls-files", "--cached", "--others", "--exclude-standard"),
+                    *await git_items(folder, "ls-files", "--cached", "--others", "--exclude-standard"),
                 ]
         found.append(await anyio.to_thread.run_sync(_fingerprint_of, folder, names))
     return found

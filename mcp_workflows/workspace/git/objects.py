@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mcp_workflows.workspace.git.answers import Answers
 from mcp_workflows.workspace.git.checkouts import checkout_at
-from mcp_workflows.workspace.git.running import git, git_records
+from mcp_workflows.workspace.git.running import git, git_items
 
 FULL_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 
@@ -74,9 +74,9 @@ async def differences(directory: Path, before: str, after: str) -> tuple[Differe
 
 
 async def _ask_differences(directory: Path, before: str, after: str) -> tuple[Difference, ...]:
-    records = await git_records(directory, "diff-tree", "-r", "--no-renames", before, after)
+    items = await git_items(directory, "diff-tree", "-r", "--no-renames", before, after)
     found = []
-    for details, name in zip(records[::2], records[1::2], strict=True):
+    for details, name in zip(items[::2], items[1::2], strict=True):
         old_mode, new_mode, old_blob, _, status = details.removeprefix(":").split()
         found.append(Difference(name, status, old_mode, new_mode, old_blob))
     return tuple(found)

@@ -85,7 +85,7 @@ async def git_bytes(
     return output
 
 
-async def git_records(directory: Path, subcommand: str, *arguments: str) -> list[str]:
+async def git_items(directory: Path, subcommand: str, *arguments: str) -> list[str]:
     """The entries that a subcommand prints with `-z`, so that any file name comes through whole."""
     return (await git(directory, subcommand, "-z", *arguments)).split("\0")[:-1]
 

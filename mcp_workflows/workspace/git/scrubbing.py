@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_workflows.workspace.access.secrets import Secrets
-from mcp_workflows.workspace.git.running import GitError, git, git_records
+from mcp_workflows.workspace.git.running import GitError, git, git_items
 
 # The repository's config must neither hide a line nor name a program to run.
 _PLAIN_DIFFS = (
@@ -105,7 +105,7 @@ async def _tree_without(
     top: Path, commit: str, parents: list[str], holding: set[str], never: Sequence[str]
 ) -> tuple[str, set[str]]:
     before = parents[0] if parents else await git(top, "hash-object", "-t", "tree", os.devnull)
-    items = await git_records(top, "diff-tree", "-r", "--no-renames", before, commit)
+    items = await git_items(top, "diff-tree", "-r", "--no-renames", before, commit)
     earlier = {}
     for details, name in zip(items[::2], items[1::2], strict=True):
         if name in holding or _is_among(name, never):

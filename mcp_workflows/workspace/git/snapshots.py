@@ -22,7 +22,7 @@ from mcp_workflows.workspace.access.bulk import entries_of, files_below
 from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.access.project_folders import project_folders
 from mcp_workflows.workspace.git.new_branches import BRANCH_PREFIX
-from mcp_workflows.workspace.git.running import GitError, git, git_records
+from mcp_workflows.workspace.git.running import GitError, git, git_items
 
 # A file's mode and id, as git writes them: "100644 3b18e5…".
 Version = str
@@ -81,9 +81,7 @@ async def first_snapshot(root: Path, store: Path, closed: Collection[Path]) -> S
     snapshot = Snapshot(str(root), str(top := project_folders(root)[-1]), (top / ".git").exists())
     overlooked = []
     try:
-        listed = (
-            await git_records(root, "ls-files", "--stage", "-v", "--full-name") if snapshot.in_git else []
-        )
+        listed = await git_items(root, "ls-files", "--stage", "-v", "--full-name") if snapshot.in_git else []
     except GitError:
         snapshot, listed = Snapshot(str(root), str(root)), []
     for item in listed:
@@ -128,7 +126,7 @@ async def _fill(snapshot: Snapshot, names: list[str], closed: Collection[Path], 
         untracked = [
             (path.relative_to(top)).as_posix() for path in sorted(root.glob("*")) if path.name != ".git"
         ]
-    for item in await git_records(root, "status", *_STATUS, "--", ".") if snapshot.in_git else ():
+    for item in await git_items(root, "status", *_STATUS, "--", ".") if snapshot.in_git else ():
         kind, _, rest = item.partition(" ")
         if kind == "#":
             key, _, value = rest.partition(" ")
@@ -149,7 +147,7 @@ async def _fill(snapshot: Snapshot, names: list[str], closed: Collection[Path], 
         snapshot.branches = await users_branches(top)
         stashes = []
         with suppress(GitError):  # There is no stash.
-            stashes = await git_records(top, "log", "--walk-reflogs", "--format=%H %gs", "refs/stash", "--")
+            stashes = await git_items(top, "log", "--walk-reflogs", "--format=%H %gs", "refs/stash", "--")
         snapshot.stashes = {
             commit: message for commit, _, message in (each.partition(" ") for each in stashes)
         }

@@ -13,7 +13,7 @@ from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.access.secrets import secrets_in
 from mcp_workflows.workspace.git.objects import read_commit
 from mcp_workflows.workspace.git.refs import OUR_IDENTITY, changed_files, is_ancestor
-from mcp_workflows.workspace.git.running import GitError, git, git_records
+from mcp_workflows.workspace.git.running import GitError, git, git_items
 from mcp_workflows.workspace.git.scrubbing import scrub
 
 # A split index would write its shared part into the user's repository.
@@ -31,7 +31,7 @@ async def uncommitted_files(directory: Path, *, each_file: bool = False) -> list
     try:
         top = real(await git(directory, "rev-parse", "--show-toplevel"))
         options = ("--porcelain", "--no-renames", untracked, "--ignore-submodules=dirty")
-        items = await git_records(top, "status", *options)
+        items = await git_items(top, "status", *options)
     except GitError:
         return []
     ours = [Home.locate().data_dir, *own_paths()]
@@ -77,7 +77,7 @@ async def commit_without_secrets(
     secrets = await secrets_in(top)
     names = [f":(literal){name}" for name in secrets.names]
     lacking = (
-        await git_records(top, "ls-files", "--others", "--exclude-standard", "--", *names) if names else []
+        await git_items(top, "ls-files", "--others", "--exclude-standard", "--", *names) if names else []
     )
     head, commit = await commit_working_tree(top, root, [*left_out, *(top / name for name in lacking)])
     if commit == head:
@@ -96,7 +96,7 @@ async def carried_by(top: Path, commit: str) -> list[str]:
 async def _untracked(top: Path, root: Path, hidden: list[str]) -> list[str]:
     """Pathspecs for them. Git refuses to exclude what it ignores, so only what it lists is excluded."""
     inside = f":(literal){root.relative_to(top).as_posix()}"
-    names = await git_records(top, "ls-files", "--others", "--exclude-standard", "--", inside)
+    names = await git_items(top, "ls-files", "--others", "--exclude-standard", "--", inside)
     nested_repositories = [name.removesuffix("/") for name in names if name.endswith("/")]
     listed = [ours for ours in hidden if any(f"{name}/".startswith(f"{ours}/") for name in names)]
     left_out = [f":(exclude,literal){name}" for name in (*nested_repositories, *listed)]

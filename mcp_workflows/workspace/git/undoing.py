@@ -13,7 +13,7 @@ from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.workspace.access.asking_git import ask_git
 from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.git.refs import OUR_IDENTITY, checked_out_at, is_ancestor
-from mcp_workflows.workspace.git.running import git, git_records
+from mcp_workflows.workspace.git.running import git, git_items
 from mcp_workflows.workspace.git.snapshots import (
     ABSENT,
     LINK,
@@ -79,7 +79,7 @@ async def _committed(*snapshots: Snapshot) -> list[_Versions]:
     trees: dict[str, _Versions] = {"": {}}
     for snapshot in snapshots:
         if snapshot.head not in trees:
-            listed = await git_records(Path(snapshot.root), "ls-tree", "-r", "--full-name", snapshot.head)
+            listed = await git_items(Path(snapshot.root), "ls-tree", "-r", "--full-name", snapshot.head)
             entries = (item.partition("\t") for item in listed if not item.startswith(SUBMODULE))
             trees[snapshot.head] = {name: details.replace(" blob", "") for details, _, name in entries}
     old, new = (trees[snapshot.head] for snapshot in snapshots)

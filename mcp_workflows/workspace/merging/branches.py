@@ -55,10 +55,10 @@ class Branch:
         return tips.get(self.name)
 
     async def check_free(self) -> None:
-        if not self._visitors and (places := await checked_out_at(self.repository, self.name)):
+        if not self._visitors and (checkouts := await checked_out_at(self.repository, self.name)):
             raise CallFailure(
                 Cause.WORKTREE,
-                f"The branch {self.name} is checked out in {places[0]}, so it must not move. "
+                f"The branch {self.name} is checked out in {checkouts[0]}, so it must not move. "
                 "Switch that checkout to another branch.",
             )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mcp_workflows.workspace.git.objects import FULL_ID, note_commit
 from mcp_workflows.workspace.git.refs import OUR_IDENTITY, is_ancestor
-from mcp_workflows.workspace.git.running import GitError, git, git_records
+from mcp_workflows.workspace.git.running import GitError, git, git_items
 
 # With the common ancestor shown, a conflict tells whether both sides only added lines.
 _SETTINGS = ("-c", "merge.conflictStyle=diff3", "-c", "rerere.enabled=false", "-c", "core.splitIndex=false")
@@ -98,8 +98,8 @@ async def combine_in_index(repository: Path, ours: str, theirs: str) -> Combinat
 
 def _stages(unmerged: Sequence[str]) -> dict[str, str]:
     stages: dict[str, str] = {}
-    for record in unmerged:
-        details, _, name = record.partition("\t")
+    for item in unmerged:
+        details, _, name = item.partition("\t")
         stages[name] = stages.get(name, "") + details[-1]
     return stages
 
@@ -107,8 +107,8 @@ def _stages(unmerged: Sequence[str]) -> dict[str, str]:
 async def entries_of(repository: Path, tree: str, names: Sequence[str]) -> dict[str, str]:
     """The mode and the object of each of those files that the tree has, as "100644 abc"."""
     literal = [f":(top,literal){name}" for name in names]
-    records = await git_records(repository, "ls-tree", "-r", tree, "--", *literal) if names else []
-    entries = (record.partition("\t") for record in records)
+    items = await git_items(repository, "ls-tree", "-r", tree, "--", *literal) if names else []
+    entries = (item.partition("\t") for item in items)
     return {name: " ".join(details.split()[::2]) for details, _, name in entries}
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_workflows.workspace.git.refs import changed_files, recent_diff_text
-from mcp_workflows.workspace.git.running import git, git_bytes, git_records
+from mcp_workflows.workspace.git.running import git, git_bytes, git_items
 from mcp_workflows.workspace.merging.combining import Combination, entries_of, with_entries
 
 # A row of equals signs alone is also a heading's underline.
@@ -85,7 +85,7 @@ async def new_markers(repository: Path, tree: str, *sources: str) -> list[str]:
         return []
     search = ("-r", "--name-only", "--no-renames", "--no-textconv", "-G^(<<<<<<<|>>>>>>>|[|]{7})")
     marked = []
-    for name in await git_records(repository, "diff-tree", *search, sources[0], tree):
+    for name in await git_items(repository, "diff-tree", *search, sources[0], tree):
         known = {
             marker for each in sources for marker in _MARKER.findall(await _text(repository, each, name))
         }

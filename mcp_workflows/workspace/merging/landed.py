@@ -145,8 +145,7 @@ def _at(repository: str, worktree: Worktree, tip: str | None) -> Worktree:
 
 
 def _with_rejected_parents(repository: str, worktrees: list[Worktree], known: set[str]) -> list[Worktree]:
-    """Notes on each worktree whose rejected commits it holds, unless it also holds the work that mended them.
-    """
+    """Notes on each worktree whose rejected commits it holds, unless it also holds their mending."""
     found = {worktree.path: worktree for worktree in worktrees}
     for rejected in worktrees:
         if (commit := rejected.verdict.turned_down) not in known:

@@ -32,7 +32,7 @@ class Copier:
         self._source = source
         self._target = target
         self._moves = {os.fsencode(source): os.fsencode(target), os.fsencode(repository): os.fsencode(top)}
-        self._old_places = re.compile(rb"(?<![\w.-])(%s)(?![\w.-])" % b"|".join(map(re.escape, self._moves)))
+        self._old_paths = re.compile(rb"(?<![\w.-])(%s)(?![\w.-])" % b"|".join(map(re.escape, self._moves)))
         self._can_clone = sys.platform in ("linux", "darwin")
 
     def copy(self, upper: Path | None = None) -> None:
@@ -71,8 +71,8 @@ class Copier:
 
     def _copy_file(self, source: str, target: str, status: os.stat_result) -> None:
         folder, name = os.path.split(source)
-        may_name_places = os.path.basename(folder) in _PROGRAM_FOLDERS or _PATH_FILES.fullmatch(name)
-        is_script = may_name_places and status.st_size <= _MAX_SCRIPT_BYTES
+        may_name_paths = os.path.basename(folder) in _PROGRAM_FOLDERS or _PATH_FILES.fullmatch(name)
+        is_script = may_name_paths and status.st_size <= _MAX_SCRIPT_BYTES
         # APFS, Btrfs and XFS can share a file's blocks with its copy.
         if sys.platform == "darwin" and self._can_clone and not is_script:
             self._can_clone = not ctypes.CDLL(None).clonefile(os.fsencode(source), os.fsencode(target), 0)
@@ -102,7 +102,7 @@ class Copier:
         return os.fsdecode(self._moved(os.fsencode(destination)))
 
     def _moved(self, text: bytes) -> bytes:
-        return self._old_places.sub(lambda found: self._moves[found[1]], text)
+        return self._old_paths.sub(lambda found: self._moves[found[1]], text)
 
     def _moved_script(self, text: bytes) -> bytes:
         first, _, rest = text.partition(b"\n")

@@ -27,7 +27,7 @@ from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.commands.caches import remove_folder
 from mcp_workflows.workspace.git.answers import LatestLook
 from mcp_workflows.workspace.git.checkouts import support_folder
-from mcp_workflows.workspace.git.running import GitError, git, git_records
+from mcp_workflows.workspace.git.running import GitError, git, git_items
 from mcp_workflows.workspace.worktrees.copying import Copier
 
 INCLUDE_FILE = ".worktreeinclude"
@@ -97,7 +97,7 @@ async def offer_of(repository: Path) -> Offer:
     if not (repository / ".git").exists():
         return Offer()
     # Git does not look into a folder that is wholly untracked, so this is quick however much is installed.
-    untracked = await git_records(repository, "ls-files", "--others", "--directory")
+    untracked = await git_items(repository, "ls-files", "--others", "--directory")
     included = []
     if (repository / INCLUDE_FILE).is_file():
         included = await _included(repository)
@@ -117,7 +117,7 @@ async def _included(repository: Path) -> list[str]:
     async with anyio.TemporaryDirectory() as folder:
         await (file := anyio.Path(folder, INCLUDE_FILE)).write_bytes(rules.encode(errors="surrogateescape"))
         options = ("--others", "--ignored", "--directory", f"--exclude-from={file}")
-        return await git_records(repository, "ls-files", *options)
+        return await git_items(repository, "ls-files", *options)
 
 
 def choose(repository: Path, top: Path, offer: Offer, closed: Iterable[Path]) -> Provided:
@@ -161,12 +161,16 @@ def edited_includes(repository: Path, top: Path, since_ns: int = 0) -> dict[str,
     provided, edited = provided_to(top), {}
     since_ns = max(since_ns, _modified(support_folder(top) / "provided.json"))
     for name in provided.included:
-        places = [top / name]
+        destinations = [top / name]
         if name in provided.layers:
-            places.append(support_folder(top) / "changes" / str(provided.layers.index(name)) / "upper")
-        for place in places:
-            for file in files_below([place]) if place.is_dir() and not is_link(place) else [place]:
-                inner = PurePosixPath(name, file.relative_to(place).as_posix())
+            destinations.append(support_folder(top) / "changes" / str(provided.layers.index(name)) / "upper")
+        for destination in destinations:
+            for file in (
+                files_below([destination])
+                if destination.is_dir() and not is_link(destination)
+                else [destination]
+            ):
+                inner = PurePosixPath(name, file.relative_to(destination).as_posix())
                 if file.is_file() and _modified(file) >= since_ns and not _is_same(file, repository / inner):
                     edited[str(inner)] = file
     return edited
@@ -186,13 +190,13 @@ def forget_layers(top: Path) -> None:
 def overlays_of(repository: Path, top: Path) -> list[Overlay]:
     overlays = []
     for number, name in enumerate(provided_to(top).layers):
-        source, place = real(repository / name), top / name
+        source, destination = real(repository / name), top / name
         # A command may have moved the folder away, or put a link there.
-        if _may_follow(repository / name) and source.is_dir() and real(place) == place:
+        if _may_follow(repository / name) and source.is_dir() and real(destination) == destination:
             with contextlib.suppress(FileNotFoundError, FileExistsError, NotADirectoryError):
-                place.mkdir()
-            if place.is_dir():
-                overlays.append(Overlay(source, place, support_folder(top) / "changes" / str(number)))
+                destination.mkdir()
+            if destination.is_dir():
+                overlays.append(Overlay(source, destination, support_folder(top) / "changes" / str(number)))
     return overlays
 
 
@@ -209,10 +213,10 @@ def fill_layers(repository: Path, top: Path) -> None:
     if started.exists():
         # A kill may have left half of a file.
         for overlay in overlays:
-            remove_folder(overlay.place)
+            remove_folder(overlay.mount_point)
     started.touch()
     for overlay in overlays:
-        Copier(repository, top, overlay.main, overlay.place).copy(overlay.changes / "upper")
+        Copier(repository, top, overlay.main, overlay.mount_point).copy(overlay.changes / "upper")
     outdate_builds(repository, top)
     (support_folder(top) / "filled").touch()
 
@@ -221,8 +225,10 @@ def outdate_builds(repository: Path, top: Path) -> None:
     """Cargo and Maven go by times, so they would take a later build in the main checkout for this one's."""
     layers = provided_to(top).layers
     # A trial checkout borrows only some folders inside a build folder.
-    places = (place for name in layers for place in (PurePosixPath(name), *PurePosixPath(name).parents))
-    builds = {repository / place for place in places if place.name == "target"}
+    destinations = (
+        destination for name in layers for destination in (PurePosixPath(name), *PurePosixPath(name).parents)
+    )
+    builds = {repository / destination for destination in destinations if destination.name == "target"}
     if not builds:
         return
     dated = support_folder(top) / "dated"

@@ -16,7 +16,7 @@ from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.commands.running import CommandResult
 from mcp_workflows.workspace.git.answers import Answers, config_key
 from mcp_workflows.workspace.git.checkouts import Checkout
-from mcp_workflows.workspace.git.running import git_records
+from mcp_workflows.workspace.git.running import git_items
 from mcp_workflows.workspace.worktrees.copying import Copier
 from mcp_workflows.workspace.worktrees.setup import machines_trouble, output_of, run_step
 from mcp_workflows.workspace.worktrees.trial_checkout import users_checkout
@@ -67,7 +67,7 @@ async def run_pre_commit_hook(
 
 
 async def hook_of(users: Checkout) -> Path | None:
-    ask = partial(git_records, users.top, "config", "--type=path", "--get-all", "core.hooksPath")
+    ask = partial(git_items, users.top, "config", "--type=path", "--get-all", "core.hooksPath")
     # The last value is the one with which our own git calls switch hooks off.
     *named, _ = await _hook_folders.get(config_key(users.top), ask)
     hook = (users.top / named[-1] if named else users.common_folder / "hooks") / "pre-commit"

@@ -37,7 +37,7 @@ from mcp_workflows.workspace.git.refs import (
     checked_out_at,
     common_folder,
 )
-from mcp_workflows.workspace.git.running import GitError, failing_as, git, git_records
+from mcp_workflows.workspace.git.running import GitError, failing_as, git, git_items
 from mcp_workflows.workspace.git.uncommitted import carried_by, commit_without_secrets, own_paths
 from mcp_workflows.workspace.worktrees.dependencies import provide
 from mcp_workflows.workspace.worktrees.saving import (
@@ -335,7 +335,7 @@ async def _take_back(worktree: Worktree) -> Checkout:
 async def _risky_settings(config: Path) -> set[str]:
     if not config.exists():
         return set()
-    settings = await git_records(Path(config.anchor), "config", "--file", str(config), "--list")
+    settings = await git_items(Path(config.anchor), "config", "--file", str(config), "--list")
     return {
         setting
         for setting in settings

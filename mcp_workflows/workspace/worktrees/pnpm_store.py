@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from mcp_workflows.workspace.access.paths import real
-from mcp_workflows.workspace.commands.stores import PNPM_RECORD, PNPM_STORE_LINE, pnpm_variables
+from mcp_workflows.workspace.commands.stores import PNPM_STATE_FILE, PNPM_STORE_LINE, pnpm_variables
 from mcp_workflows.workspace.worktrees.dependencies import is_filled, overlays_of
 
 
@@ -12,8 +12,8 @@ def match_pnpm_store(repository: Path, top: Path, store: Path | None) -> dict[st
     """Makes pnpm's own files name `store`, or else the user's own. Gives the variables that name it too."""
     variables = {}
     for overlay in overlays_of(repository, top):
-        own = (overlay.place if is_filled(top) else overlay.changes / "upper") / PNPM_RECORD
-        users = _text(overlay.main / PNPM_RECORD)
+        own = (overlay.mount_point if is_filled(top) else overlay.changes / "upper") / PNPM_STATE_FILE
+        users = _text(overlay.main / PNPM_STATE_FILE)
         text = _text(own) or users
         if not (named := PNPM_STORE_LINE.search(users)) or real(own) != own:
             continue

@@ -11,7 +11,7 @@ from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.git.checkouts import support_folder
 from mcp_workflows.workspace.worktrees.dependencies import provided_to
 
-_PLACES = ("PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT")
+_FOLDER_VARIABLES = ("PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT")
 _OUTPUT_FOLDERS = (
     *("CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "CARGO_BUILD_BUILD_DIR", "CARGO_LLVM_COV_TARGET_DIR"),
     *("UV_PROJECT_ENVIRONMENT", "PYTHONPYCACHEPREFIX", "MYPY_CACHE_DIR", "TOX_WORK_DIR", "COVERAGE_FILE"),
@@ -33,9 +33,9 @@ def redirecting_variables(
     @cache
     def moved(entry: str) -> str:
         if Path(entry).is_absolute():
-            for place in (Path(entry), real(entry)):
-                if within(place, [repository]) and not within(place, [seen_at]):
-                    return str(seen_at / place.relative_to(repository))
+            for spelling in (Path(entry), real(entry)):
+                if within(spelling, [repository]) and not within(spelling, [seen_at]):
+                    return str(seen_at / spelling.relative_to(repository))
         return entry
 
     # With hard links, an edit in one environment would change the user's cache and every other.
@@ -47,7 +47,7 @@ def redirecting_variables(
     variables |= {name: str(build_folder(top) / name) for name in _shared_builds(repository, inherited)}
     # Turborepo would write to the main checkout, and replay the results that it finds there.
     variables["TURBO_CACHE_DIR"] = "node_modules/.cache/turbo"
-    for name in _PLACES:
+    for name in _FOLDER_VARIABLES:
         value = os.environ.get(name, "")
         if (changed := os.pathsep.join(map(moved, value.split(os.pathsep)))) != value:
             variables[name] = changed
@@ -82,7 +82,9 @@ def _shared_builds(repository: Path, inherited: Collection[str]) -> set[str]:
                 keys = _CARGO_FOLDER_KEY.findall(config.read_text("utf-8", "replace"))
                 shared |= {f"CARGO_BUILD_{key.upper()}_DIR" for key in keys}
     # An environment in the project is borrowed with the other dependencies.
-    return shared - {name for name in _PLACES if real(named.get(name, "/")).is_relative_to(repository)}
+    return shared - {
+        name for name in _FOLDER_VARIABLES if real(named.get(name, "/")).is_relative_to(repository)
+    }
 
 
 def _python_hook(checkouts: Sequence[Path], top: Path, seen_at: Path) -> Path:
@@ -91,8 +93,8 @@ def _python_hook(checkouts: Sequence[Path], top: Path, seen_at: Path) -> Path:
     if not (folder / "places").exists():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "sitecustomize.py").write_bytes(Path(__file__).with_name("worktree_site.py").read_bytes())
-        places = map(str, ((top / ".git").lstat().st_mtime, seen_at, *checkouts))
+        facts = map(str, ((top / ".git").lstat().st_mtime, seen_at, *checkouts))
         draft = folder / "places.new"
-        draft.write_bytes(b"\0".join(map(os.fsencode, places)))
+        draft.write_bytes(b"\0".join(map(os.fsencode, facts)))
         draft.replace(folder / "places")
     return folder

@@ -23,7 +23,7 @@ from mcp_workflows.workspace.git.new_branches import created_branches, note_unco
 from mcp_workflows.workspace.git.objects import differences, note_commit, tree_of
 from mcp_workflows.workspace.git.ref_files import AskGit, is_on_branch, tip_in_files
 from mcp_workflows.workspace.git.refs import branch_tip, changed_files, commit_message, missing_identity
-from mcp_workflows.workspace.git.running import GitError, as_pattern, git, git_records
+from mcp_workflows.workspace.git.running import GitError, as_pattern, git, git_items
 from mcp_workflows.workspace.worktrees.dependencies import DEPENDENCY_FOLDERS, edited_includes, provided_to
 from mcp_workflows.workspace.worktrees.leaks import without_leaks
 from mcp_workflows.workspace.worktrees.submodules import SUBMODULE_MODE, is_untouched
@@ -155,28 +155,28 @@ async def _read_head(checkout: Checkout, branch: str) -> tuple[str, str]:
     with suppress(AskGit):
         if is_on_branch(checkout.git_folder, branch) and (tip := tip_in_files(checkout, branch)):
             return tip, f"refs/heads/{branch}"
-    commit, place = (await git(checkout.top, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")).split()
-    return commit, place
+    commit, head_ref = (await git(checkout.top, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")).split()
+    return commit, head_ref
 
 
 async def _commit(worktree: Worktree, checkout: Checkout, message: str) -> tuple[str, list[str]]:
     """Commit the index on top of HEAD, wherever that is, and bring the worktree's branch there."""
     top, own = checkout.top, f"refs/heads/{worktree.branch}"
-    head, place = await _read_head(checkout, worktree.branch)
+    head, head_ref = await _read_head(checkout, worktree.branch)
     head_tree = await tree_of(top, head)
     tree = await _staged_tree(top, head_tree)
-    tip = head if place == own else await branch_tip(top, worktree.branch)
-    identity = await missing_identity(top) if tree != head_tree or place != own else []
-    where = "a detached HEAD" if place == "HEAD" else place.removeprefix("refs/heads/")
+    tip = head if head_ref == own else await branch_tip(top, worktree.branch)
+    identity = await missing_identity(top) if tree != head_tree or head_ref != own else []
+    where = "a detached HEAD" if head_ref == "HEAD" else head_ref.removeprefix("refs/heads/")
     on_created_branch = where in created_branches(top)
     if tree != head_tree:
         text, parent = await commit_message(top, message, head, tree), head
         head = await git(top, *identity, "commit-tree", "--no-gpg-sign", "-p", parent, "-m", text, tree)
         note_commit(top, head, tree, text, parent)
         if on_created_branch:
-            await git(top, *identity, "update-ref", "--no-deref", place, head, parent)
+            await git(top, *identity, "update-ref", "--no-deref", head_ref, head, parent)
     notes = []
-    if place != own and head != tip:
+    if head_ref != own and head != tip:
         if not on_created_branch:
             notes.append(f"The agent switched to {where}, and the branch now continues from there.")
         if tip not in (None, worktree.base) and await git(top, "rev-list", "-1", f"{head}..{tip}"):
@@ -186,7 +186,7 @@ async def _commit(worktree: Worktree, checkout: Checkout, message: str) -> tuple
     if head != tip:
         # A command could have made the branch an alias of one of the user's.
         await git(top, *identity, "update-ref", "--no-deref", own, head, tip or "")
-    if place != own and not on_created_branch:
+    if head_ref != own and not on_created_branch:
         await git(top, *identity, "symbolic-ref", "HEAD", own)
     return head, notes
 
@@ -204,14 +204,14 @@ def without(names: Sequence[str]) -> list[str]:
 async def _beyond_commits(top: Path, own_files: list[str]) -> tuple[list[str], list[str], list[str]]:
     """Where `git add` sees no changes: nested repositories, those with work, and overlooked files."""
     options = ("--stage", "-v", "--others", "--exclude-standard")
-    records = await git_records(top, "ls-files", *options, "--", *own_files)
-    repositories = [record[2:-1] for record in records if record.startswith("? ") and record.endswith("/")]
+    items = await git_items(top, "ls-files", *options, "--", *own_files)
+    repositories = [item[2:-1] for item in items if item.startswith("? ") and item.endswith("/")]
     edited, unwatched = list(repositories), []
-    for record in records:
+    for item in items:
         # Nearly all entries are ordinary files that git watches.
-        if record.startswith(("H 100", "? ")):
+        if item.startswith(("H 100", "? ")):
             continue
-        details, _, name = record.partition("\t")
+        details, _, name = item.partition("\t")
         tag, mode, commit, _ = details.split(" ")
         if mode == SUBMODULE_MODE and (top / name).is_dir() and any((top / name).iterdir()):
             repositories.append(name)
@@ -224,9 +224,7 @@ async def _beyond_commits(top: Path, own_files: list[str]) -> tuple[list[str], l
 
 async def _ignored(top: Path, own_files: list[str]) -> list[str]:
     """Those that an agent left. What `setup` made can be made again."""
-    names = await git_records(
-        top, "ls-files", "--others", "--ignored", "--exclude-standard", "--", *own_files
-    )
+    names = await git_items(top, "ls-files", "--others", "--ignored", "--exclude-standard", "--", *own_files)
     if not names or not setup_mark(top).exists():
         return names
     ready = setup_mark(top).stat().st_mtime_ns

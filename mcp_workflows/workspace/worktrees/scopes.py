@@ -114,16 +114,16 @@ def scope_in(checkout: Checkout, repository: Path, scope: Scope) -> Scope:
 def describe_worktree(worktree: Worktree, scope: Scope) -> str:
     """What an agent is told about the worktree in which it works."""
     if scope.mounts:
-        place = (
+        about_paths = (
             f"Your commands and file tools also find it at the project's usual path, {worktree.repository}. "
             "The user's own checkout is hidden from you."
         )
     else:
-        place = (
+        about_paths = (
             f"{worktree.repository} is the user's own checkout: do not change it or run tests there. "
             "Where the task names a path in it, use that path in your worktree."
         )
-    lines = [f"You work in a git worktree, {worktree.path}, on the branch {worktree.branch}.", place]
+    lines = [f"You work in a git worktree, {worktree.path}, on the branch {worktree.branch}.", about_paths]
     if names := provided_to(Path(worktree.path)).layers:
         lines.append(f"The project's dependencies are installed ({', '.join(names[:5])}).")
     if worktree.setup:

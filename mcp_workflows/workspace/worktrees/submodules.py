@@ -15,7 +15,7 @@ from anyio import to_thread
 
 from mcp_workflows.workspace.access.paths import real
 from mcp_workflows.workspace.git.checkouts import Checkout, git_folder_alias, link_git_folder, support_folder
-from mcp_workflows.workspace.git.running import GitError, git, git_records
+from mcp_workflows.workspace.git.running import GitError, git, git_items
 
 SUBMODULE_MODE = "160000"
 
@@ -24,38 +24,38 @@ async def check_out_submodules(repository: Path, checkout: Checkout, inside: str
     """Brings each to the commit that the index names. One that the main checkout lacks stays empty."""
     top = checkout.top
     for name, commit in await _submodules(top, inside):
-        source, place, own = repository / name, top / name, _git_folder(top, name)
-        if not (source / ".git").exists() or not place.is_dir() or real(place) != place:
+        source, destination, own = repository / name, top / name, _git_folder(top, name)
+        if not (source / ".git").exists() or not destination.is_dir() or real(destination) != destination:
             continue
         if not (own / "index").exists():
-            if any(entry.name != ".git" for entry in place.iterdir()) and not own.exists():
+            if any(entry.name != ".git" for entry in destination.iterdir()) and not own.exists():
                 continue
             await _borrow_objects(source, own, checkout)
         try:
             await _git(top, name, "cat-file", "-e", commit)
         except GitError:
             # Another version of it would let tests pass that should not.
-            await to_thread.run_sync(shutil.rmtree, place)
-            place.mkdir()
+            await to_thread.run_sync(shutil.rmtree, destination)
+            destination.mkdir()
             continue
         await _git(top, name, "checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit)
-        (place / ".git").unlink(missing_ok=True)
-        (place / ".git").write_bytes(os.fsencode(f"gitdir: {own}\n"))
+        (destination / ".git").unlink(missing_ok=True)
+        (destination / ".git").write_bytes(os.fsencode(f"gitdir: {own}\n"))
         await check_out_submodules(repository, checkout, name)
 
 
 async def clean_submodules(top: Path, inside: str = "") -> None:
     """Removes what commands have added to the submodules. Git cleans no submodule, not even an empty one."""
     for name, _ in await _submodules(top, inside):
-        place = top / name
-        if real(place) != place or not place.is_dir():
+        destination = top / name
+        if real(destination) != destination or not destination.is_dir():
             continue
         if (_git_folder(top, name) / "index").exists():
             await _git(top, name, "clean", "--quiet", "--force", "--force", "-dx")
             await clean_submodules(top, name)
         else:
-            await to_thread.run_sync(shutil.rmtree, place)
-            place.mkdir()
+            await to_thread.run_sync(shutil.rmtree, destination)
+            destination.mkdir()
 
 
 async def is_untouched(top: Path, name: str, commit: str) -> bool:
@@ -75,10 +75,10 @@ async def _submodules(top: Path, inside: str) -> list[tuple[str, str]]:
     if not (top / inside / ".gitmodules").exists():
         return []
     if inside:
-        records = (await _git(top, inside, "ls-files", "-z", "--stage")).split("\0")
+        items = (await _git(top, inside, "ls-files", "-z", "--stage")).split("\0")
     else:
-        records = await git_records(top, "ls-files", "--stage")
-    links = (record.split("\t", 1) for record in records if record.startswith(SUBMODULE_MODE))
+        items = await git_items(top, "ls-files", "--stage")
+    links = (item.split("\t", 1) for item in items if item.startswith(SUBMODULE_MODE))
     return [(Path(inside, name).as_posix(), details.split()[1]) for details, name in links]
 
 

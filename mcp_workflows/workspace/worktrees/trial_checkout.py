@@ -46,9 +46,9 @@ class TrialCheckout:
         self._index = support_folder(top) / "index"
 
     async def git(self, *arguments: str, env: dict[str, str] | None = None) -> str:
-        place = (f"--git-dir={self.users.git_folder}", f"--work-tree={self.top}")
+        folders = (f"--git-dir={self.users.git_folder}", f"--work-tree={self.top}")
         variables = {"GIT_INDEX_FILE": str(self._index), **(env or {})}
-        return await git(self.top, *place, *STRICT_INDEX, *arguments, env=variables)
+        return await git(self.top, *folders, *STRICT_INDEX, *arguments, env=variables)
 
     async def show(self, commit: str) -> None:
         """Afterwards the folder holds the commit's files and no others."""

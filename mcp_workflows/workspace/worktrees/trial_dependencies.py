@@ -32,8 +32,7 @@ _Stamps = dict[str, tuple[int, ...]]
 
 
 class TrialDependencies:
-    """For each commit, use `set_aside`, check the commit out, use `bring_back`, and `seal` if not yet sealed.
-    """
+    """For each commit: `set_aside`, the checkout, `bring_back`, and `seal` unless the folders are sealed."""
 
     def __init__(self, repository: Path, top: Path) -> None:
         self._repository, self._top = repository, top
@@ -102,9 +101,9 @@ class TrialDependencies:
         """Where writes to the dependencies end up, with mounts and without."""
         watched = [packages_folder(self._top), *(self._top / name for name in self._installed)]
         for overlay in overlays_of(self._repository, self._top):
-            if not _is_build(overlay.place.parent.parent.name):
+            if not _is_build(overlay.mount_point.parent.parent.name):
                 (overlay.changes / "upper").mkdir(parents=True, exist_ok=True)
-                watched += [overlay.place, overlay.changes / "upper"]
+                watched += [overlay.mount_point, overlay.changes / "upper"]
         return watched
 
 
@@ -132,12 +131,17 @@ def _empty_but_for_cargo_caches(builds: Path) -> None:
             entry.unlink(missing_ok=True)
 
 
-def _move(folder: Path, place: Path) -> None:
+def _move(folder: Path, destination: Path) -> None:
     """A command or a commit may have put a link on the way to either path."""
-    if real(folder) == folder and folder.is_dir() and real(place) == place and not place.exists():
+    if (
+        real(folder) == folder
+        and folder.is_dir()
+        and real(destination) == destination
+        and not destination.exists()
+    ):
         with contextlib.suppress(FileExistsError, NotADirectoryError):
-            place.parent.mkdir(parents=True, exist_ok=True)
-            folder.rename(place)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            folder.rename(destination)
 
 
 def _restore(folders: list[Path], sealed: _Stamps) -> bool:

@@ -29,7 +29,7 @@ _WITHOUT_LOCK = {
 _LISTS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 _KEYS = (*_LISTS, "overrides", "resolutions", "dependenciesMeta", "pnpm", "workspaces")
 # Where a manager notes what it has installed.
-_RECORDS = ("node_modules/.package-lock.json", "node_modules/.pnpm/lock.yaml")
+_STATE_FILES = ("node_modules/.package-lock.json", "node_modules/.pnpm/lock.yaml")
 _BY_FILE = re.compile(r'"file:([^"]+)"')
 _INJECTED = re.compile(r'"injected": true|inject-?workspace-?packages\s*[:=]\s*true', re.IGNORECASE)
 _CHECKSUM = re.compile(r"sha512-[\w+/=]+")
@@ -158,5 +158,5 @@ def _patches(folders: Folders) -> list[str]:
 def _lags(folders: Folders, lock: str) -> bool:
     """Has the user's lock file changed since the user last installed?"""
     locked = set(_CHECKSUM.findall(lock))
-    installed = (_CHECKSUM.findall(folders.texts(record)[0]) for record in _RECORDS)
+    installed = (_CHECKSUM.findall(folders.texts(state_file)[0]) for state_file in _STATE_FILES)
     return bool(locked) and not all(map(locked.issuperset, installed))

@@ -20,9 +20,13 @@ _INSTALLERS = {"pip", "setuptools", "wheel", "uv"}
 class Installed:
     def __init__(self, folders: Iterable[Path]) -> None:
         """`folders` are as on `sys.path`: the first hides the others."""
-        records = [record for folder in folders for record in folder.glob("*.dist-info")]
-        self._records = {name_of(record.stem.partition("-")[0]): record for record in reversed(records)}
-        self.versions = {name: record.stem.partition("-")[2] for name, record in self._records.items()}
+        dist_infos = [dist_info for folder in folders for dist_info in folder.glob("*.dist-info")]
+        self._dist_infos = {
+            name_of(dist_info.stem.partition("-")[0]): dist_info for dist_info in reversed(dist_infos)
+        }
+        self.versions = {
+            name: dist_info.stem.partition("-")[2] for name, dist_info in self._dist_infos.items()
+        }
 
     def has_all(self, requirements: Collection[str]) -> bool:
         """A requirement with a marker may be meant for another system, so it counts only if it is there."""
@@ -61,7 +65,7 @@ class Installed:
     def _package(self, name: str) -> "Distribution":
         from importlib.metadata import PathDistribution
 
-        return PathDistribution(self._records[name])
+        return PathDistribution(self._dist_infos[name])
 
     def _needed_by(self, requirements: set[str]) -> set[str]:
         seen, pending = set(), list(requirements)

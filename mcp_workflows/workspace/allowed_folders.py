@@ -35,7 +35,7 @@ def _unusable(what: str, path: str, error: Exception) -> Refusal:
 
 
 @dataclass(frozen=True)
-class Places:
+class AllowedFolders:
     """Where one run may work. Every folder that a script names is checked here before it becomes a scope."""
 
     project: Path
