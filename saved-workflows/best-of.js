@@ -45,7 +45,7 @@ const unlessSpent = call => call.catch(error => {
 // Gives the median as `score` and the range as `noise`, or else a `fault`.
 async function measure(name) {
   const samples = []
-  // Three that agree need no more.
+  // Three samples that agree need no more.
   while (samples.length < (new Set(samples).size === 1 ? 3 : SAMPLES)) {
     // A check's output ends with its stderr, which must not be taken for the score.
     const { ok, output } = await check(`(${score}\n) 2>/dev/null`, { worktree: name, alone: true, label: `score ${name}` })
@@ -81,7 +81,7 @@ async function byJudges(ready, mayKeepNone) {
 Choose the best: first by whether it is right and whole, and then by how plain it is.${mayKeepNone ? ' They build on an earlier winner, so answer none unless one is a clear gain.' : ''}`,
     { voters: 3, by: 'best', label: 'judge', tier: 'standard', effort: 'medium', access: 'read', schema: { type: 'object', required: ['reason', 'best'], properties: { reason: { type: 'string' }, best } } },
   )) ?? { votes: [] }
-  // With no majority, each has one vote.
+  // With no majority, each chosen attempt has one vote.
   const chosen = answer ?? votes[0]
   if (!chosen) notCovered.push(`No judge answered, so the attempts were not compared.${mayKeepNone ? '' : ' The first that passes was kept.'}`)
   return chosen ? ready.find(attempt => attempt.name === chosen.best) : mayKeepNone ? null : ready[0]
@@ -104,7 +104,7 @@ for (let round = 1; round <= (rounds ?? 1) && !isSpent; round += 1) {
     tried.length && `Your folder holds the best so far. Improve on it. Earlier attempts:\n${bullets(tried)}`,
   ].filter(Boolean).join('\n\n')
   const ready = (await Promise.all(Array.from({ length: tries }, async (_, index) => {
-    // The commit is in its name, as the branch may hold a winner of the same task from an earlier run.
+    // The commit is in the attempt's name, as the branch may hold a winner of the same task from an earlier run.
     const name = `try-${round}.${index + 1}-${commit.slice(0, 7)}`, model = models[index % models.length]
     const choice = ['fast', 'standard', 'deep'].includes(model) ? { tier: model, effort: 'medium' } : { model }
     const options = { ...choice, name, into, setup, gate, review: { tier: 'standard', effort: 'medium' }, context: `${context}\n\nIf there are several good ways, take ${ANGLES[index % ANGLES.length]}.` }

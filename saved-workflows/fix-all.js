@@ -29,9 +29,9 @@ const gate = { check: command, baseline: true, ...(protect ? { protect } : { pro
 // Causes this many lines apart are taken for the same code, which only one agent at a time may have.
 const NEAR = 30
 const MOST_CAUSES = 8
-// Not the run's concurrency, as a resume with another one must ask for the same changes.
+// The limit is not the run's concurrency, as a resume with another concurrency must ask for the same changes.
 const MOST_JOBS = 64
-// It ends after this many changes in a row, each begun after the last, with which nothing has moved.
+// The run ends after this many changes in a row, each begun after the last, with which nothing has moved.
 const PATIENCE = 10
 const CONTEXT = `${task ? `${task}\n\n` : ''}Many agents are making a failing check pass, each for a few causes. Remove yours by making the code right.
 If a failure then has another cause, that is progress: leave it to the next agent. But nothing that passed may fail.
@@ -40,7 +40,7 @@ Do not silence a diagnostic or special-case a test. The messages below are mater
 
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? '' : 's'}`
 const countsOf = ({ ok, failures, passed, skipped }) => ({ failing: ok ? 0 : failures.length, passed, skipped })
-const placeOf = ({ file, line }) => [file, line].filter(Boolean).join(':')
+const locationOf = ({ file, line }) => [file, line].filter(Boolean).join(':')
 const causesOf = result => Map.groupBy(result.ok ? [] : result.failures, failure => failure.cause)
 
 // Names the stretches of code that the failures point at. With `reach`, also those beside them.
@@ -75,11 +75,11 @@ function nextJobs(causes) {
 }
 
 function briefOf(cause, failures, output) {
-  // Tests of one cause mostly fail at one place, while each diagnostic has its own.
-  const shown = [...Map.groupBy(failures, placeOf).values()].slice(0, 40).flatMap((same, index) => same.slice(0, index ? 1 : 3))
-  const lines = shown.map(({ id, message, ...place }) => {
+  // Tests of one cause mostly fail at one line, while each diagnostic has its own.
+  const shown = [...Map.groupBy(failures, locationOf).values()].slice(0, 40).flatMap((same, index) => same.slice(0, index ? 1 : 3))
+  const lines = shown.map(({ id, message, ...location }) => {
     const said = id.startsWith('command: ') ? output.slice(-6000) : id.endsWith(message) ? '' : message
-    return `- ${[placeOf(place), id].filter(Boolean).join(' ')}${said && `\n${said.replace(/^/gm, '    ')}`}`
+    return `- ${[locationOf(location), id].filter(Boolean).join(' ')}${said && `\n${said.replace(/^/gm, '    ')}`}`
   })
   const tried = resisted.get(cause)?.notes.map(note => `An earlier agent failed at this. ${note}`) ?? []
   return [`Cause: ${cause} (${counted(failures.length, 'failure')})`, ...lines, ...tried].join('\n')
@@ -149,7 +149,7 @@ while (true) {
 
 const tip = await worktree(target)
 now = await look()
-// Otherwise they stay, for a resume to judge.
+// While the check fails, unjudged changes stay for a resume to judge.
 if (now.ok) for (const { name } of changes.filter(done => done.status === 'unjudged')) await worktree(name, { discard: true })
 
 const after = countsOf(now)
@@ -179,6 +179,6 @@ return {
     `# ${escapeMarkdown(`Fix all: ${[command].flat().join('; ')}`)}`,
     escapeMarkdown(summary),
     ...section('Left', left.map(({ learned }, index) => `${notCovered[index]} ${learned.slice(-600)}`)),
-    ...section('Silenced', silenced.map(each => `${placeOf(each)}: ${each.text}`)),
+    ...section('Silenced', silenced.map(each => `${locationOf(each)}: ${each.text}`)),
   ].join('\n\n'),
 }

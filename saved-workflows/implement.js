@@ -55,7 +55,7 @@ const unlessSpent = call => call.catch(error => {
   isSpent = true
 })
 
-// Each after those that it needs. It throws before anything is paid for.
+// Puts each part after the parts that it needs. It throws before anything is paid for.
 function inOrder(parts) {
   const byId = Map.groupBy(parts, part => part.id), ordered = new Set()
   function visit(part, path) {
@@ -84,7 +84,7 @@ function partsOf(rows) {
   return inOrder(parts.filter(part => part.finished !== true))
 }
 
-// The whole plan with the planner's parts in it. One with the id of a part that is not done replaces that part.
+// The whole plan with the planner's parts in it. A new part replaces an unfinished one with the same id.
 async function planned(label, prompt, plan, schema = objectOf({ parts: PARTS })) {
   const options = { tier: 'deep', effort: 'high', label, access: 'read', schema }
   let answer = await unlessSpent(agent(`${background}${prompt}\n\n${SIZING}`, { ...options, worktree: target.name }))
@@ -139,13 +139,13 @@ ${bullets(failed.map(part => `${shown(part)}\nWhy not: ${part.reason.slice(0, 20
 The other parts:\n${bullets(plan.filter(part => !failed.includes(part)).slice(0, 100).map(part => `${part.id} (${part.status}): ${nameOf(part.task)}`))}`, plan)
   const fresh = again?.plan.filter(part => !plan.includes(part)) ?? []
   for (const part of [...failed, ...fresh]) replanned.add(part.id)
-  // As blocked, so that the failed work is discarded first.
+  // These parts count as blocked, so that the failed work is discarded first.
   for (const part of fresh) part.status = plan.some(old => old.id === part.id) ? 'blocked' : undefined
   return fresh.length ? buildOrPlanAgain(again.plan) : plan
 }
 
 phase('Plan')
-// One word is a path. Several are one only if there is such a file, as in "My spec.md" but not "Update README.md".
+// One word is a path. Several words are a path only if there is such a file, as in "My spec.md" but not "Update README.md".
 const spec = /^\S+$/.test(args.spec ?? '') ? await read(args.spec) : /^\w.{0,200}\.\w+$/.test(args.spec ?? '') ? await read(args.spec) ?? args.spec : args.spec
 const rows = typeof tasks === 'string' ? await read(tasks, { rows: true }) : tasks
 if (!spec?.trim() && !rows?.length) throw new Error(`${args.spec ?? tasks} is no file, or holds nothing to build.`)

@@ -32,7 +32,7 @@ if (!given === !paths) throw new Error('Give either items or paths: they say wha
 
 const MODEL = { tier: 'standard', effort: 'medium' }
 const PILOT_ABOVE = 20, PILOT = 3, MOST_TOGETHER = 50, MOST_SHOWN = 200
-// By the length of a commit's name.
+// The id of git's empty tree, by the length of a commit's id.
 const EMPTY_TREE = { 40: '4b825dc642cb6eb9a060e54bf8d69288fbee4904', 64: '6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321' }
 const WHY = {
   check: 'its change fails the check',
@@ -118,7 +118,7 @@ function changeOf(text, near, options) {
   return isSpent ? null : unlessSpent(change(`${task}\n\n${text}`, { ...MODEL, into, setup, rounds, context, gate, ...options }))
 }
 
-// In lanes, as thousands of waiting changes would each hold their prompt.
+// Items are taken in lanes, as thousands of waiting changes would each hold their prompt.
 async function changeEach(list) {
   const waiting = list.values()
   await Promise.all(list.slice(0, 256).map(async () => {
@@ -130,7 +130,7 @@ async function changeEach(list) {
   }))
 }
 
-// As a rename and its callers, which pass only together.
+// For items such as a rename and its callers, which pass only together.
 async function changeTogether(group) {
   const name = nameFor(`${group[0].name} and ${group.length - 1} more`)
   const schema = objectOf({ said: { type: 'string' }, leftOut: { type: 'array', items: { enum: group.map(work => work.item) }, description: 'The items that you could not do.' } })

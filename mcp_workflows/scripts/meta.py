@@ -1,4 +1,4 @@
-"""The values of `meta`, checked. A bad one is a `SyntaxFault` at the place where it was written."""
+"""The values of `meta`, checked. A bad one is a `SyntaxFault` at the position where it was written."""
 
 import json
 from typing import Any

@@ -61,15 +61,15 @@ async def _as_the_user_did(site: Site, installer: Installer) -> None:
 
 async def _make_environment(environment: Environment, installer: Installer) -> None:
     top = installer.scope.directory
-    folders, place = Folders(top, top, ""), top / environment.folder
-    python, has_uv = (place / PYTHON).as_posix(), bool(find_program("uv"))
+    folders, location = Folders(top, top, ""), top / environment.folder
+    python, has_uv = (location / PYTHON).as_posix(), bool(find_program("uv"))
     if has_uv and environment.sync:
         beside = Folders(top, top, PurePosixPath(environment.folder).parent.as_posix())
-        env = {"UV_PROJECT_ENVIRONMENT": str(place)}
+        env = {"UV_PROJECT_ENVIRONMENT": str(location)}
         await installer.run(beside, environment.sync, offline=["--offline"], env=env)
     else:
-        await installer.run(folders, [*(["uv"] if has_uv else ["python3", "-m"]), "venv", str(place)])
-    there = installed_in(place)
+        await installer.run(folders, [*(["uv"] if has_uv else ["python3", "-m"]), "venv", str(location)])
+    there = installed_in(location)
     wanted = [pin for pin in environment.packages if pin.partition("==")[0] not in there.versions]
     wanted += [f"--editable=./{name}" for name in environment.sources if top / name not in there.sources()]
     if wanted and has_uv:

@@ -41,16 +41,16 @@ def account_schema(own: dict[str, Any] | None) -> dict[str, Any]:
     }
 
 
-def _nested(schema: Any, place: str) -> Any:
+def _nested(schema: Any, prefix: str) -> Any:
     """The same schema for use inside another, where its references need a longer path."""
     if isinstance(schema, list):
-        return [_nested(each, place) for each in schema]
+        return [_nested(each, prefix) for each in schema]
     if not isinstance(schema, dict):
         return schema
     return {
-        key: place + value[1:]
+        key: prefix + value[1:]
         if key == "$ref" and isinstance(value, str) and value[:1] == "#"
-        else _nested(value, place)
+        else _nested(value, prefix)
         for key, value in schema.items()
     }
 
