@@ -82,8 +82,9 @@ def item_of(name: str, task: str, check: str, repository: str, commit: str) -> t
     found = [normpath(word) for word in (each.rstrip(".") for each in words) if re.search("[/.]", word)]
     files = [path for path in alike if "." in basename(path)]
     found += files if len(files) == 1 else []
-    known = (path for path in found if path in paths)
-    return tuple(path for path in known if not (is_test_file(path) or is_test_file(f"{path}/")))
+    own = tuple(path for path in found if not (is_test_file(path) or is_test_file(f"{path}/")))
+    # A word that names no file yet may be one that the task asks for, but alone it tells nothing.
+    return own if any(path in paths for path in own) else ()
 
 
 @lru_cache(maxsize=4)
