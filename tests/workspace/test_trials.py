@@ -110,3 +110,17 @@ async def test_a_program_that_the_user_built_is_not_there(bench, project):
     await bench.output(project, "touch target/debug/app target/debug/deps/libapp.rlib")
     found = await bench.output(project, "find target -type f")
     assert sorted(found.split()) == sorted([*built[1:], "target/debug/deps/libapp.rlib"])
+
+
+async def test_without_uv_only_a_commit_that_changes_its_lock_file_needs_it(bench, project, monkeypatch):
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    lock = 'version = 1\n[[package]]\nname = "tiny"\nversion = "{}"\nsource = {{ registry = "index" }}\n'
+    manifest = '[project]\nname = "shop"\nversion = "1"\ndependencies = ["tiny"]\n'
+    write_files(project, {"pyproject.toml": manifest, "uv.lock": lock.format(2), ".gitignore": ".venv\n"})
+    git(project, "add", "--all")
+    git(project, "commit", "--quiet", "--message=Lock")
+    installed = ".venv/lib/python3.11/site-packages/tiny-1.dist-info/METADATA"
+    write_files(project, {".venv/pyvenv.cfg": "", installed: "Name: tiny\nVersion: 1\n"})
+    assert await bench.output(project, "echo ready") == "ready"
+    with pytest.raises(CallFailure, match="was not found"):
+        await bench.output(project, "true", commit_beside(project, {"uv.lock": lock.format(3)}))

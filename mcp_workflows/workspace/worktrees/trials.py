@@ -141,7 +141,8 @@ class Trials:
                 try:
                     await install.run(installer)
                 except MissingInstaller:
-                    if not INSTALLING.search(revision.setup):
+                    # A user who lacks the lock file's tool tests with what they have installed.
+                    if not (install.is_catching_up or INSTALLING.search(revision.setup)):
                         raise
             await to_thread.run_sync(dependencies.seal, installer)
         if revision.borrowed:

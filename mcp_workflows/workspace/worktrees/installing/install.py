@@ -121,6 +121,8 @@ class Install:
     # What the install depends on. Another commit with the same needs gets no new install.
     purpose: object
     run: Callable[[Installer], Awaitable[None]] = field(compare=False)
+    # The commit asks for nothing new. Only the user's own install differs from the lock file.
+    is_catching_up: bool = False
 
 
 def _text(file: Path, top: Path) -> str:

@@ -38,7 +38,7 @@ def python_installs(repository: Path, top: Path, lent: frozenset[str], here: str
     for project, environment in projects:
         change = _change_in(Folders(repository, top, project.as_posix()), environment)
         if change.before != change.after or change.stale(change.installed):
-            yield Install((project, environment, change.after), change.install)
+            yield Install((project, environment, change.after), change.install, change.before == change.after)
 
 
 def installed_in(environment: Path) -> Installed:
