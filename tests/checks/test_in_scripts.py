@@ -96,7 +96,7 @@ async def test_a_pass_of_the_check_tool_is_the_gates(workflows, server, isolatio
     assert "FAILED test_lib.T.test_one" in refused
     assert "test_two" not in refused
     assert passed.startswith("Your work passes the gate. 1 test passed.")
-    assert "matches: test_*" in server.requests[0].first_prompt
+    assert "protected: test_*" in server.requests[0].first_prompt
     # The baseline and the mended work. In the user's folder, the first try is a run of its own.
     assert run.result == ["Done", "3" if isolation == "null" else "2"], run
 

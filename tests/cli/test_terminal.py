@@ -74,7 +74,7 @@ def test_questions_are_answered_by_typing_or_from_another_process(cli, terminal)
 
 def test_progress_shows_live_and_ctrl_c_leaves_the_run_resumable(cli, terminal):
     screen = terminal("phase('Build'); await agent('x'); await shell(args ?? 'sleep 600')")
-    screen.expect("Build: 1/2 succeeded, 1 running")
+    screen.expect("Build: 1/1 succeeded, 1 running")
     screen.type("\x03")
     screen.expect("interrupted wf_")
     screen.expect("mcp-workflows run --resume wf_")

@@ -156,8 +156,11 @@ async def test_a_request_announces_its_input_with_the_cached_part_priced_as_such
     rig = rig_for("anthropic")
     await rig.run("x" * 200_000)
     first, second = rig.link.expected
-    assert (first.input, first.usd) == (pytest.approx(50_000, rel=0.03), pytest.approx(0.0625, rel=0.03))
-    assert (second.cache_read, second.usd) == (50_000, pytest.approx(0.005, rel=0.03))
+    assert (first.input, first.output) == (pytest.approx(50_000, rel=0.03), 32_000)
+    assert (second.cache_read, second.output) == (50_000, 8_000)
+    # Output costs 5 USD for a million tokens.
+    assert first.usd == pytest.approx(0.0625 + 0.16, rel=0.01)
+    assert second.usd == pytest.approx(0.005 + 0.04, rel=0.01)
 
 
 def test_every_listed_price_is_worked_out_as_the_list_itself_would():
