@@ -39,6 +39,6 @@ def test_it_completes_without_landlock(project, name, args, key, expected):
         done = subprocess.run(
             [*lacking("landlock"), *command], cwd=project, env=environment, capture_output=True
         )
-    assert done.returncode == 0, done
+    assert done.returncode == (3 if "find" in args else 0), done
     result = json.loads(done.stdout)["result"]
     assert (result["complete"], result[key]) == ("find" not in args, expected)
