@@ -28,9 +28,9 @@ def usable_cores() -> int:
 
 def crowding() -> float:
     """How many times slower than on a calm machine a program runs now."""
-    import psutil
-
-    return max(1.0, psutil.getloadavg()[0] / (os.cpu_count() or 1))
+    # Windows keeps no load average.
+    load = os.getloadavg()[0] if hasattr(os, "getloadavg") else 0
+    return max(1.0, load / (os.cpu_count() or 1))
 
 
 class CheckSlots:

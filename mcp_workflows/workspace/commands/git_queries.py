@@ -199,6 +199,10 @@ def _check_paths(scope: Scope, top: Path, words: list[str]) -> None:
             opened = (
                 str(Path(word).parent) if written.is_symlink() and not word.endswith(("/", ".")) else word
             )
+            # To git, `HEAD:a.py` is a revision and `:/*.md` a pattern. Windows would open a stream of the
+            # file before the colon, so that file is the one to check.
+            if written.drive and ":" in (below_drive := str(written).removeprefix(written.drive)):
+                opened = written.drive + below_drive.partition(":")[0]
             if not (readable(scope, opened).is_relative_to(top) and written.is_relative_to(top)):
                 raise Refusal(f"{word} is outside this repository.")
 
