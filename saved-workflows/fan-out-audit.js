@@ -142,7 +142,10 @@ Do not read or audit them, and list only files that you saw.`,
 async function linesOf(file) {
   const options = { label: `read ${file}`, allowTruncated: true }
   const isInside = !/^(\/|\w:)|(^|\/)\.\.\//.test(file)
-  let done = isInside && await git(['grep', '--untracked', '-ahn', '-e^', '--', `:(literal)${file}`], options)
+  const grep = (...words) => git(['grep', ...words, '-ahn', '-e^', '--', `:(literal)${file}`], options)
+  let done = isInside && await grep('--untracked')
+  // With that option, git passes over a tracked file that an ignore rule matches.
+  if (done.code === 1) done = await grep()
   if (done.code !== 0) [done] = await parallel([() => shell(`grep -an ^ -- '${file.replaceAll("'", "'\\''")}'`, options)])
   if (done?.stderr.includes('No such file')) return false
   if (!done || done.code > 1 || done.truncated) return null

@@ -30,7 +30,7 @@ Edit = tuple[int, int, bytes]
 def shell_text(command: str) -> str:
     """What we put in the variable NAME must also be in WORKFLOW_OWN_NAME."""
     if shell_name() == "cmd.exe":
-        return f"({command}) 2>&1"
+        return command
     # Cargo's results make sense only with both streams in their order.
     start = "exec 2>&1; "
     if shell_name() == "sh" or not _WORTH_PARSING.search(command):
