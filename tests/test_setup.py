@@ -26,6 +26,9 @@ OWN = {"mcp_workflows", "sandbox_worker"}
 
 def imported_packages():
     for file in (file for package in OWN for file in (ROOT / package).rglob("*.py")):
+        # The demo's example projects are data, and import their own files.
+        if file.parent.name.endswith("-example"):
+            continue
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
             if isinstance(node, ast.Import):
                 yield from (alias.name.partition(".")[0] for alias in node.names)

@@ -57,6 +57,9 @@ class Landing:
             return Judgement("failed", revision.commit, "It broke.")
         return Judgement("passed", revision.commit)
 
+    async def spare_checks(self):
+        return 0
+
     def resolver(self, files, objection="No."):
         async def resolve(conflict):
             self.conflicts.append(conflict)
