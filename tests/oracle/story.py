@@ -32,7 +32,8 @@ class Story:
 
     def launch(self, stop=None, *, afresh=False):
         """Resumes the latest run, if there is one. Gives the number of programs that it started."""
-        resume = self.run["run_id"] if self.run and not afresh else None
+        earlier = self.run and self.run["run_id"]
+        resume = None if afresh else earlier
         self.tell(f"{'Resume' if resume else 'Run'}{f', with {stop}' if stop else ''}.")
         ending = self.site.run(self.script.text(self.site.project), resume=resume, stop=stop)
         if stop:
@@ -41,7 +42,8 @@ class Story:
             self.run = ending.json
         elif runs := self.site.command("status", "--json").json:
             self.run = self.site.command("status", runs[0]["run_id"], "--json").json
-        if self.run:
+        # A command that is killed before it has made a run claims nothing. The earlier run spoke of its day.
+        if self.run and self.run["run_id"] != earlier:
             self.tell(f"{self.run['status']} in {self.run['run_dir']}: {json.dumps(self.run['result'])}")
             self.check_run(ending, has_ended=not stop or self.run["status"] != "interrupted")
         self._look()
