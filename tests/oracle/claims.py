@@ -20,7 +20,10 @@ def verdicts(story, merge):
     named = [(name, key) for key in ("merged", "unchanged", "rejected") for name in lists.get(key, [])]
     said = dict(named)
     assert len(said) == len(named), f"A name has two verdicts: {named}"
-    found = {writer: said.get(writer.name) or said.get(writer.label) for writer in story.script.writers}
+    # The command names what it left alone, which must not get the verdict of another with its label.
+    skipped = {each["name"] for each in merge.get("skipped", [])} - said.keys()
+    offered = (writer for writer in story.script.writers if writer.name not in skipped)
+    found = {writer: said.get(writer.name) or said.get(writer.label) for writer in offered}
     return {writer: verdict for writer, verdict in found.items() if verdict}
 
 
