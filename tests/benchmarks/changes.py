@@ -125,12 +125,13 @@ class _Site:
         name, seconds = re.search(r"Write (\S+) in ([\d.]+) s", request.first_prompt).groups()
         is_review = request.first_prompt.startswith("Review")
         with self._counting:
-            self._turns[name, is_review, bool(request.tool_results)] += 1
+            self._turns[name, is_review, len(request.tool_results)] += 1
             self.most_worktrees = max(self.most_worktrees, len(list(self._project.glob(".git/worktrees/*"))))
         if is_review:
             time.sleep(self._review_seconds)
             return Answer(value={"reason": "It is there.", "approve": True})
-        if request.tool_results:
+        # A write that a kill has cut off may not have happened, so it is made again.
+        if request.tool_results and "cut off" not in request.tool_results[-1]:
             return Answer(value={"status": "done", "account": "Written.", "subject": f"Add {name}"})
         time.sleep(float(seconds))
         return Answer(calls=[Call("write", {"path": f"parts/{name}", "content": name})])
