@@ -12,6 +12,7 @@ import anyio
 import anyio.to_thread
 
 from mcp_workflows.agents.loop.shared_starts import SharedStarts
+from mcp_workflows.agents.models.lazy_sdks import import_sdks_lazily
 from mcp_workflows.agents.providers import SAMPLING, check_key, locate
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.backend import AgentTask, Capabilities, Link, Reply, SamplingChannel
@@ -119,6 +120,7 @@ class LoopBackend:
     def _load(self) -> "Model":
         """Runs in a thread, because the imports take seconds."""
         with _IMPORTING, _collector_paused():
+            import_sdks_lazily()
             import mcp_workflows.agents.loop.agent  # noqa: F401
 
             if self._model is None:

@@ -55,7 +55,9 @@ class ClaudeOnCloud(Anthropic):
 
 
 def client_options(endpoint: Endpoint, http: "httpx2.AsyncClient", **others: object) -> dict[str, Any]:
-    return {"base_url": endpoint.base_url, "http_client": http, "max_retries": 0, **others}
+    # Nothing here collects the SDK's traces, which cost CPU at each request.
+    plain = {"max_retries": 0, "open_telemetry": False}
+    return {"base_url": endpoint.base_url, "http_client": http, **plain, **others}
 
 
 def claude_on(client: Any, endpoint: Endpoint) -> Callable[..., "AnthropicModel"]:
