@@ -1,11 +1,11 @@
 """Chooses the backends of a run. No other module does."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import cache, partial
 from hashlib import blake2s
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
 
 from mcp_workflows.agents.agent_types import agent_type_for
 from mcp_workflows.agents.coding import is_coding_agent, open_coding_agent
@@ -13,27 +13,34 @@ from mcp_workflows.agents.instructions import project_instructions
 from mcp_workflows.agents.loop.backend import LoopBackend
 from mcp_workflows.agents.mock import MockBackend
 from mcp_workflows.agents.providers import SAMPLING, check_model, economy
-from mcp_workflows.agents.remote.backend import RemoteBackend
-from mcp_workflows.agents.remote.place import remote_place
-from mcp_workflows.agents.remote.servers import asked_of_workers
-from mcp_workflows.agents.remote.workers import RemoteWorkers
 from mcp_workflows.agents.routing import Router, expanded
 from mcp_workflows.agents.tools.mcp_servers import McpServers
 from mcp_workflows.config.settings import Config
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.agent_type import AgentType
 from mcp_workflows.domain.backend import MOCK, Backend, Effort, Route, SamplingChannel, Tier
-from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.domain.errors import CallFailure, Refusal
 from mcp_workflows.domain.events import CallFinished
 from mcp_workflows.domain.given_answers import GivenAnswers
 from mcp_workflows.domain.mcp import McpChoice
 from mcp_workflows.domain.place import Place
-from mcp_workflows.domain.tasks import all_of
+from mcp_workflows.domain.tasks import all_of, task_group
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.workspace.access.project_folders import projects_at
 from mcp_workflows.workspace.local_place import DryPlace, LocalPlace, local_place
 
+# Most runs have no workers, and need not wait for that code to be imported.
+if TYPE_CHECKING:
+    from mcp_workflows.agents.remote.workers import RemoteWorkers
+
 MOCK_LIST_LENGTH = 2
+
+
+@runtime_checkable
+class SlowToLoad(Protocol):
+    """A backend whose first call would have to wait for an SDK to be imported."""
+
+    async def load(self) -> object: ...
 
 
 def open_backend(
@@ -72,7 +79,11 @@ class RunBackends:
         self._local: LocalPlace = DryPlace(plan.dry_results)
         self._backends: dict[str, Backend] = {}
         remote = None if self._all_mock else plan.config.temporal
-        self._workers = RemoteWorkers(remote, plan.directory, plan.folders.home, notice) if remote else None
+        self._workers: RemoteWorkers | None = None
+        if remote:
+            from mcp_workflows.agents.remote import workers
+
+            self._workers = workers.RemoteWorkers(remote, plan.directory, plan.folders.home, notice)
         self._remote: Place | None = None
         router = Router(plan.config, plan.settings.model, warn, pinned=plan.choices.model is not None)
         self._route = cache(router.route)
@@ -110,6 +121,8 @@ class RunBackends:
         if not (names or kind or inherited or self._config.mcp_servers or "mcp__" in prompt):
             return inherited
         if self._workers:
+            from mcp_workflows.agents.remote.servers import asked_of_workers
+
             return asked_of_workers(names, prompt, kind, inherited, self._warn)
         return self._servers.choose(names, prompt, kind, inherited)
 
@@ -129,11 +142,17 @@ class RunBackends:
         return self._local.for_coding_agents() if has_own_shell else self._local
 
     def _open(self, spec: str) -> Backend:
-        return (
-            RemoteBackend(self._workers, spec, economy=self._plan.settings.economy)
-            if self._workers
-            else open_backend(spec, self._config, self._sampling, self._servers)
-        )
+        if self._workers:
+            from mcp_workflows.agents.remote.backend import RemoteBackend
+
+            return RemoteBackend(self._workers, spec, economy=self._plan.settings.economy)
+        return open_backend(spec, self._config, self._sampling, self._servers)
+
+    async def _load_model(self) -> None:
+        """Whatever goes wrong here is left for the first agent to report."""
+        with suppress(Refusal, CallFailure):
+            if isinstance(backend := self.backend(self.route(None, None, None, None)), SlowToLoad):
+                await backend.load()
 
     async def still_holds(
         self, scope: Scope, kind: AgentType | None, outcome: CallFinished, at: float
@@ -157,9 +176,16 @@ class RunBackends:
             )
         await self._exits.enter_async_context(self._servers)
         if self._workers:
+            from mcp_workflows.agents.remote.place import remote_place
+
             self._remote = await self._exits.enter_async_context(
                 remote_place(self._workers, self._plan.folders, self._plan.run_id)
             )
+        elif not (self._all_mock or self._plan.history):
+            # The SDK loads while the script starts and runs its first checks. A resume may need no model.
+            tasks = await self._exits.enter_async_context(task_group())
+            self._exits.callback(tasks.cancel_scope.cancel)
+            tasks.start_soon(self._load_model)
         return self
 
     async def __aexit__(self, *_: object) -> None:

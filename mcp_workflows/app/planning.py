@@ -8,8 +8,6 @@ from pathlib import Path
 import anyio
 
 from mcp_workflows.agents.providers import SAMPLING
-from mcp_workflows.agents.remote.backend import check_remote_model
-from mcp_workflows.agents.remote.workers import reach_workers
 from mcp_workflows.agents.routing import can_search, check_spec, default_model, expanded, fallback_models
 from mcp_workflows.agents.skills import skill_folders
 from mcp_workflows.app.ceilings import granted, inherit, settle
@@ -64,6 +62,8 @@ async def plan_launch(launch: Launch, home: Home, old: StoredRun | None, *, samp
     check_needs(script, settings.access, web=settings.web)
     check_args(script, args)
     if config.temporal and _is_remote(model, config) and not launch.dry_run:
+        from mcp_workflows.agents.remote.workers import reach_workers
+
         await reach_workers(config.temporal, directory)
     if settings.access is not Access.FULL and not commands_confined():
         warnings.append("This system cannot confine commands, so they are offered only at full access.")
@@ -204,6 +204,8 @@ def _model(
     # A fallback that cannot be used would otherwise show only when it is needed.
     for spec in (model, *(fallback_models(config) if model != MOCK else ())):
         if _is_remote(spec, config):
+            from mcp_workflows.agents.remote.backend import check_remote_model
+
             check_remote_model(expanded(spec, config).model)
         else:
             check_spec(spec, config)

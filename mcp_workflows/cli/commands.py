@@ -2,49 +2,56 @@
 
 import io
 import sys
+from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from mcp_workflows.cli import config, inspect, run, saved
-from mcp_workflows.cli.clean import clean
-from mcp_workflows.cli.demo import demo
-from mcp_workflows.cli.doctor import doctor
-from mcp_workflows.cli.install import install
-from mcp_workflows.cli.merge import merge
-from mcp_workflows.cli.report import report
-from mcp_workflows.cli.undo import undo
-from mcp_workflows.cli.watch import watch
-from mcp_workflows.cli.worker import worker
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.text import printable
 from mcp_workflows.reports.views import as_json
 
 REFUSED = 2
 
-commands = typer.Typer(
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-commands.command()(demo)
-commands.command()(run.run)
-commands.command()(inspect.status)
-commands.command()(inspect.stop)
-commands.command()(watch)
-commands.command()(report)
-commands.command("list")(saved.list_saved)
-commands.command()(saved.save)
-commands.command()(saved.check)
-commands.add_typer(config.commands, name="config")
-commands.command()(install)
-commands.command()(doctor)
-commands.command()(merge)
-commands.command()(undo)
-commands.command()(clean)
-commands.command()(worker)
+# Each subcommand's module in this package, and its function or group there.
+_SUBCOMMANDS = {
+    "demo": ("demo", "demo"),
+    "run": ("run", "run"),
+    "status": ("inspect", "status"),
+    "stop": ("inspect", "stop"),
+    "watch": ("watch", "watch"),
+    "report": ("report", "report"),
+    "list": ("saved", "list_saved"),
+    "save": ("saved", "save"),
+    "check": ("saved", "check"),
+    "config": ("config", "commands"),
+    "install": ("install", "install"),
+    "doctor": ("doctor", "doctor"),
+    "merge": ("merge", "merge"),
+    "undo": ("undo", "undo"),
+    "clean": ("clean", "clean"),
+    "worker": ("worker", "worker"),
+}
+
+
+def _commands(first_word: str) -> typer.Typer:
+    """Only the subcommand that is asked for is imported. Help, or a mistake, needs them all."""
+    commands = typer.Typer(
+        callback=_options,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in [first_word] if first_word in _SUBCOMMANDS else _SUBCOMMANDS:
+        module, attribute = _SUBCOMMANDS[name]
+        subcommand = getattr(import_module(f"{__package__}.{module}"), attribute)
+        if isinstance(subcommand, typer.Typer):
+            commands.add_typer(subcommand, name=name)
+        else:
+            commands.command(name)(subcommand)
+    return commands
 
 
 def _show_version(wanted: bool) -> None:
@@ -53,7 +60,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@commands.callback()
 def _options(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
@@ -64,7 +70,7 @@ def run_command_line() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        commands(prog_name="mcp-workflows")
+        _commands("".join(sys.argv[1:2]))(prog_name="mcp-workflows")
     except Refusal as refusal:
         if "--json" in sys.argv:
             print(as_json({"status": "refused", "error": {"message": str(refusal), "line": refusal.line}}))

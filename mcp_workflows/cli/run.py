@@ -24,7 +24,7 @@ from mcp_workflows.domain.backend import SamplingChannel
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Choices, Launch, Reuse
 from mcp_workflows.domain.script import EXTENSIONS
-from mcp_workflows.domain.tasks import first_of, task_group
+from mcp_workflows.domain.tasks import first_of, give_way, task_group
 from mcp_workflows.domain.text import printable
 from mcp_workflows.reports.findings import Severity
 from mcp_workflows.reports.wording import launch_note
@@ -169,8 +169,9 @@ async def run_here(
 ) -> None:
     signalled = exit_requested()
     async with task_group() as progress, App() as app:
-        # The sandbox starts while the launch is checked.
+        # The sandbox starts while the engine is imported and the launch is checked.
         app.warm()
+        await give_way()
         run = await app.launch(launch, sampling)
         print(printable(f"Started {run.folder.run_id}. {launch_note(run)}"), file=sys.stderr, flush=True)
         progress.start_soon(follow, run)

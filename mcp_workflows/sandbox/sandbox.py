@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NoReturn
 
-import psutil
-
 from mcp_workflows.domain import limits
 from mcp_workflows.domain.script import Language
 from mcp_workflows.domain.text import one_line
@@ -186,6 +184,8 @@ class Sandbox:
 
     def _resident_mb(self) -> float:
         """macOS lets no process limit its own memory."""
+        import psutil
+
         try:
             return psutil.Process(self.pid).memory_info().rss / limits.MIB
         except psutil.Error:

@@ -13,7 +13,6 @@ from pydantic import ValidationError
 from mcp_workflows.agents.coding.clients import CodingClient
 from mcp_workflows.agents.routing import check_spec, default_model
 from mcp_workflows.app import App
-from mcp_workflows.config.editing import set_key
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.server.parameters import WorkflowParameters
 from mcp_workflows.server.peer import Context, can_elicit, can_push, capabilities, habits
@@ -60,6 +59,8 @@ class FirstModel:
                 answer = await context.session.send_request(form, types.ElicitResult)
         if isinstance(answer, types.ElicitResult) and answer.action != "cancel":
             if answer.action == "accept" and (answer.content or {}).get("use", True) is True:
+                from mcp_workflows.config.editing import set_key
+
                 set_key(self._app.home, "model", client.spec)
                 return None
             declined.parent.mkdir(parents=True, exist_ok=True)
