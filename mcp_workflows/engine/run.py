@@ -213,7 +213,7 @@ class Run(StoredRun):
             await work()
         except Exception as error:
             logger.exception("Run %s broke", self.folder.run_id)
-            self._fail(Problem(f"Internal error, {type(error).__name__}: {error}"))
+            self._fail(_internal(error))
 
     async def live(self) -> None:
         """Only `interrupt` cuts it short."""
@@ -231,8 +231,12 @@ class Run(StoredRun):
                     calls.start_soon(self._sandbox.close)
                     await self._conclude()
                     clean_up.abandon()
-            except Exception:
+            except Exception as error:
                 logger.exception("Run %s could not be closed", self.folder.run_id)
+                if self.is_live():
+                    self._record_end(RunEnded(RunStatus.FAILED, _internal(error)))
+                    self._put_away()
+                await self._sandbox.close()
             finally:
                 self._ended.set()
                 self._closed.set()
@@ -278,3 +282,7 @@ class Run(StoredRun):
         if self.recorded_whole:
             cache_summary(self.state(), self.folder)
         self._owned.release()
+
+
+def _internal(error: Exception) -> Problem:
+    return Problem(f"Internal error, {type(error).__name__}: {error}")

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from mcp_workflows.app import backends
 from mcp_workflows.domain.backend import Reply
 from mcp_workflows.domain.errors import CallFailure, Cause
 from mcp_workflows.domain.steering import Steering
@@ -121,4 +122,13 @@ async def test_answers_in_flight_are_kept_when_a_spent_budget_ends_the_script(wo
 async def test_a_fault_in_finishing_a_call_fails_the_run_and_does_not_hang_it(workflows, world, monkeypatch):
     monkeypatch.setattr(AgentWork, "finishing", lambda *_: 1 / 0)
     outcome = await ended(workflows, await workflows.start("await agent('a')"))
+    assert outcome.error.startswith("Internal error, ZeroDivisionError")
+
+
+async def test_a_fault_before_the_script_starts_fails_the_run_and_does_not_hang_it(
+    workflows, world, monkeypatch
+):
+    monkeypatch.setattr(backends, "local_place", lambda *_: 1 / 0)
+    outcome = await ended(workflows, await workflows.start("await agent('a')"))
+    assert outcome.status == "failed"
     assert outcome.error.startswith("Internal error, ZeroDivisionError")
