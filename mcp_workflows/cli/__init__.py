@@ -7,8 +7,10 @@ import sys
 
 def main() -> None:
     # Imports and large runs make many objects that stay, so looking for garbage as often as Python
-    # would is wasted.
-    gc.set_threshold(20_000, 5, 5)
+    # would is wasted. The young generations stay small, as a look through one stalls the event loop.
+    gc.set_threshold(10_000, 0, 70)
+    # After each system call, the event loop waits this long for a busy thread, such as one that imports.
+    sys.setswitchinterval(0.001)
     # Clients wait for the server to start, so it imports nothing of the command line.
     if len(sys.argv) == 1:
         gc.disable()

@@ -15,7 +15,7 @@ from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 Result = TypeVar("Result")
 
-_TURNS_PER_BREAK = 4
+_TURNS_PER_BREAK = 12
 _ABANDONED: ContextVar[asyncio.Future[None] | None] = ContextVar("abandoned", default=None)
 
 

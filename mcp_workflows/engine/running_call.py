@@ -2,6 +2,7 @@
 
 import logging
 import math
+from functools import cached_property
 from typing import Any, Protocol
 
 import anyio
@@ -54,18 +55,22 @@ class RunningCall:
     def __init__(self, call: Call, job: Job, rerun: Rerun, priority: int, shared: Shared) -> None:
         self.call, self.job, self.priority = call, job, priority
         self.earlier, self.finds_edits = rerun.earlier, rerun.finds_edits
-        self.link = CallLink(call, rerun.earlier, priority, shared)
         self.started = False
         # What this call's steps have used.
         self.usage_of_steps = NO_USAGE
         # One of this call's steps was answered by the mock model, so a resume must not reuse this one.
         self.rests_on_placeholders = False
         self._carried_on = rerun.earlier
-        self._recorder = shared.recorder
+        self._shared, self._recorder = shared, shared.recorder
         self._stopping: anyio.CancelScope | None = None
         # How it was asked to end. RUNNING starts it again.
         self._ending: CallStatus | None = None
         self._value: Any = None
+
+    @cached_property
+    def link(self) -> CallLink:
+        """Made on first use, as thousands of calls may be waiting in the queue."""
+        return CallLink(self.call, self._carried_on, self.priority, self._shared)
 
     @property
     def changes(self) -> dict[str, float]:
@@ -155,6 +160,8 @@ class RunningCall:
             outcome.message = "The call was skipped on request."
         outcome.unsettled |= self.rests_on_placeholders and not failure
         self.job.finishing(self, outcome)
+        # The job refers back to this call. Such cycles would pile up until a collection stalls the server.
+        del self.job
         outcome.doubts = tuple(link.doubts)
         if status is not CallStatus.UNCERTAIN:
             self._recorder.record(outcome)

@@ -161,7 +161,8 @@ class Scheduler:
             self._fail(Problem(outcome.message, call.line, outcome.cause))
         on_end(running, outcome)
         for follower in self._followers.pop(call.id, ()):
-            self._enqueue(follower)
+            if follower.call.id in self._open:
+                self._enqueue(follower)
         self.slots.wake()
 
     def _fail(self, problem: Problem) -> None:

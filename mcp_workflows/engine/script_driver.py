@@ -110,7 +110,9 @@ class ScriptDriver:
         await self._recorder.journal.committed()
         steps = await self._sandbox.deliver([delivery.answer for delivery in batch])
         self._answers.put_back(batch[len(steps) :])
-        for delivery, step in zip(batch, steps, strict=False):
+        for count, (delivery, step) in enumerate(zip(batch, steps, strict=False), 1):
+            if count % _HAPPENINGS_PER_TURN == 0:
+                await give_way()
             if frame := self._frames.get(delivery.script):
                 frame.waiting.pop(delivery.answer.request, None)
             if delivery.changes:

@@ -9,10 +9,10 @@ from mcp_workflows.domain.events import Problem
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import counted, head_and_tail, one_line, printable
+from mcp_workflows.reports.call_kinds import CallKind, count_by, count_kinds, of_agents
 from mcp_workflows.reports.forecast import forecast_lines
 from mcp_workflows.reports.wording import (
     MISSES,
-    agent_calls,
     by_phase,
     call_name,
     cost,
@@ -123,8 +123,7 @@ def _doubts(state: RunState) -> list[str]:
 def _recoveries(state: RunState) -> list[str]:
     return [
         f"{call_name(call)} passed its gate later. At first: {one_line(call.message, 300)}"
-        for call in state.calls
-        if call.status is CallStatus.RECOVERED
+        for call in _with_status(state.calls, CallStatus.RECOVERED)
     ]
 
 
@@ -158,20 +157,22 @@ def _ended_the_run(problem: Problem, state: RunState) -> bool:
 def _phases(state: RunState, most: int) -> Iterator[str]:
     for title, calls in by_phase(state).items():
         yield f"{phase_name(title)}: {_phase_tally(calls)}"
-        if running := [
-            call for call in calls if call.status is CallStatus.RUNNING and call.function != "change"
-        ]:
-            for call in running[:most]:
-                facts = [duration(call.seconds), counted(call.tool_calls, "tool call"), *whereabouts(call)]
-                yield f"  {call_name(call)} ({', '.join(facts)})"
+        running = [call for call in _with_status(calls, CallStatus.RUNNING) if call.function != "change"]
+        for call in running[:most]:
+            facts = [duration(call.seconds), counted(call.tool_calls, "tool call"), *whereabouts(call)]
+            yield f"  {call_name(call)} ({', '.join(facts)})"
+
+
+def _with_status(calls: list[CallState], status: CallStatus) -> list[CallState]:
+    return [call for call in calls if call.status is status]
 
 
 def _phase_tally(calls: list[CallState]) -> str:
     """Only agents count as work. Of the other calls, only trouble is told."""
-    agents = agent_calls(calls)
-    told = (call for call in calls if call.function not in ("change", "land") or call.cause)
-    looks = Counter(each for each in map(look, told) if each not in ("succeeded", "replayed", "done"))
-    parts = [f"{count_succeeded(agents):,}/{len(agents):,} succeeded"] if agents else []
+    kinds = count_kinds(calls)
+    agents = of_agents(kinds)
+    looks = count_by(_trouble, kinds)
+    parts = [f"{count_succeeded(agents):,}/{agents.total():,} succeeded"] if agents else []
     parts += [
         f"{counted(count, 'check')} failed"
         if each == "check_failed"
@@ -179,6 +180,11 @@ def _phase_tally(calls: list[CallState]) -> str:
         for each, count in looks.items()
     ]
     return ", ".join(parts) or ("no agent calls" if calls else "no calls")
+
+
+def _trouble(kind: CallKind) -> str | None:
+    is_told = kind.function not in ("change", "land") or kind.cause
+    return look(kind) if is_told and look(kind) not in ("succeeded", "replayed", "done") else None
 
 
 def _resume(state: RunState) -> Iterator[str]:

@@ -9,6 +9,7 @@ from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus, Miss
 from mcp_workflows.domain.text import counted, one_line
 from mcp_workflows.domain.usage import Usage
+from mcp_workflows.reports.call_kinds import CallKind, count_by, count_kinds, of_agents
 from mcp_workflows.reports.changes.fates import LEFT_OUT, landing_tally
 from mcp_workflows.store.runs import StoredRun
 from mcp_workflows.store.summary import count_failures
@@ -43,18 +44,18 @@ _ALSO_COUNTED = (
 
 def headline(state: RunState) -> str:
     """The status and the id, then the agents' work and whatever went wrong, counted by cause."""
-    agents = agent_calls(state.calls)
-    looks = Counter(map(look, agents))
-    if failures := Counter(call.cause for call in agents if call.cause):
-        parts = [f"{failures.total():,} of {counted(len(agents), 'call')} failed ({_causes(failures)})"]
+    kinds = count_kinds(state.calls)
+    agents = of_agents(kinds)
+    others, looks = kinds - agents, count_by(look, agents)
+    if failures := _failures(agents):
+        parts = [f"{failures.total():,} of {counted(agents.total(), 'call')} failed ({_causes(failures)})"]
     elif agents:
-        parts = [f"{count_succeeded(agents):,} of {counted(len(agents), 'call')} succeeded"]
+        parts = [f"{count_succeeded(agents):,} of {counted(agents.total(), 'call')} succeeded"]
     else:
         parts = ["no agent calls"]
-    others = [call for call in state.calls if call.function != "agent"]
-    if failures := Counter(call.cause for call in others if call.cause):
+    if failures := _failures(others):
         parts.append(f"{counted(failures.total(), 'other call')} failed ({_causes(failures)})")
-    if skipped := sum(call.status is CallStatus.SKIPPED for call in others):
+    if skipped := count_by(look, others)[CallStatus.SKIPPED]:
         parts.append(f"{counted(skipped, 'other call')} skipped")
     errors = count_failures(state)
     fates = landing_tally(state)
@@ -78,7 +79,11 @@ def _landed_text(fates: Counter[str]) -> str:
     return f"{fates['landed']:,} of {counted(fates.total(), 'change')} landed{rest}"
 
 
-def _causes(failures: Counter[Cause]) -> str:
+def _failures(kinds: Counter[CallKind]) -> Counter[str]:
+    return count_by(lambda kind: kind.cause, kinds)
+
+
+def _causes(failures: Counter[str]) -> str:
     return ", ".join(f"{count:,} {cause}" for cause, count in failures.most_common())
 
 
@@ -87,19 +92,20 @@ def agent_calls(calls: Iterable[CallState]) -> list[CallState]:
     return [call for call in calls if call.function == "agent"]
 
 
-def count_succeeded(calls: Iterable[CallState]) -> int:
-    return sum(look(call) in ("succeeded", "replayed") for call in calls)
+def count_succeeded(agents: Counter[CallKind]) -> int:
+    looks = count_by(look, agents)
+    return looks["succeeded"] + looks["replayed"]
 
 
 def progress(state: RunState) -> list[tuple[str, str, str]]:
     """The figures that say how far the work is: a name, a number, and what that is out of."""
     if fates := landing_tally(state):
         return [("Landed", f"{fates['landed']:,}", f"of {counted(fates.total(), 'change')}")]
-    agents = agent_calls(state.calls)
-    return [("Succeeded", f"{count_succeeded(agents):,}", f"of {counted(len(agents), 'call')}")]
+    agents = of_agents(count_kinds(state.calls))
+    return [("Succeeded", f"{count_succeeded(agents):,}", f"of {counted(agents.total(), 'call')}")]
 
 
-def look(call: CallState) -> str:
+def look(call: CallState | CallKind) -> str:
     """The word and the colour that a call is shown with. Only an agent's good answer is `succeeded`."""
     if call.function == "ask" and call.status.open:
         return "asking"

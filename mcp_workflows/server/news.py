@@ -24,7 +24,7 @@ class News:
 
     def take(self, state: RunState) -> str:
         """Empty the first time, when the status itself is the news."""
-        settled = [call for call in state.calls if call.number not in self._calls and not call.status.open]
+        settled = [call for call in state.calls if call.ended_at and call.number not in self._calls]
         begun = dict.fromkeys(call.phase for call in state.calls if call.started_at and call.phase)
         phases = [phase_name(title) for title in begun if title not in self._phases]
         log_lines, since = state.log_lines - self._log_lines, self._told_at

@@ -105,8 +105,9 @@ def cache_calls(state: RunState, journal: Path) -> None:
             list(combinations),
             calls,
         )
-        rows = json.dumps([(usage(call.usage), *rest(call)) for call in state.calls])
-        write_whole(journal.with_name(_NAME), f"{TypeAdapter(_Head).dump_json(head).decode()}\n{rows}")
+        # Row by row, as the event loop cannot run while one large value is encoded.
+        rows = ",".join([json.dumps((usage(call.usage), *rest(call))) for call in state.calls])
+        write_whole(journal.with_name(_NAME), f"{TypeAdapter(_Head).dump_json(head).decode()}\n[{rows}]")
 
 
 def restore_calls(state: RunState, journal: Path) -> bool:

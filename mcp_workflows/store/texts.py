@@ -71,6 +71,9 @@ class TextWriter:
         return name
 
     def _without_long_strings(self, json_text: str) -> str:
+        # Most events have no long string, and this finds that out without a call for each short one.
+        if max(map(len, JSON_STRING.findall(json_text)), default=0) < _LONG_CHARS:
+            return json_text
         return JSON_STRING.sub(self._if_long, json_text)
 
     def _if_long(self, string: re.Match[str]) -> str:

@@ -1,8 +1,11 @@
 """What the host decides about a script: its errors, its limits, its phases and its nested workflows."""
 
+import gc
+
 import pytest
 
 from mcp_workflows.domain.errors import Refusal
+from mcp_workflows.engine.running_call import RunningCall
 from tests.support.repository import write_files
 
 pytestmark = pytest.mark.anyio
@@ -125,3 +128,16 @@ async def test_nested_workflows_are_limited_and_need_their_access(workflows):
     write_files(workflows.project, {"one.js": "return 1", "writer.js": "const meta = {access: 'write'}"})
     assert "limit of 256" in (await workflows.run("for (;;) await workflow({scriptPath: 'one.js'})")).error
     assert "needs write access" in (await workflows.run("await workflow({scriptPath: 'writer.js'})")).error
+
+
+async def test_a_finished_call_is_freed_without_a_collection(workflows):
+    """Otherwise a large run's calls pile up, and the collection that frees them stalls the server."""
+    gc.collect()
+    gc.disable()
+    try:
+        ran = await workflows.run("return (await parallel(Array(200).fill(() => agent('hi')))).length")
+        left = sum(isinstance(each, RunningCall) for each in gc.get_objects())
+    finally:
+        gc.enable()
+    assert ran.result == 200
+    assert left < 100
