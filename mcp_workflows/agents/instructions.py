@@ -16,6 +16,7 @@ import anyio
 
 from mcp_workflows.agents.markdown_files import MarkdownFile, markdown_files, read_text
 from mcp_workflows.agents.skills import skills_index
+from mcp_workflows.agents.tools.files import fingerprint
 from mcp_workflows.agents.tools.globs import Glob
 from mcp_workflows.agents.tools.tool import QUICK_THREADS, Tool
 from mcp_workflows.domain.access import Scope
@@ -79,11 +80,11 @@ class LaterInstructions:
         for warning in warnings:
             self._link.warn(warning)
         # So that a resume notices a new or changed file.
-        for each in looked_at:
-            await self._toolbox.depends_on(each)
+        for each, digest in looked_at.items():
+            self._toolbox.depends_on(each, digest)
         return text
 
-    def _find(self, path: Path, warnings: list[str]) -> tuple[str, list[Path]]:
+    def _find(self, path: Path, warnings: list[str]) -> tuple[str, dict[Path, str]]:
         if self._finder is None:
             self._finder = _Finder(self._scope.directory, self._scope, lambda _: None)
             self._finder.at_start()
@@ -91,7 +92,8 @@ class LaterInstructions:
         finder.warn, finder.looked_at = warnings.append, []
         files = [file for file in finder.about(path) if finder.heading(file) not in self._told]
         # The agent has just read that one itself.
-        return finder.sections([file for file in files if file.path != path]), finder.looked_at
+        text = finder.sections([file for file in files if file.path != path])
+        return text, {each: fingerprint(each) for each in finder.looked_at}
 
 
 @dataclass(frozen=True)

@@ -81,8 +81,10 @@ class _ProgressLines:
                 )
 
     def _said(self) -> Iterator[tuple[float, str, str]]:
-        for position, at, event in self._run.reader.events(list(_KINDS), after=self._position):
-            self._position = position
+        # Most events are of other kinds, and would otherwise be searched again each time.
+        searched, self._position = self._position, self._run.reader.last_position()
+        for position, at, event in self._run.reader.events(list(_KINDS), after=searched):
+            self._position = max(position, self._position)
             match event:
                 case PhaseEntered(title=text) | ErrorCounted(problem=Problem(message=text)):
                     yield at, _KINDS[type(event)], text

@@ -93,6 +93,9 @@ def version(status: os.stat_result) -> tuple[int, ...]:
 
 def fingerprint(path: Path) -> str:
     """Changes with the file's bytes. Empty if there is no file to read."""
+    # Most of the instruction files that are looked for do not exist, and resolving a path is slow.
+    if not os.path.exists(path):  # noqa: PTH110 - it never raises
+        return ""
     try:
         with open_regular(real(path)) as file:
             return hashlib.file_digest(file, "blake2s").hexdigest()

@@ -24,7 +24,7 @@ from mcp_workflows.domain.backend import FILE_OBSERVATION, Link, Observation, To
 from mcp_workflows.domain.errors import CallFailure, Cause, Refusal
 from mcp_workflows.domain.text import one_line, well_formed
 from mcp_workflows.workspace.access.layers import commands_confined
-from mcp_workflows.workspace.access.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach, writable
+from mcp_workflows.workspace.access.paths import NEEDS_FULL, NEEDS_WRITE, OutOfReach, readable
 from mcp_workflows.workspace.access.secrets import secrets_of
 from mcp_workflows.workspace.commands.sessions import call_session
 
@@ -120,16 +120,16 @@ class Toolbox:
                 recorded = {} if tool.effect in ("edit", "outside") else arguments
                 self._link.observed(Observation(name, recorded, _digest(name, answer)))
             elif not answer.failed:
-                await self.depends_on(writable(self._context.scope, str(arguments["path"])), edited=True)
+                path = readable(self._context.scope, str(arguments["path"]))
+                self.depends_on(path, await QUICK_THREADS.run(partial(fingerprint, path)), edited=True)
             if answer.file and self._after_read and (more := await self._after_read(answer.file)):
                 answer = replace(
                     answer, text=f"{answer.text}\n\n{self._context.secrets.mask(well_formed(more))}"
                 )
         return answer
 
-    async def depends_on(self, path: Path, **facts: bool) -> None:
+    def depends_on(self, path: Path, digest: str, **facts: bool) -> None:
         """Observes a file, or the lack of one, that the agent has edited or has got by no tool."""
-        digest = await QUICK_THREADS.run(partial(fingerprint, path))
         self._link.observed(
             Observation(FILE_OBSERVATION, {"path": self._context.shown(path), **facts}, digest)
         )

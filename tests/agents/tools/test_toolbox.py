@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 import pytest
 
+from mcp_workflows.agents.tools.files import fingerprint
 from mcp_workflows.agents.tools.tool import Tool
 from mcp_workflows.agents.tools.toolbox import still_holds
 from mcp_workflows.domain.access import Grants, Mounts, Overlay
@@ -162,7 +163,7 @@ async def test_text_added_to_a_read_holds_while_its_file_does(reader, project):
     write_files(project, {"sub/f": "a\n", "sub/RULES": "Be brief."})
 
     async def after_read(path):
-        await agent.toolbox.depends_on(path.with_name("RULES"))
+        agent.toolbox.depends_on(rules := path.with_name("RULES"), fingerprint(rules))
         return path.with_name("RULES").read_text()
 
     agent = Agent(reader.scope, after_read=after_read)
