@@ -3,16 +3,15 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
+from typing import TypeVar
 
 import anyio
-from anyio.abc import ByteReceiveStream, Process
 
 from mcp_workflows.domain.errors import CallFailure, Cause
-from mcp_workflows.domain.tasks import all_of, to_the_end
+from mcp_workflows.domain.tasks import to_the_end
 from mcp_workflows.workspace.access.asking_git import inherited_environment as inherited_environment
 from mcp_workflows.workspace.programs import find_program, with_safe_search
 
@@ -29,6 +28,8 @@ _SWITCHED_OFF = (
 )
 # A worktree lies deeper than its project, and Git for Windows stops at 260 characters unless told not to.
 _LONG_PATHS = ("-c", "core.longpaths=true")
+
+Result = TypeVar("Result")
 
 
 class GitError(Exception):
@@ -58,25 +59,24 @@ async def git_bytes(
     quiet = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
     await anyio.lowlevel.checkpoint_if_cancelled()
     try:
-        # Cancelled halfway, asyncio would kill git outright and leave its locks behind.
-        with anyio.CancelScope(shield=True):
-            process = await anyio.open_process(
-                [program, "-C", str(directory), *_SWITCHED_OFF, *_LONG_PATHS, *arguments],
-                env=with_safe_search({**inherited_environment(), **quiet, **(env or {})}),
-                stdin=DEVNULL if stdin is None else PIPE,
-                # A Ctrl-C meant for the run must not cut short the commit that saves its work.
-                start_new_session=True,
-            )
+        process = Popen(
+            [program, "-C", str(directory), *_SWITCHED_OFF, *_LONG_PATHS, *arguments],
+            env=with_safe_search({**inherited_environment(), **quiet, **(env or {})}),
+            stdin=DEVNULL if stdin is None else PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            # A Ctrl-C meant for the run must not cut short the commit that saves its work.
+            start_new_session=True,
+        )
     except (OSError, ValueError) as error:
         raise GitError(f"git could not be started: {error}") from error
     try:
-        streams = (partial(_read, process.stdout), partial(_read, process.stderr))
-        output, errors, *_ = await all_of(
-            *streams, *([] if stdin is None else [partial(_feed, process, stdin)])
+        # A thread that waits costs less than half of what the event loop's pipes and watchers do.
+        output, errors = await _in_own_thread(
+            process.communicate, None if stdin is None else os.fsencode(stdin)
         )
-        await process.wait()
     except BaseException:
-        await to_the_end(_end(process))
+        await to_the_end(_in_own_thread(_end, process))
         raise
     if process.returncode:
         said = errors.decode(errors="replace").strip()
@@ -90,27 +90,20 @@ async def git_items(directory: Path, subcommand: str, *arguments: str) -> list[s
     return (await git(directory, subcommand, "-z", *arguments)).split("\0")[:-1]
 
 
-async def _read(stream: ByteReceiveStream | None) -> bytes:
-    assert stream is not None
-    return b"".join([chunk async for chunk in stream])
+async def _in_own_thread(wait: Callable[..., Result], *arguments: object) -> Result:
+    """Git may take long, so it must use up none of the threads that other work shares."""
+    own = anyio.CapacityLimiter(1)
+    return await anyio.to_thread.run_sync(wait, *arguments, abandon_on_cancel=True, limiter=own)
 
 
-async def _feed(process: Process, text: str | bytes) -> bytes:
-    assert process.stdin is not None
-    # Git says itself why it stopped reading.
-    with contextlib.suppress(anyio.BrokenResourceError, ConnectionError):
-        await process.stdin.send(os.fsencode(text))
-        await process.stdin.aclose()
-    return b""
-
-
-async def _end(process: Process) -> None:
+def _end(process: Popen[bytes]) -> None:
     # On SIGTERM git removes its lock files.
-    with contextlib.suppress(ProcessLookupError):
-        process.terminate()
-    # Out of time, this kills it.
-    with anyio.move_on_after(_GRACE_SECONDS):
-        await process.aclose()
+    process.terminate()
+    try:
+        process.wait(_GRACE_SECONDS)
+    except TimeoutExpired:
+        process.kill()
+        process.wait()
 
 
 @contextlib.contextmanager

@@ -7,12 +7,10 @@ import contextlib
 import os
 import shutil
 import uuid
-from functools import partial
 from pathlib import Path
 
 from anyio import to_thread
 
-from mcp_workflows.domain.tasks import all_of
 from mcp_workflows.workspace.commands.caches import remove_folder
 from mcp_workflows.workspace.git.checkouts import Checkout, support_folder
 from mcp_workflows.workspace.git.running import GitError, git
@@ -60,7 +58,9 @@ class Spares:
 
     async def close(self) -> None:
         free, self._free = self._free, []
-        await all_of(*(partial(to_thread.run_sync, remove_folder, spare) for _, spare in free))
+        # One by one, as threads that remove files only take the interpreter's lock from each other.
+        for _, spare in free:
+            await to_thread.run_sync(remove_folder, spare)
         if free:
             with contextlib.suppress(OSError):
                 self._parent.rmdir()
