@@ -17,7 +17,7 @@ from mcp_workflows.domain.events import Event, Problem, RunStarted
 from mcp_workflows.domain.finding import Finding, finding_of
 from mcp_workflows.domain.forecast import Forecast
 from mcp_workflows.domain.gate_output import brief_failure
-from mcp_workflows.domain.status import CallStatus, Miss, RunStatus
+from mcp_workflows.domain.status import OPEN, CallStatus, Miss, RunStatus
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.domain.worktree import Worktree
 
@@ -192,7 +192,7 @@ class RunState:
         self.status, self.error, self.notice = event.status, event.error, ""
         self.questions.clear()
         for call in self.calls:
-            if call.status.open:
+            if call.status in OPEN:
                 lost = call.status is CallStatus.RUNNING and event.status is RunStatus.INTERRUPTED
                 call.status = CallStatus.UNCERTAIN if lost else CallStatus.STOPPED
                 call.ended_at = self.updated_at

@@ -32,11 +32,11 @@ class CallStatus(StrEnum):
 
     @property
     def open(self) -> bool:
-        return self in _OPEN
+        return self in OPEN
 
 
 _LIVE = (RunStatus.RUNNING, RunStatus.PAUSED)
-_OPEN = (CallStatus.QUEUED, CallStatus.RUNNING)
+OPEN = (CallStatus.QUEUED, CallStatus.RUNNING)
 
 
 class Miss(StrEnum):

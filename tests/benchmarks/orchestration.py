@@ -70,7 +70,7 @@ def _peaks(calls):
         assert "Measured?" in held.text, held.text
         sandbox = max(map(peak_memory, server.process.children()))
         server.call("workflow_stop", run_id=held.run_id, answer="Yes")
-        completed(server.call("workflow_status", run_id=held.run_id, wait_seconds=60), calls + 1)
+        completed(server.call("workflow_status", run_id=held.run_id, wait_seconds=60), calls)
         return peak_memory(server.process), sandbox
 
 

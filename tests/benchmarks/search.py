@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from itertools import pairwise
 
 from tests.benchmarks.figures import Figure, duration, quick, ratio
 from tests.benchmarks.server import completed, serving
@@ -104,7 +105,8 @@ def fairness():
 
         for _ in range(_ROUNDS):
             read()
-        alone, agent.reads = statistics.median(agent.reads), []
+        first, alone = map(statistics.median, zip(*agent.reads, strict=True))
+        agent.reads = []
         agent.call = Call("search", {"pattern": _SEARCHES["a name"]})
         script = (
             f"await parallel(Array.from({{ length: {_AT_ONCE} }}, (_, n) => () => agent(`Look ${{n}}.`)))"
@@ -115,25 +117,27 @@ def fairness():
         while not agent.answered:
             read()
         completed(server.call("workflow_status", run_id=searches.run_id, wait_seconds=300), _AT_ONCE)
-        yield Figure("A `read` on an idle server", duration(alone))
-        yield quick(f"Beside {_AT_ONCE} searches: median", statistics.median(agent.reads), 200)
-        yield quick(f"The same: slowest of {len(agent.reads)}", max(agent.reads), 200)
+        later = [second for _, second in agent.reads]
+        yield Figure("A run's first `read`, which waits for the search for secrets", duration(first))
+        yield Figure("A later `read` on an idle server", duration(alone))
+        yield quick(f"Beside {_AT_ONCE} searches: median", statistics.median(later), 200)
+        yield quick(f"The same: slowest of {len(later)}", max(later), 200)
 
 
 class _Agent:
-    """Makes one tool call. A read is timed from the reply that asks for it to the request that answers it."""
+    """Makes one call, or two reads. A read lasts from the reply that asks for it to the next request."""
 
     def __init__(self):
-        self.call = self.answer = self._read_asked_at = None
+        self.call = self.answer = None
         self.asked = self.answered = 0
-        self.reads = []
+        self.reads, self._times = [], []
 
     def __call__(self, request):
         if request.last_prompt.endswith("Read."):
-            if request.after_tool:
-                self.reads.append(time.monotonic() - self._read_asked_at)
+            self._times[len(request.tool_results) :] = [time.monotonic()]
+            if len(self._times) == 3:
+                self.reads.append([after - before for before, after in pairwise(self._times)])
                 return Answer("Done.")
-            self._read_asked_at = time.monotonic()
             return Answer(calls=[Call("read", {"path": "line.txt"})])
         if request.after_tool:
             self.answer = request.tool_results[-1]

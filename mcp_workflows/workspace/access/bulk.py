@@ -34,5 +34,5 @@ def files_below(folders: Iterable[Path], closed: Iterable[Path] = ()) -> Iterato
             entries = entries_of(folder)
         except OSError:
             continue
-        waiting.extend(Path(entry.path) for entry in entries if is_folder(entry))
-        yield from (Path(entry.path) for entry in entries if not is_folder(entry))
+        waiting.extend(folder / entry.name for entry in entries if is_folder(entry))
+        yield from (folder / entry.name for entry in entries if not is_folder(entry))
