@@ -12,7 +12,7 @@ from tests.support.manual import bash
 from tests.support.model_server import Answer, Call, ModelServer
 from tests.support.repository import git, make_repository
 
-pytestmark = pytest.mark.needs("bash", "confinement")
+pytestmark = [pytest.mark.needs("bash", "confinement"), pytest.mark.slow]
 
 DOCS = Path(__file__).parent.parent / "docs"
 

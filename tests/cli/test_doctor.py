@@ -17,6 +17,8 @@ from mcp_workflows.workspace.commands.running import run_command
 from tests.support.model_server import KEY, Answer, ModelServer
 from tests.support.repository import write_files
 
+pytestmark = pytest.mark.slow
+
 HAIKU = "anthropic:claude-haiku-4-5"
 
 

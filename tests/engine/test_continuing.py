@@ -16,7 +16,7 @@ from tests.support.model_server import Answer, Call
 from tests.support.repository import git, make_repository, write_files
 from tests.support.runs import until
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 ONE = "return await agent('a', args)"
 

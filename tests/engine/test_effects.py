@@ -5,7 +5,7 @@ import pytest
 from tests.support.model_server import Answer, Call, in_turn
 from tests.support.repository import git, make_repository
 
-pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "confinement")]
+pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "confinement"), pytest.mark.slow]
 
 BAD_REQUEST = Answer(status=400, body={"error": {"message": "No."}})
 

@@ -12,7 +12,7 @@ from mcp_workflows.domain.watchdog import TICK_SECONDS, Watchdog
 from mcp_workflows.engine.turns import backoff
 from tests.support.model_server import Answer, Call, ModelServer
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 FAN_OUT = "return await parallel(Array.from({length: args}, (_, i) => () => agent(`item ${i}`)))"
 

@@ -14,6 +14,8 @@ from mcp_workflows.config.home import Home
 from mcp_workflows.store.runs import RunStore
 from tests.support.model_server import Answer, ModelServer
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 return await pipeline(Array.from({length: 100}, (_, i) => i),
   i => agent(`first ${i}`),

@@ -9,7 +9,7 @@ from tests.support.model_server import Answer, Call
 from tests.support.repository import git, make_repository, write_files
 from tests.support.runs import until
 
-pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "confinement")]
+pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "confinement"), pytest.mark.slow]
 
 WRITERS = """
 for (const [name, command] of Object.entries(args.work)) {

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from mcp_workflows.inspector.pager import Block, Typesetter
 from tests.support.model_server import Answer, Call, in_turn
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 AUDIT = """export const meta = {name: 'audit', description: 'Audits', phases: ['Find', 'Verify', 'Later']}
 phase('Find')

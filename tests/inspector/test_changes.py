@@ -9,7 +9,7 @@ from mcp_workflows.reports.html import style_sheet
 from tests.support import ledger
 from tests.support.repository import make_repository
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 async def test_changes_come_first_and_open_their_diff_and_transcripts(workflows, model, watch, project):

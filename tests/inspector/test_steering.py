@@ -3,7 +3,7 @@ import json
 import pytest
 from textual.events import Key
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 TWO_SLOW = "return await parallel([() => agent('slow one'), () => agent('slow two')])"
 

@@ -8,7 +8,7 @@ from tests.platforms.jobs import check_that_reviews_work, command, run_script
 from tests.support.client import COMMAND
 from tests.support.kernels import lacking
 
-pytestmark = pytest.mark.needs("linux", "confinement", "namespaces")
+pytestmark = [pytest.mark.needs("linux", "confinement", "namespaces"), pytest.mark.slow]
 
 ESCAPE = "return (await shell('echo x >../escaped; echo x >made && chmod +x made && echo done')).stdout"
 

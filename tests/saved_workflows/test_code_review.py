@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from tests.saved_workflows.scripted import FAILS, answer, by_prompt, commit, grouping, review, verdict
 from tests.support.repository import git, make_repository, write_files
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from tests.saved_workflows.scripted import answer, by_prompt, commit, review, verdict
 from tests.support.repository import git, write_files
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 LOW = {"effort": "low"}
 CLEAN = by_prompt({"angle is": review()})

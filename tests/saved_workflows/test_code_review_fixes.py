@@ -16,7 +16,7 @@ from tests.saved_workflows.scripted import (
 from tests.support.model_server import Answer, Call
 from tests.support.repository import git, write_files
 
-pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "confinement")]
+pytestmark = [pytest.mark.anyio, pytest.mark.needs("bash", "confinement"), pytest.mark.slow]
 
 CHECK = "! grep -r broken --include=*.py ."
 

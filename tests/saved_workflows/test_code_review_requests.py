@@ -7,7 +7,7 @@ import pytest
 from tests.saved_workflows.scripted import by_prompt, commit, review
 from tests.support.repository import git
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 ADDRESS = "https://forge.example/team/halves"
 

@@ -12,7 +12,7 @@ import pytest
 from tests.agents.coding.test_claude_code import START, result, text
 from tests.support.client import MODES, Place, connect
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 SCRIPT = "return await agent('Name the colour.', {tier: 'fast'})"
 CLAUDE_CODE = types.Implementation(name="claude-code", version="2.1.358")

@@ -17,7 +17,7 @@ from tests.support.mcp_server import noted, over_http, stdio_entry
 from tests.support.model_server import Answer, Call, ModelServer
 from tests.support.repository import write_files
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 def obey(request):
