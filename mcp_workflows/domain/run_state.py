@@ -11,6 +11,7 @@ from typing import Any
 
 from mcp_workflows.domain import events
 from mcp_workflows.domain.access import Denial
+from mcp_workflows.domain.call_kinds import CallKind, count_kinds
 from mcp_workflows.domain.change import Change, Landing, Role
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.events import Event, Problem, RunStarted
@@ -118,6 +119,7 @@ class RunState:
         self._change_of: dict[int, str] = {}
         self._paused_at: float | None = None
         self._paused_seconds = 0.0
+        self._kinds: Counter[CallKind] | None = None
 
     @property
     def run_id(self) -> str:
@@ -133,8 +135,16 @@ class RunState:
     def clean(self) -> bool:
         return not self.errors and all(call.status in _SOUND for call in self.calls)
 
+    @property
+    def kinds(self) -> Counter[CallKind]:
+        """How many calls there are of each kind. One count serves all the parts of a status."""
+        if self._kinds is None:
+            self._kinds = count_kinds(self.calls)
+        return self._kinds
+
     def apply(self, event: Event, at: float) -> None:
         self.version += 1
+        self._kinds = None
         self.updated_at = at
         if handler := _HANDLERS.get(type(event)):
             handler(self, event)

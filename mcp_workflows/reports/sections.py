@@ -4,16 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from mcp_workflows.domain.call_kinds import CallKind, count_by, of_agents
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.events import Problem
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus
 from mcp_workflows.domain.text import counted, head_and_tail, one_line, printable
-from mcp_workflows.reports.call_kinds import CallKind, count_by, count_kinds, of_agents
 from mcp_workflows.reports.forecast import forecast_lines
 from mcp_workflows.reports.wording import (
     MISSES,
-    by_phase,
     call_name,
     cost,
     count_succeeded,
@@ -123,7 +122,7 @@ def _doubts(state: RunState) -> list[str]:
 def _recoveries(state: RunState) -> list[str]:
     return [
         f"{call_name(call)} passed its gate later. At first: {one_line(call.message, 300)}"
-        for call in _with_status(state.calls, CallStatus.RECOVERED)
+        for call in _with_status(state, CallStatus.RECOVERED)
     ]
 
 
@@ -155,21 +154,24 @@ def _ended_the_run(problem: Problem, state: RunState) -> bool:
 
 
 def _phases(state: RunState, most: int) -> Iterator[str]:
-    for title, calls in by_phase(state).items():
-        yield f"{phase_name(title)}: {_phase_tally(calls)}"
-        running = [call for call in _with_status(calls, CallStatus.RUNNING) if call.function != "change"]
-        for call in running[:most]:
+    kinds: dict[str, Counter[CallKind]] = defaultdict(Counter)
+    for kind, count in state.kinds.items():
+        kinds[kind.phase][kind] = count
+    running = [call for call in _with_status(state, CallStatus.RUNNING) if call.function != "change"]
+    for title in state.phases:
+        yield f"{phase_name(title)}: {_phase_tally(kinds[title])}"
+        for call in [each for each in running if each.phase == title][:most]:
             facts = [duration(call.seconds), counted(call.tool_calls, "tool call"), *whereabouts(call)]
             yield f"  {call_name(call)} ({', '.join(facts)})"
 
 
-def _with_status(calls: list[CallState], status: CallStatus) -> list[CallState]:
-    return [call for call in calls if call.status is status]
+def _with_status(state: RunState, status: CallStatus) -> list[CallState]:
+    has_any = any(kind.status is status for kind in state.kinds)
+    return [call for call in state.calls if call.status is status] if has_any else []
 
 
-def _phase_tally(calls: list[CallState]) -> str:
+def _phase_tally(kinds: Counter[CallKind]) -> str:
     """Only agents count as work. Of the other calls, only trouble is told."""
-    kinds = count_kinds(calls)
     agents = of_agents(kinds)
     looks = count_by(_trouble, kinds)
     parts = [f"{count_succeeded(agents):,}/{agents.total():,} succeeded"] if agents else []
@@ -179,7 +181,7 @@ def _phase_tally(calls: list[CallState]) -> str:
         else f"{count:,} {each.replace('_', ' ')}"
         for each, count in looks.items()
     ]
-    return ", ".join(parts) or ("no agent calls" if calls else "no calls")
+    return ", ".join(parts) or ("no agent calls" if kinds else "no calls")
 
 
 def _trouble(kind: CallKind) -> str | None:

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 
 from mcp_workflows.domain.backend import MOCK
+from mcp_workflows.domain.call_kinds import CallKind, count_by, of_agents
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.run_state import CallState, RunState
 from mcp_workflows.domain.status import CallStatus, Miss
 from mcp_workflows.domain.text import counted, one_line
 from mcp_workflows.domain.usage import Usage
-from mcp_workflows.reports.call_kinds import CallKind, count_by, count_kinds, of_agents
 from mcp_workflows.reports.changes.fates import LEFT_OUT, landing_tally
 from mcp_workflows.store.runs import StoredRun
 from mcp_workflows.store.summary import count_failures
@@ -44,9 +44,8 @@ _ALSO_COUNTED = (
 
 def headline(state: RunState) -> str:
     """The status and the id, then the agents' work and whatever went wrong, counted by cause."""
-    kinds = count_kinds(state.calls)
-    agents = of_agents(kinds)
-    others, looks = kinds - agents, count_by(look, agents)
+    agents = of_agents(state.kinds)
+    others, looks = state.kinds - agents, count_by(look, agents)
     if failures := _failures(agents):
         parts = [f"{failures.total():,} of {counted(agents.total(), 'call')} failed ({_causes(failures)})"]
     elif agents:
@@ -101,7 +100,7 @@ def progress(state: RunState) -> list[tuple[str, str, str]]:
     """The figures that say how far the work is: a name, a number, and what that is out of."""
     if fates := landing_tally(state):
         return [("Landed", f"{fates['landed']:,}", f"of {counted(fates.total(), 'change')}")]
-    agents = of_agents(count_kinds(state.calls))
+    agents = of_agents(state.kinds)
     return [("Succeeded", f"{count_succeeded(agents):,}", f"of {counted(agents.total(), 'call')}")]
 
 

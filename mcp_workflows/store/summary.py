@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from mcp_workflows.domain.call_kinds import count_by, of_agents
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.limits import LARGE_RUN_CALLS, LARGE_RUN_TOKENS
 from mcp_workflows.domain.run_state import CallState, RunState
@@ -81,14 +82,14 @@ def count_calls(calls: Iterable[CallState]) -> dict[str, int]:
 
 
 def count_failures(state: RunState) -> Counter[str]:
-    failures = Counter(call.cause.value for call in state.calls if call.cause)
+    failures = count_by(lambda kind: kind.cause and kind.cause.value, state.kinds)
     return failures + Counter(
         error.cause.value if error.cause in _OF_NO_CALL else "script_error" for error in state.errors
     )
 
 
 def all_warnings(state: RunState) -> list[str]:
-    calls = sum(call.function == "agent" and not call.replayed for call in state.calls)
+    calls = sum(count for kind, count in of_agents(state.kinds).items() if not kind.replayed)
     if calls <= LARGE_RUN_CALLS and state.usage.total <= LARGE_RUN_TOKENS:
         return list(state.warnings)
     return [*state.warnings, f"A large run: {calls:,} agent calls and {state.usage.total:,} tokens."]

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from statistics import mean, median
 
@@ -81,7 +81,10 @@ def first():
 
 def migrate():
     """`migrate` of 40 items among 2,000 files, beside the last release"""
-    ours, old = _migrate(Ours, 40), _migrate(LastRelease, 40)
+    samples = [[_migrate(kind, 40) for kind in (Ours, LastRelease)] for _ in range(3)]
+    ours, old = (
+        _Migration(*map(median, zip(*map(astuple, runs), strict=True))) for runs in zip(*samples, strict=True)
+    )
     yield ratio(
         "`migrate`, 40 items, 2,000 files: CPU", ours.cpu_seconds, "last release", old.cpu_seconds, 0.35
     )

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from mcp_workflows.domain.errors import Cause
 from mcp_workflows.domain.finding import Finding
-from mcp_workflows.domain.run_state import CallState
 from mcp_workflows.domain.status import CallStatus
 
 
 class CallKind(NamedTuple):
     """The fields of a `CallState` that the counts go by."""
 
+    phase: str
     function: str
     status: CallStatus
     cause: Cause | None
@@ -21,7 +21,7 @@ class CallKind(NamedTuple):
     replayed: bool
 
 
-def count_kinds(calls: Iterable[CallState]) -> Counter[CallKind]:
+def count_kinds(calls: Iterable[object]) -> Counter[CallKind]:
     """In the order in which each kind first comes."""
     counts = Counter(map(attrgetter(*CallKind._fields), calls))
     return Counter({CallKind(*fields): count for fields, count in counts.items()})
