@@ -7,10 +7,9 @@ A script that is replayed therefore sees what it saw before, in the order that i
 import heapq
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from mcp_workflows.engine.calls.work import Work
 from mcp_workflows.sandbox.messages import Answer
 
 IMMEDIATE, LIVE = 0, math.inf
@@ -23,7 +22,7 @@ class Delivery:
     finished: float
     script: int = field(compare=False)
     answer: Answer = field(compare=False)
-    work: Work | None = field(default=None, compare=False)
+    when_heard: Callable[[], None] | None = field(default=None, compare=False)
     # The position by which the call had changed each area.
     changes: Mapping[str, float] | None = field(default=None, compare=False)
     # The priority of the calls that the script asks for on seeing it.

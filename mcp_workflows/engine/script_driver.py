@@ -118,8 +118,8 @@ class ScriptDriver:
             if delivery.changes:
                 self._replay.changes_answered(self._heard, delivery.changes)
             self._priority = delivery.priority
-            if delivery.work:
-                delivery.work.heard()
+            if delivery.when_heard:
+                delivery.when_heard()
             await self._absorb(step, delivery.script)
 
     async def _absorb(self, step: Step, script: int = 0) -> None:
@@ -174,7 +174,9 @@ class ScriptDriver:
         if answer.error:
             self._counted.add(request)
         self._answers.put(
-            Delivery(ended.finished, frame.id, answer, ended.work, ended.changes, ended.priority + 1)
+            Delivery(
+                ended.finished, frame.id, answer, ended.work.when_heard(), ended.changes, ended.priority + 1
+            )
         )
 
     def _refuse(self, frame: Frame, request: Requested, message: str) -> None:

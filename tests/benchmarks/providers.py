@@ -109,8 +109,6 @@ def turns():
     """CPU for one agent of 200 turns against one of 20, with 15 KB a turn"""
     for api, name in (("anthropic", "claude-sonnet-5-5"), ("openai", "gpt-6-luna")):
         with ModelServer() as model, serving(model.environment(api, name)) as server:
-            with (server.home / "config.toml").open("a") as config:
-                config.write("max_turns = 201\n")
             (server.project / "module.py").write_text(_MODULE)
             _our_seconds(server, 1)
             ours, bare = {}, {}

@@ -13,7 +13,12 @@ from pathlib import Path
 
 import psutil
 
-CONFIG = 'concurrency = 64\nmax_agent_calls = 100000\nmax_wait_seconds = 600\nbudget_usd = "off"\n'
+CONFIG = """concurrency = 64
+max_agent_calls = 100000
+max_turns = 300
+max_wait_seconds = 600
+budget_usd = "off"
+"""
 MOCK = {"MCP_WORKFLOWS_MODEL": "mock"}
 _IDLE_SECONDS = 0.3
 

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -198,8 +199,8 @@ class AgentWork(Work):
     def throws(self, outcome: CallFinished) -> bool:
         return False
 
-    def heard(self) -> None:
-        self.context.conversations.answered(self.handle, self.call.script)
+    def when_heard(self) -> Callable[[], None]:
+        return partial(self.context.conversations.answered, self.handle, self.call.script)
 
     def _input(self, name: str) -> tuple[str, CallFinished]:
         agent = self.context.conversations.finished("inputs", name, self.request.script)

@@ -160,8 +160,9 @@ class Work:
         """Whether the script gets an error, and not null, for a call that has no value."""
         return outcome.cause is not None
 
-    def heard(self) -> None:
-        """The script has seen this call's answer."""
+    def when_heard(self) -> Callable[[], None] | None:
+        """What to do once the script has seen the answer. Thousands may wait, so it holds no call."""
+        return None
 
     def read_options(self, kind: type[OptionsT]) -> OptionsT:
         options, warnings = read_options(kind, self.function, self.request.options, self.objections.append)
