@@ -119,7 +119,7 @@ class RunState:
         self._change_of: dict[int, str] = {}
         self._paused_at: float | None = None
         self._paused_seconds = 0.0
-        self._kinds: Counter[CallKind] | None = None
+        self._kinds = -1, Counter[CallKind]()
 
     @property
     def run_id(self) -> str:
@@ -138,16 +138,16 @@ class RunState:
     @property
     def kinds(self) -> Counter[CallKind]:
         """How many calls there are of each kind. One count serves all the parts of a status."""
-        if self._kinds is None:
-            self._kinds = count_kinds(self.calls)
-        return self._kinds
+        if self._kinds[0] != self.version:
+            self._kinds = self.version, count_kinds(self.calls)
+        return self._kinds[1]
 
     def apply(self, event: Event, at: float) -> None:
-        self.version += 1
-        self._kinds = None
         self.updated_at = at
         if handler := _HANDLERS.get(type(event)):
             handler(self, event)
+        # Last, so that what a thread has read meanwhile counts as old.
+        self.version += 1
 
     def orphan(self) -> None:
         """The owner died without recording an end."""
