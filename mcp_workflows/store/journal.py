@@ -8,7 +8,6 @@ import asyncio
 import os
 import sqlite3
 from collections.abc import Callable
-from itertools import chain
 from pathlib import Path
 
 from mcp_workflows.domain.events import Event, RunStarted
@@ -17,9 +16,6 @@ from mcp_workflows.store.inheritance import Inheritance
 from mcp_workflows.store.texts import TextWriter
 
 _INSERT = "INSERT INTO events VALUES (?, ?, ?, ?, ?)"
-# One statement for many rows takes a quarter less time.
-_ROWS_AT_ONCE = 16
-_INSERT_MANY = _INSERT + ", (?, ?, ?, ?, ?)" * (_ROWS_AT_ONCE - 1)
 _SCHEMA = f"""
 PRAGMA synchronous = OFF; -- only while there is nothing to lose
 PRAGMA journal_mode = WAL;
@@ -94,7 +90,7 @@ class Journal:
             self._timer.cancel()
         try:
             with self._db:
-                self._insert(self._pending)
+                self._db.executemany(_INSERT, self._pending)
                 if self.texts.pending:
                     self._db.executemany("INSERT INTO texts VALUES (?, ?)", self.texts.pending)
         except sqlite3.Error as error:
@@ -109,12 +105,6 @@ class Journal:
                     waiter.set_result(None)
             self._waiting.clear()
         self.on_commit()
-
-    def _insert(self, rows: list[_Row]) -> None:
-        starts = range(0, len(rows) - _ROWS_AT_ONCE + 1, _ROWS_AT_ONCE)
-        for start in starts:
-            self._db.execute(_INSERT_MANY, [*chain.from_iterable(rows[start : start + _ROWS_AT_ONCE])])
-        self._db.executemany(_INSERT, rows[len(starts) * _ROWS_AT_ONCE :])
 
     @property
     def complete(self) -> bool:
