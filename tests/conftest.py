@@ -8,7 +8,7 @@ from hypothesis import settings
 from tests import capabilities
 from tests.capabilities import SYSTEM_PATH, WINDOWS_VARIABLES
 
-# As in the command: the SDKs make many objects that stay, and each collection would walk them.
+# The SDKs make many objects that stay, and each collection would walk them.
 gc.set_threshold(20_000, 5, 5)
 
 pytest.register_assert_rewrite("tests.agents.contract", "tests.support")

@@ -126,7 +126,6 @@ def restore_calls(state: RunState, journal: Path) -> bool:
         dict.fromkeys(head.phases),
         Counter(dict(head.denials)),
     )
-    counts = Counter(head.calls).items()
-    state.agent_calls = sum(count for each, count in counts if combinations[each][0] == "agent")
+    state.agent_calls = sum(call.function == "agent" for call in state.calls)
     state.worktrees = {tree.path: tree for tree in head.worktrees}
     return True
