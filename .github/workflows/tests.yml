@@ -47,3 +47,5 @@ jobs:
           MCP_WORKFLOWS_MODEL: mock
       - name: Test
         run: uv run --no-sync pytest --numprocesses auto --dist worksteal -rs
+      - name: Slow tests
+        run: uv run --no-sync pytest --numprocesses auto --dist worksteal -rs -m "slow or manual"
