@@ -74,11 +74,16 @@ class Plan:
         moved, last = self.moved.get(recorded.path), self._last_records.get(recorded.path)
         return moved if moved and last and recorded.tip == last.tip else recorded
 
-    def has_lost(self, recorded: Worktree) -> bool:
-        """Whether the work that a call left in a worktree is gone."""
+    def has_lost_commits(self, recorded: Worktree) -> bool:
+        return not self.lost_commits.isdisjoint((recorded.base, recorded.tip))
+
+    def has_lost_edits(self, recorded: Worktree) -> bool:
+        """Whether a call's edits were never saved, and their folder is gone."""
         last = self._last_records.get(recorded.path)
-        was_never_saved = recorded.dirty and last is not None and last.dirty
-        return recorded.tip in self.lost_commits or (was_never_saved and not Path(recorded.path).exists())
+        return recorded.dirty and last is not None and last.dirty and not Path(recorded.path).exists()
+
+    def kept_at(self, path: str) -> Worktree | None:
+        return self._last_records.get(path)
 
     @cached_property
     def mentions(self) -> Mentions:

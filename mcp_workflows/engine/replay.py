@@ -143,11 +143,7 @@ class Replay:
             return Miss.NEW
         if _is_outdated(record, heard):
             return Miss.AFTER_WRITE
-        if (
-            not (record.made_up and self._settings.dry_run)
-            and record.outcome
-            and not await work.still_holds(record)
-        ):
+        if not ((record.made_up and self._settings.dry_run) or await self._is_still_there(record, work)):
             return Miss.CHANGED
         if self._settings.reuse == "current" and work.looks_at_project and record.started:
             return await self._change_since(record, call)
@@ -164,6 +160,12 @@ class Replay:
             return Miss.UNVERIFIABLE
         holds = await self._backends.still_holds(call.scope, agent.type, outcome, record.finished_at)
         return None if holds else Miss.CHANGED
+
+    async def _is_still_there(self, record: Record, work: Work) -> bool:
+        """A call builds on the worktree of the record that it replays or carries on."""
+        if record.worktree and self._plan.has_lost_commits(record.worktree):
+            return False
+        return await work.still_holds(record)
 
     async def _change_since(self, record: Record, call: Call) -> Miss | None:
         """Whether somebody else has changed what the call looked at."""

@@ -67,8 +67,6 @@ class MergeWork(Work):
         if not (record.worktree and value["commit"]):
             # Such a merge only asks git, so running it again is free.
             return False
-        if record.worktree.base in self.context.plan.lost_commits:
-            return False
         if not await branch_holds(Path(record.worktree.repository), value["branch"], value["commit"]):
             return False
         landed = {*value["merged"], *value["unchanged"]}

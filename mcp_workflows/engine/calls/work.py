@@ -110,8 +110,9 @@ class Work:
         return ""
 
     async def still_holds(self, record: Record) -> bool:
-        """Whether what an earlier run's call left behind is still there."""
-        return not (record.worktree and self.context.plan.has_lost(record.worktree))
+        """Whether what an earlier run's call left behind is still there. That call may have been cut off."""
+        # A call that goes on can make its edits again.
+        return not (record.outcome and record.worktree and self.context.plan.has_lost_edits(record.worktree))
 
     def begin(self, call: Call, earlier: Record | None, *, replayed: bool) -> None:
         """Makes the call's names known. `earlier` is the record that it replays or carries on."""
