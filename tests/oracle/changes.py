@@ -64,6 +64,26 @@ def takes_the_result(story):
     return is_offered and site.tries("merge", "--no-edit", BRANCH)
 
 
+def takes_a_commit_back(story):
+    site = story.site
+    if BRANCH not in site.branches() or site.holds("main", BRANCH):
+        return False
+    site.git("branch", "--force", BRANCH, f"{BRANCH}^")
+    story.forget_what_is_gone()
+    return True
+
+
+def throws_all_work_away(story):
+    site = story.site
+    for worktree in story.run["worktrees"]:
+        # A kill may have left it half made, and locked.
+        site.tries("worktree", "remove", "--force", "--force", worktree["path"])
+        site.tries("branch", "--delete", "--force", worktree["branch"])
+    story.forget_what_is_gone()
+    site.collect_garbage()
+    return True
+
+
 class ChangeStory(Story):
     checked_base = None
     acts = {  # noqa: RUF012
@@ -73,6 +93,8 @@ class ChangeStory(Story):
         user.cleans_merged_work: 1,
         moves_the_base: 5,
         takes_the_result: 2,
+        takes_a_commit_back: 2,
+        throws_all_work_away: 2,
     }
 
     def check_run(self, ending, *, has_ended):
