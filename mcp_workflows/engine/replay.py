@@ -33,6 +33,7 @@ from mcp_workflows.engine.plan import Plan
 from mcp_workflows.store.history import Record
 from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.git.edits import Edits, changed_in_base
+from mcp_workflows.workspace.git.refs import branch_holds
 
 # For each area, the position of the latest change that a script, or a call that makes calls, has heard of.
 Heard = dict[str, float]
@@ -163,7 +164,14 @@ class Replay:
 
     async def _is_still_there(self, record: Record, work: Work) -> bool:
         """A call builds on the worktree of the record that it replays or carries on."""
-        if record.worktree and self._plan.has_lost_commits(record.worktree):
+        if (tree := record.worktree) is None:
+            return await work.still_holds(record)
+        if self._plan.has_lost_commits(tree):
+            return False
+        # A worktree is made again from its commit. A branch that work lands on is the user's to reset or
+        # delete, and a record tells of it with all that any call had put there by then.
+        has_seen_landed_work = tree.is_target and tree.tip != tree.base
+        if has_seen_landed_work and not await branch_holds(Path(tree.repository), tree.branch, tree.tip):
             return False
         return await work.still_holds(record)
 

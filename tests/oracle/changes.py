@@ -118,7 +118,9 @@ class ChangeStory(Story):
         # A change that the user has taken is in the base, which the branch need not follow.
         taken = site.work_on("main")
         clone = site.clone(site.branches().get(BRANCH, "main"))
-        trailers = site.git("log", "--format=%(trailers:key=Workflow-Change,valueonly)", BRANCH, "--").split()
+        trailers = site.git(
+            "-C", str(clone), "log", "--format=%(trailers:key=Workflow-Change,valueonly)"
+        ).split()
         for writer, change in changes.items():
             name, status = writer.name, change["status"]
             if claims.is_beyond_reproach(writer) and not self._fails_with_main():
@@ -145,7 +147,7 @@ class ChangeStory(Story):
         elif self.undisturbed:
             assert is_completed, "Every change landed, and the run has errors."
         self.checked_base = site.branches()["main"]
-        if is_completed and not site.holds(BRANCH, "main"):
+        if is_completed and BRANCH in site.branches() and not site.holds(BRANCH, "main"):
             clone = site.clone(self.checked_base)
             site.git("-C", str(clone), "merge", "--quiet", "--no-edit", f"origin/{BRANCH}")
             assert passes(clone), "The base has moved, and the branch that is offered fails with it."

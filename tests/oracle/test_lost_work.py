@@ -19,6 +19,14 @@ ENDINGS = {
     "unchanged": (f"{ONCE_A_HAS_LANDED}; {IDLE}", ""),
     "ready": (f"{ONCE_A_HAS_LANDED}; echo b > work/b", "land: false"),
 }
+OPEN = "await worktree('result', {into: 'out'})\n"
+# Whether the branch has the work of a.
+LOOKS = {
+    "shell": "(await shell('ls work', {worktree: 'result'})).stdout.startsWith('a')",
+    "check": "(await check('test -e work/a', {worktree: 'result'})).ok",
+    "worktree": "(await worktree('result')).changedFiles.includes('work/a')",
+    "git": "(await git(['ls-files', 'work/a'], {worktree: 'result'})).stdout !== ''",
+}
 
 
 def change(name, command=None, more=""):
@@ -68,6 +76,36 @@ def test_a_deleted_branch_comes_back_without_the_change_that_the_script_has_drop
     assert statuses(again) == {"b": ending, "c": "landed"}
     assert site.work_on("out") == ["c"]
     assert all("work/c" in prompt for prompt in again.prompts)
+
+
+@pytest.mark.parametrize("loss", ["deleted", "reset"])
+@pytest.mark.parametrize("look", LOOKS)
+def test_a_resume_does_not_see_work_that_the_branch_has_lost(site, look, loss):
+    first = site.run(f"{OPEN}await {change('a')}\nreturn {LOOKS[look]}")
+    lose_the_branch(site, loss)
+    again = site.run(f"{OPEN}return {LOOKS[look]}", resume=first.id)
+    assert (first.result, again.result, again.code) == (True, False, 0)
+
+
+@pytest.mark.parametrize("loss", ["deleted", "reset"])
+def test_an_agent_writes_again_what_the_branch_has_lost(site, loss):
+    script = f"{OPEN}await agent('Run: echo a > work/a', {{worktree: 'result'}})\nreturn {LOOKS['shell']}"
+    first = site.run(script)
+    assert not site.run(script, resume=first.id).prompts
+    lose_the_branch(site, loss)
+    again = site.run(script, resume=first.id)
+    assert (again.result, again.code, site.work_on("out")) == (True, 0, ["a"])
+
+
+@pytest.mark.parametrize(("command", "work"), [("echo a > work/a", ["a"]), (IDLE, [])])
+def test_a_deleted_branch_costs_nothing_if_its_planner_saw_only_the_base(site, command, work):
+    planner = "await agent('Run: ls', {worktree: 'result', access: 'read'})\n"
+    script = OPEN + planner + together(change("a", command))
+    first = site.run(script)
+    lose_the_branch(site, "deleted")
+    again = site.run(script, resume=first.id)
+    assert (statuses(again), again.code, again.prompts) == (statuses(first), 0, [])
+    assert site.work_on(site.branches().get("out", "main")) == work
 
 
 def test_a_change_that_was_cut_off_goes_on_after_its_branch_is_lost(site):

@@ -23,7 +23,7 @@ from mcp_workflows.engine.running_call import RunningCall
 from mcp_workflows.engine.worktrees.shared import NO_CALL, SharedWorktree
 from mcp_workflows.engine.worktrees.target import Target
 from mcp_workflows.store.history import Record
-from mcp_workflows.workspace.git.refs import branch_holds, branch_tip, changed_files, diff_text
+from mcp_workflows.workspace.git.refs import branch_tip, changed_files, diff_text
 from mcp_workflows.workspace.git.running import failing_as, git
 from mcp_workflows.workspace.merging.offers import Terms
 from mcp_workflows.workspace.merging.trailers import task_id
@@ -77,16 +77,13 @@ class ChangeWork(Work):
         return [self._name, self._tree.origin] if self._is_ready else [self._name]
 
     async def still_holds(self, record: Record) -> bool:
-        plan, target, change = self.context.plan, record.worktree, record.outcome and record.outcome.change
-        if target is None or plan.settings.dry_run:
+        plan, change = self.context.plan, record.outcome and record.outcome.change
+        if not (change and change.status and record.worktree) or plan.settings.dry_run:
             return True
-        if change and change.status == "landed":
-            return await self.worktree.still_has(target, change)
-        if change and (own := plan.kept_at(change.worktree)) and plan.has_lost_commits(own):
-            return False
-        # The record tells of the branch with all that others had landed by then. Taking it over would bring
-        # back what the user has thrown away.
-        return await branch_holds(Path(target.repository), target.branch, target.tip)
+        if change.status == "landed":
+            return await self.worktree.still_has(record.worktree, change)
+        own = plan.kept_at(change.worktree)
+        return not (own and plan.has_lost_commits(own))
 
     def begin(self, call: Call, earlier: Record | None, *, replayed: bool) -> None:
         changes, worktrees = self.context.changes, self.context.worktrees

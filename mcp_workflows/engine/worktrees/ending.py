@@ -172,9 +172,10 @@ async def _check_target(
     target: Worktree, others: list[Worktree], dropped: set[str], recorder: Recorder
 ) -> None:
     if target.gone:
-        recorder.doubt(
-            f"The branch {target.branch} was deleted during the run. Resume the run to make it again."
-        )
+        if target.tip != target.base:
+            recorder.doubt(
+                f"The branch {target.branch} was deleted during the run. Resume the run to make it again."
+            )
         return
     for other in others:
         is_rejected = other.verdict.rejected == "script"
