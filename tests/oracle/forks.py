@@ -6,6 +6,7 @@ It reads a job from each line of its input, and answers when all of that job's p
 import asyncio
 import ctypes
 import gc
+import itertools
 import json
 import os
 import signal
@@ -29,13 +30,14 @@ PR_SET_CHILD_SUBREAPER = 36
 def stop_at_a_program(folder, stop):
     """Counts the programs that the command starts, and signals it just after one has started."""
     start, tally = subprocess.Popen.__init__, (folder / "programs").open("w", buffering=1)
-    count = 0
+    # Programs are started from several threads.
+    numbers, lock = itertools.count(1), threading.Lock()
 
     def counting(process, arguments, *rest, **keywords):
-        nonlocal count
         start(process, arguments, *rest, **keywords)
-        count += 1
-        print(json.dumps(str(arguments)), file=tally)
+        with lock:
+            count = next(numbers)
+            print(json.dumps(str(arguments)), file=tally)
         if stop and (count == stop["at"] if "at" in stop else stop["word"] in str(arguments)):
             if stop["how"] == "crash":
                 # Long enough for git to have done a part of its work.
