@@ -60,6 +60,7 @@ class WorktreeWork(Work):
         super().begin(call, earlier, replayed=replayed)
         if self.options.into and isinstance(self.worktree, Target):
             self.context.worktrees.add_target(self._into, self.worktree)
+            self.context.worktrees.add_name(self.worktree, call.script, self.prompt)
 
     def sees(self) -> Effect:
         bases = self.worktree.bases if self.worktree else ()

@@ -39,6 +39,11 @@ class Worktrees:
         """None stands for the one branch of the changes that name none."""
         self._by_branch[branch] = target
 
+    def add_name(self, target: Target, script: int, name: str) -> None:
+        """A branch is named by the call that first used it, and by each `worktree()` that stands for it."""
+        if target not in (namesakes := self._by_script_and_name.setdefault((script, name), [])):
+            namesakes.append(target)
+
     def forget(self, tree: SharedWorktree) -> None:
         """Frees the worktree's name for a new worktree."""
         if (namesakes := self._namesakes.pop(tree, None)) is not None:
