@@ -13,6 +13,7 @@ from mcp_workflows.domain.effects import OUTSIDE, WORKSPACE
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Launch
 from mcp_workflows.domain.usage import NO_USAGE, Usage
+from mcp_workflows.engine.earlier_worktrees import EarlierWorktrees
 from mcp_workflows.engine.plan import Plan
 from mcp_workflows.store.history import History
 from mcp_workflows.store.runs import RunStore, StoredRun
@@ -78,16 +79,12 @@ def _with_branches(plan: Plan, history: History, old: StoredRun) -> Plan:
     lost = frozenset(
         commit for repository, own in commits.items() for commit in missing_commits(repository, own)
     )
+    standing = zip(kept, as_they_stand(kept), strict=True)
+    moved = [now for then, now in standing if now.tip != then.tip and not then.dirty]
+    is_forecast = state.started.settings.dry_run
     return replace(
         plan,
-        # Each stops being left over once a call of this run reuses it.
-        worktrees=tuple(replace(tree, left_over=True) for tree in kept),
-        moved={
-            now.path: replace(now, left_over=False, built_on_rejected="")
-            for then, now in zip(kept, as_they_stand(kept), strict=True)
-            if now.tip != then.tip and not (then.dirty or then.is_target)
-        },
-        lost_commits=frozenset() if state.started.settings.dry_run else lost,
+        earlier=EarlierWorktrees(kept, moved, frozenset() if is_forecast else lost, history.records),
         bases=tuple(base for base in state.bases.values() if base.commit not in lost),
         landings=tuple(state.landings),
     )

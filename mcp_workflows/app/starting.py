@@ -95,7 +95,7 @@ def _started(plan: Plan) -> RunStarted:
         last_inherited_call=history.last_call if history else 0,
         resumed_from=history.started.run_id if history else None,
         usage_before=plan.usage_before,
-        worktrees=plan.worktrees,
+        worktrees=plan.earlier.kept,
         bases=plan.bases,
         landings=plan.landings,
     )

@@ -1,7 +1,6 @@
 """A launch that has passed every check: all that a run starts from."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +15,7 @@ from mcp_workflows.domain.launch import Choices, RunSettings
 from mcp_workflows.domain.mcp import Mentions
 from mcp_workflows.domain.script import Script
 from mcp_workflows.domain.usage import NO_USAGE, Usage
-from mcp_workflows.domain.worktree import Worktree
+from mcp_workflows.engine.earlier_worktrees import EarlierWorktrees
 from mcp_workflows.scripts.arguments import check_args, decode_args
 from mcp_workflows.scripts.reading import load_script
 from mcp_workflows.scripts.saved import Library
@@ -39,12 +38,7 @@ class Plan:
     history: History | None
     warnings: tuple[str, ...]
     run_id: str
-    # The worktrees that the earlier runs of the chain kept.
-    worktrees: tuple[Worktree, ...] = ()
-    # The worktrees that somebody else has committed to since, by path, as they are now.
-    moved: Mapping[str, Worktree] = field(default_factory=dict)
-    # The commits that the earlier runs recorded and that the repository no longer has.
-    lost_commits: frozenset[str] = frozenset()
+    earlier: EarlierWorktrees = field(default_factory=EarlierWorktrees)
     bases: tuple[BaseChosen, ...] = ()
     landings: tuple[Landing, ...] = ()
     usage_before: Usage = NO_USAGE
@@ -69,22 +63,6 @@ class Plan:
             self._scopes[path, access] = self.folders.scope(directory, access, web=self.settings.web)
         return self._scopes[path, access]
 
-    def as_it_stands(self, recorded: Worktree) -> Worktree:
-        """A person's commits in a worktree are part of the work that the chain last recorded there."""
-        moved, last = self.moved.get(recorded.path), self._last_records.get(recorded.path)
-        return moved if moved and last and recorded.tip == last.tip else recorded
-
-    def has_lost_commits(self, recorded: Worktree) -> bool:
-        return not self.lost_commits.isdisjoint((recorded.base, recorded.tip))
-
-    def has_lost_edits(self, recorded: Worktree) -> bool:
-        """Whether a call's edits were never saved, and their folder is gone."""
-        last = self._last_records.get(recorded.path)
-        return recorded.dirty and last is not None and last.dirty and not Path(recorded.path).exists()
-
-    def kept_at(self, path: str) -> Worktree | None:
-        return self._last_records.get(path)
-
     @cached_property
     def mentions(self) -> Mentions:
         mentions = Mentions()
@@ -94,10 +72,6 @@ class Plan:
     @cached_property
     def _scopes(self) -> dict[tuple[str | None, Access], Scope]:
         return {}
-
-    @cached_property
-    def _last_records(self) -> dict[str, Worktree]:
-        return {worktree.path: worktree for worktree in self.worktrees}
 
     def project_around(self, directory: Path) -> Path:
         """The top folder of the project around a folder. An entry of `workspaces` may hold many projects."""

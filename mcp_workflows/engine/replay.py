@@ -33,7 +33,6 @@ from mcp_workflows.engine.plan import Plan
 from mcp_workflows.store.history import Record
 from mcp_workflows.workspace.access.paths import real, within
 from mcp_workflows.workspace.git.edits import Edits, changed_in_base
-from mcp_workflows.workspace.git.refs import branch_holds
 
 # For each area, the position of the latest change that a script, or a call that makes calls, has heard of.
 Heard = dict[str, float]
@@ -147,6 +146,8 @@ class Replay:
         if not ((record.made_up and self._settings.dry_run) or await self._is_still_there(record, work)):
             return Miss.CHANGED
         if self._settings.reuse == "current" and work.looks_at_project and record.started:
+            if work.speaks_of_tip and self._has_seen_old_tip(record):
+                return Miss.CHANGED
             return await self._change_since(record, call)
         if self._settings.reuse != "verified" or not work.looks_at_project:
             return None
@@ -164,16 +165,13 @@ class Replay:
 
     async def _is_still_there(self, record: Record, work: Work) -> bool:
         """A call builds on the worktree of the record that it replays or carries on."""
-        if (tree := record.worktree) is None:
-            return await work.still_holds(record)
-        if self._plan.has_lost_commits(tree):
-            return False
-        # A worktree is made again from its commit. A branch that work lands on is the user's to reset or
-        # delete, and a record tells of it with all that any call had put there by then.
-        has_seen_landed_work = tree.is_target and tree.tip != tree.base
-        if has_seen_landed_work and not await branch_holds(Path(tree.repository), tree.branch, tree.tip):
-            return False
-        return await work.still_holds(record)
+        is_lost = record.worktree and await self._plan.earlier.is_lost(record.worktree)
+        return not is_lost and await work.still_holds(record)
+
+    def _has_seen_old_tip(self, record: Record) -> bool:
+        """Whether somebody else has committed on top of what the call only looked at."""
+        earlier = self._plan.earlier
+        return earlier.is_behind(record) and not (_was_cut_off(record) or earlier.made_its_commit(record))
 
     async def _change_since(self, record: Record, call: Call) -> Miss | None:
         """Whether somebody else has changed what the call looked at."""
@@ -220,7 +218,7 @@ class Replay:
         return doubted[::-1]
 
     async def _base_has_changed(self, record: Record, call: Call) -> bool:
-        """A worktree shows no later edit.
+        """A worktree shows no later edit in the user's checkout.
 
         But a worktree that was cut from the user's work stands for that work.
 
@@ -232,9 +230,8 @@ class Replay:
         if tree.base in {"HEAD", *_own_branches(self._plan, ())} or not await self._is_touched(record, call):
             return False
         changed = await changed_in_base(made, tree.base, call.scope.directory)
-        edited = {
-            file for kept in self._plan.worktrees if kept.path == made.path for file in kept.changed_files
-        }
+        kept = self._plan.earlier.kept_at(made.path)
+        edited = set(kept.changed_files if kept else ())
         return bool(edited.intersection(changed) if edited else changed)
 
     async def _second_attempt(self, call: Call, objection: _Objection, record: Record, miss: Miss) -> Rerun:
@@ -309,7 +306,7 @@ def _edits_by_others(plan: Plan, records: Sequence[Record]) -> Edits:
 
 
 def _own_branches(plan: Plan, records: Sequence[Record]) -> set[str]:
-    trees = (*plan.worktrees, *(record.worktree for record in records if record.worktree))
+    trees = (*plan.earlier.kept, *(record.worktree for record in records if record.worktree))
     return {branch for tree in trees for branch in (tree.branch, *tree.branches)}
 
 
@@ -320,9 +317,7 @@ def _is_outdated(record: Record, heard: Heard) -> bool:
 
 def _was_cut_off(record: Record) -> bool:
     outcome = record.outcome
-    if outcome is None or outcome.unsettled:
-        return True
-    return outcome.status is CallStatus.STOPPED or outcome.cause in CUT_OFF_CAUSES
+    return record.was_interrupted or bool(outcome and (outcome.unsettled or outcome.cause in CUT_OFF_CAUSES))
 
 
 def _continued_failures(records: Sequence[Record]) -> set[int]:

@@ -68,6 +68,10 @@ class Record:
         return self.outcome is not None and self.outcome.status is CallStatus.SUCCEEDED
 
     @property
+    def was_interrupted(self) -> bool:
+        return self.outcome is None or self.outcome.status is CallStatus.STOPPED
+
+    @property
     def made_up(self) -> bool:
         return self.started is not None and self.started.placeholder
 

@@ -10,6 +10,9 @@ from tests.oracle.site import passes
 from tests.oracle.story import Story
 from tests.oracle.writers import Writer, draw_deed, settle_soundness
 
+_LOOK = f"""const {{commit}} = await worktree('result', {{into: '{BRANCH}'}})
+const look = {{commit, passes: (await check(gate, {{worktree: 'result'}})).ok}}"""
+
 
 @dataclass
 class Backlog:
@@ -17,6 +20,8 @@ class Backlog:
     reviewed: bool
     # The branch follows main.
     follows: bool
+    # The script ends with a look at the branch.
+    looks: bool
     gated = only_moves_forward = True
     switches = False
     resolver = "keeps both sides"
@@ -30,7 +35,10 @@ class Backlog:
             lines.append(
                 f"  change({prompt(writer.command)}, {{name: '{writer.name}', after: {after}, {options}}}),"
             )
-        return "\n".join(["return await Promise.all([", *lines, "])"])
+        look = _LOOK if self.looks else "const look = null"
+        return "\n".join(
+            ["const changes = await Promise.all([", *lines, "])", look, "return {changes, look}"]
+        )
 
 
 def draw_backlog(random):
@@ -45,7 +53,7 @@ def draw_backlog(random):
         writers.append(writer)
     settle_soundness(writers)
     random.shuffle(writers)
-    return Backlog(writers, reviewed, follows=random.random() < 0.3)
+    return Backlog(writers, reviewed, follows=random.random() < 0.3, looks=random.random() < 0.5)
 
 
 def moves_the_base(story):
@@ -104,7 +112,7 @@ class ChangeStory(Story):
         if not has_ended:
             return
         assert self.run["status"].startswith("completed"), f"The run did not complete: {self.run['error']}"
-        changes = dict(zip(self.script.writers, self.run["result"], strict=True))
+        changes = dict(zip(self.script.writers, self.run["result"]["changes"], strict=True))
         for writer, change in changes.items():
             needed = changes[writer.parent]["status"] if writer.parent else "landed"
             is_blocked = needed not in ("landed", "unchanged")
@@ -112,6 +120,14 @@ class ChangeStory(Story):
             assert not (is_blocked and _was_paid(ending, writer)), f"{writer.name} is blocked, and was paid."
         self._check_branch(changes)
         self._check_status(changes)
+        if look := self.run["result"]["look"]:
+            self._check_look(look)
+
+    def _check_look(self, look):
+        tip = self.site.branches().get(BRANCH, look["commit"])
+        # A branch that follows main takes its commits after the script has ended.
+        assert self.script.follows or look["commit"] == tip, "The script saw another commit than the tip."
+        assert not look["passes"] or passes(self.site.clone(look["commit"])), "Its check passes only here."
 
     def _check_branch(self, changes):
         site = self.site

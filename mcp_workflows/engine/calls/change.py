@@ -40,7 +40,7 @@ _CAUSES: dict[ChangeStatus, Cause] = {
 
 class ChangeWork(Work):
     function = "change"
-    needs_slot = False
+    needs_slot = speaks_of_tip = False
     options: ChangeOptions
     worktree: Target
 
@@ -82,8 +82,8 @@ class ChangeWork(Work):
             return True
         if change.status == "landed":
             return await self.worktree.still_has(record.worktree, change)
-        own = plan.kept_at(change.worktree)
-        return not (own and plan.has_lost_commits(own))
+        own = plan.earlier.kept_at(change.worktree)
+        return not (own and await plan.earlier.is_lost(own))
 
     def begin(self, call: Call, earlier: Record | None, *, replayed: bool) -> None:
         changes, worktrees = self.context.changes, self.context.worktrees
@@ -162,7 +162,7 @@ class ChangeWork(Work):
         self.context.changes.note(replace(change, calls=(self._number,)))
         if change.origin and not self._is_ready:
             self.context.worktrees.add(self._tree, self.call.script, change.origin)
-        if kept := self.context.plan.kept_at(change.worktree):
+        if kept := self.context.plan.earlier.kept_at(change.worktree):
             self._tree.note(NO_CALL, replace(kept, left_over=False))
 
     async def _ending(self, running: RunningCall) -> Ending:
@@ -208,7 +208,7 @@ class ChangeWork(Work):
         """Removes the worktree, unless a person has worked in it, which is likeliest between two runs."""
         if self.context.plan.settings.dry_run or not (work := self._tree.current):
             return
-        ours = [each.tip for each in (work, *self.context.plan.worktrees) if each.path == work.path]
+        ours = [each.tip for each in (work, self.context.plan.earlier.kept_at(work.path)) if each]
         with failing_as(f"The branch {work.branch} could not be read"):
             has_moved = await branch_tip(Path(work.repository), work.branch) not in (None, *ours)
         if has_moved or (self.context.plan.history and await has_uncommitted_work(work)):

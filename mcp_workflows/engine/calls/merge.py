@@ -34,6 +34,7 @@ class MergeWork(Work):
     function = "merge"
     # A merge's gates queue by the machine's cores, and its resolvers take slots of their own.
     needs_slot = False
+    speaks_of_tip = False
     options: MergeOptions
     worktree: Target | None
 

@@ -66,6 +66,8 @@ class Work:
     needs_slot = True
     # Whether the call's answer comes from the project, so that a resume must check it again.
     looks_at_project = True
+    # Whether the call's answer is taken to be about its worktree's latest commit, whichever that is.
+    speaks_of_tip = True
     # Whether the call must be told of edits that an earlier run left in its worktree.
     can_find_edits = False
 
@@ -112,7 +114,8 @@ class Work:
     async def still_holds(self, record: Record) -> bool:
         """Whether what an earlier run's call left behind is still there. That call may have been cut off."""
         # A call that goes on can make its edits again.
-        return not (record.outcome and record.worktree and self.context.plan.has_lost_edits(record.worktree))
+        tree = record.outcome and record.worktree
+        return not (tree and self.context.plan.earlier.has_lost_edits(tree))
 
     def begin(self, call: Call, earlier: Record | None, *, replayed: bool) -> None:
         """Makes the call's names known. `earlier` is the record that it replays or carries on."""
@@ -120,8 +123,8 @@ class Work:
         if tree := self.worktree:
             if not tree.origin:
                 self.context.worktrees.add(tree, call.script, earlier.origin if earlier else call.id)
-            if earlier and earlier.worktree:
-                tree.take_over(earlier.worktree, earlier.finished or earlier.asked)
+            if earlier and (recorded := self.context.plan.earlier.as_it_stands(earlier)):
+                tree.take_over(recorded, earlier.finished or earlier.asked)
             tree.calls.append(call.id)
             tree.writers += self.may_write and not replayed
 

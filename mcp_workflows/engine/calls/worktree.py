@@ -53,7 +53,7 @@ class WorktreeWork(Work):
         return [*(base.origin for base in self._parents()), *super().key_parts()]
 
     async def still_holds(self, record: Record) -> bool:
-        is_moved = record.worktree and self.context.plan.as_it_stands(record.worktree) != record.worktree
+        is_moved = self.context.plan.earlier.as_it_stands(record) != record.worktree
         return not is_moved and await super().still_holds(record)
 
     def begin(self, call: Call, earlier: Record | None, *, replayed: bool) -> None:

@@ -128,7 +128,7 @@ async def _dropped(worktrees: Worktrees) -> set[str]:
     around = worktrees.around
     now = around.recorder.state.worktrees.values()
     merged = [each for each in now if each.verdict.merged and not each.left_over]
-    earlier = {each.path for each in around.plan.worktrees if each.verdict.merged}
+    earlier = {each.path for each in around.plan.earlier.kept if each.verdict.merged}
     return {
         work.path
         for work in now

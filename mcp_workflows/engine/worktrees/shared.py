@@ -156,7 +156,7 @@ class SharedWorktree:
 
     def take_over(self, worktree: Worktree, position: int) -> None:
         """Takes the worktree's state from the record of a call that is replayed or carried on."""
-        worktree, now = self._around.plan.as_it_stands(worktree), self.current
+        now = self.current
         # What this run has found on the branch outranks a record, and so does its gate's verdict on that.
         if (
             position <= self._replayed_to

@@ -193,14 +193,14 @@ class Target(SharedWorktree):
     def _earlier(self) -> Worktree | None:
         """The target's state as the earlier runs of the chain left it."""
         branch = self.current.branch if self.current else self.branch
-        made = (each for each in self._around.plan.worktrees if each.is_target and each.commit)
+        made = (each for each in self._around.plan.earlier.kept if each.is_target and each.commit)
         return next((each for each in made if each.branch == branch), None)
 
     async def _open_branch(self, call: int, place: Place, scope: Scope) -> Branch:
         earlier = self._earlier()
         replayed = self.current
         state = replayed or (earlier and replace(earlier, commit=earlier.base))
-        if state is None or state.base in self._around.plan.lost_commits:
+        if state is None or state.base in self._around.plan.earlier.lost_commits:
             state = await self._new_state(call, place, scope)
         repository, branch = Path(state.repository), Branch(Path(state.repository), state.branch)
         tip = await branch.check_usable(is_known=bool(earlier))

@@ -1,11 +1,12 @@
-"""A resume after the user has thrown work away, and git may have removed its commits."""
+"""A resume after the user has committed to a branch of the run, or has reset or deleted it."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from tests.oracle.agents import IDLE, OBJECTIONABLE
-from tests.oracle.sketches import worktree
+from tests.oracle.sketches import worktree, writer
 
 pytestmark = [pytest.mark.oracle, pytest.mark.needs("linux", "confinement")]
 
@@ -106,6 +107,58 @@ def test_a_deleted_branch_costs_nothing_if_its_planner_saw_only_the_base(site, c
     again = site.run(script, resume=first.id)
     assert (statuses(again), again.code, again.prompts) == (statuses(first), 0, [])
     assert site.work_on(site.branches().get("out", "main")) == work
+
+
+WRITE_A = "await agent('Run: echo a > work/a', {worktree: 'result'})\n"
+WAYS_TO_A = {
+    "agent": OPEN + WRITE_A,
+    "change": f"{OPEN}await {change('a')}\n",
+    "merge": f"{OPEN}{writer('a')}await merge(['a'], {{into: 'out', gate}})\n",
+    "own worktree": f"await worktree('result')\n{WRITE_A}",
+}
+
+
+@pytest.mark.parametrize("between", ["nothing", "a killed resume", "a resume that looks once"])
+@pytest.mark.parametrize("way", WAYS_TO_A)
+def test_a_resume_looks_at_what_the_user_has_committed(site, way, between):
+    looks = {name: look.replace("work/a", "work/0").replace("'a'", "'0'") for name, look in LOOKS.items()}
+    script = f"{WAYS_TO_A[way]}return [{', '.join(reversed(looks.values()))}]"
+    run = site.run(script)
+    assert run.result == [False] * len(LOOKS)
+    result = worktree(run, "result")
+    if result["is_target"]:
+        site.commit_on("out", {"work/0": ""})
+    else:
+        site.commit_in(Path(result["path"]), {"work/0": ""})
+    if between == "a resume that looks once":
+        run = site.run(f"{WAYS_TO_A[way]}return {looks['check']}", resume=run.id)
+    elif between == "a killed resume":
+        run = site.run(script, resume=run.id, stop={"how": "kill", "word": "read-tree"})
+        assert run.code == -9
+    for _ in range(2):
+        run = site.run(script, resume=run.id)
+        assert (run.result, run.code, run.prompts) == ([True] * len(LOOKS), 0, [])
+
+
+@pytest.mark.parametrize("way", WAYS_TO_A)
+def test_the_runs_own_commits_outdate_no_look_that_came_before_them(site, way):
+    opening, _, work = WAYS_TO_A[way].partition("\n")
+    looks = f"[{', '.join(LOOKS.values())}]"
+    first = site.run(f"{opening}\nconst before = {looks}\n{work}return [before, {looks}]")
+    again = site.command("run", "--resume", first.id, "--json")
+    assert again.result == first.result == [[False] * len(LOOKS), [True] * len(LOOKS)]
+    assert not again.json["misses"]
+
+
+def test_a_branch_that_a_change_has_made_can_be_given_a_name(site):
+    run = site.run(f"await {change('a')}\n{OPEN}{OPEN}return [{', '.join(LOOKS.values())}]")
+    assert (run.result, run.code) == ([True] * len(LOOKS), 0)
+
+
+def test_a_branch_that_is_deleted_during_the_run_is_a_doubt(site):
+    run = site.run(f"await {change('a')}\nawait agent('Run: git branch -D out')")
+    assert run.code == 3
+    assert "out was deleted during the run" in site.report(run.id)
 
 
 def test_a_change_that_was_cut_off_goes_on_after_its_branch_is_lost(site):
