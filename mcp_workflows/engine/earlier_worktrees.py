@@ -30,37 +30,38 @@ class EarlierWorktrees:
         self._last = {tree.path: tree for tree in self.kept}
         self._now = self._last | {tree.path: tree for tree in moved}
         self._writers: dict[str, list[tuple[float, Worktree]]] = defaultdict(list)
-        self._first_at: dict[tuple[str, str], int] = {}
-        told = [(record, record.worktree) for record in records if record.worktree]
-        for record, tree in sorted(told, key=lambda each: _end(each[0])):
-            self._first_at.setdefault((tree.path, tree.tip), record.call)
-            if _may_have_written(record):
+        for record in records:
+            if (tree := record.worktree) and _may_have_written(record):
                 self._writers[tree.path].append((_end(record), tree))
-        self._may_have_landed = any(each.was_interrupted and BRANCHES in each.changed for each in records)
+        # A call can be interrupted between a landing and the journal's note of that.
+        interrupted = (record.changed.get(BRANCHES, 0) for record in records if record.was_interrupted)
+        self._may_have_landed_at = max(interrupted, default=0)
 
     def kept_at(self, path: str) -> Worktree | None:
         return self._last.get(path)
 
-    def is_behind(self, record: Record) -> bool:
+    def _is_behind(self, record: Record) -> bool:
         """Whether its worktree's branch has moved since the call ended, and no later call has moved it."""
         tree = record.worktree
         now = tree and self._now.get(tree.path)
         if not (tree and now) or now.dirty or now.tip == tree.tip:
             return False
-        # A call can be interrupted between a landing and the journal's note of that.
-        if tree.is_target and self._may_have_landed:
+        if tree.is_target and self._may_have_landed_at > _end(record):
             return False
         later = (left for end, left in reversed(self._writers[tree.path]) if end > _end(record))
         return not any(left.dirty or left.tip != tree.tip for left in later)
 
-    def made_its_commit(self, record: Record) -> bool:
-        tree = record.worktree
-        return bool(tree and _may_have_written(record) and self._first_at[tree.path, tree.tip] == record.call)
+    def has_seen_old_tip(self, record: Record) -> bool:
+        """Whether somebody else has committed on top of what the call only looked at."""
+        has_committed = (
+            record.worktree and _may_have_written(record) and record.began_at != record.worktree.tip
+        )
+        return not has_committed and self._is_behind(record)
 
     def as_it_stands(self, record: Record) -> Worktree | None:
         """A person's commits in a worktree are part of the work that the chain last did there."""
         tree = record.worktree
-        if tree is None or tree.is_target or not self.is_behind(record):
+        if tree is None or tree.is_target or not self._is_behind(record):
             return tree
         return replace(self._now[tree.path], left_over=False, built_on_rejected="")
 

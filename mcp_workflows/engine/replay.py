@@ -146,7 +146,11 @@ class Replay:
         if not ((record.made_up and self._settings.dry_run) or await self._is_still_there(record, work)):
             return Miss.CHANGED
         if self._settings.reuse == "current" and work.looks_at_project and record.started:
-            if work.speaks_of_tip and self._has_seen_old_tip(record):
+            if (
+                work.speaks_of_tip
+                and not _was_cut_off(record)
+                and self._plan.earlier.has_seen_old_tip(record)
+            ):
                 return Miss.CHANGED
             return await self._change_since(record, call)
         if self._settings.reuse != "verified" or not work.looks_at_project:
@@ -167,11 +171,6 @@ class Replay:
         """A call builds on the worktree of the record that it replays or carries on."""
         is_lost = record.worktree and await self._plan.earlier.is_lost(record.worktree)
         return not is_lost and await work.still_holds(record)
-
-    def _has_seen_old_tip(self, record: Record) -> bool:
-        """Whether somebody else has committed on top of what the call only looked at."""
-        earlier = self._plan.earlier
-        return earlier.is_behind(record) and not (_was_cut_off(record) or earlier.made_its_commit(record))
 
     async def _change_since(self, record: Record, call: Call) -> Miss | None:
         """Whether somebody else has changed what the call looked at."""

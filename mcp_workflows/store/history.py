@@ -57,6 +57,8 @@ class Record:
     # Its agent gave a valid answer, which a gate may then have rejected.
     answered: bool = False
     worktree: Worktree | None = None
+    # The commit at which it found its worktree, if it noted that.
+    began_at: str | None = None
     finished: int = 0
     finished_at: float = 0
     # The time from which the call may have been writing in the user's checkout.
@@ -181,7 +183,7 @@ def _asked(event: CallAsked, position: int, at: float, earlier: Record | None) -
         if earlier.outcome is None:
             # Nobody knows when its last write ended.
             record.changed = dict.fromkeys(earlier.changed, position)
-        record.started = earlier.started
+        record.started, record.began_at = earlier.started, earlier.began_at
         record.answered = earlier.answered and event.miss is not Miss.HURRIED
     return record
 
@@ -199,7 +201,7 @@ def _apply(record: Record, event: object, position: int, at: float, effects: dic
     elif isinstance(event, CallAnswered):
         record.answered = True
     elif isinstance(event, WorktreeChanged):
-        record.worktree = event.worktree
+        record.worktree, record.began_at = event.worktree, record.began_at or event.worktree.tip
     elif isinstance(event, CallFinished):
         record.finished, record.finished_at, record.outcome = position, at, event
         record.answered |= record.succeeded

@@ -35,12 +35,29 @@ def change(name, command=None, more=""):
     return f"change({prompt}, {{name: '{name}', into: 'out', gate, {more}}})"
 
 
+WRITE_A = "await agent('Run: echo a > work/a', {worktree: 'result'})\n"
+WAYS_TO_A = {
+    "agent": OPEN + WRITE_A,
+    "change": f"{OPEN}await {change('a')}\n",
+    "merge": f"{OPEN}{writer('a')}await merge(['a'], {{into: 'out', gate}})\n",
+    "own worktree": f"await worktree('result')\n{WRITE_A}",
+}
+
+
 def together(*changes):
     return f"return await Promise.all([{', '.join(changes)}])"
 
 
 def statuses(ending):
     return {each["name"]: each["status"] for each in ending.result}
+
+
+def commit_to_the_result(site, run, name):
+    result, files = worktree(run, "result"), {f"work/{name}": ""}
+    if result["is_target"]:
+        site.commit_on("out", files)
+    else:
+        site.commit_in(Path(result["path"]), files)
 
 
 def lose_the_branch(site, loss):
@@ -90,7 +107,7 @@ def test_a_resume_does_not_see_work_that_the_branch_has_lost(site, look, loss):
 
 @pytest.mark.parametrize("loss", ["deleted", "reset"])
 def test_an_agent_writes_again_what_the_branch_has_lost(site, loss):
-    script = f"{OPEN}await agent('Run: echo a > work/a', {{worktree: 'result'}})\nreturn {LOOKS['shell']}"
+    script = f"{OPEN}{WRITE_A}return {LOOKS['shell']}"
     first = site.run(script)
     assert not site.run(script, resume=first.id).prompts
     lose_the_branch(site, loss)
@@ -109,15 +126,6 @@ def test_a_deleted_branch_costs_nothing_if_its_planner_saw_only_the_base(site, c
     assert site.work_on(site.branches().get("out", "main")) == work
 
 
-WRITE_A = "await agent('Run: echo a > work/a', {worktree: 'result'})\n"
-WAYS_TO_A = {
-    "agent": OPEN + WRITE_A,
-    "change": f"{OPEN}await {change('a')}\n",
-    "merge": f"{OPEN}{writer('a')}await merge(['a'], {{into: 'out', gate}})\n",
-    "own worktree": f"await worktree('result')\n{WRITE_A}",
-}
-
-
 @pytest.mark.parametrize("between", ["nothing", "a killed resume", "a resume that looks once"])
 @pytest.mark.parametrize("way", WAYS_TO_A)
 def test_a_resume_looks_at_what_the_user_has_committed(site, way, between):
@@ -125,11 +133,7 @@ def test_a_resume_looks_at_what_the_user_has_committed(site, way, between):
     script = f"{WAYS_TO_A[way]}return [{', '.join(reversed(looks.values()))}]"
     run = site.run(script)
     assert run.result == [False] * len(LOOKS)
-    result = worktree(run, "result")
-    if result["is_target"]:
-        site.commit_on("out", {"work/0": ""})
-    else:
-        site.commit_in(Path(result["path"]), {"work/0": ""})
+    commit_to_the_result(site, run, "0")
     if between == "a resume that looks once":
         run = site.run(f"{WAYS_TO_A[way]}return {looks['check']}", resume=run.id)
     elif between == "a killed resume":
@@ -138,6 +142,19 @@ def test_a_resume_looks_at_what_the_user_has_committed(site, way, between):
     for _ in range(2):
         run = site.run(script, resume=run.id)
         assert (run.result, run.code, run.prompts) == ([True] * len(LOOKS), 0, [])
+
+
+@pytest.mark.parametrize("way", WAYS_TO_A)
+def test_each_resume_looks_at_the_users_latest_commit_though_an_early_run_was_killed(site, way):
+    killing = {"how": "kill", "word": "echo z"}
+    run = site.run(WAYS_TO_A[way] + writer("z"), stop=killing)
+    script = f"{WAYS_TO_A[way]}return (await shell('ls work', {{worktree: 'result'}})).stdout.split('\\n')"
+    run = site.run(script, resume=run.id)
+    for name in ("first", "second"):
+        commit_to_the_result(site, run, name)
+        run = site.run(script, resume=run.id)
+        assert name in run.result
+        assert not run.prompts
 
 
 @pytest.mark.parametrize("way", WAYS_TO_A)
