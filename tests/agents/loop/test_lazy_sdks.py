@@ -27,6 +27,8 @@ else:
             key for key, value in vars(module).items()
             # Importing a package's module also makes that a name of the package.
             if not key.startswith("__") and getattr(value, "__name__", "") != f"{name}.{key}"
+            # Pydantic stores a class such as `Page[Model]` there too, only so that it can be pickled.
+            and key.isidentifier()
         ]
         for name, module in sys.modules.items()
         if name.startswith(f"{sdk}.resources")
