@@ -169,8 +169,10 @@ class Replay:
 
     async def _is_still_there(self, record: Record, work: Work) -> bool:
         """A call builds on the worktree of the record that it replays or carries on."""
-        is_lost = record.worktree and await self._plan.earlier.is_lost(record.worktree)
-        return not is_lost and await work.still_holds(record)
+        if record.worktree and await self._plan.earlier.is_lost(record.worktree):
+            return False
+        # A call that never ended goes on, and can make its edits again.
+        return record.outcome is None or await work.still_holds(record)
 
     async def _change_since(self, record: Record, call: Call) -> Miss | None:
         """Whether somebody else has changed what the call looked at."""

@@ -60,6 +60,14 @@ def commit_to_the_result(site, run, name):
         site.commit_in(Path(result["path"]), files)
 
 
+def land_a_and_kill_b(site, word):
+    first = site.run(together(change("a")))
+    script = together(change("b"))
+    killed = site.run(script, resume=first.id, stop={"how": "kill", "word": word})
+    assert killed.code == -9
+    return script, killed
+
+
 def lose_the_branch(site, loss):
     site.git("branch", "--force", *(["out", "main"] if "reset" in loss else ["--delete", "out"]))
     if "collected" in loss:
@@ -148,6 +156,7 @@ def test_a_resume_looks_at_what_the_user_has_committed(site, way, between):
 def test_each_resume_looks_at_the_users_latest_commit_though_an_early_run_was_killed(site, way):
     killing = {"how": "kill", "word": "echo z"}
     run = site.run(WAYS_TO_A[way] + writer("z"), stop=killing)
+    assert run.code == -9
     script = f"{WAYS_TO_A[way]}return (await shell('ls work', {{worktree: 'result'}})).stdout.split('\\n')"
     run = site.run(script, resume=run.id)
     for name in ("first", "second"):
@@ -179,10 +188,7 @@ def test_a_branch_that_is_deleted_during_the_run_is_a_doubt(site):
 
 
 def test_a_change_that_was_cut_off_goes_on_after_its_branch_is_lost(site):
-    first = site.run(together(change("a")))
-    script = together(change("b"))
-    killed = site.run(script, resume=first.id, stop={"how": "kill", "word": "'worktree', 'add'"})
-    assert killed.code == -9
+    script, killed = land_a_and_kill_b(site, "'worktree', 'add'")
     lose_the_branch(site, "deleted and collected")
     assert statuses(site.run(script, resume=killed.id)) == {"b": "landed"}
     assert site.work_on("out") == ["b"]
@@ -207,10 +213,7 @@ def test_a_resume_names_no_rejected_work_that_is_lost(site):
 
 
 def test_a_writer_that_was_cut_off_starts_again_if_the_work_that_it_built_on_is_lost(site):
-    first = site.run(together(change("a")))
-    script = together(change("b"))
-    killed = site.run(script, resume=first.id, stop={"how": "kill", "word": "echo b"})
-    assert killed.code == -9
+    script, killed = land_a_and_kill_b(site, "echo b")
     lose_the_branch(site, "deleted")
     lose_the_worktree(site, worktree(site.command("status", killed.id, "--json"), "b"))
     assert statuses(site.run(script, resume=killed.id)) == {"b": "landed"}

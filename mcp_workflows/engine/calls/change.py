@@ -40,7 +40,8 @@ _CAUSES: dict[ChangeStatus, Cause] = {
 
 class ChangeWork(Work):
     function = "change"
-    needs_slot = speaks_of_tip = False
+    needs_slot = False
+    speaks_of_tip = False
     options: ChangeOptions
     worktree: Target
 

@@ -112,10 +112,8 @@ class Work:
         return ""
 
     async def still_holds(self, record: Record) -> bool:
-        """Whether what an earlier run's call left behind is still there. That call may have been cut off."""
-        # A call that goes on can make its edits again.
-        tree = record.outcome and record.worktree
-        return not (tree and self.context.plan.earlier.has_lost_edits(tree))
+        """Whether what an earlier run's call left behind is still there."""
+        return not (record.worktree and self.context.plan.earlier.has_lost_edits(record.worktree))
 
     def begin(self, call: Call, earlier: Record | None, *, replayed: bool) -> None:
         """Makes the call's names known. `earlier` is the record that it replays or carries on."""
