@@ -3,13 +3,17 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from mcp_workflows.domain.effects import BRANCHES, EVERYTHING
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.store.history import Record
-from mcp_workflows.workspace.git.refs import branch_holds
+from mcp_workflows.workspace.git.answers import Answers
+from mcp_workflows.workspace.git.refs import branch_holds, branch_tip, commits_between
+from mcp_workflows.workspace.git.running import GitError
 
 
 class EarlierWorktrees:
@@ -29,6 +33,7 @@ class EarlierWorktrees:
         self.lost_commits = lost_commits
         self._last = {tree.path: tree for tree in self.kept}
         self._now = self._last | {tree.path: tree for tree in moved}
+        self._commits: Answers[set[str]] = Answers(8)
         self._writers: dict[str, list[tuple[float, Worktree]]] = defaultdict(list)
         for record in records:
             if (tree := record.worktree) and _may_have_written(record):
@@ -73,7 +78,17 @@ class EarlierWorktrees:
         # delete, and a record tells of it with all that any call had put there by then.
         if not recorded.is_target or recorded.tip == recorded.base:
             return False
-        return not await branch_holds(Path(recorded.repository), recorded.branch, recorded.tip)
+        return not await self._branch_holds(recorded)
+
+    async def _branch_holds(self, target: Worktree) -> bool:
+        """Each change has a record, so one list of the branch's commits answers for nearly all of them."""
+        repository = Path(target.repository)
+        with suppress(GitError):
+            if tip := await branch_tip(repository, target.branch):
+                span = repository, target.base, tip
+                if target.tip in await self._commits.get(span, partial(commits_between, *span)):
+                    return True
+        return await branch_holds(repository, target.branch, target.tip)
 
     def has_lost_edits(self, recorded: Worktree) -> bool:
         """Whether a call's edits were never saved, and their folder is gone."""

@@ -18,7 +18,13 @@ from mcp_workflows.engine.recorder import Recorder
 from mcp_workflows.engine.worktrees.names import Worktrees
 from mcp_workflows.engine.worktrees.shared import NO_CALL
 from mcp_workflows.engine.worktrees.target import Target
-from mcp_workflows.workspace.git.refs import OUR_IDENTITY, branch_holds, branch_tip, is_ancestor
+from mcp_workflows.workspace.git.refs import (
+    OUR_IDENTITY,
+    branch_holds,
+    branch_tip,
+    commits_between,
+    is_ancestor,
+)
 from mcp_workflows.workspace.git.running import failing_as, git
 from mcp_workflows.workspace.git.uncommitted import uncommitted_files
 from mcp_workflows.workspace.merging.landed import as_they_stand
@@ -99,8 +105,7 @@ async def _check_landings(target: Worktree, landings: Sequence[Landing], recorde
     repository = Path(target.repository)
     if not own or not (tip := await branch_tip(repository, target.branch)):
         return
-    search = ("rev-list", "--ignore-missing", tip, f"^{own[0].base}", "--")
-    held = set((await git(repository, *search)).split())
+    held = await commits_between(repository, own[0].base, tip)
     if lost := [name for each in own if each.commit not in held for name in each.names]:
         recorder.doubt(
             f"{target.branch} was rewritten during the run, and lacks the commits that landed "

@@ -43,6 +43,10 @@ async def branch_holds(repository: Path, branch: str, commit: str) -> bool:
         return False
 
 
+async def commits_between(repository: Path, base: str, tip: str) -> set[str]:
+    return set((await git(repository, "rev-list", "--ignore-missing", tip, f"^{base}", "--")).split())
+
+
 async def merge_base(repository: Path, *commits: str) -> str | None:
     try:
         return await git(repository, "merge-base", "--octopus", *commits)
