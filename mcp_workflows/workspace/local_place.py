@@ -76,7 +76,7 @@ class LocalPlace:
         if worktree.setup and not has_setup(worktree):
             async with self.enter(scope, worktree) as inside:
                 await run_setup(worktree.setup, inside, link)
-            note_setup(worktree)
+            await to_thread.run_sync(note_setup, worktree)
 
     async def save_worktree(self, worktree: Worktree, message: str, *, keep: bool) -> Worktree:
         settled = await settle_worktree(

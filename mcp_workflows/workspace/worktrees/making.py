@@ -51,6 +51,8 @@ from mcp_workflows.workspace.worktrees.submodules import check_out_submodules
 
 _BEING_MADE = "being made by mcp-workflows"
 _LOCK_POLL_SECONDS = 0.01
+# FAT keeps times to two seconds.
+_LONGEST_TICK_SECONDS = 2
 _tops: Answers[Path] = Answers(64)
 _turns: WeakValueDictionary[Path, anyio.Lock] = WeakValueDictionary()
 
@@ -115,8 +117,14 @@ def has_setup(worktree: Worktree) -> bool:
 
 
 def note_setup(worktree: Worktree) -> None:
+    """Blocks until the clock of files ticks, so that the mark is later than all that `setup` wrote."""
+    mark = setup_mark(Path(worktree.path))
     with failing_as(f"The set-up of {worktree.path} could not be noted"):
-        setup_mark(Path(worktree.path)).touch()
+        mark.touch()
+        first, deadline = mark.stat().st_mtime_ns, time.monotonic() + _LONGEST_TICK_SECONDS
+        while mark.stat().st_mtime_ns == first and time.monotonic() < deadline:
+            time.sleep(0.001)
+            mark.touch()
 
 
 async def settle_worktree(
