@@ -19,7 +19,7 @@ from mcp_workflows.store.history import History
 from mcp_workflows.store.runs import RunStore, StoredRun
 from mcp_workflows.workspace.allowed_folders import AllowedFolders
 from mcp_workflows.workspace.git.changes import edited_since
-from mcp_workflows.workspace.merging.landed import as_they_stand, missing_commits
+from mcp_workflows.workspace.merging.landed import as_they_stand, has_happened, missing_commits
 
 
 def first_workspace(history: History, folders: AllowedFolders) -> str:
@@ -82,11 +82,14 @@ def _with_branches(plan: Plan, history: History, old: StoredRun) -> Plan:
     standing = zip(kept, as_they_stand(kept), strict=True)
     moved = [now for then, now in standing if now.tip != then.tip and not then.dirty]
     is_forecast = state.started.settings.dry_run
+    landings = (*state.landings, *filter(has_happened, state.unconfirmed_landings.values()))
     return replace(
         plan,
-        earlier=EarlierWorktrees(kept, moved, frozenset() if is_forecast else lost, history.records),
+        earlier=EarlierWorktrees(
+            kept, moved, frozenset() if is_forecast else lost, history.records, landings
+        ),
         bases=tuple(base for base in state.bases.values() if base.commit not in lost),
-        landings=tuple(state.landings),
+        landings=landings,
     )
 
 

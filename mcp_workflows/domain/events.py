@@ -99,6 +99,13 @@ class ChangeNoted:
 
 
 @dataclass
+class BranchMoving:
+    """Is stored before the move, so that after a kill a resume can tell that move from the user's."""
+
+    landing: Landing
+
+
+@dataclass
 class BranchMoved:
     landing: Landing
 
@@ -330,6 +337,7 @@ Event = (
     | ErrorsWithdrawn
     | BaseChosen
     | ChangeNoted
+    | BranchMoving
     | BranchMoved
     | Paused
     | Forecasted

@@ -110,6 +110,8 @@ class RunState:
         self.bases = {base.repository: base for base in started.bases}
         self.changes: dict[str, Change] = {}
         self.landings: list[Landing] = list(started.landings)
+        # By commit: those that were begun, and that may not have happened.
+        self.unconfirmed_landings: dict[str, Landing] = {}
         self.agent_calls = 0
         self.questions: dict[int, Question] = {}
         self.forecast: Forecast | None = None
@@ -186,7 +188,11 @@ class RunState:
         self.changes[event.change.name] = event.change
         self._change_of[event.change.calls[0]] = event.change.name
 
+    def _branch_moving(self, event: events.BranchMoving) -> None:
+        self.unconfirmed_landings[event.landing.commit] = event.landing
+
     def _branch_moved(self, event: events.BranchMoved) -> None:
+        self.unconfirmed_landings.pop(event.landing.commit, None)
         self.landings.append(event.landing)
 
     def _paused(self, event: events.Paused) -> None:
@@ -306,6 +312,7 @@ _HANDLERS: dict[type, Callable[[RunState, Any], None]] = {
     events.ErrorsWithdrawn: RunState._errors_withdrawn,
     events.BaseChosen: RunState._base_chosen,
     events.ChangeNoted: RunState._change_noted,
+    events.BranchMoving: RunState._branch_moving,
     events.BranchMoved: RunState._branch_moved,
     events.Paused: RunState._paused,
     events.Forecasted: RunState._forecasted,

@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from mcp_workflows.domain.effects import BRANCHES, EVERYTHING
+from mcp_workflows.domain.change import Landing
+from mcp_workflows.domain.effects import EVERYTHING
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.store.history import Record
 from mcp_workflows.workspace.git.answers import Answers
@@ -23,6 +24,7 @@ class EarlierWorktrees:
         moved: Iterable[Worktree] = (),
         lost_commits: frozenset[str] = frozenset(),
         records: Sequence[Record] = (),
+        landings: Sequence[Landing] = (),
     ) -> None:
         """`moved` are those of `kept` whose branches have moved since, as they are now.
 
@@ -38,9 +40,8 @@ class EarlierWorktrees:
         for record in records:
             if (tree := record.worktree) and _may_have_written(record):
                 self._writers[tree.path].append((_end(record), tree))
-        # A call can be interrupted between a landing and the journal's note of that.
-        interrupted = (record.changed.get(BRANCHES, 0) for record in records if record.was_interrupted)
-        self._may_have_landed_at = max(interrupted, default=0)
+        # The record of a call that was interrupted does not tell of the work that it had landed.
+        self._landed_on_at = {(each.repository, each.branch, each.base): each.at for each in landings}
 
     def kept_at(self, path: str) -> Worktree | None:
         return self._last.get(path)
@@ -51,7 +52,7 @@ class EarlierWorktrees:
         now = tree and self._now.get(tree.path)
         if not (tree and now) or now.dirty or now.tip == tree.tip:
             return False
-        if tree.is_target and self._may_have_landed_at > _end(record):
+        if self._landed_on_at.get((tree.repository, tree.branch, tree.tip), 0) > record.asked_at:
             return False
         later = (left for end, left in reversed(self._writers[tree.path]) if end > _end(record))
         return not any(left.dirty or left.tip != tree.tip for left in later)

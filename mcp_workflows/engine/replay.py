@@ -318,7 +318,9 @@ def _is_outdated(record: Record, heard: Heard) -> bool:
 
 def _was_cut_off(record: Record) -> bool:
     outcome = record.outcome
-    return record.was_interrupted or bool(outcome and (outcome.unsettled or outcome.cause in CUT_OFF_CAUSES))
+    if outcome is None or outcome.status is CallStatus.STOPPED:
+        return True
+    return outcome.unsettled or outcome.cause in CUT_OFF_CAUSES
 
 
 def _continued_failures(records: Sequence[Record]) -> set[int]:

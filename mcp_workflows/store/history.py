@@ -41,6 +41,7 @@ class Record:
     continues: int | None
     route: Route | None
     asked: int
+    asked_at: float
     miss: Miss | None
     fine_print: str | None
     # The time at which the project was last known to be as the call saw it.
@@ -68,10 +69,6 @@ class Record:
     @property
     def succeeded(self) -> bool:
         return self.outcome is not None and self.outcome.status is CallStatus.SUCCEEDED
-
-    @property
-    def was_interrupted(self) -> bool:
-        return self.outcome is None or self.outcome.status is CallStatus.STOPPED
 
     @property
     def made_up(self) -> bool:
@@ -170,6 +167,7 @@ def _asked(event: CallAsked, position: int, at: float, earlier: Record | None) -
         event.continues,
         route,
         position,
+        at,
         event.miss,
         event.fine_print,
         at,

@@ -4,7 +4,9 @@ import threading
 
 import pytest
 
+from mcp_workflows.domain.events import BranchMoving
 from mcp_workflows.domain.steering import Steering
+from mcp_workflows.store.journal import Journal
 from tests.support.changes import PLAN, commit, files, part, respond, statuses
 from tests.support.repository import git, make_repository, write_files
 from tests.support.runs import until
@@ -76,6 +78,25 @@ async def test_a_change_that_is_retried_is_no_error(workflows, start, model):
     await run.steer(Steering("retry", 1))
     released.set()
     assert (await workflows.finish(run)).status == "completed"
+
+
+async def test_a_branch_does_not_move_unless_the_journal_has_stored_that_it_will(
+    workflows, changes, repository, monkeypatch
+):
+    append = Journal.append
+
+    def fail_at_the_move(journal, event, at):
+        if isinstance(event, BranchMoving):
+            journal._db.execute("PRAGMA query_only = ON")
+        append(journal, event, at)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "append", fail_at_the_move)
+        failed = await changes(part("a"))
+    assert "cannot be written" in failed.error
+    assert files(repository) == ["f", "sub"]
+    assert statuses(await workflows.run(resume=failed.id)) == ["landed"]
+    assert files(repository) == ["a", "f", "sub"]
 
 
 async def test_a_change_does_not_land_without_a_file_that_holds_a_secret(changes, repository):

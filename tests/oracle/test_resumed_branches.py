@@ -166,6 +166,40 @@ def test_each_resume_looks_at_the_users_latest_commit_though_an_early_run_was_ki
         assert not run.prompts
 
 
+# What follows a look, and a word of the program at which that is killed before anything has landed.
+CUT_OFF = {
+    "writer": (writer("z"), "echo z"),
+    "change": (f"await {change('z')}\n", "echo z"),
+    "gate": (f"{writer('z')}await merge(['z'], {{into: 'out', gate}})\n", "merge-tree"),
+}
+
+
+@pytest.mark.parametrize("work", CUT_OFF)
+def test_a_resume_looks_at_what_the_user_has_committed_after_a_kill(site, work):
+    lines, word = CUT_OFF[work]
+    script = f"{OPEN}{WRITE_A}const passes = (await check('! test -e work/0', {{worktree: 'result'}})).ok\n"
+    killed = site.run(script + lines, stop={"how": "kill", "word": word})
+    assert killed.code == -9
+    commit_to_the_result(site, site.command("status", killed.id, "--json"), "0")
+    again = site.run(f"{script}{lines}return passes", resume=killed.id)
+    assert again.result is False
+
+
+@pytest.mark.parametrize("resumes_killed", [0, 1])
+@pytest.mark.parametrize("way", ["change", "merge"])
+def test_a_landing_that_a_kill_kept_out_of_the_journal_outdates_no_look(site, way, resumes_killed):
+    planner = "await agent('Run: ls work', {worktree: 'result', access: 'read'})\n"
+    script = f"{OPEN}{planner}const before = {LOOKS['check']}\n{WAYS_TO_A[way].removeprefix(OPEN)}"
+    script += "return before"
+    run = site.run(script, stop={"how": "kill", "word": "'--no-deref', '-m', 'mcp-workflows'"})
+    assert (run.code, site.work_on("out")) == (-9, ["a"])
+    for _ in range(resumes_killed):
+        run = site.run(script, resume=run.id, stop={"how": "kill", "word": "check-ref-format"})
+        assert run.code == -9
+    again = site.run(script, resume=run.id)
+    assert (again.result, again.code, again.prompts) == (False, 0, [])
+
+
 @pytest.mark.parametrize("way", WAYS_TO_A)
 def test_the_runs_own_commits_outdate_no_look_that_came_before_them(site, way):
     opening, _, work = WAYS_TO_A[way].partition("\n")

@@ -10,7 +10,7 @@ import anyio
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.change import Change, Landing
 from mcp_workflows.domain.checks import Judgement
-from mcp_workflows.domain.events import BranchMoved
+from mcp_workflows.domain.events import BranchMoved, BranchMoving
 from mcp_workflows.domain.place import Place
 from mcp_workflows.domain.verdict import Finished, Judged
 from mcp_workflows.domain.worktree import Worktree
@@ -66,7 +66,8 @@ class Target(SharedWorktree):
         async with self._opening:
             if self._queue is None:
                 with failing_as(f"The branch {self.branch or self.name} could not be prepared"):
-                    self._queue = BranchQueue(await self._open_branch(call, place, scope), place, self._moved)
+                    branch = await self._open_branch(call, place, scope)
+                    self._queue = BranchQueue(branch, place, self._moved, self._announce_move)
         return self._queue
 
     def take_own_merges(self) -> tuple[str, str]:
@@ -244,6 +245,10 @@ class Target(SharedWorktree):
         else:
             base_branch = head.branch if head and (head.commit == planned.base or planned.carried) else ""
         return replace(planned, is_target=True, base_branch=base_branch)
+
+    async def _announce_move(self, landing: Landing) -> None:
+        self._recorder.record(BranchMoving(landing))
+        await self._recorder.journal.committed()
 
     async def _moved(self, landing: Landing, offers: Sequence[Offer], judgement: Judgement | None) -> None:
         state, self._own_merges = self.made, _NO_MERGES

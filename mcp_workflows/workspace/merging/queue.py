@@ -21,6 +21,7 @@ from mcp_workflows.workspace.merging.trailers import LandedChanges
 
 # Is told of each move, with the offers that it landed, and the gate's verdict if there was a gate.
 OnMove = Callable[[Landing, Sequence[Offer], Judgement | None], Awaitable[None]]
+BeforeMove = Callable[[Landing], Awaitable[None]]
 
 
 class BranchQueue:
@@ -29,8 +30,14 @@ class BranchQueue:
     The queue has no task of its own. Whoever gets the turn decides every waiting offer, those of others too.
     """
 
-    def __init__(self, branch: Branch, place: Place, on_move: OnMove | None = None) -> None:
-        self.branch, self.place, self.on_move = branch, place, on_move
+    def __init__(
+        self,
+        branch: Branch,
+        place: Place,
+        on_move: OnMove | None = None,
+        before_move: BeforeMove | None = None,
+    ) -> None:
+        self.branch, self.place, self.on_move, self._before_move = branch, place, on_move, before_move
         self._turn, self._reading = anyio.Lock(), anyio.Lock()
         self._waiting: list[Offer] = []
         self._decided: dict[Offer, Decision] = {}
@@ -102,29 +109,35 @@ class BranchQueue:
             await self.landed_as(first.name, start)
         batch = Batch(repository, self.branch.name, start, self.place, self._identity, self._landed)
         await batch.decide(offers)
-        before = await self._before(first.terms, start) if batch.head != start else None
+        landed = [offer for offer, decision in batch.decisions.items() if decision.outcome == "landed"]
+        landing = await self._landing(batch, start, first.terms, landed) if batch.head != start else None
+        if landing and self._before_move:
+            await self._before_move(landing)
         # An offer that was taken back meanwhile must not land, so the others are tried again without it.
-        if all(offer in self._waiting for offer in offers if batch.decisions[offer].outcome == "landed"):
-            await to_the_end(self._conclude(batch, start, first.terms, before))
+        if all(offer in self._waiting for offer in landed):
+            await to_the_end(self._conclude(batch, landing, landed))
 
-    async def _conclude(self, batch: Batch, start: str, terms: Terms, before: Judgement | None) -> None:
-        if batch.head != start:
-            if not await self.branch.move(start, batch.head):
+    async def _landing(self, batch: Batch, start: str, terms: Terms, landed: Sequence[Offer]) -> Landing:
+        before = await self._before(terms, start)
+        return Landing(
+            time.time(),
+            str(self.branch.repository),
+            self.branch.name,
+            start,
+            batch.head,
+            tuple(offer.name for offer in landed),
+            terms.gate.command if terms.gate else "",
+            Counts.of(before),
+            Counts.of(batch.judgement),
+        )
+
+    async def _conclude(self, batch: Batch, landing: Landing | None, landed: Sequence[Offer]) -> None:
+        if landing:
+            if not await self.branch.move(landing.base, landing.commit):
                 return
-            landed = [offer for offer, decision in batch.decisions.items() if decision.outcome == "landed"]
-            landing = Landing(
-                time.time(),
-                str(self.branch.repository),
-                self.branch.name,
-                start,
-                batch.head,
-                tuple(offer.name for offer in landed),
-                terms.gate.command if terms.gate else "",
-                Counts.of(before),
-                Counts.of(batch.judgement),
-            )
             if self.on_move:
-                await self.on_move(landing, landed, batch.judgement)
+                # The move may have waited for calls that were looking at the branch.
+                await self.on_move(replace(landing, at=time.time()), landed, batch.judgement)
         for offer, decision in batch.decisions.items():
             if offer in self._waiting:
                 self._decided[offer] = (
