@@ -99,15 +99,10 @@ class ChangeNoted:
 
 
 @dataclass
-class BranchMoving:
-    """Is stored before the move, so that after a kill a resume can tell that move from the user's."""
-
-    landing: Landing
-
-
-@dataclass
 class BranchMoved:
     landing: Landing
+    # A move is first stored unconfirmed, so that after a kill a resume can tell that move from the user's.
+    is_confirmed: bool = True
 
 
 @dataclass
@@ -337,7 +332,6 @@ Event = (
     | ErrorsWithdrawn
     | BaseChosen
     | ChangeNoted
-    | BranchMoving
     | BranchMoved
     | Paused
     | Forecasted

@@ -188,12 +188,12 @@ class RunState:
         self.changes[event.change.name] = event.change
         self._change_of[event.change.calls[0]] = event.change.name
 
-    def _branch_moving(self, event: events.BranchMoving) -> None:
-        self.unconfirmed_landings[event.landing.commit] = event.landing
-
     def _branch_moved(self, event: events.BranchMoved) -> None:
-        self.unconfirmed_landings.pop(event.landing.commit, None)
-        self.landings.append(event.landing)
+        if event.is_confirmed:
+            self.unconfirmed_landings.pop(event.landing.commit, None)
+            self.landings.append(event.landing)
+        else:
+            self.unconfirmed_landings[event.landing.commit] = event.landing
 
     def _paused(self, event: events.Paused) -> None:
         self.status = RunStatus.PAUSED if event.paused else RunStatus.RUNNING
@@ -312,7 +312,6 @@ _HANDLERS: dict[type, Callable[[RunState, Any], None]] = {
     events.ErrorsWithdrawn: RunState._errors_withdrawn,
     events.BaseChosen: RunState._base_chosen,
     events.ChangeNoted: RunState._change_noted,
-    events.BranchMoving: RunState._branch_moving,
     events.BranchMoved: RunState._branch_moved,
     events.Paused: RunState._paused,
     events.Forecasted: RunState._forecasted,

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from mcp_workflows.domain.events import BranchMoving
+from mcp_workflows.domain.events import BranchMoved
 from mcp_workflows.domain.steering import Steering
 from mcp_workflows.store.journal import Journal
 from tests.support.changes import PLAN, commit, files, part, respond, statuses
@@ -86,7 +86,7 @@ async def test_a_branch_does_not_move_unless_the_journal_has_stored_that_it_will
     append = Journal.append
 
     def fail_at_the_move(journal, event, at):
-        if isinstance(event, BranchMoving):
+        if isinstance(event, BranchMoved):
             journal._db.execute("PRAGMA query_only = ON")
         append(journal, event, at)
 

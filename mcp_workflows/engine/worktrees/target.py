@@ -10,7 +10,7 @@ import anyio
 from mcp_workflows.domain.access import Scope
 from mcp_workflows.domain.change import Change, Landing
 from mcp_workflows.domain.checks import Judgement
-from mcp_workflows.domain.events import BranchMoved, BranchMoving
+from mcp_workflows.domain.events import BranchMoved
 from mcp_workflows.domain.place import Place
 from mcp_workflows.domain.verdict import Finished, Judged
 from mcp_workflows.domain.worktree import Worktree
@@ -247,7 +247,7 @@ class Target(SharedWorktree):
         return replace(planned, is_target=True, base_branch=base_branch)
 
     async def _announce_move(self, landing: Landing) -> None:
-        self._recorder.record(BranchMoving(landing))
+        self._recorder.record(BranchMoved(landing, is_confirmed=False))
         await self._recorder.journal.committed()
 
     async def _moved(self, landing: Landing, offers: Sequence[Offer], judgement: Judgement | None) -> None:
