@@ -9,9 +9,11 @@ import anyio
 
 from mcp_workflows.domain.access import Access
 from mcp_workflows.domain.backend import MOCK
+from mcp_workflows.domain.change import Landing
 from mcp_workflows.domain.effects import OUTSIDE, WORKSPACE
 from mcp_workflows.domain.errors import Refusal
 from mcp_workflows.domain.launch import Launch
+from mcp_workflows.domain.run_state import RunState
 from mcp_workflows.domain.usage import NO_USAGE, Usage
 from mcp_workflows.engine.earlier_worktrees import EarlierWorktrees
 from mcp_workflows.engine.plan import Plan
@@ -19,7 +21,8 @@ from mcp_workflows.store.history import History
 from mcp_workflows.store.runs import RunStore, StoredRun
 from mcp_workflows.workspace.allowed_folders import AllowedFolders
 from mcp_workflows.workspace.git.changes import edited_since
-from mcp_workflows.workspace.merging.landed import as_they_stand, has_happened, missing_commits
+from mcp_workflows.workspace.git.refs import branch_holds
+from mcp_workflows.workspace.merging.landed import as_they_stand, missing_commits
 
 
 def first_workspace(history: History, folders: AllowedFolders) -> str:
@@ -62,16 +65,27 @@ async def resumed(plan: Plan, launch: Launch, old: StoredRun) -> Plan:
             f"The workspace was edited after {before.run_id} got its answers ({', '.join(edited)}), so "
             'they may be out of date. reuse: "current" runs again the calls that saw what changed.'
         )
-    usage = await anyio.to_thread.run_sync(_usage_of_chain, StoredRun(old.folder), RunStore(home.runs))
+    state = await anyio.to_thread.run_sync(StoredRun(old.folder).state)
+    usage = await anyio.to_thread.run_sync(_usage_of_chain, state, RunStore(home.runs))
     plan = replace(plan, history=history, warnings=tuple(warnings), usage_before=usage)
     if elsewhere == str(plan.workspace) and (before.settings.access is not Access.READ or before.worktrees):
-        return await anyio.to_thread.run_sync(_with_branches, plan, history, old)
+        plan = replace(plan, landings=await _landings(state))
+        return await anyio.to_thread.run_sync(_with_branches, plan, history, state)
     return plan
 
 
-def _with_branches(plan: Plan, history: History, old: StoredRun) -> Plan:
+async def _landings(state: RunState) -> tuple[Landing, ...]:
+    """A kill may have come between a branch's move and its confirmation."""
+    happened = [
+        each
+        for each in state.unconfirmed_landings.values()
+        if await branch_holds(Path(each.repository), each.branch, each.commit)
+    ]
+    return (*state.landings, *happened)
+
+
+def _with_branches(plan: Plan, history: History, state: RunState) -> Plan:
     """Adds the chain's worktrees, and what has become of them in git. It blocks."""
-    state = StoredRun(old.folder).state()
     kept = [tree for tree in state.worktrees.values() if tree.kept]
     commits = defaultdict(set, {base.repository: {base.commit} for base in state.bases.values()})
     for tree in (*kept, *(record.worktree for record in history.records if record.worktree)):
@@ -82,24 +96,21 @@ def _with_branches(plan: Plan, history: History, old: StoredRun) -> Plan:
     standing = zip(kept, as_they_stand(kept), strict=True)
     moved = [now for then, now in standing if now.tip != then.tip and not then.dirty]
     is_forecast = state.started.settings.dry_run
-    landings = (*state.landings, *filter(has_happened, state.unconfirmed_landings.values()))
     return replace(
         plan,
         earlier=EarlierWorktrees(
-            kept, moved, frozenset() if is_forecast else lost, history.records, landings
+            kept, moved, frozenset() if is_forecast else lost, history.records, plan.landings
         ),
         bases=tuple(base for base in state.bases.values() if base.commit not in lost),
-        landings=landings,
     )
 
 
-def _usage_of_chain(last: StoredRun, store: RunStore) -> Usage:
-    state = last.state()
+def _usage_of_chain(state: RunState, store: RunStore) -> Usage:
     started, before = state.started, state.started.usage_before
     # Earlier releases did not store what the chain had used.
     if started.resumed_from and before == NO_USAGE:
         with suppress(Refusal):
-            before = _usage_of_chain(store.find(started.resumed_from), store)
+            before = _usage_of_chain(store.find(started.resumed_from).state(), store)
     return before if started.settings.dry_run or started.settings.model == MOCK else before + state.usage
 
 

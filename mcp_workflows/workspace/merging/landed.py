@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from mcp_workflows.domain.change import Landing
 from mcp_workflows.domain.verdict import Finished, LeftOut, Merged, RejectionCause
 from mcp_workflows.domain.worktree import Worktree
 from mcp_workflows.workspace.git.checkouts import support_folder
@@ -95,18 +94,6 @@ def _with_noted_merge(worktree: Worktree) -> Worktree:
 
 def _merge_mark(worktree: Worktree) -> Path:
     return support_folder(Path(worktree.path)) / "rejected"
-
-
-def has_happened(landing: Landing) -> bool:
-    """Whether its branch holds its commit. It blocks."""
-    try:
-        _ask(
-            landing.repository,
-            ["merge-base", "--is-ancestor", landing.commit, f"refs/heads/{landing.branch}"],
-        )
-    except (OSError, GitError):
-        return False
-    return True
 
 
 def missing_commits(repository: str, commits: Collection[str]) -> set[str]:
