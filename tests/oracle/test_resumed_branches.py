@@ -170,7 +170,7 @@ def test_each_resume_looks_at_the_users_latest_commit_though_an_early_run_was_ki
 CUT_OFF = {
     "writer": (writer("z"), "echo z"),
     "change": (f"await {change('z')}\n", "echo z"),
-    "gate": (f"{writer('z')}await merge(['z'], {{into: 'out', gate}})\n", "merge-tree"),
+    "merge": (f"{writer('z')}await merge(['z'], {{into: 'out', gate}})\n", "merge-tree"),
 }
 
 
